@@ -1,0 +1,1 @@
+"""The operator: an I/O-free core, and the shells that run it on Kubernetes or on one machine."""

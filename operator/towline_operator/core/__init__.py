@@ -1,0 +1,1 @@
+"""The scheduler: events in, commands out, and no I/O."""

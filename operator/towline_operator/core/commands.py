@@ -1,0 +1,135 @@
+"""What the core asks a shell to do."""
+
+from dataclasses import dataclass, field
+
+from towline import wire
+from towline.resources.dispatch import DispatchStatus
+from towline.resources.node import NodeStatus
+from towline.resources.pool import WorkerPoolSpec, WorkerPoolStatus
+from towline_operator.core.events import DispatchRef, Key
+
+
+@dataclass(slots=True)
+class Send:
+    worker: Key
+    messages: list[wire.ToWorker]
+
+
+@dataclass(slots=True)
+class LoadDispatch:
+    """Wait for `uploads`, read `objects` and any Nodes, then answer `DispatchLoaded`."""
+
+    dispatch: DispatchRef
+    uploads: list[str]
+    objects: list[str]
+    resumed: bool  # an earlier operator may have written Nodes
+
+
+@dataclass(slots=True)
+class WriteNode:
+    """Store `objects`, then create the Node or replace its `version`.
+
+    The answer is `NodeWritten`, `NodeConflict` or `WriteFailed`.
+    """
+
+    dispatch: DispatchRef
+    node_id: int
+    task: str
+    status: NodeStatus
+    version: str | None
+    objects: list[bytes] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class WriteDispatch:
+    """Store `objects`, then replace the status. The answer is `DispatchWritten` or `WriteFailed`."""
+
+    dispatch: DispatchRef
+    status: DispatchStatus
+    objects: list[bytes] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class WritePool:
+    pool: Key
+    status: WorkerPoolStatus
+
+
+@dataclass(slots=True)
+class RequestPool:
+    """A task needs a pool that does not exist. The shell creates it if it is one that it provides."""
+
+    pool: Key
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """Where a new worker must go, beyond what its template says."""
+
+    hosts: frozenset[str] = frozenset()  # one of these, if any
+    avoid_hosts: frozenset[str] = frozenset()
+    host_labels: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(slots=True)
+class CreateWorker:
+    """Start a worker. If that fails, the answer is `WorkerEnded`."""
+
+    worker: Key
+    pool: str
+    spec: WorkerPoolSpec
+    revision: str
+    location: Location = field(default_factory=Location)
+    dedicated: bool = False  # it has one slot and serves one attempt
+    resources: dict[str, float] = field(default_factory=dict)  # cpu, memory, gpu and named ones, if dedicated
+
+
+@dataclass(slots=True)
+class DeleteWorker:
+    """Remove a worker, at once if it was `lost`. The answer is `WorkerEnded`."""
+
+    worker: Key
+    lost: bool = False
+
+
+@dataclass(slots=True)
+class ProtectWorker:
+    """Tell cluster autoscalers whether evicting this worker would cost work."""
+
+    worker: Key
+    protected: bool
+
+
+@dataclass(slots=True)
+class EmitSpan:
+    """A finished span of a Dispatch's trace: an attempt or, with no assignment, the root."""
+
+    dispatch: DispatchRef
+    assignment: str
+    name: str
+    started: float
+    ended: float
+    attributes: dict[str, str | int | float]
+    error: str | None = None
+
+
+@dataclass(slots=True)
+class Abdicate:
+    """A later operator has taken over: stop at once."""
+
+    reason: str
+
+
+Command = (
+    Send
+    | LoadDispatch
+    | WriteNode
+    | WriteDispatch
+    | WritePool
+    | RequestPool
+    | CreateWorker
+    | DeleteWorker
+    | ProtectWorker
+    | EmitSpan
+    | Abdicate
+)

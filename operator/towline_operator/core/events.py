@@ -1,0 +1,173 @@
+"""What a shell tells the core. Events that describe an object may be repeated."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from towline import wire
+from towline.resources.node import NodeStatus, Record
+
+
+class Key(NamedTuple):
+    """Names a pool or a worker."""
+
+    namespace: str
+    name: str
+
+
+class DispatchRef(NamedTuple):
+    namespace: str
+    name: str
+    uid: str
+
+
+@dataclass(slots=True)
+class StoredNode:
+    """A Node as it was read. `version` is what the next write must replace."""
+
+    node_id: int
+    status: NodeStatus
+    version: str
+    items: dict[int, Record] = field(default_factory=dict)  # the engine reads these from the store
+
+
+@dataclass(slots=True)
+class DispatchSeen:
+    """A Dispatch exists, finished or not. After the first time, only the mutable fields are read."""
+
+    dispatch: DispatchRef
+    spec: dict[str, Any]
+    status: dict[str, Any] | None = None
+
+
+@dataclass(slots=True)
+class DispatchDeleted:
+    uid: str
+
+
+@dataclass(slots=True)
+class DispatchLoaded:
+    """Answers `LoadDispatch`."""
+
+    uid: str
+    nodes: list[StoredNode] = field(default_factory=list)
+    objects: dict[str, bytes] = field(default_factory=dict)
+    error: str | None = None
+
+
+@dataclass(slots=True)
+class PoolSeen:
+    pool: Key
+    spec: dict[str, Any]
+
+
+@dataclass(slots=True)
+class PoolDeleted:
+    pool: Key
+
+
+@dataclass(slots=True)
+class HostsSeen:
+    """All hosts that take pods, with their labels. Never sent if the operator may not read them."""
+
+    hosts: dict[str, dict[str, str]]
+
+
+@dataclass(slots=True)
+class WorkerSeen:
+    """A worker's pod exists and has not ended."""
+
+    worker: Key
+    pool: str
+    revision: str  # as given in `CreateWorker`
+    dedicated: bool = False
+    host: str | None = None  # None until it is scheduled
+    labels: dict[str, str] = field(default_factory=dict)
+    admitted: bool = False  # an operator has let it connect, so it may hold work
+    protected: bool = False  # as set by `ProtectWorker`
+    terminating: bool = False
+    problem: str | None = None  # why it cannot start, such as "ImagePullBackOff: ..."
+
+
+@dataclass(slots=True)
+class WorkerEnded:
+    """A worker's pod has ended, has vanished, or could not be created."""
+
+    worker: Key
+    reason: str
+    out_of_memory: bool = False
+
+
+@dataclass(slots=True)
+class WorkerSaid:
+    """Messages from a worker. A `Hello` marks a new connection."""
+
+    worker: Key
+    messages: list[wire.FromWorker]
+
+
+@dataclass(slots=True)
+class WorkerDisconnected:
+    worker: Key
+    silent_for: float = 0.0
+
+
+@dataclass(slots=True)
+class Accepting:
+    """Whether workers could connect now. Silence counts against them only while they could."""
+
+    accepting: bool
+
+
+@dataclass(slots=True)
+class NodeWritten:
+    uid: str
+    node_id: int
+    version: str
+
+
+@dataclass(slots=True)
+class NodeConflict:
+    """A write met something other than it expected: `found`, or no Node at all."""
+
+    uid: str
+    node_id: int
+    found: StoredNode | None
+
+
+@dataclass(slots=True)
+class DispatchWritten:
+    uid: str
+
+
+@dataclass(slots=True)
+class WriteFailed:
+    """A write of a Node or, with no id, of the Dispatch failed. It may have been applied all the same."""
+
+    uid: str
+    node_id: int | None
+    reason: str
+
+
+@dataclass(slots=True)
+class Tick:
+    """Time has passed."""
+
+
+Event = (
+    DispatchSeen
+    | DispatchDeleted
+    | DispatchLoaded
+    | PoolSeen
+    | PoolDeleted
+    | HostsSeen
+    | WorkerSeen
+    | WorkerEnded
+    | WorkerSaid
+    | WorkerDisconnected
+    | Accepting
+    | NodeWritten
+    | NodeConflict
+    | DispatchWritten
+    | WriteFailed
+    | Tick
+)

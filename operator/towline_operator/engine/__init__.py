@@ -1,0 +1,1 @@
+"""Runs the core: carries out its commands, and feeds it what comes of them."""

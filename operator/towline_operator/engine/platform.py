@@ -1,0 +1,55 @@
+"""What the engine needs from the place where it runs: Kubernetes, or one machine."""
+
+from typing import Protocol
+
+from towline.resources.dispatch import DispatchStatus
+from towline_operator.core.commands import CreateWorker, DeleteWorker, ProtectWorker, WriteNode, WritePool
+from towline_operator.core.events import DispatchRef, Key, StoredNode
+
+
+class Unavailable(Exception):
+    """It failed, or got no answer. The text is shown to users. The engine or the core tries again."""
+
+
+class Conflict(Exception):
+    """A Node was not as the write expected. `found` is what reading it back gave."""
+
+    def __init__(self, found: StoredNode | None) -> None:
+        self.found = found
+
+
+class Records(Protocol):
+    """Where Dispatches and Nodes are kept. Each method tries once, and raises `Unavailable`."""
+
+    async def read_nodes(self, dispatch: DispatchRef) -> list[StoredNode]: ...
+
+    async def write_node(self, write: WriteNode) -> str:
+        """Create or compare-and-swap. Returns the new version, or raises `Conflict`."""
+
+    async def write_dispatch(self, dispatch: DispatchRef, status: DispatchStatus) -> None:
+        """Does nothing if that UID is gone, or its status is terminal already."""
+
+    async def write_pool(self, write: WritePool) -> None: ...
+
+    async def provide_pool(self, pool: Key) -> None:
+        """Create the pool if it is one that comes by default. It is then reported like any other."""
+
+
+class Workers(Protocol):
+    """Where workers come from. Each method tries once, and raises `Unavailable`.
+
+    What becomes of a worker is reported to the engine as `WorkerSeen` and `WorkerEnded`.
+    """
+
+    async def create(self, create: CreateWorker) -> None: ...
+
+    async def delete(self, delete: DeleteWorker) -> None:
+        """Does nothing if the worker is gone."""
+
+    async def protect(self, protect: ProtectWorker) -> None: ...
+
+    async def authenticate(self, token: str) -> Key | None:
+        """The worker that a token proves; None if it proves none of ours. Called for every request.
+
+        Before it first returns a worker, it has reported it, and has marked it durably as admitted.
+        """

@@ -1,0 +1,1 @@
+"""Run graphs of Python functions and commands on Kubernetes."""

@@ -1,0 +1,85 @@
+"""Encoded values, as far as they can be handled without unpickling.
+
+A value travels and is recorded as JSON text. What plain JSON cannot say stands, at any depth, as a marker:
+a dict with one of these as its only key.
+
+    {"$literal": DATA}                  plain data in which no marker is looked for
+    {"$pickle": {"data": BASE64}}       a small pickle
+    {"$stored": {"digest": SHA256, "size": BYTES, "format": "json" | "pickle"}}
+                                        an object of the Dispatch in the store; "json" may hold further markers
+
+The last two may have "length", if the value is a sequence that a forEach can walk, and "python" (such as
+"cpython-3.11"), if the pickle holds bytecode, which only that version can load.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from towline import limits
+
+LITERAL = "$literal"
+PICKLE = "$pickle"
+STORED = "$stored"
+MARKERS = frozenset((LITERAL, PICKLE, STORED))
+
+NULL = "null"
+
+
+def dumps(tree: Any) -> str:
+    return json.dumps(tree, separators=(",", ":"), allow_nan=False)
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def marker_of(tree: Any) -> str | None:
+    if type(tree) is dict and len(tree) == 1:
+        (key,) = tree
+        if key in MARKERS:
+            return str(key)
+    return None
+
+
+def markers(tree: Any) -> Iterator[tuple[str, Any]]:
+    """Each marker in a parsed value, with what it holds."""
+    if key := marker_of(tree):
+        yield key, tree[key]
+    elif isinstance(tree, dict | list):
+        for child in tree.values() if isinstance(tree, dict) else tree:
+            yield from markers(child)
+
+
+def escape(data: Any) -> Any:
+    """Plain data as a parsed value."""
+    return {LITERAL: data} if next(markers(data), None) else data
+
+
+def stored_objects(text: str) -> dict[str, int]:
+    """The size of each object that an encoded value names, by digest."""
+    if STORED not in text:
+        return {}
+    return {body["digest"]: body["size"] for key, body in markers(json.loads(text)) if key == STORED}
+
+
+def spill(text: str, length: int | None = None) -> tuple[str, bytes | None]:
+    """`text` if it is small; else a marker that stands for it, and the bytes to put in the store."""
+    if len(text) <= limits.INLINE_VALUE_BYTES:
+        return text, None
+    data = text.encode()
+    body: dict[str, Any] = {"digest": digest_of(data), "size": len(data), "format": "json"}
+    if length is not None:
+        body["length"] = length
+    return dumps({STORED: body}), data
+
+
+def length_of(tree: Any) -> int | None:
+    """How many items a forEach finds in a parsed value; None if it is not a sequence."""
+    key = marker_of(tree)
+    if key in (PICKLE, STORED):
+        length = tree[key].get("length")
+        return length if type(length) is int and length >= 0 else None
+    data = tree[key] if key else tree
+    return len(data) if isinstance(data, list) else None

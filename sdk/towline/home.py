@@ -1,0 +1,141 @@
+"""Local runs: what the engine and the client share under `TOWLINE_HOME`.
+
+    towline.db     Dispatches and Nodes, as the API server would hold them
+    store/         the store
+    runs/UID/      the engine's lock, log and workers' scratch space, while it runs
+
+A client adds a Dispatch, puts its uploads in the store, and starts `python -m towline_operator.local UID
+[--workers N] [--slots N]` with the run's lock as an inherited descriptor. The engine exits when the run has
+ended. It cancels the run when `cancel` is set here or when its standard input closes.
+"""
+
+import fcntl
+import json
+import os
+import sqlite3
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO, Any
+
+import platformdirs
+
+FORMAT = 1
+
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS dispatches (
+    uid TEXT PRIMARY KEY, name TEXT UNIQUE NOT NULL,
+    metadata TEXT NOT NULL, status TEXT, cancel INTEGER NOT NULL DEFAULT 0);
+CREATE TABLE IF NOT EXISTS specs (
+    uid TEXT PRIMARY KEY REFERENCES dispatches ON DELETE CASCADE, spec TEXT NOT NULL, pools TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS nodes (
+    uid TEXT NOT NULL REFERENCES dispatches ON DELETE CASCADE, node_id INTEGER NOT NULL,
+    task TEXT NOT NULL, status TEXT NOT NULL, PRIMARY KEY (uid, node_id)) WITHOUT ROWID;
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+Json = dict[str, Any]
+
+
+class NewerFormat(Exception):
+    pass
+
+
+class Home:
+    """One thread at a time may use an instance."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = Path(path or os.environ.get("TOWLINE_HOME") or platformdirs.user_data_dir("towline"))
+        self.path = self.path.expanduser().absolute()
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.store = self.path / "store"
+        self._db = sqlite3.connect(self.path / "towline.db", timeout=60, check_same_thread=False)
+        self._db.execute("PRAGMA foreign_keys = ON")
+        if (found := self._format()) > FORMAT:
+            raise NewerFormat(f"{self.path} has format {found}, and this Towline reads {FORMAT}; upgrade it")
+        if found == 0:
+            # SQLite does not wait for its turn to change the journal mode.
+            with (self.path / "towline.lock").open("wb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                self._db.execute("PRAGMA journal_mode = WAL")
+                self._db.executescript(_SCHEMA)
+
+    def _format(self) -> int:
+        return int(self._db.execute("PRAGMA user_version").fetchone()[0])
+
+    def close(self) -> None:
+        self._db.close()
+
+    def run_directory(self, uid: str) -> Path:
+        return self.path / "runs" / uid
+
+    def lock_run(self, uid: str) -> IO[bytes]:
+        """The run counts as alive while any process has this file open."""
+        self.run_directory(uid).mkdir(parents=True, exist_ok=True)
+        lock = (self.run_directory(uid) / "lock").open("wb")
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return lock
+
+    def is_alive(self, uid: str) -> bool:
+        try:
+            with (self.run_directory(uid) / "lock").open("rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
+
+    def add(self, metadata: Json, spec: Json, pools: list[Json]) -> None:
+        """`metadata` has uid, name, namespace and creationTimestamp; `pools` are WorkerPool manifests."""
+        uid = metadata["uid"]
+        with self._db:
+            self._db.execute(
+                "INSERT INTO dispatches (uid, name, metadata) VALUES (?, ?, ?)",
+                (uid, metadata["name"], json.dumps(metadata)),
+            )
+            self._db.execute("INSERT INTO specs VALUES (?, ?, ?)", (uid, json.dumps(spec), json.dumps(pools)))
+
+    def dispatches(self, *, name: str | None = None, uid: str | None = None) -> list[Json]:
+        """The `metadata` and `status` of all Dispatches, oldest first, or of the one named."""
+        where = "WHERE uid = ?" if uid else "WHERE name = ?" if name else ""
+        query = f"SELECT metadata, status FROM dispatches {where} ORDER BY rowid"
+        return [
+            {"metadata": json.loads(metadata), "status": json.loads(status or "null")}
+            for metadata, status in self._db.execute(query, [uid or name] if where else [])
+        ]
+
+    def spec(self, uid: str) -> tuple[Json, list[Json]]:
+        """A Dispatch's spec, and the pools that came with it."""
+        spec, pools = self._db.execute("SELECT spec, pools FROM specs WHERE uid = ?", (uid,)).fetchone()
+        return json.loads(spec), json.loads(pools)
+
+    def nodes(self, uid: str) -> list[tuple[int, str, Json]]:
+        """The id, task name and status of each Node written so far."""
+        rows = self._db.execute("SELECT node_id, task, status FROM nodes WHERE uid = ? ORDER BY 1", (uid,))
+        return [(node_id, task, json.loads(status)) for node_id, task, status in rows]
+
+    def write_nodes(self, uid: str, nodes: Iterable[tuple[int, str, Json]]) -> None:
+        with self._db:
+            self._db.executemany(
+                "INSERT OR REPLACE INTO nodes VALUES (?, ?, ?, ?)",
+                ((uid, node_id, task, json.dumps(status)) for node_id, task, status in nodes),
+            )
+
+    def write_status(self, uid: str, status: Json) -> None:
+        with self._db:
+            self._db.execute("UPDATE dispatches SET status = ? WHERE uid = ?", (json.dumps(status), uid))
+
+    def cancel(self, uid: str) -> None:
+        with self._db:
+            self._db.execute("UPDATE dispatches SET cancel = 1 WHERE uid = ?", (uid,))
+
+    def is_cancelled(self, uid: str) -> bool | None:
+        """None if the Dispatch was deleted."""
+        row = self._db.execute("SELECT cancel FROM dispatches WHERE uid = ?", (uid,)).fetchone()
+        return None if row is None else bool(row[0])
+
+    def delete(self, uid: str) -> None:
+        with self._db:
+            self._db.execute("DELETE FROM dispatches WHERE uid = ?", (uid,))

@@ -1,0 +1,60 @@
+"""Names and ids that are derived, so that every part arrives at the same one without asking."""
+
+import hashlib
+import re
+import unicodedata
+
+GROUP = "towline.dev"
+API_VERSION = f"{GROUP}/v1alpha1"
+DEFAULT_POOL = "default"
+
+DISPATCH_LABEL = f"{GROUP}/dispatch"
+DISPATCH_UID_LABEL = f"{GROUP}/dispatch-uid"
+FINISHED_LABEL = f"{GROUP}/finished"
+POOL_LABEL = f"{GROUP}/pool"
+
+_LABEL_LENGTH = 63
+
+
+def slug(text: str, length: int) -> str:
+    """As much of `text` as a DNS label can hold; it starts with a letter."""
+    letters = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode().lower()
+    label = re.sub(r"[^a-z0-9]+", "-", letters).strip("-")
+    if not label[:1].isalpha():
+        label = f"task-{label}"
+    return label[:length].rstrip("-")
+
+
+def _hash(text: str, length: int) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:length]
+
+
+def label_value(object_name: str) -> str:
+    """An object's name (up to 253 characters) as a label value (up to 63)."""
+    if len(object_name) <= _LABEL_LENGTH:
+        return object_name
+    return f"{object_name[:52]}-{_hash(object_name, 10)}"
+
+
+def node_name(dispatch_name: str, dispatch_id: str, task_name: str) -> str:
+    """A Node's object name. The UID keeps it apart from an earlier run of the same name."""
+    return f"{slug(dispatch_name, 40)}-{slug(task_name, 60)}-{_hash(f'{dispatch_id}/{task_name}', 12)}"
+
+
+def resource_name(dispatch_id: str, task_name: str, assignment: str) -> str:
+    """A DNS label for one attempt. Assignment ids are never reused, so neither is this."""
+    suffix = f"{_hash(dispatch_id, 8)}-{assignment}"
+    return f"{slug(task_name, _LABEL_LENGTH - len(suffix) - 1)}-{suffix}"
+
+
+def trace_id(dispatch_id: str) -> str:
+    return _hash(f"trace/{dispatch_id}", 32)
+
+
+def span_id(dispatch_id: str, assignment: str = "") -> str:
+    """The span of an attempt or, with no assignment, the root span of the Dispatch."""
+    return _hash(f"span/{dispatch_id}/{assignment}", 16)
+
+
+def traceparent(dispatch_id: str, assignment: str) -> str:
+    return f"00-{trace_id(dispatch_id)}-{span_id(dispatch_id, assignment)}-01"

@@ -1,0 +1,1 @@
+"""Models of the three resources. The CRDs are generated from them."""

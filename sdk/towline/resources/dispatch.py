@@ -1,0 +1,144 @@
+"""A Dispatch: one run of a graph."""
+
+from enum import StrEnum
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from towline import limits
+from towline.resources.fields import Condition, Digest, Message, Metadata, Model, Status, Time
+from towline.resources.node import Error
+from towline.resources.task import SetupStep, Task, TaskOptions
+
+
+class DispatchPhase(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    CANCELLED = "Cancelled"
+
+    @property
+    def terminal(self) -> bool:
+        return self not in ("Pending", "Running")
+
+
+class Payload(Model):
+    """Bytes named by their content."""
+
+    digest: Digest
+    """Their SHA-256."""
+    data: Annotated[str, Field(max_length=limits.INLINE_PAYLOAD_BYTES * 4 // 3 + 4)] | None = None
+    """The bytes in base64. Unset, they are in the store and listed in `spec.uploads`."""
+
+
+class DispatchSpec(Model):
+    """The graph to run. Only `cancel` and `parallelism` can change once it is applied."""
+
+    parameters: dict[str, Any] = Field({}, max_length=1024)
+    """Values for `$param` references."""
+    source: Annotated[str, Field(max_length=limits.SOURCE_BYTES)] | None = None
+    """A Python module whose functions tasks can call."""
+    bundle: Payload | None = None
+    """A zip archive of modules and packages that tasks can import. The SDK makes it."""
+    functions: dict[str, str] = Field({}, max_length=limits.INLINE_TASKS)
+    """Pickled functions that tasks can call, as encoded values. The SDK makes them."""
+    tasks: list[Task] = Field([], max_length=limits.INLINE_TASKS)
+    """The steps of the graph."""
+    packed_tasks: Payload | None = None
+    """In place of `tasks`, the same list as gzipped JSON. The SDK and the command line pack large graphs."""
+    uploads: list[Digest] = Field([], max_length=limits.INLINE_TASKS)
+    """Objects that the submitter puts in the store. The Dispatch is Pending until they arrive."""
+    defaults: TaskOptions | None = None
+    """Task fields for all tasks. Maps merge by key."""
+    setup: list[SetupStep] = Field([], max_length=32)
+    """Steps that prepare each worker before it runs a task of this Dispatch."""
+    result: Any = None
+    """The result, with references at any depth. Unset, the result of the only leaf task, else null."""
+    parallelism: Annotated[int, Field(ge=1)] | None = None
+    """The most tasks and items that run at once."""
+    cancel: bool = False
+    """Set it to stop the run. It cannot be unset."""
+
+    @model_validator(mode="after")
+    def _has_tasks(self) -> Self:
+        if bool(self.tasks) == (self.packed_tasks is not None):
+            raise ValueError("a Dispatch needs at least one task, in either tasks or packedTasks")
+        return self
+
+
+class TaskCounts(Status):
+    """How many tasks are in each phase."""
+
+    total: int = 0
+    """All tasks."""
+    waiting: int = 0
+    """Tasks that wait on their parents."""
+    pending: int = 0
+    """Tasks that wait for a slot."""
+    running: int = 0
+    """Tasks that run."""
+    succeeded: int = 0
+    """Tasks that succeeded."""
+    failed: int = 0
+    """Tasks that failed."""
+    skipped: int = 0
+    """Tasks that were skipped."""
+    cancelled: int = 0
+    """Tasks that were cancelled."""
+
+
+class ItemCounts(Status):
+    """The items of all tasks that have become runnable."""
+
+    total: int = 0
+    """All of them."""
+    finished: int = 0
+    """Those that have ended."""
+
+
+class Access(Status):
+    """How a client reaches the logs and stored values of this Dispatch."""
+
+    url: str
+    """A path on the API server that leads to the operator; for a local run, a loopback URL."""
+    key: str
+    """Opens this Dispatch's data alone. The right to read the Dispatch is the right to read its data."""
+
+
+class DispatchStatus(Status):
+    """The run's progress and outcome. Its size does not depend on the graph."""
+
+    phase: DispatchPhase = DispatchPhase.PENDING
+    """Pending, Running, Succeeded, Failed or Cancelled."""
+    message: Message | None = None
+    """Why it failed, or what holds it up."""
+    progress: str | None = None
+    """Finished tasks out of all, such as 3/10."""
+    tasks: TaskCounts = Field(default_factory=TaskCounts)
+    items: ItemCounts | None = None
+    started_at: Time | None = None
+    """When the operator took it up."""
+    finished_at: Time | None = None
+    """When it ended."""
+    result: str | None = None
+    """The result as JSON text, in which `$pickle` and `$stored` stand for other and larger values."""
+    error: Error | None = None
+    """The first failure."""
+    trace_id: str | None = None
+    """The id of its OpenTelemetry trace."""
+    counters: Digest | None = None
+    """The object in the store that holds its counters."""
+    access: Access | None = None
+    conditions: list[Condition] = Field([], max_length=8)
+    """`Finished` and `Succeeded`, for `kubectl wait`."""
+
+
+class Dispatch(Model):
+    """One run of a graph of tasks."""
+
+    api_version: Literal["towline.dev/v1alpha1"] = "towline.dev/v1alpha1"
+    kind: Literal["Dispatch"] = "Dispatch"
+    metadata: Metadata = Field(default_factory=Metadata)
+    spec: DispatchSpec
+    status: DispatchStatus | None = None

@@ -1,0 +1,135 @@
+"""The base model and the field types that the three resources share."""
+
+import math
+import re
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, WithJsonSchema
+from pydantic.alias_generators import to_camel
+
+from towline import limits
+
+
+class Model(BaseModel):
+    """What users write: an unknown field is a mistake."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        extra="forbid",
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    def to_json(self) -> dict[str, Any]:
+        """As the API server holds it, with only the fields that were given."""
+        return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+
+class Status(Model):
+    """What the operator writes: a reader passes over fields that a later version added."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION_PART = r"([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d)"
+
+
+def parse_duration(value: Any) -> float:
+    if type(value) in (int, float) and 0 <= value < math.inf:
+        return float(value)
+    if isinstance(value, str) and re.fullmatch(f"({_DURATION_PART})+", value):
+        return sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_DURATION_PART, value))
+    raise ValueError(f"{value!r} is not a duration; write one like 500ms, 30s, 5m or 1h30m")
+
+
+def format_duration(seconds: float) -> str:
+    return f"{seconds:.6f}".rstrip("0").rstrip(".") + "s"
+
+
+_SCALES = {"": Decimal(1), "m": Decimal("0.001"), "k": Decimal(1000), "Ki": Decimal(1024)}
+for _power, _letter in enumerate("MGTP", start=2):
+    _SCALES |= {_letter: Decimal(1000) ** _power, f"{_letter}i": Decimal(1024) ** _power}
+
+
+def parse_quantity(value: Any) -> float:
+    if type(value) in (int, float) and 0 <= value < math.inf:
+        return float(value)
+    pattern = r"((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][0-9]{1,2})?)([a-zA-Z]*)"
+    match = re.fullmatch(pattern, value) if isinstance(value, str) else None
+    if match and match[2] in _SCALES:
+        return float(Decimal(match[1]) * _SCALES[match[2]])
+    raise ValueError(f"{value!r} is not a quantity; write one like 2, 0.5, 500m, 512Mi or 4Gi")
+
+
+def format_quantity(amount: float) -> str:
+    if not float(amount).is_integer():
+        return f"{math.ceil(round(amount * 1000, 6))}m"
+    unit = next((unit for unit in ("Ti", "Gi", "Mi") if amount and amount % int(_SCALES[unit]) == 0), "")
+    return f"{int(amount) // int(_SCALES[unit])}{unit}"
+
+
+def parse_time(value: Any) -> Any:
+    return datetime.fromisoformat(value).timestamp() if isinstance(value, str) else value
+
+
+def format_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+# In Python these three are numbers: seconds, units, and seconds since 1970.
+Duration = Annotated[
+    float,
+    BeforeValidator(parse_duration),
+    PlainSerializer(format_duration, when_used="json"),
+    WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": f"^({_DURATION_PART})+$", "minimum": 0}),
+]
+Quantity = Annotated[
+    float,
+    BeforeValidator(parse_quantity),
+    PlainSerializer(format_quantity, when_used="json"),
+    # Untyped, because int-or-string would refuse `cpu: 0.5`.
+    WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True}),
+]
+Time = Annotated[
+    float,
+    BeforeValidator(parse_time),
+    PlainSerializer(format_time, when_used="json"),
+    WithJsonSchema({"type": "string", "format": "date-time"}),
+]
+
+Name = Annotated[str, Field(min_length=1, max_length=253)]
+ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
+Digest = Annotated[str, Field(max_length=64, pattern=r"^[0-9a-f]{64}$")]
+Message = Annotated[str, Field(max_length=limits.MESSAGE_CHARS)]
+
+
+class Condition(Status):
+    type: str
+    """What the condition is about."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether it holds."""
+    reason: str
+    """Why, in one word."""
+    message: Message = ""
+    """Why, in a sentence."""
+    last_transition_time: Time
+    """When the status last changed."""
+
+
+class Metadata(Status):
+    """The part of an object's metadata that Towline reads."""
+
+    name: str = ""
+    generate_name: str | None = None
+    namespace: str | None = None
+    uid: str | None = None
+    creation_timestamp: Time | None = None
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None

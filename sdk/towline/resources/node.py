@@ -1,0 +1,179 @@
+"""A Node: one task of a Dispatch, and the durable record of its outcome."""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from towline import limits
+from towline.resources.fields import Condition, Digest, Message, Metadata, Model, Name, Quantity, Status, Time
+
+
+class NodePhase(StrEnum):
+    WAITING = "Waiting"
+    PENDING = "Pending"
+    RUNNING = "Running"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    SKIPPED = "Skipped"
+    CANCELLED = "Cancelled"
+
+    @property
+    def terminal(self) -> bool:
+        return self not in ("Waiting", "Pending", "Running")
+
+
+class Error(Status):
+    """Why something failed."""
+
+    reason: Annotated[str, Field(max_length=64)]
+    """The kind of failure, such as Exception, Timeout, OutOfMemory or WorkerLost."""
+    message: Message
+    """What went wrong."""
+    task: Name | None = None
+    """The task that failed."""
+    index: int | None = None
+    """The item that failed."""
+    traceback: Annotated[str, Field(max_length=limits.TRACEBACK_CHARS)] | None = None
+    """The end of the traceback or, after a command or a crash, of the output."""
+    exception: Annotated[str, Field(max_length=limits.INLINE_VALUE_BYTES)] | None = None
+    """The exception as an encoded value, for the SDK to raise again."""
+
+
+class Steal(Status):
+    """A move from one worker's queue to another worker."""
+
+    at: Time
+    """When the holder gave the task up."""
+    source: str = Field(alias="from")
+    """The worker that held it."""
+    target: str = Field(alias="to")
+    """The worker that took it."""
+    reason: Message
+    """Why it moved."""
+    index: int | None = None
+    """The item that moved."""
+
+
+class StoryEntry(Status):
+    """One thing that happened to a task."""
+
+    at: Time
+    """When."""
+    event: str
+    """What, such as Queued, Assigned, StealAsked, StealConfirmed, StealRefused or Started."""
+    detail: Message | None = None
+    """Where or why."""
+    index: int | None = None
+    """The item that it happened to."""
+
+
+class Attempt(Status):
+    """An attempt that was lost with its worker, and whose executor is still to be torn down."""
+
+    assignment: str
+    """Its assignment id."""
+    attempt: int
+    """Its number."""
+    worker: str
+    """The worker that was lost."""
+    host: str | None = None
+    """That worker's host."""
+
+
+class Record(Status):
+    """How far a task, or one item of it, has come."""
+
+    phase: NodePhase
+    """Waiting (on parents), Pending (runnable), Running, Succeeded, Failed, Skipped or Cancelled."""
+    attempt: int = 1
+    """The number of the present attempt, from 1."""
+    assignment: str | None = None
+    """The id of its assignment to a worker."""
+    worker: str | None = None
+    """The worker that it is assigned to, or ran on."""
+    host: str | None = None
+    """That worker's host."""
+    started_at: Time | None = None
+    """When the present attempt started."""
+    finished_at: Time | None = None
+    """When the last attempt ended."""
+    result: str | None = None
+    """The result as JSON text, in which `$pickle` and `$stored` stand for other and larger values."""
+    parts: dict[str, str] | None = None
+    """Parts of the result that the operator needs, by path."""
+    error: Error | None = None
+    """Why the last attempt failed."""
+    errors: int | None = None
+    """How much of `retries.onError` is spent."""
+    losses: int | None = None
+    """How much of `retries.onLoss` is spent."""
+    retry_at: Time | None = None
+    """When the next attempt may start."""
+    memory: Quantity | None = None
+    """The memory that the task has grown to."""
+    alone: bool | None = None
+    """Whether it gets a worker to itself, after memory ran out on a shared one."""
+    teardown: Attempt | None = None
+
+
+class Items(Status):
+    """The items of a forEach, a gang or a `runOn` task."""
+
+    total: int
+    """How many there are."""
+    succeeded: int = 0
+    """How many succeeded."""
+    failed: int = 0
+    """How many failed."""
+    segment: Digest | None = None
+    """The newest segment of their records in the store."""
+    members: list[str] | None = None
+    """For `runOn`, the worker or host of each rank."""
+
+
+class NodeSpec(Model):
+    """Which task this is."""
+
+    dispatch: Name
+    """The name of its Dispatch."""
+    task: Name
+    """The name of the task."""
+    node_id: int = Field(ge=0)
+    """The task's position in the Dispatch."""
+
+
+class NodeStatus(Record):
+    """The task's progress and outcome. A terminal phase is final."""
+
+    message: Message | None = None
+    """Why it is in this phase."""
+    queued_at: Time | None = None
+    """When it became runnable."""
+    items: Items | None = None
+    steals: Annotated[list[Steal], Field(max_length=limits.STEAL_ENTRIES)] | None = None
+    """Its latest moves between workers."""
+    story: Annotated[list[StoryEntry], Field(max_length=limits.STORY_ENTRIES)] | None = None
+    """The latest things that happened to it."""
+    conditions: Annotated[list[Condition], Field(max_length=8)] | None = None
+    """`Finished` and `Succeeded`, once the phase is terminal."""
+    epoch: int = 0
+    """The term of the operator that wrote this. An earlier operator gives way to a later one."""
+
+
+class Node(Status):
+    """One task of a Dispatch, and the durable record of its outcome. The operator writes it."""
+
+    api_version: Literal["towline.dev/v1alpha1"] = "towline.dev/v1alpha1"
+    kind: Literal["Node"] = "Node"
+    metadata: Metadata = Field(default_factory=Metadata)
+    spec: NodeSpec
+    status: NodeStatus | None = None
+
+
+class Segment(Status):
+    """Records of items, in the store. A later record of an item replaces an earlier one."""
+
+    version: Literal[1] = 1
+    previous: Digest | None = None
+    records: dict[int, Record]

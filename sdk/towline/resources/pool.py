@@ -1,0 +1,79 @@
+"""A WorkerPool: warm workers that come and go with the demand."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from towline import limits
+from towline.resources.fields import Condition, Duration, Message, Metadata, Model, Quantity, Status
+from towline.resources.task import SetupStep
+
+WORKER_CONTAINER = "worker"
+
+
+class WorkerPoolSpec(Model):
+    """What the workers look like, and how many there may be."""
+
+    template: dict[str, Any] = {}
+    """A pod template. The container named `worker`, or else the first, runs the tasks."""
+    slots: int = Field(1, ge=1, le=1024)
+    """How many tasks a worker runs at once."""
+    min_workers: int = Field(0, ge=0, le=limits.WORKERS)
+    """Workers to keep even when idle. `kubectl scale` sets it."""
+    max_workers: int = Field(10, ge=0, le=limits.WORKERS)
+    """The most workers. Tasks with `isolation: pod` may have as many pods again."""
+    idle_timeout: Duration = 60.0
+    """How long a worker stays idle before it is removed."""
+    pending_timeout: Duration = 900.0
+    """How long work waits while no worker that could run it comes up, before it fails."""
+    prefetch: Annotated[int, Field(ge=0, le=4096)] | None = None
+    """How many tasks wait on a worker. Unset, one, or more when they are measured to be short."""
+    stealing: bool = True
+    """Whether waiting tasks move to workers with a free slot."""
+    capacity: dict[str, Quantity] = Field({}, max_length=16)
+    """Resources that each worker has, beside or in place of its container's limits."""
+    source: Annotated[str, Field(max_length=limits.SOURCE_BYTES)] | None = None
+    """A Python module whose functions `setup` can call."""
+    setup: list[SetupStep] = Field([], max_length=32)
+    """Steps that prepare each worker before it takes tasks."""
+
+    @model_validator(mode="after")
+    def _bounds_agree(self) -> Self:
+        if self.min_workers > self.max_workers:
+            raise ValueError("minWorkers must not exceed maxWorkers")
+        return self
+
+
+def worker_container(template: dict[str, Any]) -> dict[str, Any]:
+    """The container of a pod template that runs the tasks; empty if the template has none."""
+    containers: list[dict[str, Any]] = (template.get("spec") or {}).get("containers") or [{}]
+    return next((each for each in containers if each.get("name") == WORKER_CONTAINER), containers[0])
+
+
+class WorkerPoolStatus(Status):
+    """The pool's workers and the work that waits for them."""
+
+    workers: int = 0
+    """Its pods."""
+    ready: int = 0
+    """Workers that take tasks."""
+    busy: int = 0
+    """Workers that hold a task."""
+    queued: int = 0
+    """Tasks and items that wait for a slot."""
+    message: Message | None = None
+    """Why workers cannot start."""
+    selector: str | None = None
+    """The label selector of its pods."""
+    conditions: list[Condition] = Field([], max_length=8)
+    """`Healthy` is false while workers cannot start."""
+
+
+class WorkerPool(Model):
+    """Warm worker pods, started and removed with the demand."""
+
+    api_version: Literal["towline.dev/v1alpha1"] = "towline.dev/v1alpha1"
+    kind: Literal["WorkerPool"] = "WorkerPool"
+    metadata: Metadata = Field(default_factory=Metadata)
+    spec: WorkerPoolSpec = Field(default_factory=WorkerPoolSpec)
+    status: WorkerPoolStatus | None = None

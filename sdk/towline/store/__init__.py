@@ -1,0 +1,1 @@
+"""The store: immutable objects that do not belong in etcd."""

@@ -1,0 +1,65 @@
+"""Where objects lie in the store, and the routes that serve them.
+
+    v1/NAMESPACE/DISPATCH_UID/objects/SHA256                    values, bundles, packed graphs, item records
+    v1/NAMESPACE/DISPATCH_UID/logs/NODE_ID/NANOSECONDS-WORKER   output, as lines of JSON (`LogEntry`)
+
+All that a Dispatch owns is under one prefix, so deleting that prefix frees its data. A *name* is the part of
+a key after the prefix.
+
+The operator serves a Dispatch's data under `/v1/dispatches/NAMESPACE/DISPATCH_UID`, to a worker of that
+namespace (bearer token) and to a client that sends the key from `status.access` (whose `url` leads there):
+
+    GET  /data/NAME          an object
+    PUT  /data/NAME          store one; a client may send only what `spec.uploads` lists
+    GET  /data?prefix=logs/  the names under a prefix, as a JSON list
+    POST /logs               the log objects named in a JSON list, one after another
+    GET  /explain?task=NAME  {"waitingFor": [SENTENCE], "status": NodeStatus} of a Dispatch that still runs
+
+A worker first asks `GET /v1/locate?dispatch=UID&name=NAME&method=GET|PUT` and gets `{"url": URL}`: a path on
+the operator, a signed URL of the bucket (used without the token), or in a local run a `file:` URL.
+Errors are plain text: 404 no such object, 413 too large, 507 the store is full, 503 it cannot be reached.
+"""
+
+import re
+
+import msgspec
+
+ROOT = "v1/"
+KEY_HEADER = "X-Towline-Key"  # the API server's proxy removes Authorization
+LOCAL_NAMESPACE = "local"
+
+_NAME = re.compile(r"objects/[0-9a-f]{64}|logs/[0-9]{1,9}/[0-9]{1,20}-[a-z0-9][-a-z0-9.]{0,200}")
+
+
+class LogEntry(msgspec.Struct, omit_defaults=True):
+    """A piece of one attempt's standard output and error, as they were interleaved."""
+
+    task: str
+    attempt: int
+    text: str
+    index: int | None = None
+
+
+def prefix(namespace: str, dispatch_id: str) -> str:
+    return f"{ROOT}{namespace}/{dispatch_id}/"
+
+
+def object_name(digest: str) -> str:
+    return f"objects/{digest}"
+
+
+def logs_prefix(node_id: int | None = None) -> str:
+    return "logs/" if node_id is None else f"logs/{node_id}/"
+
+
+def log_name(node_id: int, nanoseconds: int, worker: str) -> str:
+    """Sorting by the last component puts a worker's output in order."""
+    return f"{logs_prefix(node_id)}{nanoseconds:020}-{worker}"
+
+
+def is_name(name: str) -> bool:
+    return _NAME.fullmatch(name) is not None
+
+
+def route(namespace: str, dispatch_id: str) -> str:
+    return f"/v1/dispatches/{namespace}/{dispatch_id}"

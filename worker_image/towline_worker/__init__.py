@@ -1,0 +1,1 @@
+"""The worker: an agent, and the child processes in which tasks run."""
