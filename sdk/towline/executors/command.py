@@ -1,0 +1,87 @@
+"""A command, in the form of a function that an executor can run."""
+
+import json
+import os
+import signal
+import subprocess
+from typing import IO, Any
+
+from towline.limits import MIB
+
+STDOUT_BYTES = 256 * MIB
+
+
+class CommandFailed(Exception):
+    """A command could not start, exited with an error, or printed what cannot be parsed."""
+
+
+class Command:
+    """What an executor gets as `function` for a task with `command`. Calling it runs the command.
+
+    `env` holds the variables that the task adds to the environment, its metadata included.
+    """
+
+    def __init__(self, argv: list[str], env: dict[str, str], parse: str | None = None) -> None:
+        self.argv = argv
+        self.env = env
+        self.parse = parse
+
+    def __call__(self) -> Any:
+        program = self.argv[0]
+        try:
+            process = subprocess.Popen(
+                self.argv, env=os.environ | self.env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
+            )
+        except FileNotFoundError:
+            raise CommandFailed(
+                f"the program {program!r} was not found; a command is an argv list that runs with no shell, "
+                "and its program must be installed on the worker"
+            ) from None
+        except (OSError, ValueError) as error:
+            raise CommandFailed(f"{program!r} could not start: {error}") from None
+        assert process.stdout
+        with process.stdout:
+            output = _read_bounded(process.stdout)
+        if output is None:
+            process.kill()
+            process.wait()
+            raise CommandFailed(
+                f"{program!r} printed more than {STDOUT_BYTES // MIB} MiB, the limit for a command's result; "
+                "send progress to standard error, and data to a file"
+            )
+        if status := process.wait():
+            raise CommandFailed(f"{program!r} {describe_exit(status)}")
+        return self.result_of(output.decode(errors="surrogateescape"))
+
+    def result_of(self, stdout: str) -> Any:
+        """The task's result, given all that the command printed."""
+        text = stdout.removesuffix("\n")
+        if self.parse == "lines":
+            return text.split("\n") if stdout else []
+        if self.parse != "json":
+            return text
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise CommandFailed(
+                f"the output of {self.argv[0]!r} is not JSON ({error}); it begins {text[:200]!r}"
+            ) from None
+
+
+def _read_bounded(stream: IO[bytes]) -> bytearray | None:
+    output = bytearray()
+    while chunk := stream.read(MIB):
+        output += chunk
+        if len(output) > STDOUT_BYTES:
+            return None
+    return output
+
+
+def describe_exit(status: int) -> str:
+    """How a process ended, from its return code."""
+    if status >= 0:
+        return f"exited with status {status}"
+    try:
+        return f"was killed by {signal.Signals(-status).name}"
+    except ValueError:
+        return f"was killed by signal {-status}"

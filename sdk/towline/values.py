@@ -1,0 +1,313 @@
+"""Turns Python values into encoded values (see `towline.encoded`), and back."""
+
+import base64
+import copy
+import hashlib
+import json
+import math
+import os
+import pickle
+import re
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import CodeType
+from typing import IO, Any
+
+import cloudpickle
+
+from towline import encoded, limits, references
+
+PYTHON = f"{sys.implementation.name}-{sys.version_info.major}.{sys.version_info.minor}"
+
+Fetch = Callable[[str], Path]
+
+_INLINE_PICKLE_BYTES = (limits.INLINE_VALUE_BYTES - 128) * 3 // 4  # leaves room for base64 and the marker
+_INT_BITS = 14_000  # Python refuses to parse more than 4,300 digits
+_SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")  # JSON would join the two into one character
+_MAYBE_MARKER = '{"$'
+_KEPT_VALUES = 16
+_KEPT_BYTES = 128 * limits.MIB
+
+
+class BadValue(Exception):
+    """A value cannot be encoded or decoded. The message says why."""
+
+
+class TooLarge(BadValue):
+    pass
+
+
+class VersionMismatch(BadValue):
+    pass
+
+
+class MissingModule(BadValue):
+    pass
+
+
+@dataclass(slots=True)
+class Encoded:
+    text: str
+    objects: dict[str, Path]  # by digest: the files that must be in the store for `text` to be decoded
+
+
+def encode(value: Any, directory: Path, *, split: bool = False) -> Encoded:
+    """Encode as JSON what JSON gives back exactly, and anything else as a pickle.
+
+    Large parts are written under `directory`, which is made if it is needed. With `split`, the items of a
+    list are encoded one by one, so that each can be loaded without the others.
+    """
+    objects: dict[str, Path] = {}
+    if split and type(value) is list:
+        items = ",".join(_encode(item, directory, objects) for item in value)
+        return Encoded(_spill(f"[{items}]", value, directory, objects), objects)
+    return Encoded(_encode(value, directory, objects), objects)
+
+
+def decode(text: str, fetch: Fetch, path: Sequence[str | int] = ()) -> Any:
+    """The value or its part at `path`, as a copy that the caller may change.
+
+    `fetch` gives the file that holds an object. It is called only for those that the part needs.
+    """
+    if not path:
+        return _parse(text, fetch)
+    tree = _opened.get(text, len(text), lambda: json.loads(text))
+    return _pick(tree, tuple(path), fetch)
+
+
+_dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def _encode(value: Any, directory: Path, objects: dict[str, Path]) -> str:
+    if not _is_plain(value, limits.NESTING):
+        return _pickle(value, directory, objects)
+    text = repr(value) if type(value) is int else _dumps(value)
+    if _MAYBE_MARKER in text:
+        text = _dumps(encoded.escape(value))
+    return _spill(text, value, directory, objects)
+
+
+def _is_plain(value: Any, depth: int) -> bool:
+    """A cycle counts as too deep."""
+    kind = type(value)
+    if kind is int:
+        return bool(value.bit_length() < _INT_BITS)
+    if kind is str:
+        return bool(value.isascii() or not _SURROGATE_PAIR.search(value))
+    if kind is float:
+        return math.isfinite(value)
+    if kind is list and depth:
+        return all(_is_plain(item, depth - 1) for item in value)
+    if kind is dict and depth:
+        return all(
+            type(key) is str and _is_plain(key, 0) and _is_plain(item, depth - 1)
+            for key, item in value.items()
+        )
+    return value is None or kind is bool
+
+
+def _length(value: Any) -> dict[str, int]:
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(value, numpy.ndarray):
+        return {"length": len(value)} if value.ndim else {}
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray | memoryview):
+        try:
+            return {"length": len(value)}
+        except OverflowError:
+            return {"length": sys.maxsize}
+    return {}
+
+
+def _spill(text: str, value: Any, directory: Path, objects: dict[str, Path]) -> str:
+    if len(text) <= limits.INLINE_VALUE_BYTES:
+        return text
+    with _Sink(directory) as sink:
+        for start in range(0, len(text), limits.MIB):
+            sink.write(text[start : start + limits.MIB].encode())
+        return _dumps({encoded.STORED: sink.publish(objects) | {"format": "json"} | _length(value)})
+
+
+def _pickle(value: Any, directory: Path, objects: dict[str, Path]) -> str:
+    with _Sink(directory) as sink:
+        pickler = _Pickler(sink, protocol=5)
+        try:
+            pickler.dump(value)
+        except (BadValue, OSError, MemoryError):
+            raise
+        except Exception as error:
+            raise BadValue(f"a value of type {type(value).__name__} cannot be pickled: {error}") from error
+        notes = _length(value) | ({"python": PYTHON} if pickler.holds_bytecode else {})
+        if sink.size <= _INLINE_PICKLE_BYTES:
+            return _dumps({encoded.PICKLE: {"data": base64.b64encode(sink.start).decode()} | notes})
+        return _dumps({encoded.STORED: sink.publish(objects) | {"format": "pickle"} | notes})
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    holds_bytecode = False
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is CodeType:
+            self.holds_bytecode = True
+        return super().reducer_override(value)
+
+
+class _Sink:
+    """Holds what is written in memory while it is small enough to stay inline, and in a file after that."""
+
+    def __init__(self, directory: Path) -> None:
+        self.start = b""
+        self.size = 0
+        self._directory = directory
+        self._hash = hashlib.sha256()
+        self._file: IO[bytes] | None = None
+
+    def __enter__(self) -> "_Sink":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._file:
+            Path(self._file.name).unlink(missing_ok=True)
+            self._file.close()
+
+    def write(self, chunk: bytes | pickle.PickleBuffer) -> None:
+        data = chunk.raw() if isinstance(chunk, pickle.PickleBuffer) else chunk
+        self.size += len(data)
+        if self.size > limits.OBJECT_BYTES:
+            raise TooLarge(
+                f"the value is larger than {limits.OBJECT_BYTES / limits.GIB:g} GiB, which is the limit; "
+                "produce it in parts with forEach, or write it to a volume and pass its path"
+            )
+        self._hash.update(data)
+        if self.size <= _INLINE_PICKLE_BYTES:
+            self.start += data
+            return
+        if self._file is None:
+            self._directory.mkdir(parents=True, exist_ok=True)
+            self._file = (self._directory / f"{os.urandom(16).hex()}.partial").open("wb")
+            self._file.write(self.start)
+        self._file.write(data)
+
+    def publish(self, objects: dict[str, Path]) -> dict[str, Any]:
+        assert self._file
+        self._file.close()
+        digest = self._hash.hexdigest()
+        objects[digest] = Path(self._file.name).replace(self._directory / digest)
+        return {"digest": digest, "size": self.size}
+
+
+class _Opened:
+    """The values last picked from, so that walking a sequence does not load it again for each item."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, tuple[Any, int]] = {}
+        self._lock = threading.RLock()
+
+    def get(self, key: str, size: int, load: Callable[[], Any]) -> Any:
+        with self._lock:
+            if entry := self._values.pop(key, None):
+                self._values[key] = entry
+                return entry[0]
+        value = load()
+        with self._lock:
+            self._values[key] = (value, size)
+            # However large they are, a few stay: one task may pick from several values.
+            while len(self._values) > _KEPT_VALUES or (len(self._values) > 4 and self._size() > _KEPT_BYTES):
+                del self._values[next(iter(self._values))]
+        return value
+
+    def _size(self) -> int:
+        return sum(size for _, size in self._values.values())
+
+    def clear(self) -> None:
+        with self._lock:
+            self._values.clear()
+
+
+_opened = _Opened()
+
+
+def forget_opened() -> None:
+    """Free the values that `decode` keeps in memory to pick from."""
+    _opened.clear()
+
+
+def _parse(text: str, fetch: Fetch) -> Any:
+    tree = json.loads(text)
+    return _build(tree, fetch) if '"$' in text else tree
+
+
+def _build(tree: Any, fetch: Fetch) -> Any:
+    if type(tree) is list:
+        return [_build(item, fetch) for item in tree]
+    if type(tree) is not dict:
+        return tree
+    marker = encoded.marker_of(tree)
+    if marker is None:
+        return {key: _build(item, fetch) for key, item in tree.items()}
+    body = tree[marker]
+    if marker == encoded.LITERAL:
+        return copy.deepcopy(body)
+    if body.get("format") == "json":
+        return _parse(fetch(body["digest"]).read_text("utf-8"), fetch)
+    return _unpickle(body, fetch)
+
+
+def _pick(tree: Any, path: references.Path, fetch: Fetch) -> Any:
+    for position in range(len(path)):
+        while marker := encoded.marker_of(tree):
+            body = tree[marker]
+            tree = body if marker == encoded.LITERAL else _open(body, fetch)
+            if marker == encoded.LITERAL or body.get("format") != "json":
+                return _copy(_descend(tree, path, position, len(path)))
+        tree = _descend(tree, path, position, position + 1)
+    return _build(tree, fetch)
+
+
+def _descend(value: Any, path: references.Path, start: int, stop: int) -> Any:
+    for step in path[start:stop]:
+        try:
+            value = value[step]
+        except (LookupError, TypeError):
+            raise references.BadReference(
+                f"path {json.dumps(path)} leads nowhere: a {type(value).__name__} has no part {step!r}"
+            ) from None
+    return value
+
+
+def _copy(value: Any) -> Any:
+    try:
+        return copy.deepcopy(value)
+    except Exception:  # cloudpickle can copy more, such as modules and mapping proxies
+        return pickle.loads(cloudpickle.dumps(value))
+
+
+def _open(body: dict[str, Any], fetch: Fetch) -> Any:
+    if "data" in body:
+        return _opened.get(f"pickle:{body['data']}", len(body["data"]), lambda: _unpickle(body, fetch))
+    key = f"{body['format']}:{body['digest']}"
+    if body["format"] == "json":
+        return _opened.get(key, body["size"], lambda: json.loads(fetch(body["digest"]).read_bytes()))
+    return _opened.get(key, body["size"], lambda: _unpickle(body, fetch))
+
+
+def _unpickle(body: dict[str, Any], fetch: Fetch) -> Any:
+    # Bytecode of another version loads without complaint, and crashes the interpreter when it is called.
+    if (made_by := body.get("python", PYTHON)) != PYTHON:
+        raise VersionMismatch(
+            f"this value holds code that was pickled by {made_by}, and cannot be loaded by {PYTHON}; "
+            "use the same Python version on both sides (the worker's comes from its image), "
+            "or move the code into a module, which travels as source"
+        )
+    try:
+        if "data" in body:
+            return pickle.loads(base64.b64decode(body["data"]))
+        with fetch(body["digest"]).open("rb") as file:
+            return pickle.load(file)
+    except ModuleNotFoundError as error:
+        raise MissingModule(
+            f"this value needs the module {error.name!r}, which is not installed where it is being loaded; "
+            "install it there (for a task, in the worker's image)"
+        ) from error
