@@ -1,0 +1,21 @@
+# The operator. Build it from the repository's root:  docker build -t towline-operator:0.1.0 .
+ARG BASE_IMAGE=python:3.11-slim
+
+FROM ${BASE_IMAGE} AS wheel
+RUN pip install --no-cache-dir hatchling
+WORKDIR /source
+COPY . .
+RUN python -m hatchling build --target wheel
+
+FROM ${BASE_IMAGE}
+COPY constraints.txt /tmp/
+# The official image has no bytecode for the standard library, and a user who is not root cannot write any.
+RUN pip install --no-cache-dir --constraint /tmp/constraints.txt \
+        aiohttp kopf msgspec obstore opentelemetry-exporter-otlp-proto-http opentelemetry-sdk pydantic uvloop \
+    && python -m compileall -q -x '/(test|tests|lib2to3|site-packages)/' \
+        "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
+    && useradd --uid 65532 --no-log-init towline
+COPY --from=wheel /source/dist /tmp/dist
+RUN pip install --no-cache-dir --no-deps /tmp/dist/*.whl && python -c 'import towline_operator.kube.service'
+USER 65532:65532
+ENTRYPOINT ["python", "-m", "towline_operator.kube"]

@@ -1,0 +1,64 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+RUNTIME := $(VENV)/.runtime
+DEV := $(VENV)/.dev
+
+.PHONY: help demo test lint format crds constraints e2e test-covalent cluster-up cluster-test cluster-down bench-cluster
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' Makefile
+
+demo: $(RUNTIME) ## Run an example here, with no cluster
+	$(BIN)/towline run examples/squares.yaml
+
+test: $(DEV) ## Run the tests that need no cluster and no root
+	$(BIN)/pytest $(ARGS)
+
+lint: $(DEV) ## Check style, types and the layers of imports
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(DEV) ## Format the code
+	$(BIN)/ruff check --select I --fix
+	$(BIN)/ruff format
+
+crds: $(RUNTIME) ## Generate crds/ and the chart's copy from the resource models
+	$(BIN)/python -m towline.resources.crds .
+
+constraints: ## Pin the versions that are in the virtual environment
+	{ head -n 1 constraints.txt; $(BIN)/pip freeze --exclude-editable; } >constraints.new
+	mv constraints.new constraints.txt
+
+e2e: $(DEV) ## Start a cluster, install Towline, test it, take it down (tests/e2e/README.md)
+	tests/e2e/on-cluster $(BIN)/pytest $(or $(ARGS),tests/e2e)
+
+test-covalent: $(DEV) ## Run real Covalent plugins, in an environment of their own
+	tests/covalent/run
+
+cluster-up: ## Start the test cluster if it is down, then build and install this checkout
+	tests/e2e/deploy
+
+cluster-test: $(DEV) ## The same, then run the tests in ARGS and leave the cluster up
+	KEEP_CLUSTER=1 tests/e2e/on-cluster $(BIN)/pytest $(or $(ARGS),tests/e2e)
+
+cluster-down: ## Take the test cluster down
+	tests/e2e/testcluster down
+
+bench-cluster: $(DEV) ## Measure fan-out, chain and API writes on a cluster (docs/performance.md)
+	tests/e2e/on-cluster $(BIN)/python -m benchmarks.cluster $(ARGS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Towline needs Python 3.11 or later; try: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(RUNTIME): pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable .
+	@touch $@
+
+$(DEV): pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[dev]'
+	@touch $@ $(RUNTIME)

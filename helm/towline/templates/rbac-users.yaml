@@ -1,0 +1,47 @@
+{{- $name := include "towline.name" . }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-view
+  labels: {{- include "towline.labels" . | nindent 4 }}
+    {{- if .Values.rbac.aggregate }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    {{- end }}
+rules:
+  - {apiGroups: [towline.dev], resources: [dispatches, dispatchnodes, workerpools], verbs: [get, list, watch]}
+---
+# The right to create a Dispatch or a pool is the right to run code in that namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-edit
+  labels: {{- include "towline.labels" . | nindent 4 }}
+    {{- if .Values.rbac.aggregate }}
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    {{- end }}
+rules:
+  - apiGroups: [towline.dev]
+    resources: [dispatches, workerpools]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  - {apiGroups: [towline.dev], resources: [workerpools/scale], verbs: [get, update, patch]}
+  - {apiGroups: [towline.dev], resources: [dispatchnodes], verbs: [get, list, watch]}
+{{- with .Values.rbac.clients }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-client
+  namespace: {{ quote $.Release.Namespace }}
+  labels: {{- include "towline.labels" $ | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [services/proxy], resourceNames: ["{{ $name }}:8080"], verbs: [get, create, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}-client
+  namespace: {{ quote $.Release.Namespace }}
+  labels: {{- include "towline.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-client}
+subjects: {{ toJson . }}
+{{- end }}

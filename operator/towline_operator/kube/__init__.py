@@ -1,0 +1,1 @@
+"""The Kubernetes shell: it turns objects into events, and commands into requests. It decides nothing."""

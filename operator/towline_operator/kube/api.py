@@ -1,0 +1,196 @@
+"""A thin client of the API server. The official one costs three times the CPU, and alters pods."""
+
+import asyncio
+import os
+import ssl
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote
+
+import aiohttp
+import msgspec
+
+from towline import names
+from towline.version import VERSION
+from towline_operator.engine.platform import Unavailable
+
+Object = dict[str, Any]
+
+MERGE_PATCH = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+_JSON = "application/json"
+_METADATA = f"{_JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+_METADATA_LIST = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+
+_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_TOKEN_SECONDS = 60.0
+_THROTTLED_TRIES = 5
+_LONGEST_PAUSE = 30.0
+
+
+@dataclass(frozen=True)
+class Resource:
+    prefix: str
+    plural: str
+    page: int = 500
+
+    def path(self, namespace: str | None = None, name: str | None = None) -> str:
+        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+        return f"{self.prefix}{scope}/{self.plural}" + (f"/{quote(name, safe='')}" if name else "")
+
+
+DISPATCHES = Resource(f"/apis/{names.API_VERSION}", "dispatches", page=50)  # each may be a megabyte
+NODES = Resource(f"/apis/{names.API_VERSION}", "dispatchnodes")
+POOLS = Resource(f"/apis/{names.API_VERSION}", "workerpools")
+PODS = Resource("/api/v1", "pods")
+HOSTS = Resource("/api/v1", "nodes", page=100)
+EVENTS = Resource("/api/v1", "events")
+SECRETS = Resource("/api/v1", "secrets")
+LEASES = Resource("/apis/coordination.k8s.io/v1", "leases")
+TOKEN_REVIEWS = Resource("/apis/authentication.k8s.io/v1", "tokenreviews")
+
+
+class Refused(Unavailable):
+    """The API server answered with an error."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Cluster:
+    """Where the API server is, and the token that opens it."""
+
+    def __init__(self, url: str, token_file: Path, ca_file: str | None = None) -> None:
+        self.url = url
+        self.ca_file = ca_file
+        self.tls = ssl.create_default_context(cafile=ca_file)
+        self._token_file = token_file
+        self._token = ""
+        self._stale_at = 0.0
+
+    @classmethod
+    def from_inside(cls) -> Self:
+        host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
+        url = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+        return cls(url, _ACCOUNT / "token", str(_ACCOUNT / "ca.crt"))
+
+    def token(self) -> str:
+        if time.monotonic() >= self._stale_at:  # the kubelet rotates it
+            self._token = self._token_file.read_text().strip()
+            self._stale_at = time.monotonic() + _TOKEN_SECONDS
+        return self._token
+
+    def forget_token(self) -> None:
+        self._stale_at = 0.0
+
+
+class Api:
+    """A lane of connections. Requests in one lane never wait behind those in another."""
+
+    def __init__(self, cluster: Cluster, connections: int, timeout: float = 30.0) -> None:
+        self._cluster = cluster
+        self._turns = asyncio.Semaphore(connections)
+        self._session = aiohttp.ClientSession(
+            cluster.url,
+            connector=aiohttp.TCPConnector(ssl=cluster.tls, limit=connections, keepalive_timeout=60),
+            timeout=aiohttp.ClientTimeout(total=timeout),
+            headers={"User-Agent": f"towline/{VERSION}"},
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def get(self, path: str, *, brief: bool = False) -> Object | None:
+        """The object, or None if there is none. A `brief` answer has only the metadata."""
+        try:
+            return await self._request("GET", path, {}, _METADATA if brief else _JSON)
+        except Refused as refusal:
+            if refusal.status == 404:
+                return None
+            raise
+
+    async def list(
+        self, resource: Resource, namespace: str | None = None, *, brief: bool = False, **query: str
+    ) -> AsyncIterator[Object]:
+        """Every object that matches, from one consistent snapshot."""
+        query["limit"] = str(resource.page)
+        while True:
+            page = await self._request(
+                "GET", resource.path(namespace), query, _METADATA_LIST if brief else _JSON
+            )
+            for item in page["items"] or ():
+                yield item
+            if not (more := page["metadata"].get("continue")):
+                return
+            query["continue"] = more
+
+    async def write(
+        self, method: str, path: str, body: Any, *, content_type: str = _JSON, brief: bool = False
+    ) -> Object:
+        # Strict, or a misspelt field in a pod template, or one that a stale CRD lacks, would just vanish.
+        query = {"fieldValidation": "Strict"}
+        return await self._request(method, path, query, _METADATA if brief else _JSON, body, content_type)
+
+    async def delete(self, path: str, **options: Any) -> None:
+        await self._request("DELETE", path, {}, _JSON, options)
+
+    async def delete_page(self, resource: Resource, namespace: str, selector: str) -> int:
+        """Delete some of the objects that match, and say how many. Deleting all at once would time out."""
+        query = {"labelSelector": selector, "limit": str(resource.page)}
+        return len((await self._request("DELETE", resource.path(namespace), query, _JSON)).get("items") or ())
+
+    async def _request(
+        self,
+        method: str,
+        path: str,
+        query: dict[str, str],
+        accept: str,
+        body: Any = None,
+        content_type: str = _JSON,
+    ) -> Object:
+        data = None if body is None else msgspec.json.encode(body)
+        headers = {"Accept": accept, "Content-Type": content_type}
+        async with self._turns:  # held through a pause too, so that a throttled lane slows down
+            for tries_left in reversed(range(_THROTTLED_TRIES)):
+                try:
+                    headers["Authorization"] = f"Bearer {self._cluster.token()}"
+                    async with self._session.request(
+                        method, path, params=query, data=data, headers=headers
+                    ) as response:
+                        answer = await response.read()
+                except (aiohttp.ClientError, OSError) as error:
+                    cause = str(error) or "no answer in time"
+                    raise Unavailable(f"the API server cannot be reached: {cause}") from error
+                if response.status != 429 or not tries_left:
+                    break
+                await asyncio.sleep(_pause(response.headers.get("Retry-After", "")))
+        if response.status == 401:
+            self._cluster.forget_token()
+        return _decode(response.status, answer)
+
+
+def _pause(retry_after: str) -> float:
+    return min(float(retry_after), _LONGEST_PAUSE) if retry_after.isdecimal() else 1.0
+
+
+def _decode(status: int, answer: bytes) -> Object:
+    try:
+        decoded = msgspec.json.decode(answer, type=Object)
+    except msgspec.DecodeError:
+        text = answer[:200].decode(errors="replace")
+        raise Refused(status, f"the API server answered {status}: {text}") from None
+    if status >= 300:
+        raise Refused(status, decoded.get("message") or f"the API server answered {status}")
+    return decoded
+
+
+def owner_reference(kind: str, name: str, uid: str) -> Object:
+    return {"apiVersion": names.API_VERSION, "kind": kind, "name": name, "uid": uid, "controller": True}

@@ -1,0 +1,190 @@
+"""Turns a pool's template into a worker's pod."""
+
+import copy
+
+from towline import names, wire
+from towline.resources.fields import format_quantity, parse_quantity
+from towline.resources.pool import WORKER_CONTAINER, worker_container
+from towline_operator.core.commands import CreateWorker, Location
+from towline_operator.kube.api import Object, owner_reference
+from towline_operator.kube.settings import WorkerImage
+
+REVISION = f"{names.GROUP}/revision"
+DEDICATED = f"{names.GROUP}/dedicated"
+ADMITTED = f"{names.GROUP}/admitted"
+SEAL = f"{names.GROUP}/seal"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+
+_TOKEN_DIRECTORY = "/var/run/secrets/towline.dev"
+_SCRATCH = "/var/lib/towline"
+_TOKEN = {"serviceAccountToken": {"audience": wire.TOKEN_AUDIENCE, "path": "token"}}
+_VOLUMES: dict[str, Object] = {
+    _TOKEN_DIRECTORY: {"name": "towline-token", "projected": {"sources": [_TOKEN]}},
+    _SCRATCH: {"name": "towline-scratch", "emptyDir": {}},
+    "/tmp": {"name": "towline-tmp", "emptyDir": {}},
+    # As large as the pod's memory limit, or else the host's memory. The runtime's default is 64 MB.
+    "/dev/shm": {"name": "towline-shm", "emptyDir": {"medium": "Memory"}},
+}
+
+
+def pod_manifest(create: CreateWorker, pool_uid: str, image: WorkerImage, operator_url: str) -> Object:
+    """Where the template and a default disagree, the template wins."""
+    template = copy.deepcopy(create.spec.template)
+    spec = _part(template, "spec")
+    spec["containers"] = spec.get("containers") or [{}]
+    container = worker_container(template)
+    container.setdefault("name", WORKER_CONTAINER)
+
+    spec["restartPolicy"] = "Never"  # a worker that starts again has forgotten what it held
+    spec.setdefault("automountServiceAccountToken", False)
+    spec.setdefault("enableServiceLinks", False)
+    _choose_program(spec, container, image)
+    if create.dedicated:
+        _reserve(container, create.resources)
+    _set_environment(container, create, operator_url)
+    _mount_volumes(spec, container)
+    _restrict(spec)
+    _locate(spec, create.location)
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": _metadata(template.get("metadata") or {}, create, pool_uid),
+        "spec": spec,
+    }
+
+
+def protection(protected: bool) -> dict[str, str | None]:
+    """The annotations that cluster autoscalers read; None stands for one that must be absent."""
+    return {SAFE_TO_EVICT: "false" if protected else "true", DO_NOT_DISRUPT: "true" if protected else None}
+
+
+def _part(parent: Object, name: str) -> Object:
+    """A child object, which is made if it is absent or null."""
+    part: Object = parent.get(name) or {}
+    parent[name] = part
+    return part
+
+
+def _metadata(given: Object, create: CreateWorker, pool_uid: str) -> Object:
+    ours = protection(False) | {
+        REVISION: create.revision,
+        DEDICATED: "true" if create.dedicated else None,
+        ADMITTED: None,
+        SEAL: None,
+    }
+    annotations = _part(given, "annotations") | ours
+    return {
+        "name": create.worker.name,
+        "labels": _part(given, "labels") | {names.POOL_LABEL: names.label_value(create.pool)},
+        "annotations": {name: value for name, value in annotations.items() if value is not None},
+        "ownerReferences": [owner_reference("WorkerPool", create.pool, pool_uid)],
+    }
+
+
+def _choose_program(spec: Object, container: Object, image: WorkerImage) -> None:
+    if not container.get("image"):
+        container["image"] = image.name
+        container.setdefault("imagePullPolicy", image.pull_policy)
+        if image.pull_secrets:
+            spec.setdefault("imagePullSecrets", image.pull_secrets)
+    if not container.get("command") and not container.get("args"):
+        container["args"] = ["python", "-m", "towline_worker"]  # not `command`: an image's entrypoint stays
+    container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
+
+
+def _gpu_resource(container: Object) -> str:
+    resources = container.get("resources") or {}
+    named = [*(resources.get("limits") or {}), *(resources.get("requests") or {})]
+    return next((name for name in named if name.endswith("/gpu")), "nvidia.com/gpu")
+
+
+def _reserve(container: Object, amounts: dict[str, float]) -> None:
+    gpu, resources = _gpu_resource(container), _part(container, "resources")
+    for name, amount in amounts.items():
+        resource = gpu if name == "gpu" else name
+        # Any other name is from the pool's `capacity`, and means nothing to Kubernetes.
+        if (
+            resource in ("cpu", "memory", "ephemeral-storage")
+            or "/" in resource
+            or resource.startswith("hugepages-")
+        ):
+            _part(resources, "requests")[resource] = _part(resources, "limits")[resource] = format_quantity(
+                amount
+            )
+
+
+def _set_environment(container: Object, create: CreateWorker, operator_url: str) -> None:
+    limit = ((container.get("resources") or {}).get("limits") or {}).get(_gpu_resource(container), 0)
+    gpus = (
+        parse_quantity(limit) if create.dedicated else create.spec.capacity.get("gpu", parse_quantity(limit))
+    )
+    values = {
+        wire.URL_VARIABLE: operator_url,
+        wire.TOKEN_FILE_VARIABLE: f"{_TOKEN_DIRECTORY}/token",
+        wire.WORKER_VARIABLE: create.worker.name,
+        wire.SLOTS_VARIABLE: 1 if create.dedicated else create.spec.slots,
+        wire.SCRATCH_VARIABLE: _SCRATCH,
+        wire.GPUS_VARIABLE: int(gpus),
+    }
+    fields = {wire.HOST_VARIABLE: "spec.nodeName", wire.ADDRESS_VARIABLE: "status.podIP"}
+    ours: list[Object] = [{"name": name, "value": str(value)} for name, value in values.items()]
+    ours += [{"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}} for name, path in fields.items()]
+    given = container.get("env") or []
+    taken = {variable.get("name") for variable in given}
+    container["env"] = [variable for variable in ours if variable["name"] not in taken] + given
+
+
+def _mount_volumes(spec: Object, container: Object) -> None:
+    mounts, volumes = container.get("volumeMounts") or [], spec.get("volumes") or []
+    taken = {mount.get("mountPath", "").rstrip("/") for mount in mounts}
+    ours = {path: volume for path, volume in _VOLUMES.items() if path not in taken}
+    container["volumeMounts"] = mounts + [
+        {"name": volume["name"], "mountPath": path} for path, volume in ours.items()
+    ]
+    spec["volumes"] = volumes + list(ours.values())
+
+
+def _restrict(spec: Object) -> None:
+    """Meet the `restricted` Pod Security level, but for what the template asks for."""
+    pod = _part(spec, "securityContext")
+    pod.setdefault("seccompProfile", {"type": "RuntimeDefault"})
+    for container in (*spec["containers"], *(spec.get("initContainers") or ())):
+        context = _part(container, "securityContext")
+        as_root = context.get("runAsUser", pod.get("runAsUser")) == 0
+        if (
+            as_root
+            or context.get("runAsNonRoot", pod.get("runAsNonRoot")) is False
+            or context.get("privileged")
+        ):
+            continue  # root without its capabilities is not what was asked for
+        context.setdefault("runAsNonRoot", True)
+        capabilities = _part(context, "capabilities")
+        capabilities.setdefault("drop", ["ALL"])
+        if not {"SYS_ADMIN", "CAP_SYS_ADMIN"} & set(capabilities.get("add") or ()):
+            context.setdefault("allowPrivilegeEscalation", False)
+
+
+def _locate(spec: Object, location: Location) -> None:
+    """Terms are alternatives, so each of the template's must take on all of the location."""
+    if location == Location():
+        return
+    labels = [{"key": key, "operator": "In", "values": [value]} for key, value in location.host_labels]
+    # A requirement on a field takes exactly one value.
+    avoided = [_host("NotIn", host) for host in sorted(location.avoid_hosts)]
+    choices = [[_host("In", host)] for host in sorted(location.hosts)] or [[]]
+    required = _part(
+        _part(_part(spec, "affinity"), "nodeAffinity"), "requiredDuringSchedulingIgnoredDuringExecution"
+    )
+    required["nodeSelectorTerms"] = [
+        {
+            "matchExpressions": (term.get("matchExpressions") or []) + labels,
+            "matchFields": (term.get("matchFields") or []) + avoided + choice,
+        }
+        for term in required.get("nodeSelectorTerms") or [{}]
+        for choice in choices
+    ]
+
+
+def _host(operator: str, name: str) -> Object:
+    return {"key": "metadata.name", "operator": operator, "values": [name]}

@@ -1,0 +1,90 @@
+"""Reads from a pod what has become of its worker."""
+
+from towline import limits, names
+from towline.resources.pool import worker_container
+from towline_operator.core.events import WorkerEnded, WorkerSeen
+from towline_operator.kube.api import Object
+from towline_operator.kube.mirror import key_of
+from towline_operator.kube.pod_manifest import ADMITTED, DEDICATED, DO_NOT_DISRUPT, REVISION
+
+_ON_ITS_WAY = ("ContainerCreating", "PodInitializing")
+_LAST_OUTPUT_CHARS = 500
+
+
+def owning_pool(pod: Object) -> str | None:
+    for owner in pod["metadata"].get("ownerReferences") or ():
+        if (owner["apiVersion"], owner["kind"]) == (names.API_VERSION, "WorkerPool"):
+            return str(owner["name"])
+    return None
+
+
+def seen(pod: Object) -> WorkerSeen:
+    metadata = pod["metadata"]
+    annotations = metadata.get("annotations") or {}
+    return WorkerSeen(
+        key_of(pod),
+        pool=owning_pool(pod) or metadata["labels"][names.POOL_LABEL],
+        revision=annotations.get(REVISION, ""),
+        dedicated=DEDICATED in annotations,
+        host=pod["spec"].get("nodeName"),
+        labels=metadata["labels"],
+        admitted=ADMITTED in annotations,
+        protected=DO_NOT_DISRUPT in annotations,
+        terminating="deletionTimestamp" in metadata,
+        problem=_problem(pod.get("status") or {}),
+    )
+
+
+def ended(pod: Object) -> WorkerEnded | None:
+    """The worker ends with its container, even if a sidecar keeps the pod running."""
+    status, worker = pod.get("status") or {}, key_of(pod)
+    if status.get("phase") == "Failed" and status.get("reason"):
+        message = status.get("message", "")
+        # Eviction for the host's memory is a loss: the task is not known to be at fault.
+        return WorkerEnded(worker, _sentence(status["reason"], message))
+    ends = [(each["name"], end) for each in _containers(status) if (end := each["state"].get("terminated"))]
+    ours = worker_container(pod)["name"]
+    for name, end in ends:
+        # An init container that fails takes the pod with it.
+        if name == ours or (status.get("phase") == "Failed" and end["exitCode"] and not _ran(status, ours)):
+            output = limits.tail(end.get("message", "").strip(), _LAST_OUTPUT_CHARS)
+            what = f"container {name} exited with status {end['exitCode']}"
+            reason = _sentence(end.get("reason", "Error"), _sentence(what, output))
+            return WorkerEnded(
+                worker, reason, out_of_memory=name == ours and end.get("reason") == "OOMKilled"
+            )
+    if status.get("phase") in ("Succeeded", "Failed"):
+        return WorkerEnded(worker, f"its pod has {status['phase'].lower()}")
+    return None
+
+
+def is_being_set_up(pod: Object) -> bool:
+    """Whether the kubelet is preparing it. What goes wrong in that stage shows only in Events."""
+    return bool(pod["spec"].get("nodeName")) and (pod.get("status") or {}).get("phase") == "Pending"
+
+
+def warning(event: Object) -> str:
+    return _sentence(event.get("reason", "Warning"), event.get("message", ""))
+
+
+def _containers(status: Object) -> list[Object]:
+    return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+
+
+def _ran(status: Object, container: str) -> bool:
+    return any(each["name"] == container and "terminated" in each["state"] for each in _containers(status))
+
+
+def _problem(status: Object) -> str | None:
+    for condition in status.get("conditions") or ():
+        if condition["type"] == "PodScheduled" and condition["status"] == "False":
+            return _sentence(condition.get("reason", "Unschedulable"), condition.get("message", ""))
+    for container in _containers(status):
+        waiting = container["state"].get("waiting") or {}
+        if waiting.get("reason") and waiting["reason"] not in _ON_ITS_WAY:
+            return _sentence(waiting["reason"], waiting.get("message", ""))
+    return None
+
+
+def _sentence(reason: str, detail: str) -> str:
+    return limits.head(f"{reason}: {detail}" if detail else reason)

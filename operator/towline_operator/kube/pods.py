@@ -1,0 +1,196 @@
+"""Workers as bare pods."""
+
+import asyncio
+import hmac
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+from towline import names
+from towline_operator.core.commands import CreateWorker, DeleteWorker, ProtectWorker
+from towline_operator.core.events import Event, Key, WorkerEnded, WorkerSeen
+from towline_operator.engine.platform import Unavailable
+from towline_operator.kube import pod_status
+from towline_operator.kube.api import EVENTS, MERGE_PATCH, PODS, Api, Object, Refused
+from towline_operator.kube.mirror import Mirror, key_of
+from towline_operator.kube.pod_manifest import ADMITTED, SEAL, pod_manifest, protection
+from towline_operator.kube.settings import Settings
+from towline_operator.kube.tokens import Tokens
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class _Pod:
+    uid: str
+    seen: WorkerSeen
+    ended: bool = False
+    being_set_up: bool = False
+    warning: str | None = None  # from an Event, while it is being set up
+
+    def report(self) -> WorkerSeen:
+        return replace(self.seen, problem=self.seen.problem or (self.warning if self.being_set_up else None))
+
+
+class Pods:
+    """Implements `Workers`, and reports them.
+
+    Anyone who can create pods can copy our labels, so a pod is ours only if it bears a *seal*: a MAC of its
+    UID, which we add as soon as we have created it. A copy has another UID. The seal outlives the operator.
+    """
+
+    def __init__(
+        self,
+        api: Api,
+        tokens: Tokens,
+        submit: Callable[[Event], None],
+        settings: Settings,
+        secret: bytes,
+        pool_uids: Mapping[Key, str],
+    ) -> None:
+        self._api = api
+        self._tokens = tokens
+        self._submit = submit
+        self._settings = settings
+        self._secret = secret
+        self._pool_uids = pool_uids
+        self._pods: dict[Key, _Pod] = {}
+        self._creating: dict[Key, asyncio.Event] = {}
+        self._strays: dict[Key, str] = {}
+        self.mirror = Mirror(PODS, self._changed, self._gone, selector=names.POOL_LABEL)
+
+    async def create(self, create: CreateWorker) -> None:
+        worker = create.worker
+        manifest = self._manifest(create)
+        self._creating[worker] = done = asyncio.Event()
+        try:
+            created = await self._api.write("POST", PODS.path(worker.namespace), manifest, brief=True)
+            uid = created["metadata"]["uid"]
+            self._strays[worker] = uid  # until it is sealed
+            if not await self._annotate(worker, uid, {SEAL: self._seal(uid)}):
+                raise Unavailable("its pod was deleted as soon as it was created")
+        finally:
+            self._creating.pop(worker, None)
+            done.set()
+
+    async def delete(self, delete: DeleteWorker) -> None:
+        worker = delete.worker
+        await self._created(worker)
+        if pod := self._pods.get(worker):
+            await self._delete(worker, pod.uid, at_once=delete.lost)
+
+    async def protect(self, protect: ProtectWorker) -> None:
+        await self._created(protect.worker)
+        if pod := self._pods.get(protect.worker):
+            await self._annotate(protect.worker, pod.uid, protection(protect.protected))
+
+    async def authenticate(self, token: str) -> Key | None:
+        if not (bearer := await self._tokens.review(token)):
+            return None
+        worker, uid = bearer
+        await self._created(worker)
+        pod = self._pods.get(worker)
+        if not pod or pod.uid != uid or pod.ended:
+            return None
+        if not pod.seen.admitted and not await self._annotate(worker, uid, {ADMITTED: "true"}):
+            return None
+        return worker
+
+    async def read_warnings(self) -> None:
+        """Find out why pods are slow to start: a volume that cannot be mounted shows only in Events."""
+        waiting = {pod.uid: pod for pod in self._pods.values() if pod.being_set_up and not pod.seen.problem}
+        latest: dict[str, Object] = {}
+        for namespace in {pod.seen.worker.namespace for pod in waiting.values()}:
+            async for event in self._api.list(
+                EVENTS, namespace, fieldSelector="type=Warning,involvedObject.kind=Pod"
+            ):
+                uid = event["involvedObject"].get("uid")
+                if uid in waiting and event.get("reason") != "FailedScheduling":
+                    latest[uid] = max(
+                        latest.get(uid, event), event, key=lambda e: e.get("lastTimestamp") or ""
+                    )
+        for uid, event in latest.items():
+            pod, warning = waiting[uid], pod_status.warning(event)
+            if warning != pod.warning and not pod.ended:
+                pod.warning = warning
+                self._submit(pod.report())
+
+    async def remove_strays(self) -> None:
+        """Delete pods that a pool owns but that have no seal, such as one whose creation was cut short."""
+        for worker, uid in list(self._strays.items()):
+            if worker not in self._creating and self._strays.get(worker) == uid:
+                logger.warning("Deleting pod %s/%s, which claims to be a worker but has no seal", *worker)
+                await self._delete(worker, uid, at_once=True)
+                self._strays.pop(worker, None)
+
+    def _manifest(self, create: CreateWorker) -> Object:
+        namespace, settings = create.worker.namespace, self._settings
+        if namespace == settings.namespace:
+            raise Unavailable(
+                f"workers never run in the operator's own namespace, {namespace}, where they could take on "
+                "its rights; use another namespace"
+            )
+        if not (pool_uid := self._pool_uids.get(Key(namespace, create.pool))):
+            raise Unavailable(f"the pool {create.pool} no longer exists")
+        try:
+            return pod_manifest(create, pool_uid, settings.worker_image, settings.gateway_url)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:  # the CRD takes any JSON there
+            raise Unavailable(f"the template of pool {create.pool} is not a pod template: {error}") from None
+
+    def _seal(self, uid: str) -> str:
+        return hmac.new(self._secret, f"pod/{uid}".encode(), "sha256").hexdigest()
+
+    async def _created(self, worker: Key) -> None:
+        if creating := self._creating.get(worker):
+            await creating.wait()
+
+    async def _annotate(self, worker: Key, uid: str, annotations: Mapping[str, str | None]) -> bool:
+        """False if that pod is gone."""
+        patch = {
+            "metadata": {"uid": uid, "annotations": annotations}
+        }  # a UID cannot change, so it must match
+        try:
+            self.mirror.observe(
+                await self._api.write("PATCH", PODS.path(*worker), patch, content_type=MERGE_PATCH)
+            )
+        except Refused as refusal:
+            if refusal.status == 404:
+                return False
+            raise
+        return worker in self._pods
+
+    async def _delete(self, worker: Key, uid: str, at_once: bool) -> None:
+        grace = {"gracePeriodSeconds": 0} if at_once else {}
+        try:
+            await self._api.delete(PODS.path(*worker), preconditions={"uid": uid}, **grace)
+        except Refused as refusal:
+            if refusal.status not in (404, 409):
+                raise
+            self.mirror.remove(worker, uid)
+
+    def _changed(self, body: Object) -> None:
+        worker, metadata = key_of(body), body["metadata"]
+        pod, uid = self._pods.get(worker), metadata["uid"]
+        seal = (metadata.get("annotations") or {}).get(SEAL, "")
+        if pod is None and not hmac.compare_digest(seal.encode(), self._seal(uid).encode()):
+            if pod_status.owning_pool(body):
+                self._strays[worker] = uid
+            return
+        self._strays.pop(worker, None)
+        if pod and pod.ended:
+            return
+        before = pod.report() if pod else None
+        seen = pod_status.seen(body)
+        pod = self._pods.setdefault(worker, _Pod(uid, seen))
+        pod.seen, pod.being_set_up = seen, pod_status.is_being_set_up(body)
+        if pod.report() != before:
+            self._submit(pod.report())  # even if it has ended, so that the core knows what to delete
+        if ended := pod_status.ended(body):
+            pod.ended, pod.being_set_up = True, False
+            self._submit(ended)
+
+    def _gone(self, worker: Key, uid: str) -> None:
+        self._strays.pop(worker, None)
+        if pod := self._pods.pop(worker, None):
+            pod.ended = True
+            self._submit(WorkerEnded(worker, "its pod was deleted"))

@@ -1,0 +1,16 @@
+"""The operator's one secret, from which data keys and the seals on pods are derived."""
+
+import base64
+import secrets
+
+from towline_operator.kube.api import SECRETS, Api
+
+
+async def load_secret(api: Api, namespace: str, name: str) -> bytes:
+    """Made on first use, and not by the chart: `helm template` would make a new one at each render."""
+    found = await api.get(SECRETS.path(namespace, name))
+    if found is None:
+        data = {"key": base64.b64encode(secrets.token_bytes(32)).decode()}
+        secret = {"metadata": {"name": name}, "immutable": True, "data": data}
+        found = await api.write("POST", SECRETS.path(namespace), secret)
+    return base64.b64decode(found["data"]["key"])

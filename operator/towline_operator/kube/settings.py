@@ -1,0 +1,58 @@
+"""What the chart tells the operator, through its environment."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, Field, Json, field_validator
+
+from towline.resources.pool import WorkerPoolSpec
+from towline.resources.problems import validate
+from towline.store import layout
+from towline_operator.core.events import DispatchRef
+
+_PREFIX = "TOWLINE_"
+
+
+class WorkerImage(BaseModel):
+    """What a worker runs when its pool's template names no image."""
+
+    name: str
+    pull_policy: str = Field("IfNotPresent", alias="pullPolicy")
+    pull_secrets: list[dict[str, str]] = Field([], alias="pullSecrets")
+
+
+class Settings(BaseModel):
+    """Each field is read from the variable TOWLINE_ and its name in capitals."""
+
+    namespace: str
+    service: str  # also the name of the Lease and, with a suffix, of the Secret
+    pod_uid: str
+    store_url: str
+    worker_image: Json[WorkerImage]
+    default_pool: Json[dict[str, Any]] | None = None
+    gateway_port: int = 8080
+    probe_port: int = 8081
+    read_hosts: bool = True
+    write_concurrency: int = Field(32, ge=1)
+    log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
+
+    @classmethod
+    def read(cls, environment: Mapping[str, str]) -> Self:
+        variables = {name: _PREFIX + name.upper() for name in cls.model_fields}
+        return cls.model_validate({name: environment[v] for name, v in variables.items() if v in environment})
+
+    @field_validator("default_pool")
+    @classmethod
+    def _is_a_pool(cls, spec: dict[str, Any] | None) -> dict[str, Any] | None:
+        validate(WorkerPoolSpec, spec or {})
+        return spec
+
+    @property
+    def gateway_url(self) -> str:
+        """Where workers find the operator."""
+        return f"http://{self.service}.{self.namespace}.svc:{self.gateway_port}"
+
+    def client_url(self, dispatch: DispatchRef) -> str:
+        """Where clients find a Dispatch's data: a path on the API server, which proxies to the operator."""
+        proxy = f"/api/v1/namespaces/{self.namespace}/services/{self.service}:{self.gateway_port}/proxy"
+        return proxy + layout.route(dispatch.namespace, dispatch.uid)

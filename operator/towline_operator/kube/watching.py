@@ -1,0 +1,69 @@
+"""Feeds the mirrors from kopf's watches. Only `on.event` is used: the other handlers write to objects."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any, cast
+
+import kopf
+
+from towline_operator.kube.api import Cluster, Object
+from towline_operator.kube.mirror import Mirror, key_of
+
+
+class _NoDiffs(kopf.DiffBaseStorage):
+    """kopf would copy and compare the whole object on each event: 0.8 s for 10,000 inline tasks."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+    def fetch(self, **_: Any) -> None:
+        return None
+
+    def store(self, **_: Any) -> None:
+        return None
+
+
+def _settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.posting.enabled = False
+    settings.scanning.disabled = True  # so that no right to watch CRDs and namespaces is needed
+    settings.persistence.diffbase_storage = _NoDiffs()
+    settings.watching.chunk_size = 50
+    # By default a watch that goes silent is never given up.
+    settings.watching.server_timeout = 300
+    settings.watching.client_timeout = 330
+    settings.watching.connect_timeout = 10
+    settings.networking.connect_timeout = 10
+    settings.networking.request_timeout = 30
+    return settings
+
+
+def _follow(mirror: Mirror, registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings) -> None:
+    # In full, because a bare plural picks the core resource of that name.
+    group, _, version = mirror.resource.prefix.split("/", 2)[2].rpartition("/")
+    plural = mirror.resource.plural
+    if mirror.selector:
+        settings.watching.label_selectors[group, version, plural] = mirror.selector
+
+    @kopf.on.event(group, version, plural, registry=registry, id=plural)
+    async def on_event(event: kopf.RawEvent, **_: Any) -> None:
+        body = cast(Object, event["object"])
+        mirror.observe(body)  # of a deleted object too: its last state may say why it ended
+        if event["type"] == "DELETED":
+            mirror.remove(key_of(body), body["metadata"]["uid"])
+
+
+async def watch(cluster: Cluster, mirrors: Iterable[Mirror], ready: asyncio.Event) -> None:
+    """Returns only if kopf gives up. By the time it is `ready`, kopf has taken over SIGTERM and SIGINT."""
+    registry, settings = kopf.OperatorRegistry(), _settings()
+
+    @kopf.on.login(registry=registry)
+    async def login(**_: Any) -> kopf.ConnectionInfo:
+        cluster.forget_token()  # kopf logs in again only when its token was refused
+        return kopf.ConnectionInfo(server=cluster.url, ca_path=cluster.ca_file, token=cluster.token())
+
+    for mirror in mirrors:
+        _follow(mirror, registry, settings)
+    await kopf.operator(
+        registry=registry, settings=settings, standalone=True, clusterwide=True, ready_flag=ready
+    )

@@ -1,0 +1,296 @@
+"""Generates the CustomResourceDefinitions from the resource models.
+
+`python -m towline.resources.crds CHECKOUT` rewrites `crds/` and the chart's copy.
+"""
+
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import BaseModel
+
+from towline import names
+from towline.resources.dispatch import Dispatch, DispatchPhase, DispatchSpec
+from towline.resources.node import Node, NodePhase
+from towline.resources.pool import WorkerPool, WorkerPoolSpec
+
+Schema = dict[str, Any]
+
+_HEADER = "# Generated from sdk/towline/resources by `make crds`. Do not edit.\n"
+_ANYTHING = "x-kubernetes-preserve-unknown-fields"
+_MUTABLE = ("cancel", "parallelism")
+
+
+def _rule(rule: str, message: str) -> Schema:
+    return {"rule": rule, "message": message}
+
+
+def _unchanged(name: str) -> Schema:
+    # CEL sees a field that holds arbitrary JSON only through dyn(), and can bound the cost of comparing
+    # two such values only when each is wrapped in a list.
+    new, old = f"dyn(self).{name}", f"dyn(oldSelf).{name}"
+    rule = f"has({new}) ? has({old}) && [{new}] == [{old}] : !has({old})"
+    message = f"{name} cannot change once the Dispatch is applied; create a new Dispatch"
+    return _rule(rule, message) | {"fieldPath": f".{name}"}
+
+
+def _final(phases: type[DispatchPhase | NodePhase]) -> Schema:
+    terminal = [phase.value for phase in phases if phase.terminal]
+    rule = f"!has(oldSelf.phase) || !(oldSelf.phase in {terminal}) || self == oldSelf"
+    return _rule(rule, "a terminal status is final")
+
+
+_STATUS_STAYS = _rule("!has(oldSelf.status) || has(self.status)", "the status cannot be removed")
+_INVOCATION = [
+    _rule("has(self.call) != has(dyn(self).command)", "exactly one of call and command must be set"),
+    _rule(
+        "!has(dyn(self).command) || "
+        "(!has(dyn(self).args) || size(dyn(self).args) == 0) && "
+        "(!has(dyn(self).kwargs) || size(dyn(self).kwargs) == 0)",
+        "args and kwargs go with call; put a command's arguments in command",
+    ),
+]
+
+# By model: what its validators check, and what an update may change.
+_RULES: dict[str, list[Schema]] = {
+    "Dispatch": [_STATUS_STAYS],
+    "DispatchSpec": [
+        _rule(
+            "(has(self.tasks) && size(self.tasks) > 0) != has(self.packedTasks)",
+            "a Dispatch needs at least one task, in either tasks or packedTasks",
+        ),
+        _rule(
+            "!has(oldSelf.cancel) || !oldSelf.cancel || has(self.cancel) && self.cancel",
+            "cancel cannot be unset",
+        ),
+        *(
+            _unchanged(info.alias or name)
+            for name, info in DispatchSpec.model_fields.items()
+            if name not in _MUTABLE
+        ),
+    ],
+    "DispatchStatus": [_final(DispatchPhase)],
+    "SetupStep": _INVOCATION,
+    "Task": [
+        *_INVOCATION,
+        _rule("!has(self.parse) || has(dyn(self).command)", "parse goes with command"),
+        _rule(
+            "has(dyn(self).forEach) ? !has(self.runOn) && !has(self.gang) : "
+            "!has(self.runOn) || !has(self.gang)",
+            "at most one of forEach, runOn and gang may be set",
+        ),
+        _rule(
+            "!has(self.isolation) || self.isolation != 'pod' || !has(self.runOn) && !has(self.gang)",
+            "runOn and gang use the pool's workers, so they cannot have isolation: pod",
+        ),
+    ],
+    "Node": [_STATUS_STAYS],
+    "NodeSpec": [_rule("self == oldSelf", "a Node's spec cannot change")],
+    "NodeStatus": [_final(NodePhase)],
+    "WorkerPoolSpec": [_rule("self.minWorkers <= self.maxWorkers", "minWorkers must not exceed maxWorkers")],
+}
+
+
+def _column(name: str, path: str, kind: str = "string", wide: bool = False) -> Schema:
+    return {"name": name, "type": kind, "jsonPath": path} | ({"priority": 1} if wide else {})
+
+
+_AGE = _column("Age", ".metadata.creationTimestamp", "date")
+
+
+@dataclass(frozen=True)
+class Kind:
+    model: type[BaseModel]
+    plural: str
+    singular: str
+    short: str
+    columns: list[Schema]
+    subresources: Schema = field(default_factory=dict)
+
+
+KINDS = (
+    Kind(
+        Dispatch,
+        "dispatches",
+        "dispatch",
+        "dp",
+        [
+            _column("Phase", ".status.phase"),
+            _column("Progress", ".status.progress"),
+            _AGE,
+            _column("Message", ".status.message"),
+            _column("Result", ".status.result", wide=True),
+        ],
+        {"status": {}},
+    ),
+    # Never the plural `nodes`: `kubectl delete nodes --all` would take the cluster's machines.
+    # No status subresource, so that one create records a short task.
+    Kind(
+        Node,
+        "dispatchnodes",
+        "dispatchnode",
+        "dnode",
+        [
+            _column("Dispatch", ".spec.dispatch"),
+            _column("Task", ".spec.task"),
+            _column("Phase", ".status.phase"),
+            _column("Worker", ".status.worker"),
+            _column("Attempt", ".status.attempt", "integer"),
+            _AGE,
+            _column("Host", ".status.host", wide=True),
+            _column("Error", ".status.error.message", wide=True),
+        ],
+    ),
+    Kind(
+        WorkerPool,
+        "workerpools",
+        "workerpool",
+        "wp",
+        [
+            _column("Min", ".spec.minWorkers", "integer"),
+            _column("Max", ".spec.maxWorkers", "integer"),
+            _column("Workers", ".status.workers", "integer"),
+            _column("Ready", ".status.ready", "integer"),
+            _column("Busy", ".status.busy", "integer"),
+            _column("Queued", ".status.queued", "integer"),
+            _AGE,
+            _column("Message", ".status.message"),
+        ],
+        {
+            "status": {},
+            "scale": {
+                "specReplicasPath": ".spec.minWorkers",
+                "statusReplicasPath": ".status.workers",
+                "labelSelectorPath": ".status.selector",
+            },
+        },
+    ),
+)
+
+
+def _structural(schema: Schema, definitions: dict[str, Schema]) -> Schema:
+    """JSON Schema as the API server takes it: no references, no unions, and no defaults.
+
+    A default on a task's field would be stored, and would then override `spec.defaults`.
+    """
+    schema = {key: value for key, value in schema.items() if key not in ("title", "default")}
+    if choices := schema.pop("anyOf", None):
+        (only,) = (choice for choice in choices if choice != {"type": "null"})
+        return _structural(only | schema, definitions)
+    if reference := schema.pop("$ref", None):
+        model = reference.rpartition("/")[2]
+        return _with_rules(model, _structural(definitions[model] | schema, definitions))
+
+    if "exclusiveMinimum" in schema:
+        schema |= {"minimum": schema["exclusiveMinimum"], "exclusiveMinimum": True}
+    if "properties" in schema:
+        schema.pop("additionalProperties", None)
+        schema["properties"] = {
+            name: _structural(child, definitions) for name, child in schema["properties"].items()
+        }
+    for key in ("items", "additionalProperties"):
+        if key in schema:
+            anything = schema[key] in (True, {})
+            schema[key] = (
+                {_ANYTHING: True, "nullable": True} if anything else _structural(schema[key], definitions)
+            )
+    if "items" in schema:
+        schema["x-kubernetes-list-type"] = "atomic"  # or managedFields would grow with each item
+    if "additionalProperties" in schema:
+        schema["x-kubernetes-map-type"] = "atomic"
+    if "type" not in schema and "x-kubernetes-int-or-string" not in schema:
+        schema[_ANYTHING] = True
+    return schema
+
+
+def _with_rules(model: str, schema: Schema) -> Schema:
+    return schema | ({"x-kubernetes-validations": _RULES[model]} if model in _RULES else {})
+
+
+def _schema(model: type[BaseModel]) -> Schema:
+    whole = model.model_json_schema()
+    definitions = whole.pop("$defs")
+    whole["properties"] |= {
+        "apiVersion": {"type": "string"},
+        "kind": {"type": "string"},
+        "metadata": {"type": "object"},
+    }
+    schema = _with_rules(model.__name__, _structural(whole, definitions))
+    if model is WorkerPool:
+        _complete_pool(schema["properties"]["spec"])
+    return schema
+
+
+def _complete_pool(spec: Schema) -> None:
+    """`kubectl scale`, the printer columns and the rule on the bounds need the defaults to be stored."""
+    defaults = WorkerPoolSpec().model_dump(mode="json", by_alias=True)
+    spec["default"] = {name: value for name, value in defaults.items() if isinstance(value, int | str)}
+    for name, value in spec["default"].items():
+        spec["properties"][name]["default"] = value
+    # An open object, not a map of values, so that patches and server-side apply can reach inside it.
+    template = spec["properties"]["template"]
+    spec["properties"]["template"] = {
+        "type": "object",
+        "description": template["description"],
+        _ANYTHING: True,
+    }
+
+
+def definition(kind: Kind) -> Schema:
+    version = {
+        "name": names.API_VERSION.partition("/")[2],
+        "served": True,
+        "storage": True,
+        "additionalPrinterColumns": kind.columns,
+        **({"subresources": kind.subresources} if kind.subresources else {}),
+        "schema": {"openAPIV3Schema": _schema(kind.model)},
+    }
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{kind.plural}.{names.GROUP}"},
+        "spec": {
+            "group": names.GROUP,
+            "scope": "Namespaced",
+            "names": {
+                "kind": kind.model.__name__,
+                "plural": kind.plural,
+                "singular": kind.singular,
+                "shortNames": [kind.short],
+                "categories": ["towline"],
+            },
+            "versions": [version],
+        },
+    }
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _yaml(document: Schema) -> str:
+    return _HEADER + yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=110)
+
+
+def files() -> dict[str, str]:
+    """The text of each generated file, by its path in the repository."""
+    texts = {}
+    for kind in KINDS:
+        crd = definition(kind)
+        texts[f"crds/{kind.plural}.yaml"] = _yaml(crd)
+        # In templates/, since Helm never upgrades what is in a chart's crds/.
+        crd["metadata"]["annotations"] = {"helm.sh/resource-policy": "keep"}
+        texts[f"helm/towline/templates/crds/{kind.plural}.yaml"] = (
+            "{{- if .Values.crds.install }}\n" + _yaml(crd) + "{{- end }}\n"
+        )
+    return texts
+
+
+if __name__ == "__main__":
+    for relative, text in files().items():
+        path = Path(sys.argv[1], relative)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
