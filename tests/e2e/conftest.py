@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from tests.e2e.kubectl import OPERATOR_NAMESPACE, Operator, fresh_namespace
+from tests.e2e.witness import Witness
 
 ROOT = Path(__file__).parents[2]
 
@@ -63,6 +64,12 @@ def towline(kubeconfig, tmp_path, monkeypatch):
         return subprocess.run(command, cwd=cwd, timeout=timeout, capture_output=True, text=True, **options)
 
     return run
+
+
+@pytest.fixture
+def witness(kubectl, operator):
+    """A server in the test's namespace that sees tasks start and end, and can hold them up."""
+    return Witness(kubectl, operator.image())
 
 
 @pytest.fixture

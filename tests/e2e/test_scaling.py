@@ -1,0 +1,98 @@
+"""Pods come and go with the demand, and work moves to the new ones."""
+
+import pytest
+from tests.e2e.kubectl import OPERATOR_NAMESPACE, Kubectl, wait_until
+
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+
+
+def test_new_pods_steal_what_waits_on_busy_ones(kubectl, witness):
+    kubectl.pool(maxWorkers=2)
+    kubectl.dispatch(
+        "endless", source=witness.source, tasks=[{"name": f"t{n}", "call": "hold"} for n in range(200)]
+    )
+    old = {start["worker"] for start in witness.wait_for(2)}
+    assert old == kubectl.workers().keys()
+
+    kubectl.patch("wp", "default", {"spec": {"maxWorkers": 4}})
+    late = witness.wait_for(4)[2:]
+    assert {start["worker"] for start in late} == kubectl.workers().keys() - old
+
+    def stolen():
+        nodes = [kubectl.nodes("endless").get(start["task_name"], {}) for start in late]
+        return all(node.get("phase") == "Running" for node in nodes) and nodes
+
+    for start, node in zip(late, wait_until(stolen, "the Nodes"), strict=True):
+        steal = node["steals"][-1]
+        assert steal["from"] in old
+        assert steal["to"] == node["worker"] == start["worker"]
+        assert steal["reason"]
+    assert len(witness.seen("starts")) == 4
+
+
+def test_a_busy_pod_is_never_removed(kubectl, witness):
+    kubectl.pool(minWorkers=3, maxWorkers=3, idleTimeout="1s")
+    kubectl.dispatch("long", source=witness.source, tasks=[{"name": "long", "call": "hold"}])
+    busy = witness.wait_for(1)[0]["worker"]
+    wait_until(lambda: len(kubectl.workers()) == 3, "the pool's minimum")
+
+    kubectl("scale", "wp/default", "--replicas=0")
+    wait_until(lambda: kubectl.workers().keys() == {busy}, "the idle pods to go")
+    kubectl.patch("wp", "default", {"spec": {"maxWorkers": 0}})
+    wait_until(
+        lambda: kubectl.workers()[busy]["metadata"]["annotations"][SAFE_TO_EVICT] == "false", "protection"
+    )
+    assert "deletionTimestamp" not in kubectl.workers()[busy]["metadata"]
+
+    witness.open_gate()
+    assert kubectl.finished("long")["phase"] == "Succeeded"
+    assert len(witness.seen("starts")) == 1
+    wait_until(lambda: not kubectl.workers(), "the last pod to go")
+
+
+def worker_with(**fields):
+    return {"containers": [{"name": "worker", **fields}]}
+
+
+@pytest.mark.parametrize(
+    ("pod", "reason"),
+    [
+        (worker_with(resources={"requests": {"cpu": 10_000}}), "Insufficient cpu"),
+        (worker_with(image="localhost/no-such-image:1", imagePullPolicy="Never"), "no-such-image"),
+        (worker_with(envFrom=[{"secretRef": {"name": "absent"}}]), 'secret "absent" not found'),
+        (
+            worker_with(volumeMounts=[{"name": "v", "mountPath": "/v"}])
+            | {"volumes": [{"name": "v", "configMap": {"name": "absent"}}]},
+            "FailedMount",
+        ),
+        (worker_with(command=["python", "-c", "raise SystemExit('broken image')"]), "broken image"),
+        (worker_with(securityContext={"privileged": True}), "violates PodSecurity"),
+        (worker_with(imagePulPolicy="Never"), "imagePulPolicy"),
+    ],
+    ids=["unschedulable", "bad image", "missing secret", "missing volume", "crash", "privileged", "misspelt"],
+)
+def test_why_a_pod_cannot_start_shows_on_the_pool_and_the_dispatch(kubectl, pod, reason):
+    kubectl.pool(template={"spec": pod})
+    kubectl.dispatch("stuck", tasks=[{"name": "a", "command": ["true"]}])
+    for kind, name in (("wp", "default"), ("dp", "stuck")):
+        wait_until(lambda: reason in kubectl.status(kind, name).get("message", ""), reason, timeout=45)  # noqa: B023
+
+
+def test_work_waits_for_a_quota_and_says_so(kubectl):
+    kubectl("create", "quota", "none", "--hard=pods=0")
+    wait_until(lambda: kubectl.status("quota", "none").get("hard"), "the quota")
+    kubectl.dispatch("limited", tasks=[{"name": "a", "command": ["true"]}])
+    wait_until(lambda: "exceeded quota" in kubectl.status("dp", "limited").get("message", ""), "the reason")
+
+    kubectl("delete", "quota", "none")
+    assert kubectl.finished("limited")["phase"] == "Succeeded"
+
+
+def test_no_worker_runs_in_the_operators_namespace():
+    kubectl = Kubectl(OPERATOR_NAMESPACE)
+    try:
+        kubectl.dispatch("inside", tasks=[{"name": "a", "command": ["true"]}])
+        wait_until(lambda: "own namespace" in kubectl.status("dp", "inside").get("message", ""), "the reason")
+        assert not kubectl.workers()
+    finally:
+        kubectl("delete", "dp/inside", "wp/default", "--ignore-not-found")

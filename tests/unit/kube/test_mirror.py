@@ -1,0 +1,62 @@
+import pytest
+
+from towline_operator.core.events import Key
+from towline_operator.kube.api import PODS
+from towline_operator.kube.mirror import Mirror
+
+
+def body(name, uid, version):
+    return {"metadata": {"namespace": "ns", "name": name, "uid": uid, "resourceVersion": str(version)}}
+
+
+class Snapshot:
+    """A listing during which the watch goes on."""
+
+    def __init__(self, bodies, meanwhile=lambda: None):
+        self.bodies, self.meanwhile = bodies, meanwhile
+
+    async def list(self, resource, **query):
+        self.meanwhile()
+        for each in self.bodies:
+            yield each
+
+    async def get(self, path):
+        return next(each for each in self.bodies if path.endswith("/" + each["metadata"]["name"]))
+
+
+@pytest.fixture
+def told():
+    return []
+
+
+@pytest.fixture
+def mirror(told):
+    def changed(body):
+        told.append(f"{body['metadata']['uid']}@{body['metadata']['resourceVersion']}")
+
+    return Mirror(PODS, changed, lambda key, uid: told.append(f"{uid} gone"))
+
+
+async def test_a_listing_makes_up_for_what_the_watch_missed(mirror, told):
+    for name in "abc":
+        mirror.observe(body(name, name, 9))
+    await mirror.relist(Snapshot([body("a", "a", 9), body("b", "b", 10), body("d", "d", 11)]))
+    assert told[3:] == ["b@10", "d@11", "c gone"]
+
+
+async def test_a_listing_undoes_nothing_that_happened_after_its_snapshot(mirror, told):
+    def meanwhile():
+        mirror.observe(body("changed", "changed", 7))
+        mirror.observe(body("new", "new", 8))
+        mirror.remove(Key("ns", "deleted"), "deleted")
+
+    await mirror.relist(Snapshot([body("changed", "changed", 1), body("deleted", "deleted", 2)], meanwhile))
+    assert told == ["changed@7", "new@8"]
+
+
+def test_a_reused_name_ends_the_old_object_first_and_only_once(mirror, told):
+    mirror.observe(body("a", "old", 1))
+    mirror.observe(body("a", "new", 5))
+    mirror.observe(body("a", "old", 4))
+    mirror.remove(Key("ns", "a"), "old")
+    assert told == ["old@1", "old gone", "new@5"]

@@ -1,0 +1,121 @@
+import copy
+
+import pytest
+
+from towline import wire
+from towline.resources.pool import WorkerPoolSpec
+from towline_operator.core.commands import CreateWorker, Location
+from towline_operator.core.events import Key
+from towline_operator.kube import pod_status
+from towline_operator.kube.pod_manifest import ADMITTED, pod_manifest
+from towline_operator.kube.settings import WorkerImage
+
+IMAGE = WorkerImage(name="worker:1", pullSecrets=[{"name": "registry"}])
+
+
+def pod_for(spec=None, metadata=None, pool=None, **command):
+    template = {"spec": spec, "metadata": metadata}
+    pool_spec = WorkerPoolSpec(template=copy.deepcopy(template), **(pool or {}))
+    pod = pod_manifest(
+        CreateWorker(Key("ns", "w"), "pool", pool_spec, "r1", **command), "uid", IMAGE, "http://op"
+    )
+    assert pool_spec.template == template
+    pod["metadata"]["namespace"] = "ns"
+    return pod
+
+
+def environment(pod):
+    return {variable["name"]: variable.get("value") for variable in pod["spec"]["containers"][0]["env"]}
+
+
+def test_the_container_named_worker_gets_the_default_image_and_a_sidecar_is_left_alone():
+    pod = pod_for({"containers": [{"name": "proxy", "image": "proxy:1"}, {"name": "worker"}]})
+    proxy, worker = pod["spec"]["containers"]
+    assert proxy.keys() == {"name", "image", "securityContext"}
+    assert worker["image"] == "worker:1"
+    assert pod["spec"]["imagePullSecrets"] == [{"name": "registry"}]
+
+
+def test_the_template_wins_over_defaults_but_cannot_restart_a_worker_or_pass_it_off_as_admitted():
+    container = {
+        "image": "mine",
+        "command": ["run"],
+        "volumeMounts": [{"name": "fast", "mountPath": "/tmp/"}],
+    }
+    pod = pod_for(
+        {"containers": [container], "restartPolicy": "Always", "automountServiceAccountToken": True},
+        {"labels": {"team": "a", "towline.dev/pool": "other"}, "annotations": {ADMITTED: "true"}},
+    )
+    (worker,) = pod["spec"]["containers"]
+    assert (worker["image"], worker["command"], worker.get("args")) == ("mine", ["run"], None)
+    assert [mount["name"] for mount in worker["volumeMounts"] if "/tmp" in mount["mountPath"]] == ["fast"]
+    assert (pod["spec"]["restartPolicy"], pod["spec"]["automountServiceAccountToken"]) == ("Never", True)
+    seen = pod_status.seen(pod)
+    assert (seen.pool, seen.revision, seen.admitted, seen.dedicated) == ("pool", "r1", False, False)
+    assert seen.labels == {"team": "a", "towline.dev/pool": "pool"}
+
+
+def test_a_template_that_asks_for_root_is_not_contradicted():
+    (worker,) = pod_for({"securityContext": {"runAsUser": 0}})["spec"]["containers"]
+    assert worker["securityContext"] == {}
+
+
+@pytest.mark.parametrize(("limits", "gpu"), [({}, "nvidia.com/gpu"), ({"amd.com/gpu": 8}, "amd.com/gpu")])
+def test_a_dedicated_pod_has_one_slot_and_the_tasks_own_resources(limits, gpu):
+    wanted = {"cpu": 0.5, "memory": 2**30, "gpu": 2, "licence": 1}
+    pod = pod_for(
+        {"containers": [{"resources": {"limits": limits}}]},
+        pool={"slots": 8},
+        dedicated=True,
+        resources=wanted,
+    )
+    expected = {"cpu": "500m", "memory": "1Gi", gpu: "2"}
+    assert pod["spec"]["containers"][0]["resources"] == {"requests": expected, "limits": expected}
+    assert (environment(pod)[wire.SLOTS_VARIABLE], environment(pod)[wire.GPUS_VARIABLE]) == ("1", "2")
+    assert pod_status.seen(pod).dedicated
+
+
+def test_a_location_narrows_each_alternative_of_the_templates_affinity():
+    zones = [{"matchExpressions": [{"key": "zone", "operator": "In", "values": [zone]}]} for zone in "ab"]
+    affinity = {
+        "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": zones}}
+    }
+    location = Location(frozenset({"h1", "h2"}), frozenset({"h3"}), (("disk", "ssd"),))
+    (required,) = pod_for({"affinity": affinity}, location=location)["spec"]["affinity"][
+        "nodeAffinity"
+    ].values()
+    terms = [
+        " ".join(
+            f"{each['operator']}:{each['values'][0]}"
+            for each in term["matchExpressions"] + term["matchFields"]
+        )
+        for term in required["nodeSelectorTerms"]
+    ]
+    assert terms == [f"In:{zone} In:ssd NotIn:h3 In:{host}" for zone in "ab" for host in ("h1", "h2")]
+
+
+def stopped(name, code, reason):
+    return {"name": name, "state": {"terminated": {"exitCode": code, "reason": reason}}}
+
+
+@pytest.mark.parametrize(
+    ("status", "reason", "out_of_memory"),
+    [
+        ({"phase": "Running", "containerStatuses": [stopped("worker", 137, "OOMKilled")]}, "OOMKilled", True),
+        (
+            {"phase": "Failed", "initContainerStatuses": [stopped("fetch", 2, "Error")]},
+            "container fetch",
+            False,
+        ),
+        ({"phase": "Failed", "reason": "Evicted", "message": "low on disk"}, "Evicted: low on disk", False),
+    ],
+)
+def test_a_worker_ends_with_its_container_or_its_pod(status, reason, out_of_memory):
+    ended = pod_status.ended(pod_for() | {"status": status})
+    assert reason in ended.reason
+    assert ended.out_of_memory == out_of_memory
+
+
+def test_a_worker_outlives_its_sidecar():
+    status = {"phase": "Running", "containerStatuses": [stopped("proxy", 137, "OOMKilled")]}
+    assert pod_status.ended(pod_for() | {"status": status}) is None
