@@ -1,0 +1,236 @@
+"""The commands and their help. Imports are inside the commands, so that `--help` answers at once."""
+
+import signal
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from towline.cli.options import (
+    AnyTaskName,
+    Context,
+    Exit,
+    File,
+    Local,
+    Namespace,
+    Output,
+    Parameters,
+    RunName,
+    RunNames,
+    TaskName,
+)
+from towline.errors import RunFailed, TowlineError
+from towline.limits import WORKERS
+from towline.version import VERSION
+
+if TYPE_CHECKING:
+    from towline.client.backend import Backend
+    from towline.client.run import Run
+
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"towline {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def towline(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Run graphs of Python functions and commands, here or on Kubernetes.
+
+    Exit status: 0 succeeded, 1 the workflow failed, 2 bad input or usage, 130 interrupted.
+    """
+
+
+def _backend(local: bool, namespace: str | None, context: str | None) -> "Backend":
+    from towline.client.backend import connect
+
+    return connect(local=local, namespace=namespace, context=context)
+
+
+def _find(name: str, local: bool, namespace: str | None, context: str | None) -> "Run[Any]":
+    from towline.client.run import find_run
+
+    return find_run(_backend(local, namespace, context), name)
+
+
+@app.command()
+def run(
+    file: File,
+    parameter: Parameters = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, max=WORKERS, help="Start this many workers before the first task.")
+    ] = None,
+    slots: Annotated[
+        int | None, typer.Option(min=1, max=1024, help="Tasks that a worker runs at once.")
+    ] = None,
+    output: Output = None,
+) -> None:
+    """Run a workflow on this machine, and print its result."""
+    from towline.cli import starting
+
+    starting.run(file, parameter or [], workers, slots, output)
+
+
+@app.command()
+def submit(
+    file: File,
+    parameter: Parameters = None,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Wait, and print the result.")] = False,
+    namespace: Namespace = None,
+    context: Context = None,
+    output: Output = None,
+) -> None:
+    """Start a new run on the cluster, and print its name."""
+    from towline.cli import starting
+
+    starting.submit(file, parameter or [], watch, namespace, context, output)
+
+
+@app.command()
+def lint(
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Manifests, or file.py:workflow.")],
+    parameter: Parameters = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+) -> None:
+    """Check workflows without running them."""
+    from towline.cli import loading
+
+    if not all([loading.lint(file, parameter or [], strict) for file in files]):  # noqa: C419 (check them all)
+        raise typer.Exit(Exit.BAD_INPUT)
+
+
+@app.command("list")
+def list_runs(
+    local: Local = False, namespace: Namespace = None, context: Context = None, output: Output = None
+) -> None:
+    """List runs, oldest first."""
+    from towline.cli import views
+
+    views.list_runs(_backend(local, namespace, context), output)
+
+
+@app.command()
+def get(
+    name: RunName,
+    every: Annotated[bool, typer.Option("--all", "-a", help="Show every task of a large run.")] = False,
+    local: Local = False,
+    namespace: Namespace = None,
+    context: Context = None,
+    output: Output = None,
+) -> None:
+    """Show a run's tasks as a tree, with phases, durations and errors."""
+    from towline.cli import views
+
+    views.get(_find(name, local, namespace, context), every, output)
+
+
+@app.command()
+def watch(
+    name: RunName,
+    local: Local = False,
+    namespace: Namespace = None,
+    context: Context = None,
+    output: Output = None,
+) -> None:
+    """Follow a run to its end, and print its result."""
+    from towline.cli import following
+
+    following.watch(_find(name, local, namespace, context), output)
+
+
+@app.command()
+def logs(
+    name: RunName,
+    task: AnyTaskName = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run has ended.")] = False,
+    local: Local = False,
+    namespace: Namespace = None,
+    context: Context = None,
+) -> None:
+    """Print the output of a run's tasks."""
+    from towline.cli import following
+
+    following.logs(_find(name, local, namespace, context), task, follow)
+
+
+@app.command()
+def result(
+    name: RunName,
+    task: AnyTaskName = None,
+    local: Local = False,
+    namespace: Namespace = None,
+    context: Context = None,
+    output: Output = None,
+) -> None:
+    """Print the result of a run that has ended, or of one of its tasks."""
+    from towline.cli import results
+
+    results.show(_find(name, local, namespace, context), task, output)
+
+
+@app.command()
+def explain(
+    name: RunName,
+    task: TaskName,
+    local: Local = False,
+    namespace: Namespace = None,
+    context: Context = None,
+    output: Output = None,
+) -> None:
+    """Tell a task's story, and what it waits for."""
+    from towline.cli import story
+
+    story.explain(_find(name, local, namespace, context), task, output)
+
+
+@app.command()
+def cancel(
+    names: RunNames, local: Local = False, namespace: Namespace = None, context: Context = None
+) -> None:
+    """Stop runs. Their records and logs stay."""
+    from towline.client.run import find_run
+
+    backend = _backend(local, namespace, context)
+    for each in [find_run(backend, name) for name in names]:
+        each.cancel()
+        phase = each.snapshot.status.phase
+        print(f"{each.name} had already ended: {phase}" if phase.terminal else f"{each.name} cancelled")
+
+
+@app.command()
+def delete(
+    names: RunNames, local: Local = False, namespace: Namespace = None, context: Context = None
+) -> None:
+    """Stop runs, and remove them with their results and logs."""
+    from towline.client.run import find_run
+
+    backend = _backend(local, namespace, context)
+    for each in [find_run(backend, name) for name in names]:
+        each.delete()
+        print(f"{each.name} deleted")
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # tidy up as after Ctrl-C
+    try:
+        app(prog_name="towline")
+    except TowlineError as error:
+        from towline.cli.terminal import printable
+
+        print(printable(f"error: {error}"), file=sys.stderr)
+        sys.exit(Exit.FAILED if isinstance(error, RunFailed) else Exit.BAD_INPUT)

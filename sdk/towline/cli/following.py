@@ -1,0 +1,70 @@
+"""`watch` and `logs`, and the progress that `run` and `submit --watch` show."""
+
+import sys
+import time
+from collections.abc import Iterable
+from contextlib import closing
+from typing import Any
+
+from towline.cli import results
+from towline.cli.options import Format
+from towline.cli.progress import choose_display
+from towline.cli.terminal import one_line, output_line, say
+from towline.client.logs import Lines
+from towline.client.run import Run
+from towline.errors import TowlineError, Unreachable
+
+_OUTPUT_RETRY_SECONDS = 30
+
+
+def follow(run: Run[Any]) -> None:
+    """Show progress and the tasks' output on standard error until the run has ended."""
+    reader, joiner, retry_at = run.log_reader(), Lines(), 0.0
+    with closing(choose_display(run)) as display:
+        for status in run.watch():
+            if status.phase.terminal or time.monotonic() >= retry_at:
+                try:
+                    for entry in reader.poll(run.snapshot):
+                        display.print(_labelled(joiner.feed(entry)))
+                except TowlineError as error:  # the result matters more than the output
+                    display.print(one_line(f"the tasks' output cannot be read just now: {error}") + "\n")
+                    retry_at = time.monotonic() + _OUTPUT_RETRY_SECONDS
+            display.update(status)
+        display.print(_labelled(joiner.flush()))
+
+
+def _labelled(lines: Iterable[tuple[str, str]]) -> str:
+    return "".join(f"{one_line(source)} | {output_line(line)}\n" for source, line in lines)
+
+
+def watch(run: Run[Any], output: Format | None) -> None:
+    try:
+        follow(run)
+    except KeyboardInterrupt:
+        say(f"{run.name} goes on; to stop it: {results.command(run, 'cancel')}")
+        raise
+    results.conclude(run, output)
+
+
+def logs(run: Run[Any], task: str | None, follow: bool) -> None:
+    reader, joiner = run.log_reader(task), Lines()
+    bare = task is not None and not run.graph.vertices[run.node_id(task)].task.has_items
+    attempt = 1
+    for status in run.watch():
+        try:
+            for entry in reader.poll(run.snapshot):
+                if bare and entry.attempt != attempt:
+                    say(f"--- attempt {(attempt := entry.attempt)} ---")
+                if not bare:
+                    sys.stdout.write(_labelled(joiner.feed(entry)))
+                elif sys.stdout.isatty():
+                    sys.stdout.write("\n".join(map(output_line, entry.text.split("\n"))))
+                else:
+                    sys.stdout.write(entry.text)
+                sys.stdout.flush()
+        except Unreachable:
+            if not follow or status.phase.terminal:
+                raise
+        if not follow:
+            break
+    sys.stdout.write(_labelled(joiner.flush()))

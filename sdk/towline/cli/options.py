@@ -1,0 +1,67 @@
+"""The arguments and options that several commands share."""
+
+from enum import IntEnum, StrEnum
+from typing import Annotated
+
+import typer
+
+
+class Exit(IntEnum):
+    SUCCEEDED = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    INTERRUPTED = 130
+
+
+class Format(StrEnum):
+    JSON = "json"
+    YAML = "yaml"
+
+
+def _complete(context: typer.Context, incomplete: str, run: str | None = None) -> list[str]:
+    from towline.client.backend import connect
+    from towline.client.run import LATEST, find_run
+    from towline.errors import TowlineError
+
+    where = {key: context.params.get(key) for key in ("namespace", "context")}
+    try:
+        backend = connect(local=bool(context.params.get("local")), **where)
+        words = (
+            list(find_run(backend, run).graph.ids)
+            if run
+            else [LATEST, *(d.name for d in backend.dispatches())]
+        )
+    except TowlineError:
+        return []
+    return [word for word in words if word.startswith(incomplete)]
+
+
+def _complete_run(context: typer.Context, incomplete: str) -> list[str]:
+    return _complete(context, incomplete)
+
+
+def _complete_task(context: typer.Context, incomplete: str) -> list[str]:
+    return _complete(context, incomplete, run) if (run := context.params.get("name")) else []
+
+
+_RUN = typer.Argument(metavar="DISPATCH", help="A run's name, or @latest.", autocompletion=_complete_run)
+_RUNS = typer.Argument(metavar="DISPATCH...", help="Names of runs, or @latest.", autocompletion=_complete_run)
+_TASK = typer.Argument(metavar="TASK", help="A task's name.", autocompletion=_complete_task)
+
+RunName = Annotated[str, _RUN]
+RunNames = Annotated[list[str], _RUNS]
+TaskName = Annotated[str, _TASK]
+AnyTaskName = Annotated[
+    str | None, typer.Argument(metavar="[TASK]", help="Only this task.", autocompletion=_complete_task)
+]
+File = Annotated[
+    str, typer.Argument(metavar="FILE", help="A manifest (- for standard input), or file.py:workflow.")
+]
+Parameters = Annotated[
+    list[str] | None,
+    typer.Option("--parameter", "-p", metavar="NAME=VALUE", help="Set a parameter. May be repeated."),
+]
+Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Default: that of the context.")]
+Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context to use.")]
+Local = Annotated[bool, typer.Option("--local", help="Act on the runs of this machine.")]
+Output = Annotated[Format | None, typer.Option("--output", "-o", help="Print as JSON or YAML.")]

@@ -1,0 +1,72 @@
+"""Progress on standard error: a live display on a terminal, and plain lines elsewhere."""
+
+import os
+import sys
+import time
+from typing import Any, Protocol
+
+from towline.cli.terminal import one_line, say
+from towline.client.backend import NO_OPERATOR
+from towline.client.run import Run
+from towline.resources.dispatch import DispatchStatus
+
+_LINE_SECONDS = 2.0  # between lines that differ only in their counts
+_OPERATOR_SECONDS = 15.0
+
+
+class Display(Protocol):
+    def update(self, status: DispatchStatus) -> None: ...
+
+    def print(self, lines: str) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def choose_display(run: Run[Any]) -> Display:
+    if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+        from towline.cli.live import LiveDisplay
+
+        return LiveDisplay(run)
+    return PlainDisplay(run)
+
+
+def counts(status: DispatchStatus) -> str:
+    tasks = status.tasks
+    parts = [f"{status.progress} tasks"] if status.progress else []
+    if status.items and status.items.total:
+        parts.append(f"{status.items.finished}/{status.items.total} items")
+    parts += [
+        f"{count} {word}" for word in ("running", "failed", "skipped") if (count := getattr(tasks, word))
+    ]
+    return ", ".join(parts)
+
+
+def hindrance(status: DispatchStatus, watched_since: float) -> str:
+    """What holds the run up, if anything does."""
+    ignored = status.started_at is None and status.access is None
+    if ignored and not status.message and time.monotonic() - watched_since > _OPERATOR_SECONDS:
+        return NO_OPERATOR
+    return one_line(status.message or "")
+
+
+class PlainDisplay:
+    def __init__(self, run: Run[Any]) -> None:
+        self._name = run.name
+        self._since = self._said_at = time.monotonic()
+        self._news: tuple[str, str] | None = None
+        self._counts = ""
+
+    def update(self, status: DispatchStatus) -> None:
+        if status.phase.terminal:
+            return
+        news, now = (status.phase, hindrance(status, self._since)), time.monotonic()
+        if news != self._news or (now - self._said_at >= _LINE_SECONDS and counts(status) != self._counts):
+            self._news, self._counts, self._said_at = news, counts(status), now
+            say(": ".join(filter(None, (f"{self._name} {status.phase}", self._counts, news[1]))))
+
+    def print(self, lines: str) -> None:
+        sys.stderr.write(lines)
+        sys.stderr.flush()
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,130 @@
+"""Prints how a run ended: its result on standard output, and all else on standard error."""
+
+import dataclasses
+import json
+import math
+import shlex
+import sys
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from typing import Any
+
+import typer
+
+from towline import encoded, limits
+from towline.cli.options import Exit, Format
+from towline.cli.progress import counts
+from towline.cli.terminal import elapsed, print_data, say
+from towline.client.run import Run, describe_failure
+from towline.errors import TowlineError
+from towline.resources.dispatch import DispatchPhase
+
+_LONGEST_ARRAY = 100_000  # a larger one is shown by its repr
+
+
+def command(run: Run[Any], verb: str, *words: str) -> str:
+    """A command on this run, ready to paste."""
+    where = ["--local"] if run.backend.is_local else ["-n", run.namespace]
+    return shlex.join(["towline", verb, *where, run.name, *words])
+
+
+def conclude(run: Run[Any], output: Format | None) -> None:
+    status = run.snapshot.status
+    if status.phase == DispatchPhase.SUCCEEDED:
+        took = elapsed(status.started_at, status.finished_at, True)
+        say(f"{run.name} Succeeded{f' in {took}' if took else ''}: {counts(status)}")
+    _print_outcome(run, output)
+
+
+def show(run: Run[Any], task: str | None, output: Format | None) -> None:
+    if task is not None:
+        _print_value(run, run.encoded_result(task), task, output)
+    elif not (phase := run.snapshot.status.phase).terminal:
+        raise TowlineError(f"{run.name} is still {phase}; to wait for its result: {command(run, 'watch')}")
+    else:
+        _print_outcome(run, output)
+
+
+def _print_outcome(run: Run[Any], output: Format | None) -> None:
+    status = run.snapshot.status
+    if status.phase == DispatchPhase.SUCCEEDED:
+        _print_value(run, status.result or encoded.NULL, None, output)
+        return
+    if status.phase == DispatchPhase.CANCELLED:
+        say(f"{run.name} Cancelled")
+    else:
+        if status.error and status.error.traceback:
+            say(status.error.traceback.rstrip())
+        say(f"{run.name} Failed: {describe_failure(status)}")
+        if status.error and status.error.task:
+            say(f"to see every task: {command(run, 'get')}")
+    raise typer.Exit(Exit.FAILED)
+
+
+def _print_value(run: Run[Any], text: str, task: str | None, output: Format | None) -> None:
+    where = "local=True" if run.backend.is_local else f"namespace={run.namespace!r}"
+    method = "result()" if task is None else f"task_result({task!r})"
+    in_python = f"towline.get_run({run.name!r}, {where}).{method}"
+    try:
+        with redirect_stdout(sys.stderr):  # unpickling imports modules, which may print
+            converter = _Converter()
+            data = converter.convert(run.decode(text), 2 * limits.NESTING)
+    except TowlineError:
+        raise
+    except Exception as error:  # unpickling can raise anything
+        say(f"the result cannot be loaded here, so this is its encoded form: {error}")
+        say(f"where it can be loaded, use {in_python}")
+        data = json.loads(text)
+    else:
+        if converter.foreign:
+            kinds = ", ".join(sorted(converter.foreign)[:5])
+            say(f"the result is not plain JSON ({kinds}); for the value itself, use {in_python}")
+    print_data(data, output)
+
+
+class _Converter:
+    """Finds the nearest JSON to a value, and notes the types that had to give way."""
+
+    def __init__(self) -> None:
+        self.foreign: set[str] = set()
+        self._open: set[int] = set()
+
+    def convert(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        if value is None or kind in (str, bool) or (kind is float and math.isfinite(value)):
+            return value
+        if kind is int:
+            return value if value.bit_length() < 14_000 else self._note("huge int", hex(value))
+        if depth == 0 or id(value) in self._open:
+            return self._note("cyclic or deep", "...")
+        self._open.add(id(value))
+        try:
+            if kind is list:
+                return [self.convert(item, depth - 1) for item in value]
+            if kind is dict:
+                return {self._key(key): self.convert(item, depth - 1) for key, item in value.items()}
+            return self._note(
+                repr(value) if kind is float else kind.__name__, self.convert(_simpler(value), depth - 1)
+            )
+        finally:
+            self._open.discard(id(value))
+
+    def _key(self, key: Any) -> str:
+        return key if type(key) is str else str(self._note(f"{type(key).__name__} keys", key))
+
+    def _note(self, kind: str, stand_in: Any) -> Any:
+        self.foreign.add(kind)
+        return stand_in
+
+
+def _simpler(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    package = type(value).__module__.partition(".")[0]
+    if package in ("numpy", "pandas") and getattr(value, "size", math.inf) <= _LONGEST_ARRAY:
+        return value.to_dict() if hasattr(value, "to_dict") else value.tolist()
+    return repr(value) if isinstance(value, bytes) else str(value)

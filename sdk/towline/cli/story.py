@@ -1,0 +1,71 @@
+"""`explain`: what happened to a task, and what it waits for."""
+
+from datetime import datetime
+from typing import Any
+
+from towline.cli.options import Format
+from towline.cli.terminal import elapsed, one_line, print_data, printable, say
+from towline.client.run import Run
+from towline.errors import NotFound, Unreachable
+from towline.resources.node import NodeStatus
+
+_NAMED_PARENTS = 10
+
+
+def explain(run: Run[Any], task: str, output: Format | None) -> None:
+    status, waiting_for = _account(run, task)
+    if output:
+        print_data({"task": task, "waitingFor": waiting_for, "status": status.to_json()}, output)
+        return
+    items = status.items
+    facts = [
+        f"{task}: {status.phase}",
+        f"{items.succeeded}/{items.total} items"
+        if items
+        else f"attempt {status.attempt}" * (status.attempt > 1),
+        f"on {status.worker}" + (f" ({status.host})" if status.host else "") if status.worker else "",
+        elapsed(status.started_at, status.finished_at, status.phase.terminal),
+    ]
+    print(one_line(", ".join(filter(None, facts))))
+    if status.message and status.message not in waiting_for:
+        print(one_line(status.message))
+    _section("Waiting for", waiting_for)
+    _section("Story", [_event(e.at, e.index, f"{e.event:<15} {e.detail or ''}") for e in status.story or ()])
+    _section(
+        "Steals",
+        [_event(s.at, s.index, f"{s.source} -> {s.target}: {s.reason}") for s in status.steals or ()],
+    )
+    if error := status.error:
+        _section("Error", [f"{error.reason}{_item(error.index)}: {error.message}"])
+        if error.traceback:
+            print(f"\n{printable(error.traceback.rstrip())}")
+
+
+def _account(run: Run[Any], task: str) -> tuple[NodeStatus, list[str]]:
+    """The scheduler knows more than a Node that is not written yet, so it is asked first."""
+    node_id = run.node_id(task)
+    if not run.snapshot.status.phase.terminal:
+        try:
+            answer = run.backend.explain(run.snapshot, task)
+            return NodeStatus.model_validate(answer["status"]), answer["waitingFor"]
+        except (NotFound, Unreachable) as error:
+            if not run.status().phase.terminal:
+                say(f"the scheduler cannot be asked, so this is only what is recorded: {error}")
+    states = {state.name: state for state in run.tasks()}
+    state = states[run.graph.vertices[node_id].task.name]
+    unfinished = [name for name in state.parents if not states[name].status.phase.terminal]
+    reasons = [f"task {name!r}, which is {states[name].status.phase}" for name in unfinished[:_NAMED_PARENTS]]
+    return state.status, [] if state.status.phase.terminal else reasons
+
+
+def _item(index: int | None) -> str:
+    return "" if index is None else f" (item {index})"
+
+
+def _event(at: float, index: int | None, text: str) -> str:
+    return f"{datetime.fromtimestamp(at).isoformat(' ', 'milliseconds')}  {text.rstrip()}{_item(index)}"
+
+
+def _section(title: str, lines: list[str]) -> None:
+    if lines:
+        print(f"\n{title}:", *(f"  {one_line(line)}" for line in lines), sep="\n")

@@ -1,0 +1,61 @@
+"""Draws the tasks of a run as a tree."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from towline.cli.terminal import MARKS, elapsed, one_line
+from towline.client.run import TaskState
+from towline.resources.node import NodeStatus
+
+_DEEPEST = 8  # levels of indentation
+_NAME_COLUMN = 48
+
+
+def lines(tasks: list[TaskState]) -> list[Text]:
+    """A line for each task, below the last of its parents."""
+    rows = [(branch, one_line(task.name), task.status) for branch, task in _branches(tasks)]
+    labels = [Text.assemble((branch, "dim"), MARKS[status.phase], " ", name) for branch, name, status in rows]
+    width = min(max((label.cell_len for label in labels), default=0), _NAME_COLUMN)
+    for label, (_, _, status) in zip(labels, rows, strict=True):
+        took = elapsed(status.started_at, status.finished_at, status.phase.terminal)
+        label.pad_right(max(width - label.cell_len, 0))
+        label.append(f"  {status.phase:<9}", MARKS[status.phase][1])
+        label.append(f"  {took:>7}  {_details(status)}")
+        label.rstrip()
+        label.no_wrap, label.overflow = True, "ellipsis"
+    return labels
+
+
+def _branches(tasks: list[TaskState]) -> Iterator[tuple[str, TaskState]]:
+    position = {task.name: index for index, task in enumerate(tasks)}
+    children: dict[str | None, list[TaskState]] = defaultdict(list)
+    for task in tasks:
+        shown = [parent for parent in task.parents if parent in position]
+        children[max(shown, key=position.__getitem__, default=None)].append(task)
+    stack = [("", "", task) for task in reversed(children[None])]  # a chain is too deep for recursion
+    while stack:
+        branch, indent, task = stack.pop()
+        yield branch, task
+        for count, child in enumerate(reversed(children[task.name])):
+            fork, stem = ("├─", "│ ") if count else ("└─", "  ")
+            stack.append((indent + fork, (indent + stem)[: 2 * _DEEPEST], child))
+
+
+def _details(status: NodeStatus) -> str:
+    parts = []
+    if items := status.items:
+        parts.append(
+            f"{items.succeeded}/{items.total} items" + (f", {items.failed} failed" if items.failed else "")
+        )
+    if status.attempt > 1:
+        parts.append(f"attempt {status.attempt}")
+    if status.worker and status.phase == "Running":
+        parts.append(f"on {status.worker}")
+    if status.error and status.phase not in ("Succeeded", "Cancelled"):
+        item = "" if status.error.index is None else f"item {status.error.index}: "
+        parts.append(item + status.error.message.partition("\n")[0])
+    elif status.message:
+        parts.append(status.message)
+    return one_line(", ".join(parts))

@@ -1,0 +1,92 @@
+"""What the client needs from the place where runs are kept: a cluster, or this machine."""
+
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+from towline.errors import TowlineError
+from towline.manifest.submission import Submission
+from towline.resources.dispatch import DispatchStatus
+
+Json = dict[str, Any]
+
+NO_OPERATOR = "no operator has taken it up; check that Towline's operator runs and watches this namespace"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A Dispatch at one moment, less its spec."""
+
+    metadata: Json
+    status: DispatchStatus
+
+    @classmethod
+    def of(cls, dispatch: Json) -> Self:
+        metadata = {key: value for key, value in dispatch["metadata"].items() if key != "managedFields"}
+        return cls(metadata, DispatchStatus.model_validate(dispatch.get("status") or {}))
+
+    def to_json(self) -> Json:
+        """Without `status.access`: what is printed gets pasted, and the key opens the run's data."""
+        status = {key: value for key, value in self.status.to_json().items() if key != "access"}
+        return {"metadata": self.metadata, "status": status}
+
+    @property
+    def name(self) -> str:
+        return str(self.metadata["name"])
+
+    @property
+    def uid(self) -> str:
+        return str(self.metadata["uid"])
+
+
+class Backend(Protocol):
+    """Methods raise `TowlineError`s. One that takes a snapshot acts on that UID, not on a later namesake."""
+
+    namespace: str
+    is_local: bool
+
+    def create(self, submission: Submission) -> Snapshot: ...
+
+    def find(self, name: str) -> Snapshot: ...
+
+    def dispatches(self) -> list[Snapshot]:
+        """Oldest first."""
+
+    def watch(self, dispatch: Snapshot) -> Generator[Snapshot, None, None]:
+        """Its present state, then each change, and the same state again at least every second or so."""
+
+    def spec(self, dispatch: Snapshot) -> Json: ...
+
+    def nodes(self, dispatch: Snapshot) -> dict[int, Json]:
+        """The status of each Node that is written, by id."""
+
+    def cancel(self, dispatch: Snapshot) -> None: ...
+
+    def delete(self, dispatch: Snapshot) -> None: ...
+
+    def release(self, dispatch: Snapshot) -> None:
+        """End whatever this process started for the run, and wait until it is gone."""
+
+    def fetch(self, dispatch: Snapshot, digest: str, directory: Path) -> Path:
+        """A file with a stored object, which is put in `directory` if it is not on this machine."""
+
+    def log_names(self, dispatch: Snapshot, prefix: str) -> list[str]: ...
+
+    def log_lines(self, dispatch: Snapshot, names: list[str]) -> Iterator[bytes]: ...
+
+    def explain(self, dispatch: Snapshot, task: str) -> Json:
+        """The scheduler's own account of a task, while the run lasts."""
+
+
+def connect(*, local: bool = False, namespace: str | None = None, context: str | None = None) -> Backend:
+    # Imported here, because each takes a while to load and a command needs only one.
+    if local:
+        if namespace or context:
+            raise TowlineError("a local run has no namespace or context; leave one or the other out")
+        from towline.client.local import LocalBackend
+
+        return LocalBackend()
+    from towline.client.cluster import ClusterBackend
+
+    return ClusterBackend(namespace, context)

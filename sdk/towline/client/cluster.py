@@ -1,0 +1,227 @@
+"""Runs on a cluster. Everything, logs and values too, goes through the API server."""
+
+import hashlib
+import json
+import re
+import time
+import uuid
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager, closing, suppress
+from pathlib import Path
+from typing import Any
+
+import requests
+
+from towline import limits, names
+from towline.client.api import Api, Conflict, Expired
+from towline.client.backend import NO_OPERATOR, Json, Snapshot
+from towline.errors import Forbidden, NotFound, TowlineError, Unreachable
+from towline.manifest.submission import Submission
+from towline.store import layout
+
+OPERATOR_SECONDS = 60.0  # how long an upload waits for the operator to take the Dispatch up
+OUTAGE_SECONDS = 600.0  # how long a watch bears an API server that does not answer
+
+_WRITE = {"fieldValidation": "Strict", "fieldManager": "towline"}
+_SUBMISSION = f"{names.GROUP}/submission"
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
+_PROXY_PATH = re.compile(r"/api/v1/namespaces/[-a-z0-9]+/(services|pods)/[-a-z0-9.:]+/proxy")
+
+
+class ClusterBackend:
+    is_local = False
+
+    def __init__(self, namespace: str | None = None, context: str | None = None) -> None:
+        self._api = Api(context)
+        self.namespace = namespace or self._api.credentials.namespace
+        if not _NAME.fullmatch(self.namespace):
+            raise TowlineError(f"{self.namespace!r} cannot be the name of a namespace")
+        self._root = f"/apis/{names.API_VERSION}/namespaces/{self.namespace}"
+        self._dispatches = f"{self._root}/dispatches"
+
+    def create(self, submission: Submission) -> Snapshot:
+        for pool in submission.pools:
+            self._apply(pool)
+        created = self._create_dispatch(submission)
+        try:
+            if submission.uploads:
+                created = self._upload(created, submission.uploads)
+        except BaseException:
+            with suppress(TowlineError):
+                self.delete(created)  # it would wait for ever
+            raise
+        return created
+
+    def _apply(self, pool: Json) -> None:
+        metadata = {
+            key: pool["metadata"][key] for key in ("name", "labels", "annotations") & pool["metadata"].keys()
+        }
+        body = {"apiVersion": names.API_VERSION, "kind": "WorkerPool", "metadata": metadata}
+        # JSON is YAML, except for the surrogate pairs that escaping to ASCII would make.
+        data = json.dumps(body | {"spec": pool.get("spec", {})}, ensure_ascii=False).encode()
+        path, headers = (
+            f"{self._root}/workerpools/{metadata['name']}",
+            {"Content-Type": "application/apply-patch+yaml"},
+        )
+        try:
+            self._api.call("PATCH", path, params=_WRITE | {"force": "true"}, data=data, headers=headers)
+        except NotFound as error:
+            raise self._missing(error) from None
+
+    def _create_dispatch(self, submission: Submission) -> Snapshot:
+        # We make the name up, as generateName would: a request that is sent twice then starts one run.
+        token = str(uuid.uuid4())
+        metadata = submission.sendable_metadata()
+        metadata["annotations"] = metadata.get("annotations", {}) | {_SUBMISSION: token}
+        body: Json = {"apiVersion": names.API_VERSION, "kind": "Dispatch", "metadata": metadata}
+        body["spec"] = submission.sendable_spec()
+        while True:
+            metadata["name"] = submission.new_name()
+            try:
+                return Snapshot.of(self._api.call("POST", self._dispatches, params=_WRITE, json=body))
+            except NotFound as error:
+                raise self._missing(error) from None
+            except Conflict:
+                found = self.find(metadata["name"])
+                if found.metadata.get("annotations", {}).get(_SUBMISSION) == token:
+                    return found
+
+    def _missing(self, error: NotFound) -> NotFound:
+        if "namespaces" in str(error):
+            return NotFound(f"there is no namespace {self.namespace!r}; create it, or choose another")
+        return NotFound(f"Towline is not installed on {self._api.server}; install its Helm chart")
+
+    def _upload(self, dispatch: Snapshot, uploads: dict[str, Path]) -> Snapshot:
+        deadline = time.monotonic() + OPERATOR_SECONDS
+        with closing(self.watch(dispatch)) as snapshots:
+            while not dispatch.status.access and not dispatch.status.phase.terminal:
+                if time.monotonic() > deadline:
+                    raise Unreachable(
+                        f"{dispatch.name} was withdrawn after {OPERATOR_SECONDS:g} s: {NO_OPERATOR}"
+                    )
+                dispatch = next(snapshots)
+        for digest, path in uploads.items() if not dispatch.status.phase.terminal else ():
+            with self._data(dispatch, "PUT", f"/data/{layout.object_name(digest)}", file=path):
+                pass
+        return dispatch
+
+    def _get(self, name: str) -> Json:
+        with suppress(NotFound):
+            if _NAME.fullmatch(name):
+                return dict(self._api.call("GET", f"{self._dispatches}/{name}"))
+        raise NotFound(f"there is no run named {name!r} in the namespace {self.namespace!r}")
+
+    def find(self, name: str) -> Snapshot:
+        return Snapshot.of(self._get(name))
+
+    def dispatches(self) -> list[Snapshot]:
+        try:
+            found = [Snapshot.of(each) for each in self._api.pages(self._dispatches)]
+        except NotFound as error:
+            raise self._missing(error) from None
+        # Creation times are whole seconds.
+        return sorted(
+            found, key=lambda d: (d.metadata["creationTimestamp"], d.status.started_at or float("inf"))
+        )
+
+    def watch(self, dispatch: Snapshot) -> Generator[Snapshot, None, None]:
+        heard = None
+        while True:
+            try:
+                for snapshot in self._changes(dispatch):
+                    heard = time.monotonic()
+                    yield snapshot
+            except Expired:
+                time.sleep(0.1)
+            except Unreachable:
+                if heard is None or time.monotonic() - heard > OUTAGE_SECONDS:
+                    raise
+                time.sleep(1)
+
+    def _changes(self, dispatch: Snapshot) -> Iterator[Snapshot]:
+        """List, then watch a second at a time, which gives the caller its turn with no thread."""
+        query = {"fieldSelector": f"metadata.name={dispatch.name}"}
+        listed = self._api.call("GET", self._dispatches, params=query)
+        if [each["metadata"]["uid"] for each in listed["items"]] != [dispatch.uid]:
+            raise NotFound(f"{dispatch.name} was deleted")
+        dispatch = Snapshot.of(listed["items"][0])
+        query |= {"watch": "true", "timeoutSeconds": "1", "allowWatchBookmarks": "true"}
+        query["resourceVersion"] = listed["metadata"]["resourceVersion"]
+        while True:
+            yield dispatch
+            with self._api.stream("GET", self._dispatches, params=query) as response:
+                for event in map(json.loads, _lines(response)):
+                    if event["type"] in ("ERROR", "DELETED"):
+                        raise Expired(event["type"])  # the next list tells what became of it
+                    query["resourceVersion"] = event["object"]["metadata"]["resourceVersion"]
+                    if event["type"] != "BOOKMARK":
+                        yield (dispatch := Snapshot.of(event["object"]))
+
+    def spec(self, dispatch: Snapshot) -> Json:
+        found = self._get(dispatch.name)
+        if found["metadata"]["uid"] != dispatch.uid:
+            raise NotFound(f"{dispatch.name} was deleted")
+        return dict(found["spec"])
+
+    def nodes(self, dispatch: Snapshot) -> dict[int, Json]:
+        selector = f"{names.DISPATCH_UID_LABEL}={dispatch.uid}"
+        nodes = self._api.pages(f"{self._root}/dispatchnodes", labelSelector=selector)
+        return {node["spec"]["nodeId"]: node["status"] for node in nodes if node.get("status")}
+
+    def cancel(self, dispatch: Snapshot) -> None:
+        patch = {"metadata": {"uid": dispatch.uid}, "spec": {"cancel": True}}
+        headers = {"Content-Type": "application/merge-patch+json"}
+        self._api.call(
+            "PATCH", f"{self._dispatches}/{dispatch.name}", params=_WRITE, json=patch, headers=headers
+        )
+
+    def delete(self, dispatch: Snapshot) -> None:
+        options = {"preconditions": {"uid": dispatch.uid}, "propagationPolicy": "Background"}
+        with suppress(NotFound, Conflict):
+            self._api.call("DELETE", f"{self._dispatches}/{dispatch.name}", json=options)
+
+    def release(self, dispatch: Snapshot) -> None:
+        """Nothing of a run on a cluster belongs to this process."""
+
+    def _data(
+        self, dispatch: Snapshot, method: str, path: str, **options: Any
+    ) -> AbstractContextManager[requests.Response]:
+        if (access := dispatch.status.access) is None:
+            raise NotFound(f"{dispatch.name} has no data yet: {NO_OPERATOR}")
+        # Our credentials go with the request, so a status must not be able to aim it at anything else.
+        route = layout.route(self.namespace, dispatch.uid)
+        if not (access.url.endswith(route) and _PROXY_PATH.fullmatch(access.url.removesuffix(route))):
+            raise Forbidden(f"status.access.url of {dispatch.name} does not lead to its data: {access.url!r}")
+        return self._api.stream(method, access.url + path, headers={layout.KEY_HEADER: access.key}, **options)
+
+    def fetch(self, dispatch: Snapshot, digest: str, directory: Path) -> Path:
+        if not layout.is_name(name := layout.object_name(digest)):
+            raise NotFound(f"{digest!r} is not the digest of an object")
+        if (target := directory / digest).exists():
+            return target
+        checksum, draft = hashlib.sha256(), directory / "draft"
+        with self._data(dispatch, "GET", f"/data/{name}") as response, draft.open("wb") as file:
+            for chunk in response.iter_content(limits.MIB):
+                checksum.update(chunk)
+                file.write(chunk)
+        if checksum.hexdigest() != digest:
+            raise Unreachable(f"the object {digest} of {dispatch.name} arrived damaged; try again")
+        return draft.replace(target)
+
+    def log_names(self, dispatch: Snapshot, prefix: str) -> list[str]:
+        if dispatch.status.access is None:
+            return []
+        with self._data(dispatch, "GET", "/data", params={"prefix": prefix}) as response:
+            return list(response.json())
+
+    def log_lines(self, dispatch: Snapshot, names: list[str]) -> Iterator[bytes]:
+        with self._data(dispatch, "POST", "/logs", json=names) as response:
+            yield from _lines(response)
+
+    def explain(self, dispatch: Snapshot, task: str) -> Json:
+        with self._data(dispatch, "GET", "/explain", params={"task": task}) as response:
+            return dict(response.json())
+
+
+def _lines(response: requests.Response) -> Iterator[bytes]:
+    return filter(None, response.iter_lines(64 * limits.KIB))

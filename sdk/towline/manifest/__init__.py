@@ -1,0 +1,1 @@
+"""Manifests: reading them as kubectl does, checking them, and making them ready to send."""

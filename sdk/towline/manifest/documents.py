@@ -1,0 +1,248 @@
+"""Parses YAML or JSON into the data that the API server would hold, and remembers each part's line."""
+
+import base64
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import yaml
+
+from towline import limits
+from towline.manifest import scalars
+
+Location = tuple[str | int, ...]
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_TAG = "tag:yaml.org,2002:"
+_KNOWN_TAGS = ("str", "int", "float", "bool", "null", "binary", "timestamp", "map", "seq", "merge")
+_DEPTH = limits.NESTING + 16
+_ALIAS_BYTES = 32 * limits.MIB  # roughly, as JSON
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+class Unreadable(Exception):
+    def __init__(self, line: int, text: str) -> None:
+        super().__init__(text)
+        self.line = line
+
+
+class Place(NamedTuple):
+    """Where a value stands, and where its parts do."""
+
+    line: int
+    parts: dict[Any, "Place"] | None = None
+    spelt_as_float: bool = False
+    is_block: bool = False  # text after `|`, whose lines are lines of the file
+
+
+class Remark(NamedTuple):
+    """Something that YAML reads otherwise than its author may think."""
+
+    location: Location
+    line: int
+    text: str
+    loses_data: bool = False
+
+
+@dataclass
+class Document:
+    data: Any
+    root: Place
+    remarks: list[Remark] = field(default_factory=list)
+
+    def place(self, location: Location) -> Place:
+        """The place of `location` or, if nothing stands there, of what would hold it."""
+        place = self.root
+        for step in location:
+            if not place.parts or step not in place.parts:
+                break
+            place = place.parts[step]
+        return place
+
+
+def parse(data: bytes) -> list[Document]:
+    """The documents in a file, less the empty ones. Raises `Unreadable`."""
+    text = _json_as_yaml(_decode(data))
+    events = yaml.parse(text, Loader=_LOADER)
+    try:
+        starts = (event for event in events if isinstance(event, yaml.DocumentStartEvent))
+        documents = [_Composer(events).document() for _ in starts]
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, text) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, max(text.find(chr(error.character)), 0)) + 1
+        raise Unreadable(line, f"YAML cannot hold the character U+{error.character:04X}; remove it") from None
+    return [document for document in documents if document.data is not None]
+
+
+def _decode(data: bytes) -> str:
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
+    try:
+        return data.decode(encoding).removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Unreadable(line, f"this is not {encoding.upper()} text; save the file as UTF-8") from None
+
+
+def _json_as_yaml(text: str) -> str:
+    """JSON is YAML, but for its tabs, its surrogate pairs and the control characters that it allows."""
+    try:
+        if not text.lstrip().startswith("{") or not json.loads(text, parse_int=str):
+            return text
+    except (ValueError, RecursionError):
+        return text
+
+    def requote(match: re.Match[str]) -> str:
+        quoted = json.dumps(json.loads(match[0]), ensure_ascii=False)
+        return re.sub(r"[^ -~]", lambda other: f"\\U{ord(other[0]):08x}", quoted)
+
+    return re.sub(r'"(?:[^"\\]|\\.)*+"', requote, text).replace("\t", " ")
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> Unreadable:
+    number = error.problem_mark.line if error.problem_mark else 0
+    message = f"this is not valid YAML: {error.problem}"
+    if error.context and error.context_mark and error.context_mark.line != number:
+        message += f" ({error.context} from line {error.context_mark.line + 1})"
+    line = "".join(text.splitlines()[number : number + 1])
+    if re.match(r" *\t", line):
+        message += "; indent with spaces, not tabs"
+    elif "\xa0" in line:
+        message += "; the line has a no-break space"
+    return Unreadable(number + 1, message)
+
+
+class _Value(NamedTuple):
+    data: Any
+    place: Place
+    size: int  # with aliases expanded
+
+
+class _Composer:
+    """Builds one document from the parser's events. An alias shares its anchor's data."""
+
+    def __init__(self, events: Iterator[Any]) -> None:
+        self.events = events
+        self.anchors: dict[str, _Value] = {}
+        self.remarks: list[Remark] = []
+        self.expansion = 0
+
+    def document(self) -> Document:
+        value = self._value(next(self.events), ())
+        return Document(value.data, value.place, self.remarks)
+
+    def _value(self, event: Any, at: Location) -> _Value:
+        line = event.start_mark.line + 1
+        if len(at) > _DEPTH:
+            raise Unreadable(line, f"values are nested more than {limits.NESTING} deep, which is the limit")
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(str(event.anchor), line)
+        if event.tag and event.tag != "!" and event.tag.removeprefix(_TAG) not in _KNOWN_TAGS:
+            raise Unreadable(
+                line, f"the tag {event.tag} means nothing in a manifest; put the value in quotes"
+            )
+        if isinstance(event, yaml.ScalarEvent):
+            value = self._scalar(event, at, line)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = self._sequence(at, line)
+        else:
+            value = self._mapping(at, line)
+        if event.anchor:
+            self.anchors[event.anchor] = value
+        return value
+
+    def _alias(self, name: str, line: int) -> _Value:
+        if name not in self.anchors:
+            raise Unreadable(line, f"*{name} names no anchor that ends before it; if it is text, quote it")
+        self.expansion += self.anchors[name].size
+        if self.expansion > _ALIAS_BYTES:
+            raise Unreadable(line, f"aliases expand to more than the limit of {_ALIAS_BYTES >> 20} MiB")
+        return self.anchors[name]
+
+    def _scalar(self, event: yaml.ScalarEvent, at: Location, line: int) -> _Value:
+        tag = (event.tag or "").removeprefix(_TAG)
+        try:
+            if tag == "binary":
+                scalar = scalars.Scalar(base64.b64decode(event.value).decode(errors="replace"))
+            elif tag in ("str", "!") or (event.style and not tag):
+                scalar = scalars.Scalar(event.value)
+            else:
+                scalar = scalars.resolve(event.value)
+        except ValueError as error:
+            raise Unreadable(line, str(error)) from None
+        if scalar.surprise:
+            self.remarks.append(Remark(at, line, scalar.surprise))
+        place = Place(line, None, scalar.spelt_as_float, event.style == "|")
+        return _Value(scalar.value, place, len(event.value) + 8)
+
+    def _sequence(self, at: Location, line: int) -> _Value:
+        items: list[_Value] = []
+        while not isinstance(event := next(self.events), yaml.SequenceEndEvent):
+            items.append(self._value(event, (*at, len(items))))
+        place = Place(line, {position: item.place for position, item in enumerate(items)})
+        return _Value([item.data for item in items], place, sum(item.size for item in items) + 8)
+
+    def _mapping(self, at: Location, line: int) -> _Value:
+        data: dict[str, Any] = {}
+        places: dict[str, Place] = {}
+        written: dict[str, int] = {}
+        size = 8
+        while not isinstance(event := next(self.events), yaml.MappingEndEvent):
+            key_line = event.start_mark.line + 1
+            if isinstance(event, yaml.ScalarEvent) and event.value == "<<" and not event.style:
+                value = self._value(next(self.events), (*at, "<<"))
+                merged, merged_places = _merged(value, key_line)
+                for key in sorted(merged.keys() & written.keys()):
+                    text = f"kubectl lets << replace {key!r} from line {written[key]}; put << first"
+                    self.remarks.append(Remark((*at, key), key_line, text, loses_data=True))
+                data |= merged
+                places |= merged_places
+            else:
+                key = self._key(event, at, key_line)
+                if key in written:
+                    text = f"the key {key!r} is also on line {written[key]}; remove one of them"
+                    self.remarks.append(Remark((*at, key), key_line, text, loses_data=True))
+                written[key] = key_line
+                value = self._value(next(self.events), (*at, key))
+                data[key], places[key] = value.data, value.place._replace(line=key_line)
+                size += len(key)
+            size += value.size
+        return _Value(dict(sorted(data.items())), Place(line, places), size)  # the API server sorts keys
+
+    def _key(self, event: Any, at: Location, line: int) -> str:
+        remarks = len(self.remarks)
+        key = self._value(event, (*at, "")).data
+        del self.remarks[remarks:]
+        if isinstance(key, str):
+            return key
+        if key is None or isinstance(key, dict | list):
+            raise Unreadable(line, "a key must be text; put it in quotes (a manifest has no {{ templates }})")
+        text, spelling = json.dumps(key), getattr(event, "value", None)
+        if spelling in (text, None):
+            return text
+        problem = f'kubectl reads the key {spelling} as "{text}"; write "{spelling}", in quotes'
+        self.remarks.append(Remark((*at, spelling), line, problem, loses_data=True))
+        return str(spelling)
+
+
+def _merged(value: _Value, line: int) -> tuple[dict[str, Any], dict[str, Place]]:
+    """What a merge key brings. Of several maps, the first wins."""
+    sources = [(value.data, value.place)]
+    if isinstance(value.data, list):
+        sources = list(zip(value.data, (value.place.parts or {}).values(), strict=True))
+    data: dict[str, Any] = {}
+    places: dict[str, Place] = {}
+    for source, place in reversed(sources):
+        if not isinstance(source, dict):
+            raise Unreadable(line, "<< takes a map or a list of maps")
+        data |= source
+        places |= place.parts or {}
+    return data, places

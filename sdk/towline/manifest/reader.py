@@ -1,0 +1,194 @@
+"""Reads a manifest file and checks it, giving each problem its file and line."""
+
+import ast
+import re
+import sys
+import warnings
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from towline import limits, names
+from towline.errors import InvalidWorkflow
+from towline.graph import compile_graph
+from towline.manifest import documents
+from towline.manifest.documents import Document, Location, Place
+from towline.manifest.submission import Submission
+from towline.references import suggest
+from towline.resources.fields import Metadata
+from towline.resources.pool import WorkerPoolSpec
+from towline.resources.problems import Invalid, validate
+
+_KINDS = ("Dispatch", "WorkerPool")
+_TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
+_OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+# Elsewhere the schema says what type is meant, so `stealable: no` and `cpu: 1.0` surprise nobody.
+_FREE_FORM = frozenset(("parameters", "args", "kwargs", "command", "env", "forEach", "result", "options"))
+_SHOWN = 50
+
+
+class Finding(NamedTuple):
+    file: str
+    line: int
+    severity: str  # "error" or "warning"
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.file}{f':{self.line}' if self.line else ''}: {self.severity}: {self.text}"
+
+
+@dataclass
+class Manifest:
+    """The resources in a file, and what is wrong with them."""
+
+    file: str
+    dispatches: list[Document] = field(default_factory=list)
+    pools: list[Document] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def is_valid(self) -> bool:
+        return all(finding.severity != "error" for finding in self.findings)
+
+    def report(self) -> str:
+        """The findings by line. If there are too many to show, errors come before warnings."""
+        shown = sorted(sorted(set(self.findings), key=lambda each: (each.severity, each.line))[:_SHOWN])
+        more = len(set(self.findings)) - len(shown)
+        return "\n".join([*map(str, shown), *([f"{self.file}: and {more:,} more"] if more else [])])
+
+    def submission(self) -> Submission:
+        if not self.is_valid:
+            raise InvalidWorkflow(self.report())
+        if len(self.dispatches) != 1:
+            raise InvalidWorkflow(f"{self.file} has {len(self.dispatches)} Dispatches; a run needs just one")
+        if self.dispatches[0].data["spec"].get("uploads"):
+            raise InvalidWorkflow(f"{self.file} lists spec.uploads, whose bytes only their submitter has")
+        return Submission(self.dispatches[0].data, [pool.data for pool in self.pools])
+
+    def float_parameters(self) -> set[str]:
+        """The parameters that were written as floats, though 1.0 is read as an integer."""
+        spec = (self.dispatches[0].root.parts or {})["spec"].parts or {}
+        places = (spec["parameters"].parts or {}) if "parameters" in spec else {}
+        return {name for name, place in places.items() if place.spelt_as_float}
+
+    def add(self, line: int, text: str, severity: str = "error") -> None:
+        self.findings.append(Finding(self.file, line, severity, text))
+
+
+def read(file: str, *, syntax: str = "warning") -> Manifest:
+    """Read a path, or standard input for "-".
+
+    `syntax` is the severity of a syntax error in `spec.source`: the workers' Python may be newer than this.
+    """
+    manifest = Manifest("<stdin>" if file == "-" else file)
+    try:
+        with open(sys.stdin.fileno() if file == "-" else file, "rb", closefd=file != "-") as stream:
+            data = stream.read(limits.UNPACKED_BYTES + 1)
+        if len(data) > limits.UNPACKED_BYTES:
+            raise documents.Unreadable(0, f"it is larger than the limit of {limits.UNPACKED_BYTES >> 20} MiB")
+        found = [item for document in documents.parse(data) for item in _unlisted(document)]
+    except OSError as error:
+        manifest.add(0, f"it cannot be read: {error.strerror}")
+    except documents.Unreadable as error:
+        manifest.add(error.line, str(error))
+    else:
+        for document in found:
+            _check(manifest, document, syntax)
+        if not found:
+            manifest.add(0, "it is empty; it needs a Dispatch")
+    return manifest
+
+
+def _unlisted(document: Document) -> list[Document]:
+    """The items of a `kind: List`, which `kubectl get -o yaml` prints."""
+    data = document.data
+    if not (isinstance(data, dict) and data.get("kind") == "List" and isinstance(data.get("items"), list)):
+        return [document]
+    return [
+        Document(
+            item,
+            document.place(("items", position)),
+            [r._replace(location=r.location[2:]) for r in document.remarks if r.location[1:2] == (position,)],
+        )
+        for position, item in enumerate(data["items"])
+    ]
+
+
+def _check(manifest: Manifest, document: Document, syntax: str) -> None:
+    if not isinstance(document.data, dict):
+        manifest.add(document.root.line, "this is not a resource: it needs apiVersion, kind, metadata, spec")
+        return
+    document.data = data = _without_nulls(document.data)
+    problems = _envelope_problems(data)
+    if data.get("kind") in _KINDS:
+        (manifest.dispatches if data["kind"] == "Dispatch" else manifest.pools).append(document)
+        problems += _spec_problems(data)
+        _check_source(manifest, document, syntax)
+    for location, text in problems:
+        manifest.add(document.place(location).line, text)
+    faulty = {location for location, _ in problems}
+    for remark in document.remarks:
+        if remark.loses_data:
+            manifest.add(remark.line, remark.text)
+        elif remark.location in faulty or _FREE_FORM.intersection(remark.location):
+            manifest.add(remark.line, remark.text, "warning")
+
+
+def _without_nulls(data: Any) -> Any:
+    """The API server drops a field of the schema that is null, such as an `args:` with nothing under it."""
+    if isinstance(data, list):
+        return [_without_nulls(item) for item in data]
+    if not isinstance(data, dict):
+        return data
+    kept = {key: value for key, value in data.items() if value is not None}
+    return {key: value if key in _FREE_FORM else _without_nulls(value) for key, value in kept.items()}
+
+
+def _envelope_problems(data: dict[str, Any]) -> list[tuple[Location, str]]:
+    kind = data.get("kind")
+    if kind not in _KINDS:
+        hint = suggest(str(kind), _KINDS) or ("; apply other kinds with kubectl" if kind else "")
+        return [(("kind",), f"kind must be Dispatch or WorkerPool{f', not {kind!r}' if kind else ''}{hint}")]
+    problems: list[tuple[Location, str]] = [
+        ((key,), f"unknown field {key!r}{suggest(key, _TOP_LEVEL)}") for key in data if key not in _TOP_LEVEL
+    ]
+    if data.get("apiVersion") != names.API_VERSION:
+        problems.append((("apiVersion",), f"apiVersion must be {names.API_VERSION}"))
+    try:
+        metadata = validate(Metadata, data.get("metadata", {}), ("metadata",), "metadata")
+    except Invalid as invalid:
+        return problems + invalid.problems
+    generated = kind == "Dispatch" and not metadata.name and metadata.generate_name
+    name = f"{metadata.generate_name}x" if generated else metadata.name
+    if not name:
+        problems.append((("metadata",), f"a {kind} needs metadata.name"))
+    elif len(name) > 253 or not _OBJECT_NAME.fullmatch(name):
+        key = "generateName" if generated else "name"
+        text = f"metadata.{key} takes up to 253 lower-case letters, digits, - and ., such as "
+        problems.append((("metadata", key), text + repr(names.slug(data["metadata"][key], 63))))
+    return problems
+
+
+def _spec_problems(data: dict[str, Any]) -> list[tuple[Location, str]]:
+    spec = data.get("spec", {})
+    try:
+        if data["kind"] == "WorkerPool":
+            validate(WorkerPoolSpec, spec, ("spec",), "spec")
+        else:
+            compile_graph(*Submission({"spec": spec}).checkable())
+    except Invalid as invalid:
+        return invalid.problems
+    return []
+
+
+def _check_source(manifest: Manifest, document: Document, severity: str) -> None:
+    spec = document.data.get("spec")
+    if not isinstance(spec, dict) or not isinstance(source := spec.get("source"), str):
+        return
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile(ast.parse(source), "spec.source", "exec", dont_inherit=True)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        number = getattr(error, "lineno", None) or 1
+        place: Place = document.place(("spec", "source"))
+        text = f"spec.source, line {number}: {type(error).__name__}: {getattr(error, 'msg', error)}"
+        manifest.add(place.line + number if place.is_block else place.line, text, severity)

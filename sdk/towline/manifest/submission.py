@@ -1,0 +1,103 @@
+"""All that one run needs: its Dispatch, its pools, and the objects that go to the store."""
+
+import base64
+import secrets
+import tempfile
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from towline import encoded, limits
+from towline.graph import pack_tasks
+
+Json = dict[str, Any]
+
+# The operator reads the whole Dispatch again at each change of its status, so a small one is quicker.
+_PLAIN_TASKS_BYTES = 64 * limits.KIB
+_INLINE_BYTES = 96 * limits.KIB
+_PREFIX_LENGTH = 58  # with the suffix, a DNS label
+_SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # no vowels, so no words
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a workflow asks to be run. The command line's options come first."""
+
+    namespace: str | None = None
+    context: str | None = None
+    workers: int | None = None
+    slots: int | None = None
+
+
+@dataclass
+class Submission:
+    dispatch: Json
+    pools: list[Json] = field(default_factory=list)
+    uploads: dict[str, Path] = field(default_factory=dict)  # by digest
+    target: Target = Target()
+    standalone: bool = False  # it is for kubectl, which cannot upload
+
+    @property
+    def spec(self) -> Json:
+        spec: Json = self.dispatch["spec"]
+        return spec
+
+    @property
+    def inline_bytes(self) -> int:
+        """A larger payload is uploaded."""
+        return limits.INLINE_PAYLOAD_BYTES if self.standalone else _INLINE_BYTES
+
+    def new_name(self) -> str:
+        """Every submission is a new run, named as `generateName` would name it."""
+        metadata = self.dispatch["metadata"]
+        prefix = f"{metadata['name']}-" if metadata.get("name") else str(metadata["generateName"])
+        return prefix[:_PREFIX_LENGTH] + "".join(secrets.choice(_SUFFIX_LETTERS) for _ in range(5))
+
+    @cached_property
+    def _scratch(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory(prefix="towline-")
+
+    @property
+    def directory(self) -> Path:
+        """Where uploads wait until `close`."""
+        return Path(self._scratch.name)
+
+    def close(self) -> None:
+        if "_scratch" in vars(self):
+            self._scratch.cleanup()
+
+    def payload(self, data: bytes) -> Json:
+        """`data` as a Payload: inline if it is small, else an upload."""
+        digest = encoded.digest_of(data)
+        if len(data) <= self.inline_bytes:
+            return {"digest": digest, "data": base64.b64encode(data).decode()}
+        self.uploads[digest] = self.directory / digest
+        self.uploads[digest].write_bytes(data)
+        return {"digest": digest}
+
+    def checkable(self) -> tuple[Json, bytes | None]:
+        """The arguments for `compile_graph`, which takes only so many tasks unpacked."""
+        tasks = self.spec.get("tasks") if isinstance(self.spec, dict) else None
+        if not isinstance(tasks, list) or len(tasks) <= limits.INLINE_TASKS:
+            return self.spec, None
+        packed = pack_tasks(tasks)
+        return self._with_packed({"digest": encoded.digest_of(packed)}), packed
+
+    def sendable_spec(self) -> Json:
+        """The spec with a large graph packed, and the uploads listed."""
+        spec, tasks = self.spec, self.spec.get("tasks", [])
+        if len(encoded.dumps(tasks)) > _PLAIN_TASKS_BYTES:
+            spec = self._with_packed(self.payload(pack_tasks(tasks)))
+        return spec | ({"uploads": sorted(self.uploads)} if self.uploads else {})
+
+    def _with_packed(self, payload: Json) -> Json:
+        return {key: value for key, value in self.spec.items() if key != "tasks"} | {"packedTasks": payload}
+
+    def sendable_metadata(self) -> Json:
+        """The labels and annotations, less what belongs to an earlier run that the file was saved from."""
+        metadata = self.dispatch["metadata"]
+        annotations = dict(metadata.get("annotations", {}))
+        annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
+        kept = {"labels": metadata.get("labels"), "annotations": annotations}
+        return {key: value for key, value in kept.items() if value}
