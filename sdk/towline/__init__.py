@@ -1,1 +1,75 @@
-"""Run graphs of Python functions and commands on Kubernetes."""
+"""Run graphs of Python functions and commands on Kubernetes.
+
+Names load on first use, so that `import towline` is cheap and works in any worker image.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from towline.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from towline.authoring.commands import command
+    from towline.authoring.options import setup_step
+    from towline.authoring.tasks import Task, task
+    from towline.authoring.workflows import Workflow, workflow
+    from towline.client.run import Run, get_run
+    from towline.context import counter, task_metadata
+    from towline.errors import (
+        Forbidden,
+        InvalidWorkflow,
+        NotFound,
+        RemoteTraceback,
+        RunCancelled,
+        RunFailed,
+        TowlineError,
+        Unreachable,
+    )
+    from towline.executors import Executor
+else:
+    _MODULES = {
+        "command": "authoring.commands",
+        "setup_step": "authoring.options",
+        "Task": "authoring.tasks",
+        "task": "authoring.tasks",
+        "Workflow": "authoring.workflows",
+        "workflow": "authoring.workflows",
+        "Run": "client.run",
+        "get_run": "client.run",
+        "counter": "context",
+        "task_metadata": "context",
+        "Executor": "executors",
+    }
+
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module 'towline' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"towline.{_MODULES.get(name, 'errors')}"), name)
+        return value
+
+    def __dir__():
+        return __all__
+
+
+__all__ = [
+    "Executor",
+    "Forbidden",
+    "InvalidWorkflow",
+    "NotFound",
+    "RemoteTraceback",
+    "Run",
+    "RunCancelled",
+    "RunFailed",
+    "Task",
+    "TowlineError",
+    "Unreachable",
+    "Workflow",
+    "__version__",
+    "command",
+    "counter",
+    "get_run",
+    "setup_step",
+    "task",
+    "task_metadata",
+    "workflow",
+]

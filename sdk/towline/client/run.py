@@ -1,8 +1,9 @@
 """The handle of a run."""
 
+import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -104,7 +105,15 @@ class Run(Generic[R]):
             return "".join(entry.text for entry in self.log_reader(task).read(self.snapshot))
         joiner = Lines()
         lines = [line for entry in self.log_reader().read(self.snapshot) for line in joiner.feed(entry)]
-        return "".join(f"{source} | {line}\n" for source, line in (*lines, *joiner.flush()))
+        return _labelled([*lines, *joiner.flush()])
+
+    def echo(self) -> None:
+        """Copy the tasks' output to standard error as it comes, until the run has ended."""
+        reader, joiner = self.log_reader(), Lines()
+        for _ in self.watch():
+            for entry in reader.poll(self.snapshot):
+                sys.stderr.write(_labelled(joiner.feed(entry)))
+        sys.stderr.write(_labelled(joiner.flush()))
 
     def log_reader(self, task: str | None = None) -> LogReader:
         return LogReader(self.backend, None if task is None else self.node_id(task))
@@ -187,6 +196,10 @@ class Run(Generic[R]):
         if error and error.traceback:
             exception.__cause__ = RemoteTraceback(f"\n{error.traceback.rstrip()}")
         return exception
+
+
+def _labelled(lines: Iterable[tuple[str, str]]) -> str:
+    return "".join(f"{source} | {line}\n" for source, line in lines)
 
 
 def _implied_phase(parents: list[NodePhase]) -> NodePhase:

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from towline import encoded, limits
+from towline.errors import InvalidWorkflow
 from towline.graph import pack_tasks
+from towline.manifest import writer
 
 Json = dict[str, Any]
 
@@ -90,6 +92,16 @@ class Submission:
         if len(encoded.dumps(tasks)) > _PLAIN_TASKS_BYTES:
             spec = self._with_packed(self.payload(pack_tasks(tasks)))
         return spec | ({"uploads": sorted(self.uploads)} if self.uploads else {})
+
+    def to_yaml(self) -> str:
+        """For kubectl."""
+        dispatch = self.dispatch | {"spec": self.sendable_spec()}
+        if self.uploads:
+            raise InvalidWorkflow(
+                f"the code, the graph or an argument is larger than the {self.inline_bytes >> 10} KiB "
+                "that a manifest can hold; use submit(), which uploads it"
+            )
+        return writer.dump(*self.pools, dispatch)
 
     def _with_packed(self, payload: Json) -> Json:
         return {key: value for key, value in self.spec.items() if key != "tasks"} | {"packedTasks": payload}

@@ -1,0 +1,180 @@
+"""Writes functions of a script or a notebook into `spec.source`, where that keeps their meaning.
+
+Source runs under any Python version, and a pickle under only one. A function qualifies if all that it uses is
+a module, something importable, a small constant, or another such function.
+"""
+
+import __future__
+
+import ast
+import dis
+import inspect
+import linecache
+import math
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from towline import limits
+from towline.authoring.tasks import Task
+
+_SOURCE_BYTES = limits.SOURCE_BYTES // 4
+_BUILT_IN = object()
+
+
+def import_path(value: Any) -> tuple[str, str] | None:
+    """The module and the name under which a worker finds a function or a class, if it does."""
+    module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
+    if not isinstance(module, str) or not isinstance(name, str) or module in ("__main__", "__mp_main__"):
+        return None
+    found: Any = sys.modules.get(module)
+    if not getattr(found, "__spec__", None) or not all(map(str.isidentifier, f"{module}.{name}".split("."))):
+        return None
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return (module, name) if found is value or (isinstance(found, Task) and found.fn is value) else None
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_code(constant)
+
+
+class _Unsound(Exception):
+    """As source, the function might mean something else."""
+
+
+class _Binding(NamedTuple):
+    value: Any
+    statement: str
+
+
+class Extractor:
+    def __init__(self) -> None:
+        self._bindings: dict[str, _Binding] = {}
+        self._submodules: set[str] = set()
+        self._tasks: set[str] = set()  # functions that others use as tasks
+
+    def add(self, function: Any) -> bool:
+        """Whether the source now defines it under its own name."""
+        before = dict(self._bindings), set(self._submodules), set(self._tasks)
+        with suppress(_Unsound, RecursionError):
+            if isinstance(function, FunctionType):
+                self._bind(function.__name__, function, set())
+                if len(self.source()) <= _SOURCE_BYTES:
+                    return True
+        self._bindings, self._submodules, self._tasks = before
+        return False
+
+    def source(self) -> str:
+        statements = [binding.statement for binding in self._bindings.values() if binding.statement]
+        functions = [each for each in statements if each.startswith(("def ", "async "))]
+        if not functions:
+            return ""
+        head = sorted(set(statements) - set(functions), key=lambda each: (" = " in each, each))
+        head += [f"__import__({name!r})" for name in sorted(self._submodules)]
+        tail = [f"{name} = __import__('towline').task({name})" for name in sorted(self._tasks)]
+        # Annotations are then never evaluated, so the names in them need not be defined.
+        blocks = ["from __future__ import annotations", "\n".join(head), *functions, "\n".join(tail)]
+        return "\n\n".join(filter(None, blocks)) + "\n"
+
+    def _bind(self, name: str, value: Any, attributes: set[str]) -> None:
+        if isinstance(value, Task) and not (import_path(value) or import_path(value.fn)):
+            self._tasks.add(name)
+            value = value.fn
+        if isinstance(value, ModuleType):
+            self._submodules |= _submodules_used(value.__name__, attributes)
+        if name in self._bindings:
+            if self._bindings[name].value is not value:
+                raise _Unsound
+        elif isinstance(value, FunctionType) and not import_path(value):
+            self._bindings[name] = _Binding(value, _definition(name, value))
+            self._bind_globals(value)
+        else:
+            self._bindings[name] = _Binding(value, _statement(name, value))
+
+    def _bind_globals(self, function: FunctionType) -> None:
+        codes = list(nested_code(function.__code__))
+        attributes = {name for code in codes for name in code.co_names}
+        for step in (step for code in codes for step in dis.get_instructions(code)):
+            if step.opname in ("LOAD_BUILD_CLASS", "STORE_GLOBAL", "DELETE_GLOBAL"):
+                raise _Unsound  # a class needs its annotations, and a changed global is not a constant
+            if step.opname == "LOAD_GLOBAL":
+                if step.argval.startswith("__") or step.argval in ("globals", "eval", "exec"):
+                    raise _Unsound
+                self._bind(step.argval, function.__globals__.get(step.argval, _BUILT_IN), attributes)
+
+
+def _statement(name: str, value: Any) -> str:
+    def alias(original: str) -> str:
+        return original if original == name else f"{original} as {name}"
+
+    if value is _BUILT_IN:
+        return ""
+    if isinstance(value, ModuleType):
+        if value.__name__ == "__main__" or sys.modules.get(value.__name__) is not value:
+            raise _Unsound
+        return f"import {alias(value.__name__)}"
+    if _is_literal(value, limits.NESTING) and len(text := repr(value)) <= limits.INLINE_VALUE_BYTES:
+        return f"{name} = {text}"
+    if (path := import_path(value)) and getattr(sys.modules[path[0]], path[1], None) is value:
+        return f"from {path[0]} import {alias(path[1])}"
+    raise _Unsound
+
+
+def _is_literal(value: Any, depth: int) -> bool:
+    kind = type(value)
+    if kind in (list, tuple, dict):
+        parts = [*value, *value.values()] if kind is dict else value
+        return depth > 0 and len(parts) <= 1024 and all(_is_literal(part, depth - 1) for part in parts)
+    if kind in (int, float):
+        return abs(value) < 1e300 and math.isfinite(value)
+    return value is None or kind in (bool, str, bytes)
+
+
+def _submodules_used(package: str, attributes: set[str]) -> set[str]:
+    """`import xml` alone does not give the `xml.dom.minidom` that a function goes on to use."""
+    inside = (name for name in list(sys.modules) if name.startswith(f"{package}.") and package != "towline")
+    return {name for name in inside if set(name.removeprefix(f"{package}.").split(".")) <= attributes}
+
+
+def _definition(name: str, function: FunctionType) -> str:
+    """Its `def` without decorators: we hold the function from before they were applied."""
+    code = function.__code__
+    if name != code.co_name or function.__closure__ or vars(function):
+        raise _Unsound
+    lines = linecache.getlines(code.co_filename, function.__globals__)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse("".join(lines))
+            node = next(node for node in ast.walk(tree) if _defines(node, code))
+            assert isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+            # The file may have been edited since. A notebook compiles each statement by itself.
+            unchanged = _compiles_to([node], code) or _compiles_to(tree.body, code)
+        written = [ast.literal_eval(each) for each in (*node.args.defaults, *node.args.kw_defaults) if each]
+    except (SyntaxError, ValueError, TypeError, StopIteration):
+        raise _Unsound from None
+    parameters = inspect.signature(function).parameters.values()
+    if not unchanged or repr(written) != repr([p.default for p in parameters if p.default is not p.empty]):
+        raise _Unsound
+    if node.col_offset == 0:
+        return "".join(lines[node.lineno - 1 : node.end_lineno]).rstrip()
+    node.decorator_list = []
+    return ast.unparse(node)
+
+
+def _defines(node: ast.AST, code: CodeType) -> bool:
+    if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) or node.name != code.co_name:
+        return False
+    return min([node.lineno, *(each.lineno for each in node.decorator_list)]) == code.co_firstlineno
+
+
+def _compiles_to(body: list[ast.stmt], code: CodeType) -> bool:
+    flags = code.co_flags & __future__.annotations.compiler_flag | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    module = compile(ast.Module(body, []), code.co_filename, "exec", flags, dont_inherit=True)
+    return code in nested_code(module)

@@ -1,0 +1,80 @@
+"""`@towline.task`."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, cast, overload
+
+from towline.authoring.options import TaskOptions, as_fields, check_names, merge
+from towline.authoring.pending import building
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Task(Generic[P, R]):
+    """Inside a workflow, calling it adds a task to the graph. Anywhere else it is the function itself."""
+
+    def __init__(self, function: Callable[P, R], options: TaskOptions) -> None:
+        if not callable(function):
+            raise TypeError(f"a task is made from a function, not {function!r}; give options by keyword")
+        check_names(options, TaskOptions, "a task")
+        functools.update_wrapper(self, function, updated=())
+        self.fn = self.__towline_function__ = function
+        self.fields = as_fields(options)
+        self.predecessors: tuple[Any, ...] = ()
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if builder := building.get():
+            return cast(R, builder.call(self, args, kwargs))
+        return self.fn(*args, **kwargs)
+
+    def map(self, items: Iterable[Any], /, *args: Any, **kwargs: Any) -> list[R]:
+        """Call it for each item, in parallel. The item is the first argument, and these follow it."""
+        if builder := building.get():
+            return cast(list[R], builder.map(self, items, args, kwargs))
+        function: Callable[..., R] = self.fn
+        return [function(item, *args, **kwargs) for item in items]
+
+    def after(self, *results: Any) -> Self:
+        """A copy that waits for the tasks of these results, without being given them."""
+        changed = copy.copy(self)
+        changed.predecessors += results
+        return changed
+
+    def with_options(self, **options: Unpack[TaskOptions]) -> Self:
+        """A copy with other options. Maps merge by key, and None unsets an option."""
+        check_names(options, TaskOptions, "a task")
+        unset = as_fields({name: True for name, value in options.items() if value is None})
+        changed = copy.copy(self)
+        changed.fields = {k: v for k, v in merge(self.fields, as_fields(options)).items() if k not in unset}
+        return changed
+
+    def __repr__(self) -> str:
+        return f"<towline.Task {getattr(self, '__name__', self.fn)}>"
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """By name where a module has it, like a function: its code then need not be pickled."""
+        name = getattr(self, "__qualname__", "")
+        if self.__module__ != "__main__" and getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        return super().__reduce_ex__(protocol)
+
+
+@overload
+def task(function: Callable[P, R], /, **options: Unpack[TaskOptions]) -> Task[P, R]: ...
+@overload
+def task(**options: Unpack[TaskOptions]) -> Callable[[Callable[P, R]], Task[P, R]]: ...
+def task(function: Any = None, /, **options: Unpack[TaskOptions]) -> Any:
+    """Make a function a task, as `@task` or as `@task(retries=3, timeout="5m")`."""
+    if function is None:
+        return lambda function: task(function, **options)
+    return function.with_options(**options) if isinstance(function, Task) else Task(function, options)

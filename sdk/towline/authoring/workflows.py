@@ -1,0 +1,104 @@
+"""`@towline.workflow`."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
+
+from towline.authoring.options import Defaults, WorkflowOptions, check_names
+from towline.authoring.pending import building
+
+if TYPE_CHECKING:
+    from towline.client.run import Run
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Workflow(Generic[P, R]):
+    """A function that calls tasks. Its body runs here, once, to build the graph; the tasks run on workers.
+
+    The arguments of `run`, `submit` and `manifest` are all the function's own. Where and how it runs is
+    set with `with_options`.
+    """
+
+    def __init__(self, function: Callable[P, R], options: WorkflowOptions) -> None:
+        if not callable(function):
+            raise TypeError(f"a workflow is made from a function, not {function!r}; give options by keyword")
+        if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+            raise TypeError("a workflow is a plain `def` that calls tasks; the tasks may be `async def`")
+        functools.update_wrapper(self, function, updated=())
+        self.fn = function
+        self.options = _checked(options)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Inside another workflow, add its tasks to that one. Elsewhere, call them in this process."""
+        if builder := building.get():
+            with builder.within(self.options):
+                return self.fn(*args, **kwargs)
+        return self.fn(*args, **kwargs)
+
+    def with_options(self, **options: Unpack[WorkflowOptions]) -> Self:
+        """A copy with these options in place of its own."""
+        changed = copy.copy(self)
+        changed.options = self.options | _checked(options)
+        return changed
+
+    def run(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Run it on this machine and return its result. The tasks' output goes to standard error."""
+        handle = self.with_options(local=True).submit(*args, **kwargs)
+        try:
+            handle.echo()
+        finally:
+            handle.backend.release(handle.snapshot)  # after an interrupt, this cancels it
+        return handle.result()
+
+    def submit(self, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
+        """Start it on the cluster, and return at once."""
+        from towline.authoring.builder import build
+        from towline.client.backend import connect
+        from towline.client.local import LocalBackend
+        from towline.client.run import Run
+
+        with closing(build(self, args, kwargs)) as submission:
+            target = submission.target
+            if self.options.get("local"):
+                return Run.start(LocalBackend(target.workers, target.slots), submission)
+            return Run.start(connect(namespace=target.namespace, context=target.context), submission)
+
+    def manifest(self, *args: P.args, **kwargs: P.kwargs) -> str:
+        """YAML for `kubectl apply`, with the code and the arguments inside it."""
+        from towline.authoring.builder import build
+
+        with closing(build(self, args, kwargs, standalone=True)) as submission:
+            return submission.to_yaml()
+
+    def __repr__(self) -> str:
+        return f"<towline.Workflow {getattr(self, '__name__', self.fn)}>"
+
+
+def _checked(options: WorkflowOptions) -> WorkflowOptions:
+    check_names(options, WorkflowOptions, "a workflow")
+    check_names(options.get("defaults", ()), Defaults, "defaults")
+    for name in ("workers", "slots"):
+        if (count := options.get(name)) is not None and (type(count) is not int or count < 1):
+            raise ValueError(f"{name} must be a whole number from 1, not {count!r}")
+    for name in ("setup", "include"):
+        if not isinstance(options.get(name, ()), list | tuple):
+            raise TypeError(f"{name} takes a list")
+    return options
+
+
+@overload
+def workflow(function: Callable[P, R], /, **options: Unpack[WorkflowOptions]) -> Workflow[P, R]: ...
+@overload
+def workflow(**options: Unpack[WorkflowOptions]) -> Callable[[Callable[P, R]], Workflow[P, R]]: ...
+def workflow(function: Any = None, /, **options: Unpack[WorkflowOptions]) -> Any:
+    """Make a function a workflow, as `@workflow` or as `@workflow(parallelism=10)`."""
+    if function is None:
+        return lambda function: Workflow(function, options)
+    return Workflow(function, options)

@@ -1,0 +1,119 @@
+"""Loads `file.py:workflow`, and gives it the `-p` options as its arguments."""
+
+import importlib
+import importlib.util
+import inspect
+import os
+import re
+import sys
+import traceback
+import types
+import typing
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
+from pathlib import Path
+from typing import Any
+
+import towline
+from towline.authoring.builder import build
+from towline.authoring.workflows import Workflow
+from towline.cli.terminal import say
+from towline.errors import InvalidWorkflow
+from towline.manifest import parameters
+from towline.manifest.submission import Submission
+from towline.references import suggest
+
+
+def load(file: str, name: str | None, assignments: list[str]) -> Submission:
+    if not (path := Path(file).absolute()).is_file():
+        raise InvalidWorkflow(f"there is no file {file}")
+    with _users_code(f"{file} cannot be imported"):
+        module = _import(path)
+    workflow = _choose(file, module, name)
+    arguments = _arguments(workflow, assignments)
+    with _users_code("the workflow cannot be built"):
+        return build(workflow, arguments.args, arguments.kwargs)
+
+
+@contextmanager
+def _users_code(failure: str) -> Iterator[None]:
+    """Keeps what it prints off standard output, and shows only its own frames if it raises."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except (Exception, SystemExit) as error:
+        ours = (os.path.dirname(towline.__file__), "<frozen ", os.path.dirname(os.__file__))
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)]
+        if frames:
+            say("".join(["Traceback (most recent call last):\n", *traceback.format_list(frames)]).rstrip())
+        if isinstance(error, InvalidWorkflow):
+            raise
+        raise InvalidWorkflow(
+            f"{failure}: {''.join(traceback.format_exception_only(error)).strip()}"
+        ) from None
+
+
+def _import(path: Path) -> types.ModuleType:
+    """As a module and not as `__main__`, so that workers can import it too."""
+    root, parts = path.parent, [path.stem]
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root, parts = root.parent, [root.name, *parts]
+    if len(parts) > 1 and path.stem.isidentifier():
+        sys.path.insert(0, str(root))
+        return importlib.import_module(".".join(parts))
+    sys.path.insert(0, str(path.parent))
+    name = re.sub(r"\W|^(?=\d)", "_", path.stem)
+    while name in sys.modules or name in sys.stdlib_module_names:
+        name += "_"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _choose(file: str, module: types.ModuleType, name: str | None) -> Workflow[..., Any]:
+    found = {key: value for key, value in vars(module).items() if isinstance(value, Workflow)}
+    if not found:
+        raise InvalidWorkflow(f"{file} has no workflow; mark a function with @towline.workflow")
+    if name in found or (not name and len(found) == 1):
+        return found[name or next(iter(found))]
+    problem = f"has no workflow {name!r}{suggest(name, found)}" if name else "has several workflows"
+    raise InvalidWorkflow(f"{file} {problem}; write {' or '.join(f'{file}:{each}' for each in found)}")
+
+
+def _arguments(workflow: Workflow[..., Any], assignments: list[str]) -> inspect.BoundArguments:
+    signature = inspect.signature(workflow.fn)
+    named = [
+        each
+        for each in signature.parameters.values()
+        if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    ]
+    kinds = {each.name: _kind(each, getattr(workflow.fn, "__globals__", {})) for each in named}
+    spellings = {Path: str, tuple: list}  # how these are written on a command line
+    values = parameters.parse(assignments, {name: spellings.get(kind, kind) for name, kind in kinds.items()})
+    for each in named:
+        if each.name not in values and each.default is each.empty:
+            raise InvalidWorkflow(f"the workflow needs a value for {each.name!r}; add -p {each.name}=VALUE")
+    bound = signature.bind_partial()
+    bound.arguments.update(
+        {n: kinds[n](value) if kinds[n] in spellings else value for n, value in values.items()}
+    )
+    bound.apply_defaults()
+    return bound
+
+
+def _kind(parameter: inspect.Parameter, namespace: dict[str, Any]) -> Any:
+    """The type in its annotation, or else that of its default; None if neither can be read from text."""
+    annotation = parameter.annotation
+    with suppress(Exception):  # it may name something that is imported only for type checkers
+        holder = types.SimpleNamespace(__annotations__={"it": annotation})
+        annotation = typing.get_type_hints(holder, namespace)["it"]
+    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
+        choices = [each for each in typing.get_args(annotation) if each is not types.NoneType]
+        annotation = choices[0] if len(choices) == 1 else object
+    default = Path if isinstance(parameter.default, Path) else type(parameter.default)
+    known = (str, bool, int, float, list, dict, tuple, Path)
+    return next(
+        (each for each in (typing.get_origin(annotation) or annotation, default) if each in known), None
+    )
