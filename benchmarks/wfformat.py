@@ -94,6 +94,12 @@ def dispatch(name: str, steps: list[Step]) -> dict[str, Any]:
     return {"apiVersion": names.API_VERSION, "kind": "Dispatch", "metadata": {"name": name}, "spec": spec}
 
 
+def out_of_order(steps: list[Step], results: list[Any]) -> list[str]:
+    """The steps that started before a parent had ended, judged from the encoded result of each."""
+    times = {step.name: json.loads(result) for step, result in zip(steps, results, strict=True)}
+    return [step.name for step in steps if any(times[step.name][0] < times[p][1] for p in step.parents)]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("file", type=Path, help="a WfFormat instance, plain or gzipped")

@@ -1,0 +1,129 @@
+"""Measures Towline on the cluster of the current kubeconfig, each figure beside its reference.
+
+`make bench-cluster ARGS="chain --repeats 3"` starts a cluster for it. docs/performance.md has the method.
+"""
+
+import argparse
+import collections
+import os
+import statistics
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from benchmarks import wfformat
+from benchmarks.bench import Bench, check
+from tests.e2e.kubectl import fresh_namespace
+
+Figures = dict[str, float]
+
+SOURCE = "def increment(x):\n    return x + 1\n"
+
+
+def _increment(name: str, x: Any) -> dict[str, Any]:
+    return {"name": name, "call": "increment", "args": [x]}
+
+
+def fan_out(bench: Bench, count: int = 5000) -> Figures:
+    pods = bench.pod_per_task(tasks=60, at_once=20)
+    creates = bench.api_server(together=2000, in_turn=1)["rate"]
+    tasks = [_increment(f"t{x}", x) for x in range(count)]
+    with bench.pool(workers=2), bench.timed({"source": SOURCE, "tasks": tasks}) as timed:
+        check([task.status.result for task in timed.run.tasks()], [str(x + 1) for x in range(count)])
+    rate = count / timed.seconds
+    return {
+        "Towline, tasks/s": rate,
+        "a pod per task, tasks/s": pods,
+        "API server, creates/s": creates,
+        "times a pod per task": rate / pods,
+        "share of the API server's rate": rate / creates,
+        "API writes per task": timed.writes / count,
+    }
+
+
+def chain(bench: Bench, count: int = 300) -> Figures:
+    write = bench.api_server(together=1, in_turn=count)["write_seconds"]
+    tasks = [_increment(f"t{x}", {"$from": f"t{x - 1}"} if x else 0) for x in range(count)]
+    with bench.pool(workers=2), bench.timed({"source": SOURCE, "tasks": tasks}) as timed:
+        check(timed.result, count)
+    hop = timed.seconds / count
+    return {
+        "Towline, ms per hop": hop * 1000,
+        "one API write, ms": write * 1000,
+        "API writes' time per hop": hop / write,
+        "API writes per task": timed.writes / count,
+    }
+
+
+def map_items(bench: Bench, count: int = 100_000) -> Figures:
+    task = _increment("items", {"$item": "value"}) | {"forEach": {"range": count}}
+    with bench.pool(workers=2), bench.timed({"source": SOURCE, "tasks": [task]}) as timed:
+        check(timed.result, list(range(1, count + 1)))
+    return {"Towline, items/s": count / timed.seconds, "API writes per 100 items": 100 * timed.writes / count}
+
+
+def first_result(bench: Bench) -> Figures:
+    bare = bench.bare_pod()
+    with (
+        bench.pool(workers=1, warm=False),
+        bench.timed({"source": SOURCE, "tasks": [_increment("t", 1)]}) as timed,
+    ):
+        check(timed.result, 2)
+    return {"Towline, s": timed.seconds, "a bare pod, s": bare, "times a bare pod": timed.seconds / bare}
+
+
+def replay(bench: Bench) -> Figures:
+    files = sorted(wfformat.INSTANCES.glob("*.json.gz"))
+    if not files:
+        raise SystemExit(f"there are no recorded workflows in {wfformat.INSTANCES}; set WFINSTANCES")
+    write = bench.api_server(together=1, in_turn=300)["write_seconds"]
+    figures = {}
+    with bench.pool(workers=4, slots=4):
+        for file in files:
+            steps = wfformat.scaled(wfformat.read(file), seconds=30, slots=16)
+            with bench.timed(wfformat.dispatch("replay", steps)["spec"]) as timed:
+                check(wfformat.out_of_order(steps, [task.status.result for task in timed.run.tasks()]), [])
+            ideal = wfformat.ideal_makespan(steps, slots=16, hop=write)
+            figures[f"{file.name.partition('-')[0]}, times ideal"] = timed.seconds / ideal
+    return figures
+
+
+WORKLOADS: dict[str, Callable[[Bench], Figures]] = {
+    "fan-out": fan_out,
+    "chain": chain,
+    "map": map_items,
+    "first-result": first_result,
+    "replay": replay,
+}
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"of {', '.join(WORKLOADS)} (default: the first two)")
+    parser.add_argument("--repeats", type=int, default=5)
+    options = parser.parse_args()
+    if unknown := set(options.workloads) - WORKLOADS.keys():
+        parser.error(f"no such workload: {', '.join(sorted(unknown))}")
+
+    samples = collections.defaultdict(list)
+    print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f} at the start\n")
+    with fresh_namespace() as kubectl:
+        bench = Bench(kubectl)
+        for repeat in range(options.repeats):
+            for workload in options.workloads or ("fan-out", "chain"):
+                for measure, value in WORKLOADS[workload](bench).items():
+                    samples[workload, measure].append(value)
+                    print(f"{repeat + 1}. {workload}: {measure}: {_number(value)}", file=sys.stderr)
+
+    print("| Workload | Measure | Median | Range |\n|---|---|---|---|")
+    for (workload, measure), values in samples.items():
+        spread = f"{_number(min(values))} to {_number(max(values))}"
+        print(f"| {workload} | {measure} | {_number(statistics.median(values))} | {spread} |")
+
+
+if __name__ == "__main__":
+    main()
