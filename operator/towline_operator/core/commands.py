@@ -81,7 +81,9 @@ class CreateWorker:
     revision: str
     location: Location = field(default_factory=Location)
     dedicated: bool = False  # it has one slot and serves one attempt
-    resources: dict[str, float] = field(default_factory=dict)  # cpu, memory, gpu and named ones, if dedicated
+    resources: dict[str, float] = field(
+        default_factory=dict
+    )  # its own if dedicated, else its pool's capacity
 
 
 @dataclass(slots=True)

@@ -149,8 +149,8 @@ class WriteFailed:
 
 
 @dataclass(slots=True)
-class Tick:
-    """Time has passed."""
+class Recovered:
+    """All that existed at start-up has been reported and loaded. Workers may connect from now on."""
 
 
 Event = (
@@ -169,5 +169,5 @@ Event = (
     | NodeConflict
     | DispatchWritten
     | WriteFailed
-    | Tick
+    | Recovered
 )

@@ -1,0 +1,196 @@
+"""The three ways in which a job leaves a worker: it finishes, it comes back unstarted, or it is lost."""
+
+from towline import limits, wire
+from towline.resources.node import Attempt, Error, NodePhase, Record
+from towline_operator.core import (
+    assignments,
+    eligibility,
+    estimates,
+    gangs,
+    lanes,
+    progress,
+    recording,
+    results,
+    retries,
+    spans,
+    statuses,
+)
+from towline_operator.core.state import Job, State, Step
+
+_TEARDOWN_LOSSES = 3  # a teardown that keeps killing its workers is given up
+_PARTS_BYTES = 256 * limits.KIB
+
+
+def _error_in(job: Job, outcome: wire.Outcome) -> Error | None:
+    if failure := outcome.failure:
+        exception = (
+            failure.exception if failure.exception and results.is_well_formed(failure.exception) else None
+        )
+        traceback = failure.traceback and limits.tail(failure.traceback)
+        reason = limits.head(failure.reason, 64)
+        return statuses.error_of(job, reason, failure.message, traceback=traceback, exception=exception)
+    if not all(map(results.is_well_formed, (outcome.result or "", *outcome.parts.values()))):
+        return statuses.error_of(job, "BadResult", "the worker reported a result that cannot be read")
+    if sum(len(key) + len(part) for key, part in outcome.parts.items()) > _PARTS_BYTES:
+        text = f"forEach and spec.result pick more than {_PARTS_BYTES >> 10} KiB of parts from its result"
+        return statuses.error_of(job, "BadResult", text)
+    return None
+
+
+def finished(state: State, job: Job, outcome: wire.Outcome) -> None:
+    node, worker, assignment = job.node, job.worker, job.assignment
+    assert worker and assignment
+    node.run.troubles.pop(job, None)
+    if job.teardown or node.outcome or node.run.deleted:
+        _torn_down(state, job, outcome.failure.message if outcome.failure else None)
+        assignments.acknowledge(state, worker, assignment)
+        return
+    job.started = outcome.started
+    node.started_at = node.started_at or outcome.started
+    error = _error_in(job, outcome)
+    if error is None:
+        estimates.learn(state, node, max(0.0, outcome.ended - outcome.started - outcome.fetch_seconds))
+    worker.unrecorded.add(assignment)
+    if node.items and node.task.gang:
+        node.items.withheld.append((worker, assignment))
+    else:
+        recording.must_write(state, node, soon=True).outcomes.append((worker, assignment))
+    _end_attempt(state, job, error, outcome)
+
+
+def lost(state: State, job: Job, reason: str, *, out_of_memory: bool = False, shared: bool = False) -> None:
+    """A job's worker is lost. Only an attempt that may have started is charged for that."""
+    node, worker = job.node, job.worker
+    assert worker and job.assignment
+    node.run.troubles.pop(job, None)
+    job.teardowns_lost += job.teardown is not None and job.step is Step.RUNNING
+    if job.teardown and job.teardowns_lost >= _TEARDOWN_LOSSES:
+        _torn_down(state, job, "its workers were lost")
+    elif job.teardown or node.outcome or node.run.deleted or not _may_have_started(job):
+        returned(state, job, f"{worker.name} was lost")
+    else:
+        if out_of_memory:
+            error = statuses.error_of(job, retries.OUT_OF_MEMORY, f"worker {worker.name} ran out of memory")
+        else:
+            error = statuses.error_of(job, retries.LOST, f"worker {worker.name} was lost: {reason}")
+        _end_attempt(
+            state, job, error, wire.Outcome(job.started or state.now, state.now, shared=shared), gone=True
+        )
+
+
+def _may_have_started(job: Job) -> bool:
+    return job.step is Step.RUNNING or (job.step is Step.SENT and eligibility.records_start(job.node))
+
+
+def returned(state: State, job: Job, reason: str) -> None:
+    """A job has come back, and never started."""
+    node, move = job.node, job.move
+    assignments.detach(state, job)
+    if node.outcome or node.run.deleted or (node.stopping and not job.teardown):
+        progress.drop(state, job)
+        return
+    state.tell(job, "StealConfirmed" if move else "Returned", None if move else reason)
+    if job.index is None:
+        node.set_phase(NodePhase.PENDING)
+    if node.task.gang and not job.teardown:
+        job.step = Step.PARKED
+        gangs.regroup(state, node)
+        return
+    job.move = move
+    lanes.enqueue(state, job)
+    if eligibility.records_start(node):
+        recording.record_job(state, job)  # its start is on record, and no longer true
+    else:
+        recording.touch(state, node, active=True)
+
+
+def _end_attempt(
+    state: State, job: Job, error: Error | None, outcome: wire.Outcome, gone: bool = False
+) -> None:
+    node, worker = job.node, job.worker
+    assert worker and job.assignment
+    if state.config.tracing:
+        span = spans.of_attempt(job, outcome.started, outcome.ended, error)
+        recording.must_write(state, node, soon=True).spans.append(span)
+    state.tell(job, error.reason if error else "Succeeded", error.message if error else None)
+    if error is None:
+        parts = outcome.parts or None
+        record = statuses.record_of(
+            job, NodePhase.SUCCEEDED, finished_at=outcome.ended, result=outcome.result, parts=parts
+        )
+    else:
+        record = statuses.record_of(job, NodePhase.FAILED, finished_at=outcome.ended)
+    if gone and node.task.executor:
+        job.teardown = Attempt(
+            assignment=job.assignment, attempt=job.attempt, worker=worker.name, host=worker.host
+        )
+    was_cancelled = job.cancelled
+    memory = (worker.capacity if worker.dedicated else worker.capacity | worker.pool.capacity).get(
+        "memory", 0.0
+    )
+    assignments.detach(state, job)
+    if node.task.gang:
+        _end_member(state, job, record, error, was_cancelled)
+    elif error is None:
+        progress.conclude(state, job, record)
+    elif node.stopping:
+        _stopped(state, job, record)
+    elif (
+        error.reason == retries.OUT_OF_MEMORY
+        and retries.relieve_memory(job, error, shared=outcome.shared, limit=memory)
+    ) or retries.spend(state, job, error):
+        retries.again(state, job)
+    elif job.teardown:
+        retries.hold(state, job)
+    else:
+        _fail(state, job, record)
+
+
+def _stopped(state: State, job: Job, record: Record) -> None:
+    stopping = job.node.stopping
+    assert stopping
+    if job.index is None:
+        job.node.stopping = record.model_copy(update={"phase": stopping.phase, "error": stopping.error})
+    if job.teardown:
+        retries.hold(state, job)
+    else:
+        progress.drop(state, job)
+
+
+def _fail(state: State, job: Job, record: Record) -> None:
+    node, error = job.node, job.error
+    record.error, record.errors, record.losses = error, job.errors or None, job.losses or None
+    progress.conclude(state, job, record)
+    if error and error.reason == "CodeError" and not node.outcome:  # every other item would fail alike
+        progress.stop(state, node, Record(phase=NodePhase.FAILED, error=error))
+
+
+def _end_member(state: State, job: Job, record: Record, error: Error | None, was_cancelled: bool) -> None:
+    items = job.node.items
+    assert items
+    if error and was_cancelled and items.blame is None:
+        error = statuses.error_of(job, retries.LOST, "a member of the gang never reached its worker")
+    # Members fail when a peer vanishes, often before the operator hears why: a loss takes the blame.
+    if error and (items.blame is None or error.reason == retries.LOST):
+        items.blame = job.error = error
+    job.step, job.success = (Step.PARKED, None) if error else (Step.DONE, record)
+    if job.teardown:
+        retries.hold(state, job)
+    gangs.regroup(state, job.node)
+
+
+def _torn_down(state: State, job: Job, problem: str | None) -> None:
+    node = job.node
+    assignments.detach(state, job)
+    job.teardown, job.teardowns_lost = None, 0
+    state.tell(job, "TeardownFailed" if problem else "TornDown", problem)
+    budget = node.task.retries
+    if node.outcome or node.run.deleted or node.stopping:
+        progress.drop(state, job)
+    elif node.task.gang:
+        job.step = Step.PARKED
+        gangs.regroup(state, node)
+    elif job.losses > budget.on_loss or job.errors > budget.on_error:
+        _fail(state, job, statuses.record_of(job, NodePhase.FAILED, finished_at=state.now))
+    else:
+        retries.hold(state, job)

@@ -1,0 +1,133 @@
+"""Starts and removes workers: up in one step, down only when they have long been idle."""
+
+from towline import names
+from towline_operator.core import demand, eligibility, lanes, placement, workers
+from towline_operator.core.commands import CreateWorker, Location, ProtectWorker, RequestPool
+from towline_operator.core.events import Key
+from towline_operator.core.state import Job, Pool, State, Worker
+
+_REQUEST_INTERVAL = 2.0
+_PROTECT_AFTER = 1.0  # seconds of work
+_UNPROTECT_AFTER = 5.0  # seconds without
+_SHRINK_INTERVAL = 1.0  # while idle workers are kept for what is to come
+
+
+def scale(state: State, pool: Pool) -> None:
+    if pool.missing_since is not None:
+        _request(state, pool)
+    if pool.unheard or pool.invalid:
+        return
+    _replace_outdated(state, pool)
+    if pool.missing_since is not None:
+        return
+    _start_dedicated(state, pool)
+    shared = [worker for worker in pool.workers.values() if not worker.dedicated]
+    supply = [worker for worker in shared if not worker.retiring]
+    wanted = demand.assess(state, pool, supply)
+    for worker in wanted.needed:
+        worker.needed_at = state.now
+    _grow(state, pool, wanted, supply, room=pool.spec.max_workers - len(shared))
+    _shrink(state, pool, wanted, supply)
+    _protect(state, pool)
+
+
+def _request(state: State, pool: Pool) -> None:
+    if pool.lanes and (pool.requested_at is None or state.now - pool.requested_at > _REQUEST_INTERVAL):
+        pool.requested_at = state.now
+        state.commands.append(RequestPool(pool.key))
+
+
+def _replace_outdated(state: State, pool: Pool) -> None:
+    for worker in list(pool.workers.values()):
+        never_came = not worker.greeted and state.now - worker.created_at > pool.spec.pending_timeout + 1
+        if worker.revision != pool.revision or never_came or (worker.dedicated and not worker.guest):
+            workers.retire(state, worker)
+
+
+def _may_create(state: State, pool: Pool) -> bool:
+    """While workers fail to start, one at a time is tried, and less and less often."""
+    if not pool.failures:
+        return True
+    trying = any(not (w.ready or w.retiring or w.problem) for w in pool.workers.values())
+    return state.now >= pool.retry_at and not trying
+
+
+def _create(state: State, pool: Pool, name: str, location: Location, guest: Job | None = None) -> Worker:
+    key = Key(pool.key.namespace, name)
+    worker = workers.add(state, key, pool, pool.revision, dedicated=guest is not None)
+    worker.location = location
+    resources = dict(guest.needs.amounts) if guest else dict(pool.capacity)
+    state.commands.append(
+        CreateWorker(key, pool.key.name, pool.spec, pool.revision, location, worker.dedicated, resources)
+    )
+    return worker
+
+
+def _start_dedicated(state: State, pool: Pool) -> None:
+    dedicated = [worker for worker in pool.workers.values() if worker.dedicated]
+    waiting = [lane for lane in pool.lanes.values() if lane.needs.pod]
+    for lane in sorted(waiting, key=lambda lane: (lane.run.held, lanes.rank(lanes.head(lane)))):
+        booked = sum(w.guest is not None and w.guest.node.run is lane.run and not w.held for w in dedicated)
+        while lane.count and len(dedicated) < pool.spec.max_workers and _may_create(state, pool):
+            job = lanes.head(lane)
+            location = eligibility.location_for(state, job)
+            if job.pod or location is None or booked >= placement.allowance(lane.run):
+                break
+            lanes.dequeue(state, job)
+            job.assignment = state.new_id()
+            name = names.resource_name(lane.run.ref.uid, job.node.task.name, job.assignment)
+            job.pod = _create(state, pool, name, location, job)
+            job.pod.guest = job
+            lanes.enqueue(state, job)
+            dedicated.append(job.pod)
+            booked += 1
+
+
+def _grow(state: State, pool: Pool, wanted: demand.Demand, supply: list[Worker], room: int) -> None:
+    missing = wanted.missing + [Location()] * (pool.spec.min_workers - len(supply) - len(wanted.missing))
+    for location in missing[: max(room, 0)]:
+        if _may_create(state, pool):
+            _create(state, pool, f"{names.slug(pool.key.name, 36)}-worker-{state.new_id()}", location)
+    if room <= 0 and wanted.missing and not any(worker.retiring for worker in pool.workers.values()):
+        _make_room(state, pool, wanted, supply)
+
+
+def _make_room(state: State, pool: Pool, wanted: demand.Demand, supply: list[Worker]) -> None:
+    """A full pool trades an idle worker that suits no waiting job for one that will."""
+    heads = [lanes.head(lane) for lane in pool.lanes.values()]
+    if not any(job.needs.hosts or job.needs.labels or job.needs.own for job in heads):
+        return
+    useless = [worker for worker in supply if worker.ready and worker not in wanted.needed]
+    useless = [worker for worker in useless if not any(worker.prepared.values())]
+    if useless and _may_create(state, pool):
+        kept = demand.anchors(pool)
+        for worker in [each for each in useless if each.name not in kept][: len(wanted.missing)]:
+            workers.retire(state, worker)
+
+
+def _shrink(state: State, pool: Pool, wanted: demand.Demand, supply: list[Worker]) -> None:
+    """Unscheduled workers go first, then starting ones, then idle ones. A busy one is never removed."""
+    spec = pool.spec
+    supply = sorted(supply, key=lambda w: (w.host is not None, w.greeted, w.busy, w.needed_at))
+    excess = max(0, len(supply) - spec.max_workers)
+    for worker in supply[:excess]:
+        workers.retire(state, worker)  # a busy one finishes its tasks first
+    supply = supply[excess:]
+    idle = [w for w in supply if w not in wanted.needed and state.now - w.needed_at >= spec.idle_timeout]
+    if not idle or len(supply) <= spec.min_workers or state.now < pool.shrink_at:
+        return
+    pool.shrink_at = state.now + _SHRINK_INTERVAL
+    surplus = len(supply) - max(spec.min_workers, demand.upcoming(state, pool))
+    kept = demand.anchors(pool)
+    for worker in [each for each in idle if each.name not in kept][: max(surplus, 0)]:
+        workers.retire(state, worker)
+
+
+def _protect(state: State, pool: Pool) -> None:
+    for worker in pool.workers.values():
+        if worker.busy != worker.was_busy:
+            worker.was_busy, worker.busy_changed = worker.busy, state.now
+        settled = state.now - worker.busy_changed >= (_PROTECT_AFTER if worker.busy else _UNPROTECT_AFTER)
+        if settled and worker.protected != worker.busy and not worker.deleting:
+            worker.protected = worker.busy
+            state.commands.append(ProtectWorker(worker.key, worker.protected))

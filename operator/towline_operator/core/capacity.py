@@ -1,0 +1,87 @@
+"""How much a worker can take, worked out from what it holds and never kept as a counter."""
+
+import math
+from collections.abc import Mapping
+
+from towline import wire
+from towline_operator.core.state import Needs, Pool, State, Worker
+
+SHORT_SECONDS = 0.05  # a worker's queue holds about this much work for each slot, or else one task
+DEEPEST_QUEUE = 512
+MEASURED = ("cpu", "memory")  # a worker reports these where its pool declares none
+_SLACK = 1e-9  # ten times 0.1 cores fit into one
+
+
+def reindex(state: State, worker: Worker) -> None:
+    """Call after any change to a worker."""
+    pool, load = worker.pool, worker.load
+    prepared = not pool.spec.setup or worker.prepared.get(wire.POOL_SETUP, "") is None
+    serving = worker.connected and not worker.retiring
+    worker.ready = serving and prepared
+    shares = worker.ready and not (worker.held and next(iter(worker.held.values())).needs.alone)
+    for index, belongs in (
+        (pool.free, shares and load < worker.slots),
+        (pool.roomy, shares and load >= worker.slots and has_queue_room(worker)),
+        (pool.backlogged, worker.connected and len(worker.held) + len(worker.strays) > worker.slots),
+        (pool.unprepared, serving and not prepared),
+    ):
+        if belongs:
+            index[worker] = None
+        else:
+            index.pop(worker, None)
+    state.changed_pools[pool] = None
+
+
+def has_queue_room(worker: Worker) -> bool:
+    queued, prefetch = worker.load - worker.slots, worker.pool.spec.prefetch
+    if worker.stalled or worker.dedicated:
+        return False
+    if prefetch is not None:
+        return queued < prefetch
+    return queued < 1 or (queued < DEEPEST_QUEUE and worker.work < SHORT_SECONDS * worker.slots)
+
+
+def _copies(needs: Needs, slots: int, available: Mapping[str, float]) -> int:
+    copies = min(slots, 1) if needs.alone else slots
+    for name, amount in needs.amounts:
+        has = available.get(name, math.inf if name in MEASURED else 0.0)
+        if has < math.inf:
+            copies = min(copies, int(has / amount + _SLACK))
+    return max(copies, 0)
+
+
+def copies_in_new_worker(pool: Pool, needs: Needs) -> int:
+    """How many such jobs a new worker of the pool could run at once, as far as can be told."""
+    if not needs.amounts:
+        return _copies(needs, pool.spec.slots, {})
+    measured = [worker.capacity for worker in pool.workers.values() if is_measured(worker)]
+    largest = {name: max(each.get(name, math.inf) for each in measured) for name in MEASURED if measured}
+    return _copies(needs, pool.spec.slots, largest | pool.capacity)
+
+
+def is_measured(worker: Worker) -> bool:
+    return worker.greeted and not worker.dedicated and worker.revision == worker.pool.revision
+
+
+def copies_when_empty(worker: Worker, needs: Needs) -> int:
+    return 1 if worker.dedicated else _copies(needs, worker.slots, worker.capacity | worker.pool.capacity)
+
+
+def copies_now(worker: Worker, needs: Needs) -> int:
+    """How many such jobs a worker with a free slot could start at once."""
+    free = worker.slots - worker.load
+    if worker.dedicated or not (needs.amounts or needs.alone):
+        return free
+    if worker.strays or (needs.alone and worker.load):
+        return 0  # nothing is known of what a stray uses
+    available = worker.capacity | worker.pool.capacity
+    for job in (*worker.held.values(), *worker.incoming):
+        for name, amount in job.needs.amounts:
+            if name in available:
+                available[name] -= amount
+    return _copies(needs, free, available)
+
+
+def is_big(pool: Pool, needs: Needs) -> bool:
+    """Whether one free slot may not be enough for such a job."""
+    return pool.spec.slots > 1 and bool(needs.amounts or needs.alone)

@@ -1,0 +1,142 @@
+"""Fails work that no worker will ever run: at once where that is certain, else after `pendingTimeout`."""
+
+from towline.resources.fields import format_duration, format_quantity
+from towline.resources.node import NodePhase, Record
+from towline_operator.core import capacity, demand, eligibility, gangs, lanes, progress, statuses
+from towline_operator.core.state import Job, Pool, State
+
+MISSING_POOL_SECONDS = 30.0  # a pool may be applied just after the Dispatch that names it
+
+
+def check(state: State, pool: Pool) -> None:
+    if pool.unheard:
+        return
+    for lane in list(pool.lanes.values()):
+        stranded_since = None
+        while lane.count:
+            job = lanes.head(lane)
+            job.stranded_since = job.stranded_since or stranded_since  # its lane has waited as long
+            verdict = _verdict(state, job)
+            if verdict is None:
+                break
+            stranded_since = job.stranded_since
+            error = statuses.error_of(job, *verdict).model_copy(update={"index": None})
+            progress.stop(state, job.node, Record(phase=NodePhase.FAILED, error=error), tear_down=False)
+
+
+def _verdict(state: State, job: Job) -> tuple[str, str] | None:
+    pool = job.node.pool
+    name = f"WorkerPool {pool.key.name!r}"
+    if pool.missing_since is not None:
+        waited = state.now - pool.missing_since > MISSING_POOL_SECONDS
+        return ("Unplaceable", f"{name} does not exist in this namespace") if waited else None
+    if pool.invalid and not pool.revision:
+        return "Unplaceable", f"{name}: {pool.invalid}"
+    if failure := _setup_failure(state, job):
+        return "SetupFailed", f"the Dispatch's setup failed: {failure}"
+    if reason := _too_big(job) or _misplaced(state, job) or _impossible_gang(state, job):
+        return "Unplaceable", reason
+    if _is_served(state, job):
+        job.stranded_since = None
+        return None
+    job.stranded_since = job.stranded_since or state.now
+    if state.now - job.stranded_since < pool.spec.pending_timeout:
+        return None
+    why = statuses.pool_problem(pool) or ("no pod connected" if pool.spec.max_workers else "maxWorkers is 0")
+    timeout = format_duration(pool.spec.pending_timeout)
+    return "PendingTimeout", f"{name} had no worker that could run it for {timeout}: {why}"
+
+
+def _setup_failure(state: State, job: Job) -> str | None:
+    """The error, once the Dispatch's setup has failed on every worker that might have run the job."""
+    run = job.node.run
+    if "setup" not in run.troubles:
+        return None
+    failure = None
+    for worker in [job.pod] if job.pod else job.node.pool.workers.values():
+        if error := worker.prepared.get(run.ref.uid):
+            failure = error
+        elif not worker.retiring and demand.might_run(state, worker, job):
+            return None
+    return failure
+
+
+def _too_big(job: Job) -> str | None:
+    pool, needs = job.node.pool, job.needs
+    if needs.pod or capacity.copies_in_new_worker(pool, needs):
+        return None
+    measured = [worker.capacity for worker in pool.workers.values() if capacity.is_measured(worker)]
+    for resource, amount in needs.amounts:
+        has = pool.capacity.get(resource, max((each.get(resource, 0.0) for each in measured), default=0.0))
+        known = resource in pool.capacity or resource not in capacity.MEASURED or measured
+        if known and has < amount:
+            return (
+                f"it needs {format_quantity(amount)} {resource}, and a worker of WorkerPool "
+                f"{pool.key.name!r} has {format_quantity(has)}; choose another pool, or give it a pod "
+                "of its own with isolation: pod"
+            )
+    return None
+
+
+def _misplaced(state: State, job: Job) -> str | None:
+    node, needs = job.node, job.needs
+    if job.teardown or not (needs.workers or needs.hosts or needs.labels or node.required):
+        return None
+    if any(not w.retiring and demand.might_run(state, w, job) for w in node.pool.workers.values()):
+        return None
+    location = eligibility.location_for(state, job)
+    if location is None:
+        return f"no worker meets its placement ({eligibility.describe(node)}), and no new one could"
+    # A host with some label may yet be added by a cluster autoscaler; one with a given name will not.
+    if eligibility.hosts_at(state, location) == [] and (
+        location.hosts or not _may_grow_hosts(node.pool, needs.labels)
+    ):
+        return f"no host meets its placement ({eligibility.describe(node)})"
+    return None
+
+
+def _may_grow_hosts(pool: Pool, labels: tuple[tuple[str, str], ...]) -> bool:
+    selector = (pool.spec.template.get("spec") or {}).get("nodeSelector") or {}
+    return bool(labels) and all(value in (selector.get(key), pool.labels.get(key)) for key, value in labels)
+
+
+def _impossible_gang(state: State, job: Job) -> str | None:
+    node, pool, gang = job.node, job.node.pool, job.node.task.gang
+    if gang is None or job.teardown or not pool.spec.max_workers:
+        return None
+    each = 1 if gang.spread else capacity.copies_in_new_worker(pool, job.needs)
+    workers = min(pool.spec.max_workers, len(job.needs.workers) or pool.spec.max_workers)
+    bounds = [(workers * each, f"WorkerPool {pool.key.name!r} can seat")]
+    if node.run.parallelism:
+        bounds.append((node.run.parallelism, "spec.parallelism allows"))
+    location = eligibility.location_for(state, job)
+    hosts = eligibility.hosts_at(state, location) if location else None
+    if gang.spread not in (None, "worker") and hosts is not None and state.hosts is not None:
+        domains = {
+            host if gang.spread == "host" else state.hosts[host].get(gang.spread or "") for host in hosts
+        }
+        bounds.append((len(domains - {None}), f"spread over {gang.spread!r}, the cluster can seat"))
+    most, what = min(bounds)
+    return f"the gang has {gang.size} members, and {what} only {most}" if most < gang.size else None
+
+
+def _is_served(state: State, job: Job) -> bool:
+    """Whether enough workers are up that could run a job, were they not busy."""
+    pool, gang = job.node.pool, None if job.teardown else job.node.task.gang
+    if job.needs.pod and not job.pod:
+        return any(worker.dedicated and worker.greeted for worker in pool.workers.values())
+    up = (worker for worker in pool.workers.values() if worker.ready or worker.held)
+    able = (worker for worker in up if eligibility.objection(state, worker, job) is None)
+    if gang:
+        able_seats = gangs.seats(
+            state, job, able, lambda worker: capacity.copies_when_empty(worker, job.needs)
+        )
+        return len(able_seats) == gang.size or _is_full_and_busy(pool)
+    return any(able) or _is_full_and_busy(pool)
+
+
+def _is_full_and_busy(pool: Pool) -> bool:
+    """Then no worker can be started until one falls idle, which is no fault of the pool."""
+    shared = [worker for worker in pool.workers.values() if not worker.dedicated]
+    full = len(shared) >= pool.spec.max_workers and all(worker.greeted for worker in shared)
+    return full and any(worker.held for worker in shared)

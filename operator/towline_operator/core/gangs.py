@@ -1,0 +1,79 @@
+"""Gangs start together, succeed together and start again together.
+
+A waiting gang holds no slot, so two gangs cannot deadlock.
+"""
+
+from collections.abc import Callable, Iterable
+
+from towline.resources.node import NodePhase, Record
+from towline_operator.core import assignments, eligibility, lanes, progress, recording, retries, statuses
+from towline_operator.core.state import Job, Node, State, Step, Worker
+
+
+def seats(state: State, job: Job, workers: Iterable[Worker], copies: Callable[[Worker], int]) -> list[Worker]:
+    """A worker for each member, as far as the workers go."""
+    gang = job.node.task.gang
+    assert gang
+    found: list[Worker] = []
+    taken: set[str | None] = {None}
+    for worker in workers:
+        if len(found) >= gang.size:
+            break
+        if not gang.spread:
+            found += [worker] * copies(worker)
+        elif (domain := eligibility.domain(state, worker, gang.spread)) not in taken and copies(worker):
+            taken.add(domain)
+            found.append(worker)
+    return found[: gang.size]
+
+
+def start(state: State, node: Node, workers: list[Worker]) -> None:
+    for rank, worker in enumerate(workers):
+        node.jobs[rank].needs = node.jobs[0].needs
+        assignments.assign(state, node.jobs[rank], worker)
+
+
+def regroup(state: State, node: Node) -> None:
+    """Call when a member has left its worker."""
+    members, items = list(node.jobs.values()), node.items
+    if not items or not members or node.outcome:
+        return
+    if node.stopping:
+        progress.stop(state, node, node.stopping)
+        return
+    if any(job.step is Step.PARKED or job.teardown for job in members):
+        for job in members:
+            if job.step is Step.BOOKED:
+                assignments.detach(state, job)
+                job.step = Step.PARKED
+            elif job.worker and not job.teardown:
+                assignments.cancel(state, job)
+    if any(job.step not in (Step.PARKED, Step.DONE) for job in members):
+        return
+    if all(job.step is Step.DONE for job in members):
+        for job in members:
+            assert job.success
+            progress.conclude(state, job, job.success)
+    else:
+        _restart(state, node, members)
+
+
+def _restart(state: State, node: Node, members: list[Job]) -> None:
+    assert node.items
+    blame, node.items.blame = node.items.blame, None
+    first = node.jobs[0]
+    if blame is None and any(job.step is Step.DONE for job in members):
+        blame = statuses.error_of(first, retries.LOST, "a member of the gang never reached its worker")
+    if blame and not retries.spend(state, first, blame):
+        progress.stop(state, node, Record(phase=NodePhase.FAILED, error=blame, attempt=first.attempt))
+        return
+    first.attempt += blame is not None
+    for job in members:
+        lanes.dequeue(state, job)
+        job.step, job.success = Step.PARKED, None
+        job.attempt, job.errors, job.losses = first.attempt, first.errors, first.losses
+        recording.record_job(state, job)
+    node.set_phase(NodePhase.PENDING)
+    retries.hold(state, first)
+    recording.must_write(state, node).outcomes.extend(node.items.withheld)
+    node.items.withheld = []

@@ -1,0 +1,159 @@
+"""Hands queued jobs to workers: fairly between runs, by rank within one."""
+
+import heapq
+import math
+from itertools import islice
+
+from towline_operator.core import (
+    assignments,
+    capacity,
+    eligibility,
+    estimates,
+    gangs,
+    lanes,
+    progress,
+    setups,
+)
+from towline_operator.core.state import ItemSet, Job, Lane, Pool, Run, State, Worker
+
+PATIENCE = 2.0  # a big job that has waited this long goes before all others
+_WIDEN_SECONDS = 30.0  # it keeps one more worker clear each time this passes, as the first may never clear
+_ROLL_CALL_SECONDS = 60.0  # how long a `runOn` task waits for workers that are starting
+_SAMPLE = 8  # workers compared for a job that has no reason to prefer any
+
+Turn = tuple[float, int, int, tuple[int, float, int, int], Lane]
+
+
+def allowance(run: Run) -> float:
+    """How many more jobs `spec.parallelism` lets a run have with workers."""
+    return math.inf if run.parallelism is None else run.parallelism - run.held
+
+
+def _turn(state: State, lane: Lane) -> Turn:
+    """The run that holds least goes first, and of equals the one that was served longest ago."""
+    since = lane.blocked_since
+    starving = since if since is not None and state.now - since > PATIENCE else math.inf
+    return starving, lane.run.held, lane.run.served, lanes.rank(lanes.head(lane)), lane
+
+
+def place(state: State, pool: Pool) -> None:
+    reserved: set[Worker] = set()
+    waiting = [_turn(state, lane) for lane in pool.lanes.values()]
+    heapq.heapify(waiting)
+    while waiting and (pool.free or pool.roomy):
+        turn = heapq.heappop(waiting)
+        lane = turn[-1]
+        if not lane.count:
+            continue
+        if waiting and (present := _turn(state, lane))[:-1] != turn[:-1]:
+            heapq.heappush(waiting, present)  # another lane of its run was served meanwhile
+        elif _place_head(state, lane, reserved):
+            lane.blocked_since, lane.reserved = None, []
+            if lane.count:
+                heapq.heappush(waiting, _turn(state, lane))
+
+
+def _place_head(state: State, lane: Lane, reserved: set[Worker]) -> bool:
+    job = lanes.head(lane)
+    node, pool = job.node, job.node.pool
+    gang = None if job.teardown else node.task.gang
+    if node.task.run_on and node.items is None:
+        return _call_roll(state, job)
+    if allowance(node.run) < (gang.size if gang else 1):
+        lane.blocked_since, lane.reserved = None, []
+        return False
+    free = _able(state, job, pool.free, reserved, everyone=bool(gang))
+    if gang:
+        seats = gangs.seats(state, job, free, lambda worker: capacity.copies_now(worker, job.needs))
+        if len(seats) == gang.size:
+            gangs.start(state, node, seats)
+            return True
+    else:
+        big = capacity.is_big(pool, job.needs)
+        options = [worker for worker in free if capacity.copies_now(worker, job.needs)] if big else free
+        if not (job.needs.free_slot or big) and (not options or node.inputs):
+            options = options + _able(state, job, pool.roomy, reserved)
+        if options:
+            assignments.assign(state, job, _best(state, job, options))
+            return True
+    _reserve(state, lane, job, reserved)
+    return False
+
+
+def _able(
+    state: State, job: Job, workers: dict[Worker, None], reserved: set[Worker], everyone: bool = False
+) -> list[Worker]:
+    node = job.node
+    allowed = (w for w in workers if w not in reserved and eligibility.objection(state, w, job) is None)
+    has_setup = bool(node.run.definition and node.run.definition.setup)
+    choosy = everyone or has_setup or node.inputs or node.task.placement.preferred or job.needs.amounts
+    found = list(allowed if choosy or job.needs.alone else islice(allowed, _SAMPLE))
+    if has_setup:
+        assert job.lane
+        wanted = node.task.gang.size if node.task.gang else lanes.size(job.lane)
+        ready = [worker for worker in found if setups.is_prepared(worker, job)]
+        if workers is node.pool.free and (everyone or not ready):
+            setups.prepare_for(state, found, job, wanted)
+        return ready
+    return found
+
+
+def _best(state: State, job: Job, options: list[Worker]) -> Worker:
+    """Of workers with a free slot the preferred one; else the one that would finish the job first."""
+    if len(options) == 1:
+        return options[0]
+
+    def order(worker: Worker) -> tuple[int, float, int]:
+        liked = eligibility.preference(state, worker, job.node) if worker.load < worker.slots else 0
+        return (
+            -liked,
+            estimates.wait(state, worker) + estimates.transfer(state, worker, job.node),
+            worker.load,
+        )
+
+    return min(options, key=order)
+
+
+def _reserve(state: State, lane: Lane, job: Job, reserved: set[Worker]) -> None:
+    """Keep later jobs off workers that a job needs clear, or it would never find one."""
+    pool, needs = job.node.pool, job.needs
+    gang = None if job.teardown else job.node.task.gang
+    big = capacity.is_big(pool, needs)
+    if needs.pod or not (gang or big or needs.free_slot):
+        return
+    suitable = [
+        worker
+        for worker in pool.workers.values()
+        if worker.ready and worker not in reserved and eligibility.objection(state, worker, job) is None
+    ]
+    if not (gang or big):
+        reserved.update(worker for worker in suitable if worker.load >= worker.slots)
+        return
+    suitable.sort(key=lambda worker: (worker not in lane.reserved, worker.load))
+    chosen = suitable[:1]
+    if gang:
+        chosen = gangs.seats(state, job, suitable, lambda worker: capacity.copies_when_empty(worker, needs))
+    if len(chosen) < (gang.size if gang else 1):  # idling these would not help
+        lane.blocked_since, lane.reserved = None, []
+        return
+    lane.blocked_since = lane.blocked_since or state.now
+    extra = int((state.now - lane.blocked_since) / _WIDEN_SECONDS)
+    lane.reserved = list(dict.fromkeys(chosen)) + [each for each in suitable if each not in chosen][:extra]
+    reserved.update(lane.reserved)
+
+
+def _call_roll(state: State, job: Job) -> bool:
+    """Fix the members of a `runOn` task: the workers or hosts that are up, once none is on its way."""
+    node, pool = job.node, job.node.pool
+    workers = [worker for worker in pool.workers.values() if not (worker.dedicated or worker.retiring)]
+    present = [worker for worker in workers if worker.ready and not eligibility.objection(state, worker, job)]
+    expected = len(workers) < pool.spec.min_workers or not all(worker.ready for worker in workers)
+    if not present or (expected and state.now - (node.queued_at or 0.0) < _ROLL_CALL_SECONDS):
+        return False
+    scope = eligibility.rank_scope(node)
+    members = sorted({eligibility.domain(state, worker, scope) or "" for worker in present})
+    lanes.dequeue(state, job)
+    del node.jobs[None]
+    progress.set_items(node, ItemSet([None] * len(members), members=members))
+    progress.add_jobs(state, node)
+    return True

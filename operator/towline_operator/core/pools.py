@@ -1,0 +1,54 @@
+"""What the core reads out of a WorkerPool."""
+
+from typing import Any
+
+from towline import names, references
+from towline.resources.fields import parse_quantity
+from towline.resources.pool import WorkerPoolSpec, worker_container
+from towline.resources.problems import validate
+from towline_operator.core import capacity, definitions
+from towline_operator.core.events import Key, PoolSeen
+from towline_operator.core.state import State
+
+
+def _declared_capacity(spec: WorkerPoolSpec) -> dict[str, float]:
+    resources: dict[str, Any] = worker_container(spec.template).get("resources") or {}
+    declared: dict[str, float] = {}
+    for name, amount in ((resources.get("requests") or {}) | (resources.get("limits") or {})).items():
+        declared["gpu" if name.endswith("/gpu") else name] = parse_quantity(amount)
+    return declared | spec.capacity
+
+
+def _check_setup(spec: WorkerPoolSpec) -> None:
+    for step in spec.setup:
+        for reference in references.find([step.args, list(step.kwargs.values()), step.command]):
+            if reference.kind != "$value":
+                raise ValueError(f"a pool's setup cannot use {reference.kind}")
+
+
+def seen(state: State, event: PoolSeen) -> None:
+    pool = state.pool(event.pool)
+    pool.missing_since = pool.requested_at = None
+    try:
+        spec = validate(WorkerPoolSpec, event.spec)
+        _check_setup(spec)
+        declared = _declared_capacity(spec)
+        labels = dict((spec.template.get("metadata") or {}).get("labels") or {})
+    except (ValueError, TypeError, AttributeError, LookupError) as error:
+        pool.invalid = f"its spec is invalid: {error}"  # its workers go on under the last valid one
+        return
+    pool.spec, pool.capacity, pool.invalid = spec, declared, None
+    pool.labels = labels | {names.POOL_LABEL: names.label_value(pool.key.name)}
+    setup = [step.to_json() for step in spec.setup]
+    revision = definitions.fingerprint(spec.template, spec.slots, spec.source, setup, declared.get("gpu"))
+    if revision != pool.revision:
+        pool.revision, pool.failure, pool.failures, pool.retry_at = revision, None, 0, 0.0
+    state.changed_pools[pool] = None
+    for worker in pool.workers.values():
+        capacity.reindex(state, worker)
+
+
+def deleted(state: State, key: Key) -> None:
+    """Its workers go with it. Its tasks wait a while for a new pool of that name."""
+    if pool := state.pools.get(key):
+        pool.missing_since, pool.written, pool.invalid, pool.revision = state.now, None, None, ""

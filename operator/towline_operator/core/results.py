@@ -1,0 +1,131 @@
+"""What the operator works out from results. It reads only plain data, and never the store."""
+
+import json
+from typing import Any
+
+from towline import encoded, limits, references
+from towline.references import BadReference, Path, Reference
+from towline_operator.core.state import ItemSet, Node, Run
+
+
+def _pick(tree: Any, path: Path) -> Any:
+    """The part of a parsed value at `path`, unless it lies inside a pickle or the store."""
+    for position, step in enumerate(path):
+        marker = encoded.marker_of(tree)
+        if marker == encoded.LITERAL:
+            return encoded.escape(references.pick(tree[marker], path[position:]))
+        if marker:
+            raise BadReference(f"path {json.dumps(path)} leads to no part that is known without the store")
+        tree = references.pick(tree, (step,))
+    return tree
+
+
+def _part(result: str, parts: dict[str, str] | None, path: Path) -> Any:
+    if path and parts and (part := parts.get(references.path_key(path))):
+        return json.loads(part)
+    return _pick(json.loads(result), path)
+
+
+def _resolve(run: Run, reference: Reference) -> Any:
+    assert run.graph
+    if reference.kind == "$value":
+        return _pick(json.loads(reference.target), reference.path)
+    if reference.kind == "$param":
+        return _pick(_evaluate(run, run.graph.spec.parameters[reference.target]), reference.path)
+    outcome = run.nodes[run.graph.ids[reference.target]].outcome
+    assert outcome
+    try:
+        return _part(outcome.result or encoded.NULL, outcome.parts, reference.path)
+    except BadReference as error:
+        raise BadReference(f"in the result of {reference.target!r}, {error}") from None
+
+
+def _evaluate(run: Run, tree: Any) -> Any:
+    """A template as a parsed value, markers and all."""
+    key = references.key_of(tree)
+    if key == "$literal":
+        return encoded.escape(tree[key])
+    if key == "$concat":
+        return "".join(references.as_text(_plain(_evaluate(run, part))) for part in tree[key])
+    if key:
+        return _resolve(run, references.parse(tree, key))
+    if isinstance(tree, dict):
+        return {name: _evaluate(run, child) for name, child in tree.items()}
+    return [_evaluate(run, child) for child in tree] if isinstance(tree, list) else tree
+
+
+def _plain(tree: Any) -> Any:
+    if encoded.marker_of(tree) == encoded.LITERAL:
+        return tree[encoded.LITERAL]
+    if next(encoded.markers(tree), None):
+        raise BadReference("$concat here takes only small JSON values; join larger ones in a task")
+    return tree
+
+
+def _describe(tree: Any) -> str:
+    return "a value that is not a sequence" if encoded.marker_of(tree) else limits.head(json.dumps(tree), 60)
+
+
+def items_of(node: Node) -> ItemSet:
+    """The items of a forEach whose parents have succeeded."""
+    template = node.task.for_each
+    if isinstance(template, dict) and template.keys() == {"range"}:
+        source, count = None, _evaluate(node.run, template["range"])
+        if type(count) is not int or count < 0:
+            raise BadReference(f"range needs a whole number, and got {_describe(count)}")
+    else:
+        tree = _evaluate(node.run, template)
+        source, count = encoded.dumps(tree), encoded.length_of(tree)
+        if count is None:
+            raise BadReference(f"it needs a list, and got {_describe(tree)}")
+    if count > limits.ITEMS:
+        raise BadReference(f"it has {count:,} items; the limit is {limits.ITEMS:,}")
+    return ItemSet([None] * count, source)
+
+
+def _keep(text: str, length: int | None, objects: list[bytes]) -> str:
+    text, data = encoded.spill(text, length)
+    if data:
+        objects.append(data)
+    return text
+
+
+def item_paths(node: Node, index: int) -> list[Path]:
+    """The parts of one item's result that lie on the paths needed of the whole list."""
+    assert node.items
+    total = len(node.items.results)
+    return [path[1:] for path in node.vertex.parts if path[1:] and path[0] in (index, index - total)]
+
+
+def gather(node: Node, objects: list[bytes]) -> tuple[str, dict[str, str]]:
+    """The result of a node whose items have all succeeded, and the parts that are needed of it."""
+    assert node.items
+    results = [result or encoded.NULL for result in node.items.results]
+    parts = {}
+    for path in node.vertex.parts:
+        index = path[0]
+        if isinstance(index, int) and -len(results) <= index < len(results):
+            try:
+                part = _part(results[index], node.items.parts.get(index % len(results)), path[1:])
+            except BadReference:
+                continue  # whoever needs that part reports it
+            parts[references.path_key(path)] = encoded.dumps(part)
+    return _keep(f"[{','.join(results)}]", len(results), objects), parts
+
+
+def result_of(run: Run) -> str:
+    assert run.graph
+    tree = _evaluate(run, run.graph.result)
+    return _keep(encoded.dumps(tree), encoded.length_of(tree), run.objects)
+
+
+def is_well_formed(value: str) -> bool:
+    """Whether text from a worker is safe to record, and to read again."""
+    if value.isdecimal() and value.isascii() and len(value) < 20 and value[0] != "0":
+        return True
+    try:
+        sizes = encoded.stored_objects(value).values()
+        encoded.dumps(json.loads(value))
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return False
+    return len(value) <= limits.INLINE_VALUE_BYTES and all(type(size) is int for size in sizes)

@@ -1,0 +1,70 @@
+"""Whether a job runs again after a failed or lost attempt, and when."""
+
+import heapq
+
+from towline.resources.fields import format_quantity
+from towline.resources.node import Error, NodePhase
+from towline_operator.core import lanes, progress, recording
+from towline_operator.core.state import Job, State, Step
+
+LOST = "WorkerLost"
+OUT_OF_MEMORY = "OutOfMemory"
+
+
+def spend(state: State, job: Job, error: Error) -> bool:
+    """Charge a failure to the budget for its kind. True if another attempt follows."""
+    retries = job.node.task.retries
+    job.error = error
+    if error.reason == LOST:
+        job.losses += 1
+        return job.losses <= retries.on_loss
+    job.errors += 1
+    if job.errors > retries.on_error:
+        return False
+    job.retry_at = state.now + min(retries.backoff * 2.0 ** (job.errors - 1), retries.max_backoff)
+    return True
+
+
+def relieve_memory(job: Job, error: Error, *, shared: bool, limit: float) -> bool:
+    """After memory ran out, give the next attempt more, at no cost to any budget. False if there is none.
+
+    Memory that ran out among neighbours proves nothing about this task, so first it runs alone.
+    """
+    task, growth = job.node.task, job.node.task.resources.memory_growth
+    had = max(job.memory or task.resources.memory, limit)
+    if shared and not job.alone and task.retries.on_loss > 0:
+        job.alone = True
+    elif growth and 0 < had < growth.max:
+        job.memory = float(int(min(had * growth.factor, growth.max)))
+    else:
+        if had:
+            error.message = f"it ran out of memory, with {format_quantity(had)}"
+        return False
+    job.error = error
+    return True
+
+
+def again(state: State, job: Job) -> None:
+    """The next attempt, or the teardown before it, waits until the end of this one is on record."""
+    job.attempt += 1
+    hold(state, job)
+
+
+def hold(state: State, job: Job) -> None:
+    job.step, job.ticket = Step.RECORDING, state.ticket()
+    if job.index is None:
+        job.node.set_phase(NodePhase.PENDING)
+    recording.record_job(state, job).jobs.append((job, job.ticket))
+
+
+def resume(state: State, job: Job) -> None:
+    """Move on a job that is with no worker, and whose last attempt is on record."""
+    if job.node.stopping and not job.teardown:
+        progress.drop(state, job)
+    elif job.retry_at and job.retry_at > state.now and not job.teardown:
+        job.step, job.ticket = Step.BACKOFF, state.ticket()
+        heapq.heappush(state.timers, (job.retry_at, job.ticket, job))
+    elif job.node.task.gang and job.index and not job.teardown:
+        job.step = Step.PARKED
+    else:
+        lanes.enqueue(state, job)

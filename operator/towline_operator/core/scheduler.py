@@ -1,0 +1,170 @@
+"""The core's one door: `step` takes the time and what has happened, and returns what to do."""
+
+import heapq
+from collections.abc import Iterable
+
+from towline.resources.node import NodeStatus
+from towline_operator.core import (
+    admission,
+    autoscaler,
+    commits,
+    events,
+    explain,
+    feasibility,
+    placement,
+    pools,
+    recording,
+    retries,
+    setups,
+    statuses,
+    stealing,
+    workers,
+)
+from towline_operator.core.commands import Command, Send
+from towline_operator.core.state import Config, Job, Node, State, Step
+
+TICK_SECONDS = 0.05
+_IDLE_TICK_SECONDS = 0.5
+_LONGEST_TICK = 2.0  # a longer gap was the operator's own absence, and counts against no worker
+_GONE_SECONDS = 900.0
+
+
+class Scheduler:
+    def __init__(self, config: Config) -> None:
+        self.state = State(config)
+        self._ticked: float | None = None
+
+    @property
+    def next_tick(self) -> float:
+        """When to call `step` again, even if nothing happens."""
+        return (self._ticked or 0.0) + (TICK_SECONDS if self.state.runs else _IDLE_TICK_SECONDS)
+
+    def step(self, now: float, happened: Iterable[events.Event] = ()) -> list[Command]:
+        state = self.state
+        state.now = now
+        for event in happened:
+            self._apply(event)
+        self._fire_timers()
+        ticking = now >= self.next_tick
+        if ticking:
+            self._tick()
+        if state.opened:
+            self._schedule(ticking)
+        self._record(ticking)
+        commands: list[Command] = [Send(worker, messages) for worker, messages in state.outbox.items()]
+        commands += state.commands
+        state.outbox, state.commands = {}, []
+        return commands
+
+    def explain(self, uid: str, task: str) -> tuple[list[str], NodeStatus] | None:
+        """What a task of a live Dispatch waits for, and its status, which may be newer than its Node."""
+        run = self.state.runs.get(uid)
+        if run is None or run.graph is None or task not in run.graph.ids:
+            return None
+        node = run.nodes[run.graph.ids[task]]
+        if node.recorded:
+            return None
+        return explain.waiting_for(self.state, node), statuses.node_status(self.state, node)
+
+    def _apply(self, event: events.Event) -> None:
+        state = self.state
+        match event:
+            case events.WorkerSaid():
+                workers.said(state, event)
+            case events.NodeWritten():
+                if node := self._answered(event.uid, event.node_id):
+                    commits.node_written(state, node, event.version)
+            case events.NodeConflict():
+                if node := self._answered(event.uid, event.node_id):
+                    commits.node_conflict(state, node, event.found)
+            case events.WriteFailed(node_id=int(node_id)):
+                if node := self._answered(event.uid, node_id):
+                    commits.node_failed(state, node, event.reason)
+            case events.WriteFailed() if run := state.runs.get(event.uid):
+                commits.run_failed(state, run)
+            case events.DispatchWritten() if run := state.runs.get(event.uid):
+                commits.run_written(state, run)
+            case events.DispatchSeen():
+                admission.seen(state, event)
+            case events.DispatchLoaded():
+                admission.loaded(state, event)
+            case events.DispatchDeleted():
+                admission.deleted(state, event.uid)
+            case events.PoolSeen():
+                pools.seen(state, event)
+            case events.PoolDeleted():
+                pools.deleted(state, event.pool)
+            case events.HostsSeen():
+                state.hosts = event.hosts
+            case events.WorkerSeen():
+                workers.seen(state, event)
+            case events.WorkerEnded():
+                workers.ended(state, event)
+            case events.WorkerDisconnected():
+                workers.disconnected(state, event)
+            case events.Accepting():
+                state.accepting = event.accepting
+            case events.Recovered():
+                state.opened = state.accepting = True
+
+    def _answered(self, uid: str, node_id: int) -> Node | None:
+        self.state.writes -= 1
+        run = self.state.runs.get(uid)
+        return run.nodes[node_id] if run else None
+
+    def _fire_timers(self) -> None:
+        state = self.state
+        while state.timers and state.timers[0][0] <= state.now:
+            due, ticket, subject = heapq.heappop(state.timers)
+            if isinstance(subject, Job):
+                if subject.step is Step.BACKOFF and subject.ticket == ticket:
+                    retries.resume(state, subject)
+            elif subject.write_due == due:
+                subject.write_due = None
+                recording.make_due(state, subject)
+
+    def _tick(self) -> None:
+        state = self.state
+        elapsed = min(state.now - (self._ticked or state.now), _LONGEST_TICK)
+        self._ticked = state.now
+        while state.gone and next(iter(state.gone.values())) < state.now - _GONE_SECONDS:
+            state.gone.popitem(last=False)
+        if not state.opened:
+            return
+        workers.count_silence(state, elapsed)
+        recording.write_early(state, elapsed)
+        for pool in list(state.pools.values()):
+            if pool.missing_since is not None and not (pool.runs or pool.workers):
+                del state.pools[pool.key]
+            else:
+                state.changed_pools[pool] = None
+
+    def _schedule(self, ticking: bool) -> None:
+        state = self.state
+        changed, state.changed_pools = state.changed_pools, {}
+        for pool in changed:
+            if pool.unheard:
+                continue  # any queued job may be one that such a worker holds
+            setups.prepare_pool(state, pool)
+            stealing.steal(state, pool, thorough=ticking)
+            placement.place(state, pool)
+            if ticking:
+                stealing.reclaim(state, pool)
+            if ticking or not pool.workers:
+                feasibility.check(state, pool)
+                autoscaler.scale(state, pool)
+        state.changed_pools.clear()
+
+    def _record(self, ticking: bool) -> None:
+        state = self.state
+        recording.write_nodes(state)
+        if ticking:
+            for run in state.runs.values():
+                admission.cancel_if_unloaded(state, run)
+                if run.graph or run.status.phase.terminal or run.troubles:
+                    recording.write_run(state, run)
+            recording.write_pools(state)
+        urgent, state.urgent_runs = state.urgent_runs, {}
+        for run in urgent:
+            if run.ref.uid in state.runs:
+                recording.write_run(state, run, urgent=True)

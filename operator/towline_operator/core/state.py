@@ -1,0 +1,403 @@
+"""All that the core knows. Each other module of the core is a set of rules over this one state.
+
+A *run* is a live Dispatch and a *node* one of its tasks. A *job* is what a slot runs: a plain task, or one
+item of a task with items. A job outlives its attempts.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, OrderedDict
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from towline import limits, wire
+from towline.graph import Graph, Vertex
+from towline.resources.dispatch import DispatchStatus
+from towline.resources.node import Attempt, Error, NodePhase, NodeStatus, Record, Steal
+from towline.resources.pool import WorkerPoolSpec, WorkerPoolStatus
+from towline.resources.task import Task
+from towline_operator.core.commands import Command, EmitSpan, Location
+from towline_operator.core.events import DispatchRef, Key
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    """What differs between the places where the core runs."""
+
+    epoch: int
+    tracing: bool = False
+    node_writes: int = 48  # in flight at once
+    status_interval: float = 1.0  # between writes of a small Dispatch's status
+    early_delay: float = 2.0  # how long a change waits before an unfinished Node is written
+    early_rate: float = 20.0  # such writes a second, over all Dispatches
+    worker_startup: float = 5.0  # until it is measured
+
+
+class Step(Enum):
+    """Where a job is. `docs/architecture.md` has the transitions."""
+
+    QUEUED = auto()  # in a lane of its pool
+    BOOKED = auto()  # holds a slot, and is sent once its start is recorded
+    SENT = auto()  # with a worker, not known to have started
+    RUNNING = auto()
+    RECORDING = auto()  # a failed or lost attempt is being recorded
+    BACKOFF = auto()
+    PARKED = auto()  # a gang member that waits for the others, to start again together
+    DONE = auto()  # a gang member that has succeeded and waits for the others
+    GONE = auto()
+
+
+class Needs(NamedTuple):
+    """Jobs with equal needs are eligible for the same workers."""
+
+    amounts: tuple[tuple[str, float], ...] = ()
+    workers: frozenset[str] = frozenset()
+    hosts: frozenset[str] = frozenset()
+    labels: tuple[tuple[str, str], ...] = ()
+    free_slot: bool = False  # it never waits in a worker's queue
+    alone: bool = False
+    pod: bool = False
+    own: tuple[int, int | str | None] | None = None  # set if it has rules that no other job shares
+
+
+class Relation(NamedTuple):
+    """A task must, or would rather, be with some other tasks or away from them."""
+
+    others: list[Node]
+    together: bool
+    scope: str
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    node: Node
+    index: int | None
+    step: Step = Step.PARKED
+    needs: Needs = field(default_factory=Needs)
+
+    attempt: int = 1
+    errors: int = 0
+    losses: int = 0
+    error: Error | None = None
+    retry_at: float | None = None
+    memory: float | None = None
+    alone: bool = False
+    teardown: Attempt | None = None  # while set, the job's work is to tear that attempt down
+    teardowns_lost: int = 0
+
+    lane: Lane | None = None
+    ticket: int = 0  # tells its live entry in the lane from stale ones; once booked, the order of booking
+    stranded_since: float | None = None  # no worker that could run it has been up since then
+    pod: Worker | None = None  # the dedicated worker that was started for it
+
+    assignment: str | None = None
+    worker: Worker | None = None
+    cost: float = 0.0  # its share of `worker.work`
+    started: float | None = None  # by the worker's clock
+    running_since: float = 0.0  # by ours
+    cancelled: bool = False
+    success: Record | None = None  # of a gang member that is DONE
+
+    move: Move | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Move:
+    """A steal: from the request until the job is with another worker."""
+
+    source: str
+    reason: str
+    asked_at: float
+    thief: Worker | None  # None sends the job back to the pool's queue
+
+
+@dataclass(slots=True)
+class Write:
+    """What one write of a Node commits, and what waits for that."""
+
+    items: dict[int, Record] = field(default_factory=dict)
+    jobs: list[tuple[Job, int]] = field(default_factory=list)  # each with its ticket
+    outcomes: list[tuple[Worker, str]] = field(default_factory=list)
+    spans: list[EmitSpan] = field(default_factory=list)
+    status: NodeStatus | None = None  # as sent
+
+
+@dataclass(slots=True, eq=False)
+class ItemSet:
+    """The items of a node. Those before their turn, or past their end, have no Job."""
+
+    results: list[str | None]
+    source: str | None = None  # the encoded sequence that a forEach walks
+    parts: dict[int, dict[str, str]] = field(default_factory=dict)
+    succeeded: int = 0
+    failed: int = 0
+    error: Error | None = None  # of the first that failed
+    cursor: int = 0
+    next_job: Job | None = None  # stands in the lane for all that have not had their turn
+    segment: str | None = None
+    written_at: float = 0.0
+    members: list[str] | None = None
+    duration: float | None = None
+    blame: Error | None = None  # what broke the gang's present attempt
+    withheld: list[tuple[Worker, str]] = field(default_factory=list)  # outcomes of that attempt so far
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    run: Run
+    vertex: Vertex
+    task: Task
+    pool: Pool
+    function: str  # what its duration is learned under
+    unmet: int  # parents that are not recorded yet
+    path: float = 0.0  # the expected seconds from its start to the end of the graph
+    phase: NodePhase = NodePhase.WAITING
+    jobs: dict[int | None, Job] = field(default_factory=dict)
+    items: ItemSet | None = None
+    stopping: Record | None = None  # the outcome that it gets once its jobs have gone
+    outcome: Record | None = None
+    message: str | None = None
+    recorded: bool = False  # its outcome is
+
+    definition: wire.DefineTask | None = None
+    inputs: dict[str, int] | None = None  # the size of each stored object that it reads
+    required: tuple[Relation, ...] = ()
+    preferred: tuple[Relation, ...] = ()
+    ran_on: set[tuple[str, str | None]] | None = None  # kept only if another task is placed by it
+
+    queued_at: float | None = None
+    started_at: float | None = None
+    story: list[tuple[float, str, str | None, int | None]] | None = None
+    steals: list[Steal] | None = None
+
+    version: str | None = None
+    inherited: NodeStatus | None = None  # as an earlier operator left it, until this one writes
+    objects: list[bytes] | None = None  # that its outcome points to
+    next_write: Write | None = None
+    writing: Write | None = None
+    write_due: float | None = None  # a timer is set for the next write
+    write_failures: int = 0
+    early_writes: int = 0
+
+    @property
+    def id(self) -> int:
+        return self.vertex.id
+
+    @property
+    def unborn(self) -> int:
+        """Items that have not had their turn."""
+        items = self.items
+        return len(items.results) - items.succeeded - items.failed - len(self.jobs) if items else 0
+
+    def set_phase(self, phase: NodePhase) -> None:
+        if phase is not self.phase:
+            self.run.phases[self.phase] -= 1
+            self.run.phases[phase] += 1
+            self.phase = phase
+
+
+@dataclass(slots=True)
+class Tally:
+    """One of a run's counters."""
+
+    next: int
+    recorded: int  # no value from here on has been handed out, by any operator
+    first: str  # the request that got 0
+    ceiling: int = 0  # what `recorded` becomes after the write in flight
+
+
+@dataclass(slots=True, eq=False)
+class Run:
+    ref: DispatchRef
+    raw_spec: dict[str, Any]
+    status: DispatchStatus  # the fields that are not derived from the nodes
+    graph: Graph | None = None  # None until it is loaded
+    definition: wire.DefineDispatch | None = None
+    nodes: list[Node] = field(default_factory=list)
+    pools: list[Pool] = field(default_factory=list)
+    phases: Counter[NodePhase] = field(default_factory=Counter)
+    unrecorded: int = 0
+    items_total: int = 0
+    items_finished: int = 0
+
+    cancel: bool = False
+    parallelism: int | None = None
+    deleted: bool = False
+    held: int = 0  # jobs that are with workers
+    setups_lost: int = 0
+    served: int = 0  # the ticket of the last job that it got a slot for
+
+    due_nodes: OrderedDict[Node, None] = field(default_factory=OrderedDict)
+    troubles: dict[object, str] = field(default_factory=dict)  # what holds it up, by cause
+    objects: list[bytes] = field(default_factory=list)  # that its status points to
+    written: DispatchStatus | None = None
+    writing: DispatchStatus | None = None
+    write_interval: float = 0.0
+    write_due: float = 0.0
+    write_failures: int = 0
+
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    counting: list[tuple[Worker, str, str]] = field(default_factory=list)  # worker, request, counter
+
+
+@dataclass(slots=True, eq=False)
+class Lane:
+    """The queued jobs of one run that have the same needs, best first."""
+
+    run: Run
+    needs: Needs
+    heap: list[tuple[int, float, int, int, int, Job]] = field(default_factory=list)
+    count: int = 0
+    streams: set[Node] = field(default_factory=set)  # nodes whose `next_job` is here
+    blocked_since: float | None = None
+    reserved: list[Worker] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False)
+class Worker:
+    key: Key
+    pool: Pool
+    revision: str
+    slots: int
+    created_at: float
+    needed_at: float
+    dedicated: bool = False
+    guest: Job | None = None  # the job that a dedicated worker is for
+    location: Location | None = None  # None if an earlier operator created it
+    host: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    address: str = ""
+    capacity: dict[str, float] = field(default_factory=dict)
+    problem: str | None = None
+
+    greeted: bool = False  # it has connected to this operator
+    unheard: bool = False  # it worked for an earlier operator, and has not reported to this one
+    connected: bool = False
+    silence: float = 0.0
+    retiring: bool = False
+    deleting: bool = False
+    protected: bool = False
+    was_busy: bool = False  # at the last tick
+    busy_changed: float = 0.0
+    ready: bool = False
+    has_worked: bool = False
+
+    held: dict[str, Job] = field(default_factory=dict)  # by assignment, in the order that it starts them
+    strays: set[str] = field(default_factory=set)  # superseded assignments that it is stopping
+    unrecorded: set[str] = field(default_factory=set)
+    incoming: dict[Job, None] = field(default_factory=dict)  # steals in flight
+    work: float = 0.0  # the expected seconds of all that is held or incoming
+    stalled: bool = False  # its queue was taken away, and stays empty until a task ends
+
+    defined: dict[str, set[int]] = field(default_factory=dict)  # on this connection, by run
+    cached: set[str] = field(default_factory=set)
+    preparing: set[str] = field(default_factory=set)
+    prepared: dict[str, str | None] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.key.name
+
+    @property
+    def load(self) -> int:
+        return len(self.held) + len(self.strays) + len(self.incoming)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.load or self.unrecorded)
+
+
+@dataclass(slots=True, eq=False)
+class Pool:
+    key: Key
+    spec: WorkerPoolSpec
+    missing_since: float | None  # None once it exists
+    invalid: str | None = None
+    revision: str = ""
+    capacity: dict[str, float] = field(default_factory=dict)  # of each worker, as declared
+    labels: dict[str, str] = field(default_factory=dict)  # of each worker's pod
+    requested_at: float | None = None
+
+    lanes: dict[tuple[str, Needs], Lane] = field(default_factory=dict)
+    runs: set[Run] = field(default_factory=set)
+    workers: dict[str, Worker] = field(default_factory=dict)
+    unheard: int = 0
+    # Indexes of `workers`, kept by `capacity.reindex`.
+    free: dict[Worker, None] = field(default_factory=dict)
+    roomy: dict[Worker, None] = field(default_factory=dict)
+    backlogged: dict[Worker, None] = field(default_factory=dict)
+    unprepared: dict[Worker, None] = field(default_factory=dict)
+    hosts_prepared: set[tuple[str, str | None]] = field(default_factory=set)
+    last_started: int = 0  # the highest ticket that has started
+
+    startup: float | None = None
+    shrink_at: float = 0.0
+    failure: str | None = None
+    failures: int = 0
+    retry_at: float = 0.0
+    written: WorkerPoolStatus | None = None
+    write_due: float = 0.0
+
+
+@dataclass(slots=True)
+class State:
+    config: Config
+    now: float = 0.0
+    opened: bool = False  # what existed at start-up has been loaded
+    accepting: bool = False
+    runs: dict[str, Run] = field(default_factory=dict)
+    finished: set[str] = field(default_factory=set)
+    pools: dict[Key, Pool] = field(default_factory=dict)
+    workers: dict[Key, Worker] = field(default_factory=dict)
+    hosts: dict[str, dict[str, str]] | None = None
+    gone: OrderedDict[Key | str, float] = field(default_factory=OrderedDict)  # late news of these is ignored
+
+    durations: OrderedDict[str, float] = field(default_factory=OrderedDict)
+    bandwidth: float = 100e6
+    counter: int = 0
+    timers: list[tuple[float, int, Job | Node]] = field(default_factory=list)
+    changed_pools: dict[Pool, None] = field(default_factory=dict)
+    urgent_runs: dict[Run, None] = field(default_factory=dict)
+
+    due_runs: OrderedDict[Run, None] = field(default_factory=OrderedDict)
+    writes: int = 0
+    active_nodes: OrderedDict[Node, float] = field(default_factory=OrderedDict)  # to write early, and when
+    idle_nodes: OrderedDict[Node, float] = field(default_factory=OrderedDict)
+    early_budget: float = 0.0
+
+    commands: list[Command] = field(default_factory=list)
+    outbox: dict[Key, list[wire.ToWorker]] = field(default_factory=dict)
+
+    def ticket(self) -> int:
+        self.counter += 1
+        return self.counter
+
+    def new_id(self) -> str:
+        """An id that no operator has used or will use."""
+        return f"{self.config.epoch}-{self.ticket()}"
+
+    def pool(self, key: Key) -> Pool:
+        if key not in self.pools:
+            self.pools[key] = Pool(key, WorkerPoolSpec(), missing_since=self.now)
+        return self.pools[key]
+
+    def send(self, worker: Worker, message: wire.ToWorker) -> None:
+        """What cannot be sent is dropped: the worker's next `Hello` shows what it lacks."""
+        if not worker.connected:
+            return
+        messages = self.outbox.setdefault(worker.key, [])
+        last = messages[-1] if messages else None
+        if isinstance(message, wire.Recorded | wire.Revoke | wire.Cancel) and isinstance(last, type(message)):
+            last.ids.extend(message.ids)
+        else:
+            messages.append(message)
+
+    def tell(self, job: Job, event: str, detail: str | None = None) -> None:
+        """Add to the story of a job's node."""
+        node = job.node
+        if node.story is None:
+            node.story = []
+        node.story.append((self.now, event, detail, job.index))
+        if len(node.story) > limits.STORY_ENTRIES:
+            del node.story[1]  # the beginning stays

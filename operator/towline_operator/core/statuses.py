@@ -1,0 +1,145 @@
+"""The state, as the three resources show it."""
+
+from typing import Any
+
+from towline import limits, names
+from towline.resources.dispatch import DispatchPhase, DispatchStatus, ItemCounts, TaskCounts
+from towline.resources.fields import Condition
+from towline.resources.node import Error, Items, NodePhase, NodeStatus, Record, StoryEntry
+from towline.resources.pool import WorkerPoolStatus
+from towline_operator.core import eligibility, lanes
+from towline_operator.core.state import Job, Node, Pool, Run, State, Step
+
+
+def error_of(job: Job, reason: str, message: str, **more: Any) -> Error:
+    return Error(
+        reason=reason, message=limits.head(message), task=job.node.task.name, index=job.index, **more
+    )
+
+
+def record_of(job: Job, phase: NodePhase | None = None, **outcome: Any) -> Record:
+    """A job as it must be found after a restart."""
+    worker = None if job.teardown else job.worker
+    # Whatever is booked with a start on record may be running, for all that a later operator can tell.
+    running = worker and (job.step is Step.RUNNING or eligibility.records_start(job.node))
+    return Record(
+        phase=phase or (NodePhase.RUNNING if running else NodePhase.PENDING),
+        attempt=job.attempt,
+        assignment=job.assignment if worker else None,
+        worker=worker.name if worker else None,
+        host=worker.host if worker else None,
+        started_at=job.started if worker else None,
+        error=None if phase is NodePhase.SUCCEEDED else job.error,
+        errors=job.errors or None,
+        losses=job.losses or None,
+        retry_at=job.retry_at,
+        memory=job.memory,
+        alone=job.alone or None,
+        teardown=job.teardown,
+        **outcome,
+    )
+
+
+def _condition(kind: str, holds: bool | None, reason: str, message: str | None, at: float) -> Condition:
+    return Condition(
+        type=kind,
+        status="Unknown" if holds is None else "True" if holds else "False",
+        reason=reason,
+        message=message or "",
+        last_transition_time=int(at),
+    )
+
+
+def _outcome_conditions(phase: NodePhase | DispatchPhase, message: str | None, at: float) -> list[Condition]:
+    succeeded = phase == "Succeeded" if phase.terminal else None
+    return [
+        _condition("Finished", phase.terminal, phase, None, at),
+        _condition("Succeeded", succeeded, phase, message if phase.terminal else None, at),
+    ]
+
+
+def node_status(state: State, node: Node) -> NodeStatus:
+    items, job = node.items, node.jobs.get(None)
+    record = node.outcome or (
+        record_of(job) if job else Record(phase=node.phase, error=items and items.error)
+    )
+    status = NodeStatus.model_construct(**record.__dict__)
+    status.epoch, status.queued_at, status.steals = state.config.epoch, node.queued_at, node.steals
+    status.message = node.message or (record.error.message if node.outcome and record.error else None)
+    if node.story:
+        status.story = [
+            StoryEntry(at=at, event=event, detail=detail and limits.head(detail, 256), index=index)
+            for at, event, detail, index in node.story
+        ]
+    if items:
+        status.started_at = node.started_at
+        status.items = Items(
+            total=len(items.results),
+            succeeded=items.succeeded,
+            failed=items.failed,
+            segment=items.segment,
+            members=items.members and list(items.members),
+        )
+    if node.outcome:
+        status.conditions = _outcome_conditions(record.phase, None, record.finished_at or state.now)
+    return status
+
+
+def describe_error(error: Error) -> str:
+    item = "" if error.index is None else f" (item {error.index})"
+    return limits.head(f"task {error.task!r}{item} failed: {error.message}" if error.task else error.message)
+
+
+def pool_problem(pool: Pool) -> str | None:
+    """Why the pool's workers do not come up."""
+    if pool.missing_since is not None:
+        return "it does not exist"
+    stuck = (f"{worker.name}: {worker.problem}" for worker in pool.workers.values() if worker.problem)
+    return pool.invalid or next(stuck, pool.failure)
+
+
+def _holdup(state: State, run: Run) -> str | None:
+    if run.troubles:
+        return next(iter(run.troubles.values()))
+    for pool in run.pools:
+        if pool.missing_since is not None and state.now - pool.missing_since < 1:
+            continue  # a default pool is being created
+        problem = pool_problem(pool) or ("its maxWorkers is 0" if not pool.spec.max_workers else None)
+        if problem and any(lane.run is run for lane in pool.lanes.values()):
+            return f"WorkerPool {pool.key.name!r}: {problem}"
+    return None
+
+
+def dispatch_status(state: State, run: Run) -> DispatchStatus:
+    status = run.status.model_copy()
+    if run.graph:
+        counts = {phase.lower(): count for phase, count in run.phases.items()}
+        status.tasks = TaskCounts(total=len(run.nodes), **counts)
+        status.progress = f"{len(run.nodes) - run.unrecorded}/{len(run.nodes)}"
+    if run.items_total:
+        status.items = ItemCounts(total=run.items_total, finished=run.items_finished)
+    holdup = None if status.phase.terminal else _holdup(state, run)
+    status.message = limits.head(holdup) if holdup else describe_error(status.error) if status.error else None
+    since = status.finished_at or status.started_at or state.now
+    status.conditions = _outcome_conditions(status.phase, status.message, since)
+    return status
+
+
+def pool_status(state: State, pool: Pool) -> WorkerPoolStatus:
+    problem = pool_problem(pool)
+    message = problem and limits.head(problem)
+    healthy = _condition(
+        "Healthy", not problem, "WorkersCannotStart" if problem else "Healthy", message, state.now
+    )
+    if pool.written and pool.written.conditions[0].status == healthy.status:
+        healthy.last_transition_time = pool.written.conditions[0].last_transition_time
+    workers = pool.workers.values()
+    return WorkerPoolStatus(
+        workers=len(workers),
+        ready=sum(worker.ready for worker in workers),
+        busy=sum(worker.busy for worker in workers),
+        queued=sum(map(lanes.size, pool.lanes.values())) + sum(max(0, w.load - w.slots) for w in workers),
+        message=message,
+        selector=f"{names.POOL_LABEL}={names.label_value(pool.key.name)}",
+        conditions=[healthy],
+    )

@@ -1,0 +1,187 @@
+"""The steal controller: moves unstarted jobs out of workers' queues when they would finish sooner elsewhere.
+
+It only asks. A job moves once its holder answers that it has not started, and never otherwise.
+"""
+
+import math
+from collections import Counter
+from itertools import islice
+from typing import NamedTuple
+
+from towline import wire
+from towline_operator.core import assignments, attempts, capacity, eligibility, estimates, lanes, setups
+from towline_operator.core.state import Job, Move, Pool, State, Step, Worker
+
+LATENCY = 0.005  # of asking, being answered, and assigning again
+ANSWER_SECONDS = 1.0  # how long a thief keeps a slot for a holder that does not answer
+_VICTIMS_PER_EVENT = 16  # a tick looks at all
+_THIEVES_PER_JOB = 16
+
+
+class Candidate(NamedTuple):
+    order: tuple[int, float, tuple[int, float, int, int]]
+    job: Job
+    wait: float  # until it would start where it is
+
+
+def restraint(job: Job) -> str | None:
+    """Why a job that waits on a worker may not move at all."""
+    if not job.node.pool.spec.stealing:
+        return "stealing is off in its pool"
+    return None if job.node.task.stealable else "it is not stealable"
+
+
+def _movable(job: Job) -> bool:
+    return job.step is Step.SENT and not (job.move or job.cancelled or job.needs.free_slot or restraint(job))
+
+
+def _may_take(state: State, thief: Worker, job: Job) -> bool:
+    return (
+        thief.ready
+        and setups.is_prepared(thief, job)
+        and eligibility.objection(state, thief, job) is None
+        and not (thief.held and next(iter(thief.held.values())).needs.alone)
+    )
+
+
+def gain(state: State, job: Job, wait: float, thief: Worker) -> float:
+    """How much sooner a job would finish on a thief."""
+    here = wait + estimates.transfer(state, job.worker, job.node)
+    return here - (LATENCY + estimates.wait(state, thief) + estimates.transfer(state, thief, job.node))
+
+
+def _candidates(state: State, victims: list[Worker], thieves: list[Worker]) -> list[Candidate]:
+    found = []
+    for victim in victims:
+        for job, wait in islice(
+            estimates.starts(state, victim), max(0, victim.slots - len(victim.strays)), None
+        ):
+            if job.worker is victim and _movable(job):
+                node = job.node
+                transfer = (
+                    min(estimates.transfer(state, thief, node) for thief in thieves) if node.inputs else 0
+                )
+                ratio = estimates.duration(state, node) / transfer if transfer else math.inf
+                found.append(Candidate((-node.task.priority, -ratio, lanes.rank(job)), job, wait))
+    return sorted(found, key=lambda candidate: candidate.order)
+
+
+def _rival(state: State, pool: Pool, thief: Worker, job: Job, sooner: float) -> bool:
+    """Whether the pool's queue has something better for the thief's slot."""
+    for lane in pool.lanes.values():
+        head, run = lanes.head(lane), lane.run
+        if (run.parallelism and run.held >= run.parallelism) or not _may_take(state, thief, head):
+            continue
+        if head.node.task.gang or capacity.copies_now(thief, head.needs) < 1:
+            continue
+        ahead = (
+            lanes.rank(head) < lanes.rank(job) if run is job.node.run else run.held < job.node.run.held - 1
+        )
+        if ahead or sooner < capacity.SHORT_SECONDS:
+            return True
+    return False
+
+
+def steal(state: State, pool: Pool, *, thorough: bool) -> None:
+    """Let workers with a free slot take what waits behind other tasks."""
+    if not (pool.free and pool.backlogged and pool.spec.stealing):
+        return
+    reserved = {worker for lane in pool.lanes.values() for worker in lane.reserved if lane.blocked_since}
+    thieves = [worker for worker in pool.free if worker not in reserved and not worker.dedicated]
+    least = 2 * capacity.SHORT_SECONDS if pool.lanes else LATENCY
+    victims = list(pool.backlogged if thorough else islice(pool.backlogged, _VICTIMS_PER_EVENT))
+    victims = [victim for victim in victims if estimates.wait(state, victim) > least]
+    if not (thieves and victims):
+        return
+    relieved: Counter[Worker] = Counter()
+    for _, job, wait in _candidates(state, victims, thieves):
+        victim = job.worker
+        assert victim
+        able = [thief for thief in thieves if _has_room(thief, job) and _may_take(state, thief, job)]
+        if not able:
+            for thief in (each for each in thieves if not eligibility.objection(state, each, job)):
+                if not setups.is_prepared(thief, job):
+                    setups.prepare_for(state, [thief], job, 1)
+            continue
+        if not (job.node.inputs or job.node.task.placement.preferred):
+            able = able[:_THIEVES_PER_JOB]
+        wait -= relieved[victim] * job.cost / victim.slots
+        sooner, _, thief = max(
+            (
+                (gain(state, job, wait, each), eligibility.preference(state, each, job.node), each)
+                for each in able
+            ),
+            key=lambda option: (option[0], option[1], -option[2].load),
+        )
+        if sooner > 0 and not _rival(state, pool, thief, job, sooner):
+            arrived = "had a free slot" if thief.has_worked else "became ready"
+            _ask(
+                state,
+                job,
+                thief,
+                f"{thief.name} {arrived} while this waited behind other work on {victim.name}",
+            )
+            relieved[victim] += 1
+            if thief not in pool.free and not capacity.has_queue_room(thief):
+                thieves.remove(thief)
+            if not thieves:
+                return
+
+
+def _has_room(thief: Worker, job: Job) -> bool:
+    """A free slot takes any job. Short ones move several at a time, or each would cost a round trip."""
+    if thief.load < thief.slots:
+        return capacity.copies_now(thief, job.needs) > 0
+    return thief.work + job.cost < capacity.SHORT_SECONDS * thief.slots and capacity.has_queue_room(thief)
+
+
+def reclaim(state: State, pool: Pool) -> None:
+    """Take back jobs that sit behind a long task while later ones start elsewhere.
+
+    Other workers keep their queues full, so they would never have the free slot that a steal needs.
+    """
+    for victim in list(pool.backlogged):
+        jobs = list(victim.held.values())
+        for job in jobs[victim.slots :]:
+            if job.move and state.now - job.move.asked_at > ANSWER_SECONDS:
+                assignments.release_thief(state, job)
+        if not pool.lanes or any(job.step is not Step.RUNNING for job in jobs[: victim.slots]):
+            continue
+        wait = min((estimates.remaining(state, job) for job in jobs[: victim.slots]), default=0.0)
+        for job in jobs[victim.slots :]:
+            elsewhere = 2 * estimates.duration(state, job.node) + estimates.transfer(state, None, job.node)
+            overtaken = job.ticket < pool.last_started and wait > elsewhere + capacity.SHORT_SECONDS
+            if overtaken and _movable(job) and _has_other_home(state, job, wait):
+                victim.stalled = True
+                _ask(
+                    state,
+                    job,
+                    None,
+                    f"later tasks started while this waited behind a long one on {victim.name}",
+                )
+        capacity.reindex(state, victim)
+
+
+def _has_other_home(state: State, job: Job, wait: float) -> bool:
+    others = (worker for worker in job.node.pool.workers.values() if worker is not job.worker)
+    return any(_may_take(state, worker, job) and gain(state, job, wait / 2, worker) > 0 for worker in others)
+
+
+def _ask(state: State, job: Job, thief: Worker | None, reason: str) -> None:
+    assert job.worker and job.assignment
+    job.move = Move(job.worker.name, reason, state.now, thief)
+    state.tell(job, "StealAsked", reason)
+    state.send(job.worker, wire.Revoke([job.assignment]))
+    if thief:
+        thief.incoming[job] = None
+        thief.work += job.cost
+        capacity.reindex(state, thief)
+
+
+def released(state: State, job: Job) -> None:
+    """A worker has given up a job, asked or not."""
+    victim, thief = job.worker, job.move and job.move.thief
+    assert victim
+    attempts.returned(state, job, f"{victim.name} handed it back")
+    if thief and job.step is Step.QUEUED and _may_take(state, thief, job):
+        assignments.assign(state, job, thief)

@@ -1,0 +1,242 @@
+"""A worker's life: it appears, connects, speaks, and is retired or lost."""
+
+import math
+
+from towline import limits, wire
+from towline_operator.core import (
+    assignments,
+    attempts,
+    capacity,
+    counters,
+    estimates,
+    lanes,
+    recovery,
+    setups,
+    stealing,
+)
+from towline_operator.core.commands import DeleteWorker
+from towline_operator.core.events import Key, WorkerDisconnected, WorkerEnded, WorkerSaid, WorkerSeen
+from towline_operator.core.state import Pool, State, Step, Worker
+
+SILENCE_SECONDS = 30.0
+_LONGEST_BACKOFF = 60.0
+_LATEST_TIME = 1e11  # beyond this, a time cannot be written as a date
+
+
+def add(state: State, key: Key, pool: Pool, revision: str, dedicated: bool) -> Worker:
+    worker = Worker(key, pool, revision, 1 if dedicated else pool.spec.slots, state.now, state.now, dedicated)
+    worker.labels = pool.labels
+    state.workers[key] = pool.workers[key.name] = worker
+    return worker
+
+
+def seen(state: State, event: WorkerSeen) -> None:
+    if event.worker in state.gone:
+        return
+    worker = state.workers.get(event.worker)
+    if worker is None:
+        pool = state.pool(Key(event.worker.namespace, event.pool))
+        worker = add(state, event.worker, pool, event.revision, event.dedicated)
+        worker.unheard, worker.protected = event.admitted, event.protected
+        pool.unheard += event.admitted
+    worker.host, worker.labels = event.host or worker.host, event.labels or worker.labels
+    worker.problem = None if worker.greeted else event.problem
+    if event.terminating:
+        worker.deleting = True
+        retire(state, worker)
+    capacity.reindex(state, worker)
+
+
+def said(state: State, event: WorkerSaid) -> None:
+    for message in event.messages:
+        worker = state.workers.get(event.worker)
+        if worker is None:
+            _dismiss(state, event.worker, "it is not a worker of this operator")
+            return
+        if isinstance(message, wire.Hello):
+            _greet(state, worker, message)
+        elif worker.connected:
+            _hear(state, worker, message)
+
+
+def _greet(state: State, worker: Worker, hello: wire.Hello) -> None:
+    pool, unheard = worker.pool, worker.unheard
+    state.outbox.pop(worker.key, None)  # meant for the connection before
+    if not worker.greeted and worker.location is not None:
+        pool.startup = estimates.blend(pool.startup, state.now - worker.created_at)
+        worker.needed_at = state.now
+    pool.unheard -= unheard
+    worker.greeted = worker.connected = True
+    worker.unheard, worker.silence, worker.problem = False, 0.0, None
+    worker.slots, worker.address = min(max(hello.slots, 1), 1024), hello.address
+    worker.capacity = {
+        name: has for name, has in hello.capacity.items() if name in capacity.MEASURED and has > 0
+    }
+    worker.cached, worker.defined = set(hello.cached), {}
+    state.send(worker, wire.Welcome(state.config.epoch, wire.PROTOCOL))
+    worker.retiring |= hello.draining
+    for holding in hello.holdings:
+        holding.started = holding.started and _time(state, holding.started)
+        holding.outcome = holding.outcome and _sane(state, holding.outcome)
+    recovery.reconcile(state, worker, hello.holdings, adopt=unheard)
+    setups.restore(state, worker, hello)
+    if worker.retiring:
+        state.send(worker, wire.Cordon())
+    _check_setup(state, worker)
+
+
+def _time(state: State, reported: float) -> float:
+    return reported if 0 < reported < _LATEST_TIME else state.now
+
+
+def _sane(state: State, outcome: wire.Outcome) -> wire.Outcome:
+    outcome.started, outcome.ended = _time(state, outcome.started), _time(state, outcome.ended)
+    if not 0 <= outcome.fetch_seconds < _LATEST_TIME:
+        outcome.fetch_seconds = 0.0
+    return outcome
+
+
+def _hear(state: State, worker: Worker, message: wire.FromWorker) -> None:
+    match message:
+        case wire.Started():
+            if (job := worker.held.get(message.id)) and job.step is Step.SENT:
+                assignments.started(state, job, _time(state, message.at))
+        case wire.Finished():
+            if job := worker.held.get(message.id):
+                attempts.finished(state, job, _sane(state, message.outcome))
+            elif message.id not in worker.unrecorded:
+                assignments.acknowledge(state, worker, message.id)
+                _drop_strays(state, worker, [message.id])
+        case wire.Released():
+            for assignment in message.ids:
+                if (job := worker.held.get(assignment)) and job.step is Step.SENT:
+                    stealing.released(state, job)
+            _drop_strays(state, worker, message.ids)
+        case wire.Kept():
+            for job in filter(None, map(worker.held.get, message.ids)):
+                if job.move:
+                    assignments.refuse_move(state, job)
+        case wire.Draining():
+            retire(state, worker)
+        case wire.Empty() if worker.retiring:
+            delete(state, worker)
+        case wire.Prepared():
+            setups.prepared(state, worker, message.setup, message.error)
+            _check_setup(state, worker)
+        case wire.Cached():
+            worker.cached.update(message.added)
+            worker.cached.difference_update(message.removed)
+            if message.bandwidth and 1 <= message.bandwidth < math.inf:
+                state.bandwidth = estimates.blend(state.bandwidth, message.bandwidth)
+        case wire.Stalled() if job := worker.held.get(message.id):
+            job.node.run.troubles.pop(job, None)
+            if message.reason:
+                reason = limits.head(message.reason)
+                job.node.run.troubles[job] = f"task {job.node.task.name!r} waits for the store: {reason}"
+        case wire.Count():
+            counters.request(state, worker, message)
+
+
+def _drop_strays(state: State, worker: Worker, assignments: list[str]) -> None:
+    worker.strays.difference_update(assignments)
+    capacity.reindex(state, worker)
+
+
+def _check_setup(state: State, worker: Worker) -> None:
+    pool = worker.pool
+    capacity.reindex(state, worker)
+    if (error := worker.prepared.get(wire.POOL_SETUP)) and not worker.retiring:
+        _failed_to_start(state, worker, f"its setup failed: {error}")
+        retire(state, worker)
+    elif worker.ready and worker.revision == pool.revision:
+        pool.failure, pool.failures, pool.retry_at = None, 0, 0.0
+
+
+def _failed_to_start(state: State, worker: Worker, reason: str) -> None:
+    pool = worker.pool
+    pool.failure = f"{worker.name}: {reason}"
+    if state.now >= pool.retry_at:  # workers that were started together count as one failure
+        pool.retry_at = state.now + min(2.0 ** min(pool.failures, 10), _LONGEST_BACKOFF)
+        pool.failures += 1
+
+
+def disconnected(state: State, event: WorkerDisconnected) -> None:
+    if (worker := state.workers.get(event.worker)) and worker.connected:
+        worker.connected, worker.silence = False, event.silent_for
+        state.outbox.pop(worker.key, None)
+        for job in (*worker.held.values(), *worker.incoming):
+            assignments.release_thief(state, job)
+        capacity.reindex(state, worker)
+
+
+def count_silence(state: State, elapsed: float) -> None:
+    if not state.accepting:
+        return
+    for worker in list(state.workers.values()):
+        if not worker.connected and (worker.greeted or worker.unheard or worker.deleting):
+            worker.silence += elapsed
+            if worker.silence >= SILENCE_SECONDS:
+                ended(state, WorkerEnded(worker.key, f"it was silent for {SILENCE_SECONDS:.0f} s"))
+
+
+def retire(state: State, worker: Worker) -> None:
+    """Give a worker nothing more, and remove it once it confirms that it is empty."""
+    if not worker.retiring:
+        worker.retiring = True
+        for job in list(worker.incoming):
+            assignments.release_thief(state, job)
+        for job in list(worker.held.values()):
+            if job.step is Step.BOOKED:
+                attempts.returned(state, job, f"{worker.name} is leaving")
+        _evict_guest(state, worker)
+        state.send(worker, wire.Cordon())
+        capacity.reindex(state, worker)
+    if not worker.greeted and not worker.unheard:
+        delete(state, worker)
+
+
+def _evict_guest(state: State, worker: Worker) -> None:
+    if (job := worker.guest) and job.step is Step.QUEUED:
+        lanes.dequeue(state, job)
+        assignments.leave_pod(job)
+        lanes.enqueue(state, job)
+
+
+def delete(state: State, worker: Worker) -> None:
+    if not worker.deleting:
+        worker.deleting = True
+        state.commands.append(DeleteWorker(worker.key))
+
+
+def ended(state: State, event: WorkerEnded) -> None:
+    """The decision that a worker is gone. It is final."""
+    if event.worker in state.gone:
+        return
+    state.gone[event.worker] = state.now
+    state.commands.append(DeleteWorker(event.worker, lost=True))
+    worker = state.workers.pop(event.worker, None)
+    if worker is None:
+        return
+    pool = worker.pool
+    del pool.workers[worker.name]
+    pool.unheard -= worker.unheard
+    started_up = worker.unheard or (worker.greeted and wire.POOL_SETUP not in worker.preparing)
+    if not started_up and not worker.retiring:
+        _failed_to_start(state, worker, event.reason)
+    state.outbox.pop(worker.key, None)
+    if worker.connected:
+        _dismiss(state, worker.key, event.reason)
+    worker.connected = False
+    for job in list(worker.incoming):
+        assignments.release_thief(state, job)
+    shared = sum(job.step is Step.RUNNING for job in worker.held.values()) > 1
+    while worker.held:
+        job = next(iter(worker.held.values()))
+        attempts.lost(state, job, event.reason, out_of_memory=event.out_of_memory, shared=shared)
+    _evict_guest(state, worker)
+    setups.abandon(state, worker, event.reason)
+    capacity.reindex(state, worker)
+
+
+def _dismiss(state: State, key: Key, reason: str) -> None:
+    state.outbox[key] = [wire.Dismiss(reason)]

@@ -1,0 +1,260 @@
+"""The loop around the core. It holds no scheduling rule: it only does as told, and reports back."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, TypeVar
+
+from towline import encoded, wire
+from towline.resources.dispatch import Access
+from towline.store import layout
+from towline_operator.core import commands, events
+from towline_operator.core.events import DispatchRef, Key
+from towline_operator.core.scheduler import Scheduler
+from towline_operator.core.state import Config
+from towline_operator.engine import loading
+from towline_operator.engine.platform import Conflict, Records, Unavailable, Workers
+from towline_operator.engine.tracing import Tracer
+from towline_operator.store.base import Store, StoreError
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_LOADS_AT_ONCE = 8
+_LONGEST_WAIT = 5.0
+
+
+class Abdicated(Exception):
+    """This operator must stop: another has written what it owns."""
+
+
+class Link(Protocol):
+    """A worker's connection."""
+
+    def send(self, messages: list[wire.ToWorker]) -> None: ...
+
+
+@dataclass(slots=True)
+class Known:
+    """A Dispatch that exists, finished or not."""
+
+    ref: DispatchRef
+    uploads: frozenset[str]
+    uploaded: asyncio.Event = field(default_factory=asyncio.Event)
+    loading: asyncio.Task[None] | None = None
+
+
+class Engine:
+    def __init__(
+        self,
+        records: Records,
+        workers: Workers,
+        store: Store,
+        *,
+        epoch: int,
+        access: Callable[[DispatchRef], Access],
+        tracer: Tracer | None = None,
+        config: Config | None = None,
+    ) -> None:
+        self.epoch = epoch
+        self.core = Scheduler(replace(config or Config(epoch), tracing=tracer is not None))
+        self.links: dict[Key, Link] = {}
+        self.dispatches: dict[str, Known] = {}
+        self.opened = asyncio.Event()
+        self._records, self._workers, self._store = records, workers, store
+        self._access, self._tracer = access, tracer
+        self._inbox: list[events.Event] = []
+        self._wake = asyncio.Event()
+        self._tasks = asyncio.TaskGroup()
+        self._recovering: set[str] = set()
+        self._deleted: list[DispatchRef] = []
+        self._load_slots = asyncio.Semaphore(_LOADS_AT_ONCE)
+        self._pool_writes: dict[Key, commands.WritePool] = {}
+        self._creating: dict[Key, asyncio.Task[None]] = {}
+        self._clock_offset = time.time() - time.monotonic()  # so that a step of the wall clock moves no timer
+
+    def submit(self, event: events.Event) -> None:
+        if isinstance(event, events.DispatchSeen) and event.dispatch.uid not in self.dispatches:
+            uploads = frozenset(event.spec.get("uploads") or ())
+            self.dispatches[event.dispatch.uid] = Known(event.dispatch, uploads)
+        elif isinstance(event, events.DispatchDeleted) and (known := self.dispatches.pop(event.uid, None)):
+            self._stop_loading(known)
+            self._deleted.append(known.ref)
+        self._inbox.append(event)
+        self._wake.set()
+
+    async def run(self) -> None:
+        """Recover, open to workers, and go on until cancelled. A fault in any part ends it."""
+        try:
+            async with self._tasks:
+                await self._loop()
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+
+    async def close(self) -> None:
+        if self._tracer:
+            await asyncio.to_thread(self._tracer.close)
+
+    async def sweep(self, live_uids: Callable[[], Awaitable[set[str]]]) -> None:
+        """Delete the data of Dispatches that are gone. The store is listed first, so none can be too new."""
+        try:
+            stored = [
+                (namespace, uid)
+                for namespace in await self._store.folders(layout.ROOT)
+                for uid in await self._store.folders(f"{layout.ROOT}{namespace}/")
+            ]
+            live = await live_uids()
+            for namespace, uid in stored:
+                if uid not in live:
+                    await self._store.delete(layout.prefix(namespace, uid))
+        except (StoreError, Unavailable) as error:
+            log.warning("The store was not swept: %s", error)
+
+    async def _loop(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            self._wake.clear()
+            happened, self._inbox = self._inbox, []
+            for command in self.core.step(self._now(), happened):
+                self._carry_out(command)
+            while self._deleted:
+                self._spawn(self._free(self._deleted.pop()))
+            if not self.opened.is_set() and not self._recovering:
+                self.submit(events.Recovered())
+                self.opened.set()
+            timer = loop.call_later(max(0.001, self.core.next_tick - self._now()), self._wake.set)
+            await self._wake.wait()
+            timer.cancel()
+
+    def _now(self) -> float:
+        return self._clock_offset + time.monotonic()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        return self._tasks.create_task(work)
+
+    def _carry_out(self, command: commands.Command) -> None:
+        match command:
+            case commands.Send():
+                if link := self.links.get(command.worker):
+                    link.send(command.messages)
+            case commands.WriteNode():
+                self._spawn(self._write_node(command))
+            case commands.EmitSpan() if self._tracer:
+                self._tracer.emit(command)
+            case commands.WriteDispatch():
+                self._spawn(self._write_dispatch(command))
+            case commands.LoadDispatch() if known := self.dispatches.get(command.dispatch.uid):
+                if command.resumed:
+                    self._recovering.add(command.dispatch.uid)
+                known.loading = self._spawn(self._load(command, known))
+            case commands.WritePool():
+                if command.pool not in self._pool_writes:
+                    self._spawn(self._write_pool(command.pool))
+                self._pool_writes[command.pool] = command
+            case commands.RequestPool():
+                self._spawn(self._provide_pool(command.pool))
+            case commands.CreateWorker():
+                self._creating[command.worker] = self._spawn(self._create_worker(command))
+            case commands.DeleteWorker():
+                self._spawn(self._delete_worker(command))
+            case commands.ProtectWorker():
+                self._spawn(_persist(lambda: self._workers.protect(command)))
+            case commands.Abdicate():
+                raise Abdicated(command.reason)
+
+    async def _load(self, load: commands.LoadDispatch, known: Known) -> None:
+        uid = load.dispatch.uid
+
+        def opened_without_it() -> None:  # no worker holds anything of a Dispatch that has not begun
+            self._recovering.discard(uid)
+
+        if await _persist(
+            lambda: loading.wait_for_uploads(self._store, load, known.uploaded, opened_without_it)
+        ):
+            async with self._load_slots:
+                loaded = await _persist(lambda: loading.read(self._records, self._store, load))
+        else:
+            loaded = events.DispatchLoaded(
+                uid, error="the objects in spec.uploads did not arrive within an hour"
+            )
+        self.submit(loaded)
+        self._recovering.discard(uid)
+        known.loading = None
+
+    def _stop_loading(self, known: Known) -> None:
+        if known.loading:
+            known.loading.cancel()
+            self._recovering.discard(known.ref.uid)
+
+    async def _free(self, dispatch: DispatchRef) -> None:
+        await _persist(lambda: self._store.delete(layout.prefix(dispatch.namespace, dispatch.uid)))
+
+    async def _store_objects(self, dispatch: DispatchRef, objects: list[bytes]) -> None:
+        for data in objects if dispatch.uid in self.dispatches else ():
+            await self._store.put(loading.object_key(dispatch, encoded.digest_of(data)), data)
+
+    async def _write_node(self, write: commands.WriteNode) -> None:
+        uid = write.dispatch.uid
+        try:
+            await self._store_objects(write.dispatch, write.objects)
+            self.submit(events.NodeWritten(uid, write.node_id, await self._records.write_node(write)))
+        except Conflict as conflict:
+            self.submit(events.NodeConflict(uid, write.node_id, conflict.found))
+        except (StoreError, Unavailable) as error:
+            log.warning("Task %r of %s was not recorded: %s", write.task, write.dispatch.name, error)
+            self.submit(events.WriteFailed(uid, write.node_id, str(error)))
+
+    async def _write_dispatch(self, write: commands.WriteDispatch) -> None:
+        dispatch = write.dispatch
+        try:
+            await self._store_objects(dispatch, write.objects)
+            status = write.status.model_copy(update={"access": self._access(dispatch)})
+            await self._records.write_dispatch(dispatch, status)
+        except (StoreError, Unavailable) as error:
+            log.warning("The status of %s was not written: %s", dispatch.name, error)
+            self.submit(events.WriteFailed(dispatch.uid, None, str(error)))
+            return
+        self.submit(events.DispatchWritten(dispatch.uid))
+        if status.phase.terminal and (known := self.dispatches.get(dispatch.uid)):
+            log.info("Dispatch %s/%s: %s", dispatch.namespace, dispatch.name, status.phase)
+            self._stop_loading(known)
+
+    async def _write_pool(self, pool: Key) -> None:
+        """One write of a pool at a time, always of its latest status."""
+        written = None
+        while (latest := self._pool_writes[pool]) is not written:
+            await _persist(lambda: self._records.write_pool(self._pool_writes[pool]))
+            written = latest
+        del self._pool_writes[pool]
+
+    async def _provide_pool(self, pool: Key) -> None:
+        try:
+            await self._records.provide_pool(pool)
+        except Unavailable as error:  # the core asks again
+            log.warning("WorkerPool %s/%s was not created: %s", *pool, error)
+
+    async def _create_worker(self, create: commands.CreateWorker) -> None:
+        try:
+            await self._workers.create(create)
+        except Unavailable as error:
+            self.submit(events.WorkerEnded(create.worker, str(error)))
+        finally:
+            del self._creating[create.worker]
+
+    async def _delete_worker(self, delete: commands.DeleteWorker) -> None:
+        if creating := self._creating.get(delete.worker):
+            await creating
+        await _persist(lambda: self._workers.delete(delete))
+
+
+async def _persist(attempt: Callable[[], Awaitable[T]]) -> T:
+    wait = 0.1
+    while True:
+        try:
+            return await attempt()
+        except (StoreError, Unavailable) as error:
+            log.warning("Trying again in %.1f s: %s", wait, error)
+        await asyncio.sleep(wait)
+        wait = min(2 * wait, _LONGEST_WAIT)

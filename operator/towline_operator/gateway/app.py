@@ -1,0 +1,58 @@
+"""Puts the routes together."""
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from towline import wire
+from towline.store import layout
+from towline_operator.engine.engine import Engine
+from towline_operator.engine.platform import Unavailable
+from towline_operator.gateway.callers import Authenticate, Callers
+from towline_operator.gateway.data import DataRoutes
+from towline_operator.gateway.keys import Keys
+from towline_operator.gateway.link import WorkerLink
+from towline_operator.store.base import NoSuchObject, Store, StoreError, StoreFull
+
+
+def make_app(engine: Engine, store: Store, authenticate: Authenticate, keys: Keys) -> web.Application:
+    callers = Callers(engine, authenticate, keys)
+    data = DataRoutes(engine, store, callers)
+
+    @web.middleware
+    async def translate_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.path.startswith("/v1/") and not engine.opened.is_set():
+            raise web.HTTPServiceUnavailable(text="the operator is starting")
+        try:
+            return await handler(request)
+        except NoSuchObject:
+            raise web.HTTPNotFound(text="the store has no such object") from None
+        except StoreFull as error:
+            raise web.HTTPInsufficientStorage(text=str(error)) from None
+        except (StoreError, Unavailable) as error:
+            raise web.HTTPServiceUnavailable(text=str(error)) from None
+        except ConnectionError:
+            raise web.HTTPBadRequest(text="the connection broke") from None
+
+    async def link(request: web.Request) -> web.StreamResponse:
+        return await WorkerLink(engine, await callers.worker(request), request).serve()
+
+    async def hang_up(_: web.Application) -> None:
+        for each in list(engine.links.values()):
+            if isinstance(each, WorkerLink):
+                each.hang_up()
+
+    dispatch = layout.route("{namespace}", "{uid}")
+    app = web.Application(middlewares=[translate_errors])
+    app.on_shutdown.append(hang_up)
+    app.add_routes(
+        [
+            web.get(wire.LINK_ROUTE, link),
+            web.get(wire.LOCATE_ROUTE, data.locate),
+            web.get(f"{dispatch}/data", data.names),
+            web.get(f"{dispatch}/data/{{name:.+}}", data.get, allow_head=False),
+            web.put(f"{dispatch}/data/{{name:.+}}", data.put),
+            web.post(f"{dispatch}/logs", data.logs),
+            web.get(f"{dispatch}/explain", data.explain),
+        ]
+    )
+    return app

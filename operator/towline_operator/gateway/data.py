@@ -1,0 +1,113 @@
+"""The routes of `towline.store.layout`. Bytes are streamed, and never held whole."""
+
+import hashlib
+import re
+from collections.abc import AsyncIterator, Iterable
+from contextlib import aclosing
+
+from aiohttp import web
+
+from towline import limits
+from towline.store import layout
+from towline_operator.engine.engine import Engine, Known
+from towline_operator.gateway.callers import Callers, is_client
+from towline_operator.store.base import NoSuchObject, Store, StoreError
+
+_OBJECTS = layout.object_name("")
+
+
+def _key(known: Known, name: object) -> str:
+    if not isinstance(name, str) or not layout.is_name(name):
+        raise web.HTTPBadRequest(text="that is not the name of an object")
+    return layout.prefix(known.ref.namespace, known.ref.uid) + name
+
+
+def _too_large() -> web.HTTPException:
+    text = f"an object has at most {limits.OBJECT_BYTES // limits.GIB} GiB"
+    return web.HTTPRequestEntityTooLarge(limits.OBJECT_BYTES, limits.OBJECT_BYTES + 1, text=text)
+
+
+async def _checked_body(request: web.Request, digest: str | None) -> AsyncIterator[bytes]:
+    hashed, size = hashlib.sha256(), 0
+    async for piece in request.content.iter_chunked(limits.MIB):
+        size += len(piece)
+        if size > limits.OBJECT_BYTES:
+            raise _too_large()
+        hashed.update(piece)
+        yield piece
+    if digest and hashed.hexdigest() != digest:
+        raise web.HTTPBadRequest(text="the bytes do not have the digest that names them")
+
+
+class DataRoutes:
+    def __init__(self, engine: Engine, store: Store, callers: Callers) -> None:
+        self._engine, self._store, self._callers = engine, store, callers
+
+    async def locate(self, request: web.Request) -> web.Response:
+        worker = await self._callers.worker(request)
+        known = self._callers.dispatch(worker.namespace, request.query.get("dispatch", ""))
+        name = request.query.get("name")
+        url = await self._store.direct_url(
+            _key(known, name), "PUT" if request.query.get("method") == "PUT" else "GET"
+        )
+        return web.json_response(
+            {"url": url or f"{layout.route(worker.namespace, known.ref.uid)}/data/{name}"}
+        )
+
+    async def get(self, request: web.Request) -> web.StreamResponse:
+        key = _key(await self._callers.reader(request), request.match_info["name"])
+        size = await self._store.size(key)
+        if size is None:
+            raise NoSuchObject(key)
+        return await self._stream(request, [key], size)
+
+    async def put(self, request: web.Request) -> web.Response:
+        known, name = await self._callers.reader(request), request.match_info["name"]
+        key = _key(known, name)
+        digest = name.removeprefix(_OBJECTS) if name.startswith(_OBJECTS) else None
+        if is_client(request) and digest not in known.uploads:
+            raise web.HTTPForbidden(text="a client may upload only the objects in spec.uploads")
+        if (request.content_length or 0) > limits.OBJECT_BYTES:
+            raise _too_large()
+        await self._store.put(key, _checked_body(request, digest))
+        known.uploaded.set()
+        return web.Response(status=204)
+
+    async def names(self, request: web.Request) -> web.Response:
+        known, prefix = await self._callers.reader(request), request.query.get("prefix", "")
+        if not re.fullmatch(r"logs/([0-9]+/)?|objects/", prefix):
+            raise web.HTTPBadRequest(text="prefix must be objects/, logs/ or logs/NODE_ID/")
+        names = await self._store.names(layout.prefix(known.ref.namespace, known.ref.uid) + prefix)
+        return web.json_response([prefix + name for name in names])
+
+    async def logs(self, request: web.Request) -> web.StreamResponse:
+        known = await self._callers.reader(request)
+        try:
+            keys = [_key(known, name) for name in await request.json()]
+        except (ValueError, TypeError, RecursionError):
+            raise web.HTTPBadRequest(text="the body must be a JSON list of names") from None
+        return await self._stream(request, keys, None)
+
+    async def explain(self, request: web.Request) -> web.Response:
+        known = await self._callers.reader(request)
+        found = self._engine.core.explain(known.ref.uid, request.query.get("task", ""))
+        if found is None:
+            raise web.HTTPNotFound(text="the operator has no such unfinished task")
+        return web.json_response({"waitingFor": found[0], "status": found[1].to_json()})
+
+    async def _stream(
+        self, request: web.Request, keys: Iterable[str], size: int | None
+    ) -> web.StreamResponse:
+        response = web.StreamResponse(headers={"Content-Type": "application/octet-stream"})
+        response.content_length = size
+        try:
+            for key in keys:
+                async with aclosing(self._store.read(key)) as pieces:
+                    async for piece in pieces:
+                        await response.prepare(request)
+                        await response.write(piece)
+        except (NoSuchObject, StoreError):
+            if not (response.prepared and request.transport):
+                raise
+            request.transport.abort()  # too late for a status; a broken body is never taken for a whole one
+        return response

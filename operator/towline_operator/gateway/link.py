@@ -1,0 +1,105 @@
+"""One WebSocket for each worker."""
+
+import asyncio
+import logging
+import time
+
+import msgspec
+from aiohttp import WSCloseCode, WSMsgType, web
+
+from towline import limits, wire
+from towline_operator.core.events import Key, WorkerDisconnected, WorkerSaid
+from towline_operator.engine.engine import Engine
+
+log = logging.getLogger(__name__)
+
+_MOST_UNSENT = 100_000  # messages; a worker that reads nothing is hung up on
+_FRAME_BYTES = 4 * limits.MIB
+
+
+class Refused(Exception):
+    pass
+
+
+class WorkerLink:
+    def __init__(self, engine: Engine, worker: Key, request: web.Request) -> None:
+        self._engine, self._worker, self._request = engine, worker, request
+        self._socket = web.WebSocketResponse(
+            heartbeat=2 * wire.HEARTBEAT_SECONDS,
+            max_msg_size=limits.MESSAGE_BYTES,
+            compress=False,
+            timeout=1.0,
+        )
+        self._unsent: list[wire.ToWorker] = []
+        self._has_unsent = asyncio.Event()
+        self._welcomed = False
+
+    def send(self, messages: list[wire.ToWorker]) -> None:
+        self._unsent += messages
+        self._has_unsent.set()
+        if len(self._unsent) > _MOST_UNSENT:
+            self.hang_up()
+
+    def hang_up(self) -> None:
+        if self._request.transport:
+            self._request.transport.abort()
+
+    async def serve(self) -> web.WebSocketResponse:
+        await self._socket.prepare(self._request)
+        writer = asyncio.create_task(self._write())
+        heard = time.monotonic()
+        try:
+            async for frame in self._socket:
+                if frame.type is not WSMsgType.BINARY:
+                    break
+                heard = time.monotonic()
+                self._hear(wire.decode_from_worker(frame.data))
+        except (Refused, msgspec.DecodeError, RecursionError, UnicodeError) as error:
+            log.warning("Hanging up on worker %s/%s: %s", *self._worker, error)
+            await self._socket.close(code=WSCloseCode.POLICY_VIOLATION, message=str(error).encode()[:120])
+        finally:
+            writer.cancel()
+            if self._engine.links.get(self._worker) is self:
+                del self._engine.links[self._worker]
+                unanswered = isinstance(self._socket.exception(), TimeoutError)
+                silent = min(time.monotonic() - heard, 3 * wire.HEARTBEAT_SECONDS) if unanswered else 0.0
+                self._engine.submit(WorkerDisconnected(self._worker, silent))
+        return self._socket
+
+    def _hear(self, messages: list[wire.FromWorker]) -> None:
+        links = self._engine.links
+        if not self._welcomed:
+            self._check(messages[0] if messages else None)
+            self._welcomed = True
+            if isinstance(earlier := links.get(self._worker), WorkerLink):
+                earlier.hang_up()
+            links[self._worker] = self
+        elif links.get(self._worker) is not self:
+            raise Refused("the worker has connected again")
+        self._engine.submit(WorkerSaid(self._worker, messages))
+
+    def _check(self, hello: wire.FromWorker | None) -> None:
+        if not isinstance(hello, wire.Hello):
+            raise Refused("the first message must be Hello")
+        if hello.protocol > wire.PROTOCOL:
+            raise Refused(f"the worker speaks protocol {hello.protocol}, and the operator {wire.PROTOCOL}")
+        if hello.epoch > self._engine.epoch:
+            raise Refused("the worker has seen a later operator")
+
+    async def _write(self) -> None:
+        try:
+            while await self._has_unsent.wait():
+                self._has_unsent.clear()
+                messages, self._unsent = self._unsent, []
+                await self._write_frames(messages)
+        except ConnectionError:
+            self.hang_up()
+
+    async def _write_frames(self, messages: list[wire.ToWorker]) -> None:
+        frame = wire.encode(messages)
+        if len(frame) <= _FRAME_BYTES or len(messages) == 1:
+            await self._socket.send_bytes(frame)
+            return
+        del frame
+        await self._write_frames(messages[: len(messages) // 2])
+        await self._write_frames(messages[len(messages) // 2 :])

@@ -1,0 +1,19 @@
+"""The operator's side of the store."""
+
+from pathlib import Path
+
+from towline_operator.store.base import Store
+from towline_operator.store.directory import DirectoryStore
+
+__all__ = ["Store", "open_store"]
+
+
+def open_store(url: str) -> Store:
+    """`url` is a directory, or `s3://BUCKET/PREFIX`."""
+    if url.startswith("s3://"):
+        from towline_operator.store.bucket import BucketStore  # obstore comes with the [operator] extra
+
+        return BucketStore(url)
+    if "://" in url:
+        raise ValueError(f"the store must be a directory or s3://BUCKET/PREFIX, not {url!r}")
+    return DirectoryStore(Path(url))

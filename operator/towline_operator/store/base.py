@@ -1,0 +1,42 @@
+"""What the operator needs from a store. Keys are laid out by `towline.store.layout`."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Literal, Protocol
+
+
+class StoreError(Exception):
+    """The store cannot be used now. The text is shown to users."""
+
+
+class StoreFull(StoreError):
+    pass
+
+
+class NoSuchObject(Exception):
+    pass
+
+
+class Store(Protocol):
+    async def put(self, key: str, data: bytes | AsyncIterator[bytes]) -> None:
+        """Returns once the object is durable. If `data` raises, nothing is stored."""
+
+    async def size(self, key: str) -> int | None:
+        """None if there is no such object."""
+
+    def read(self, key: str) -> AsyncGenerator[bytes, None]:
+        """An object, in pieces. Raises `NoSuchObject` in place of the first."""
+
+    async def names(self, prefix: str) -> list[str]:
+        """The keys below a prefix that ends in a slash, relative to it."""
+
+    async def folders(self, prefix: str) -> list[str]:
+        """The components that come next after a prefix that ends in a slash."""
+
+    async def delete(self, prefix: str) -> None: ...
+
+    async def direct_url(self, key: str, method: Literal["GET", "PUT"]) -> str | None:
+        """Where a worker reaches an object without the operator, if anywhere."""
+
+
+async def read_whole(store: Store, key: str) -> bytes:
+    return b"".join([piece async for piece in store.read(key)])

@@ -1,0 +1,86 @@
+"""A store in an S3-compatible bucket. Workers use signed URLs, so they need no credentials of their own."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import Literal
+
+import obstore
+from obstore.exceptions import BaseError
+from obstore.store import S3Store
+
+from towline.limits import MIB
+from towline_operator.store.base import NoSuchObject, StoreError
+
+_SIGNED_FOR = timedelta(minutes=15)  # a transfer need only begin within this
+_PARTS_IN_FLIGHT = 2  # bounds the memory of an upload that passes through the operator
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except (BaseError, FileNotFoundError) as error:
+        raise StoreError(f"the store's bucket cannot be used: {str(error).splitlines()[0]}") from error
+
+
+class BucketStore:
+    def __init__(self, url: str) -> None:
+        """The endpoint, region and credentials come from the `AWS_*` variables."""
+        self._bucket = S3Store.from_url(
+            url,
+            # Only an endpoint that the administrator wrote with http:// is reached without TLS.
+            client_options={"allow_http": True, "timeout": timedelta(hours=1), "connect_timeout": "10s"},
+            retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=30)},
+        )
+
+    async def put(self, key: str, data: bytes | AsyncIterator[bytes]) -> None:
+        raised: list[Exception] = []
+
+        async def pieces(source: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+            try:
+                async for piece in source:
+                    yield piece
+            except Exception as error:
+                raised.append(error)  # obstore would wrap it
+                raise
+
+        body = data if isinstance(data, bytes) else pieces(data)
+        try:
+            with _translated():
+                await self._bucket.put_async(key, body, max_concurrency=_PARTS_IN_FLIGHT)
+        except Exception as error:
+            raise raised[0] if raised else error from None
+
+    async def size(self, key: str) -> int | None:
+        with _translated(), suppress(FileNotFoundError):
+            return (await self._bucket.head_async(key))["size"]
+        return None
+
+    async def read(self, key: str) -> AsyncGenerator[bytes, None]:
+        with _translated():
+            try:
+                found = await self._bucket.get_async(key)
+            except FileNotFoundError:
+                raise NoSuchObject(key) from None
+            async for piece in found.stream(min_chunk_size=MIB):
+                yield bytes(piece)
+
+    async def names(self, prefix: str) -> list[str]:
+        with _translated():
+            pages = self._bucket.list(prefix, chunk_size=1000)
+            return sorted([each["path"].removeprefix(prefix) async for page in pages for each in page])
+
+    async def folders(self, prefix: str) -> list[str]:
+        with _translated():
+            found = await self._bucket.list_with_delimiter_async(prefix)
+        return [folder.rstrip("/").rpartition("/")[2] for folder in found["common_prefixes"]]
+
+    async def delete(self, prefix: str) -> None:
+        if keys := [prefix + name for name in await self.names(prefix)]:
+            with _translated():
+                await self._bucket.delete_async(keys)
+
+    async def direct_url(self, key: str, method: Literal["GET", "PUT"]) -> str | None:
+        with _translated():
+            return await obstore.sign_async(self._bucket, method, key, _SIGNED_FOR)
