@@ -5,6 +5,7 @@ import copy
 import hashlib
 import json
 import math
+import operator
 import os
 import pickle
 import re
@@ -13,8 +14,9 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import IO, Any
+from weakref import WeakValueDictionary
 
 import cloudpickle
 
@@ -30,6 +32,9 @@ _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")  # JSON would joi
 _MAYBE_MARKER = '{"$'
 _KEPT_VALUES = 16
 _KEPT_BYTES = 128 * limits.MIB
+
+_sources: dict[str, str] = {}  # the digest of each module that was made from text, by the module's name
+_foreign_classes: WeakValueDictionary[tuple[str, str], type] = WeakValueDictionary()
 
 
 class BadValue(Exception):
@@ -151,7 +156,39 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if type(value) is CodeType:
             self.holds_bytecode = True
+        elif isinstance(value, type) and (source := _source_of(value)):
+            self.holds_bytecode = True
+            return _source_class, (source, value.__module__, value.__qualname__, cloudpickle.dumps(value))
         return super().reducer_override(value)
+
+
+def register_source(module: ModuleType, digest: str) -> None:
+    """Pickle by value what `module` defines: it was made from text, so others cannot import it."""
+    sys.modules[module.__name__] = module
+    cloudpickle.register_pickle_by_value(module)
+    _sources[module.__name__] = digest
+
+
+def _source_of(kind: type) -> str | None:
+    """The digest of the source that defines a class, if its name leads to it there."""
+    source = _sources.get(kind.__module__)
+    return source if source and _named(kind.__module__, kind.__qualname__) is kind else None
+
+
+def _named(module: str, qualified_name: str) -> Any:
+    try:
+        return operator.attrgetter(qualified_name)(sys.modules[module])
+    except AttributeError:
+        return None
+
+
+def _source_class(source: str, module: str, name: str, by_value: bytes) -> Any:
+    """One class for all instances, whichever process made them, so that `isinstance` and `==` hold."""
+    if _sources.get(module) == source and (own := _named(module, name)):
+        return own
+    if (kind := _foreign_classes.get((source, name))) is None:
+        kind = _foreign_classes[source, name] = pickle.loads(by_value)
+    return kind
 
 
 class _Sink:

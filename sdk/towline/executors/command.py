@@ -6,13 +6,17 @@ import signal
 import subprocess
 from typing import IO, Any
 
-from towline.limits import MIB
+from towline.limits import KIB, MIB
 
 STDOUT_BYTES = 256 * MIB
 
 
 class CommandFailed(Exception):
     """A command could not start, exited with an error, or printed what cannot be parsed."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class Command:
@@ -50,7 +54,7 @@ class Command:
                 "send progress to standard error, and data to a file"
             )
         if status := process.wait():
-            raise CommandFailed(f"{program!r} {describe_exit(status)}")
+            raise CommandFailed(f"{program!r} {describe_exit(status)}", status)
         return self.result_of(output.decode(errors="surrogateescape"))
 
     def result_of(self, stdout: str) -> Any:
@@ -69,11 +73,15 @@ class Command:
 
 
 def _read_bounded(stream: IO[bytes]) -> bytearray | None:
+    """All of `stream`, which goes into the attempt's log as well."""
     output = bytearray()
-    while chunk := stream.read(MIB):
-        output += chunk
-        if len(output) > STDOUT_BYTES:
-            return None
+    with open(1, "wb", closefd=False) as log:
+        while chunk := os.read(stream.fileno(), 64 * KIB):
+            output += chunk
+            if len(output) > STDOUT_BYTES:
+                return None
+            log.write(chunk)
+            log.flush()
     return output
 
 

@@ -1,0 +1,29 @@
+"""`python -m towline_worker` runs the agent. `towline.wire` lists the variables that configure it."""
+
+import logging
+import signal
+import sys
+
+
+def main() -> int:
+    # PID 1 ignores a signal that it has no handler for, and the imports below take a moment.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+
+    import uvloop
+
+    from towline_worker.main import make_directory, serve
+    from towline_worker.settings import BadSettings, read_settings
+
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        settings = read_settings()
+        directory = make_directory(settings)
+    except (BadSettings, OSError) as error:
+        hint = "; TOWLINE_SCRATCH must name a writable directory" if isinstance(error, OSError) else ""
+        print(f"The worker cannot start: {error}{hint}", file=sys.stderr)
+        return 2
+    return uvloop.run(serve(settings, directory))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,121 @@
+"""The objects that this worker has on its disk, by digest, within a bound."""
+
+import asyncio
+import errno
+import os
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from towline import limits, wire
+from towline.store import layout
+from towline_worker.store import OnStall, Refused, Store, persist
+
+_ENTRIES = 10_000  # they are all listed in every Hello
+_DOWNLOADS = 3  # of an object that arrives damaged
+_MEASURABLE_BYTES = limits.MIB  # a smaller download says more about latency than about bandwidth
+
+
+@dataclass(slots=True)
+class _Entry:
+    size: int
+    stored_for: str | None = None  # the Dispatch last known to have it in the store
+
+
+class Cache:
+    """A method that takes `pins` adds the digest to it. The file then stays until `release(pins)`."""
+
+    def __init__(self, directory: Path, bound: int, store: Store, report: Callable[[wire.Cached], None]):
+        directory.mkdir()
+        self._directory = directory
+        self._bound = bound
+        self._store = store
+        self._report = report
+        self._entries: dict[str, _Entry] = {}  # least recently used first
+        self._size = 0
+        self._pins: Counter[str] = Counter()
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def digests(self) -> list[str]:
+        return list(self._entries)
+
+    async def fetch(self, dispatch: str, digest: str, pins: set[str], on_stall: OnStall) -> Path:
+        """Waits for as long as the store is unavailable. Raises `Refused`."""
+        self._pin(digest, pins)
+        await persist(lambda: self._download(dispatch, digest), on_stall)
+        return self._directory / digest
+
+    def adopt(self, digest: str, file: Path, pins: set[str]) -> None:
+        """Take over an object that a task has made."""
+        self._pin(digest, pins)
+        if digest not in self._entries:
+            self._add(digest, file)
+
+    async def upload(self, dispatch: str, digest: str, on_stall: OnStall) -> None:
+        """Put a pinned object in the store, waiting like `fetch`."""
+        entry = self._entries[digest]
+        if entry.stored_for != dispatch:
+            name = layout.object_name(digest)
+            await persist(lambda: self._store.put(dispatch, name, self._directory / digest), on_stall)
+            entry.stored_for = dispatch
+
+    def release(self, pins: set[str]) -> None:
+        for digest in pins:
+            self._pins[digest] -= 1
+            if not self._pins[digest]:
+                del self._pins[digest]
+        pins.clear()
+        self._evict(self._bound)
+
+    def _pin(self, digest: str, pins: set[str]) -> None:
+        if not layout.is_name(layout.object_name(digest)):
+            raise Refused(f"{digest[:80]!r} is not a digest")
+        if digest not in pins:
+            pins.add(digest)
+            self._pins[digest] += 1
+        if entry := self._entries.pop(digest, None):
+            self._entries[digest] = entry
+
+    async def _download(self, dispatch: str, digest: str) -> None:
+        async with self._locks.setdefault(digest, asyncio.Lock()):
+            if digest in self._entries:
+                return
+            for _ in range(_DOWNLOADS):
+                draft, began = self._directory / f"{os.urandom(16).hex()}.partial", time.monotonic()
+                try:
+                    if await self._store.get(dispatch, layout.object_name(digest), draft) == digest:
+                        self._add(digest, draft, time.monotonic() - began).stored_for = dispatch
+                        return
+                except OSError as error:
+                    if error.errno == errno.ENOSPC:
+                        self._evict(0)
+                    raise
+                finally:
+                    draft.unlink(missing_ok=True)
+        raise Refused("its content does not match its digest, so the store's copy is damaged")
+
+    def _add(self, digest: str, file: Path, seconds: float | None = None) -> _Entry:
+        entry = _Entry(file.replace(self._directory / digest).stat().st_size)
+        self._entries[digest] = entry
+        self._size += entry.size
+        bandwidth = entry.size / seconds if seconds and entry.size >= _MEASURABLE_BYTES else None
+        self._report(wire.Cached(added=[digest], bandwidth=bandwidth))
+        self._evict(self._bound)
+        return entry
+
+    def _evict(self, bound: int) -> None:
+        removed: list[str] = []
+        for digest, entry in self._entries.items():
+            if self._size <= bound and len(self._entries) - len(removed) <= _ENTRIES:
+                break
+            if digest not in self._pins:
+                removed.append(digest)
+                self._size -= entry.size
+        for digest in removed:
+            del self._entries[digest]
+            (self._directory / digest).unlink(missing_ok=True)
+        if removed:
+            self._report(wire.Cached(removed=removed))

@@ -1,0 +1,52 @@
+"""What the kernel allows this worker, and how often it has killed for memory. Both cgroup versions."""
+
+import os
+import time
+from pathlib import Path
+
+_FRESH_SECONDS = 1.0
+
+
+class Cgroup:
+    def __init__(self, mount: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")):
+        self._mount = mount
+        self._paths: dict[str, str] = {}  # by controller; version 2 has the one with no name
+        for line in _read(membership).splitlines():
+            _, controllers, path = line.split(":", 2)
+            self._paths |= dict.fromkeys(controllers.split(","), path.lstrip("/"))
+        self._kills = 0
+        self._read_at = -_FRESH_SECONDS
+
+    def _words(self, controller: str, name: str) -> list[str]:
+        """A container sees its own group at the top of the mount, whatever its path is said to be."""
+        top = self._mount / controller
+        return (_read(top / self._paths.get(controller, "") / name) or _read(top / name)).split()
+
+    def oom_kills(self) -> int:
+        words = self._words("memory", "memory.oom_control") or self._words("", "memory.events")
+        self._kills = int(dict(zip(words[::2], words[1::2], strict=False)).get("oom_kill", 0))
+        self._read_at = time.monotonic()
+        return self._kills
+
+    def recent_oom_kills(self) -> int:
+        """Cheap enough to ask at the start of every task."""
+        return self._kills if time.monotonic() - self._read_at < _FRESH_SECONDS else self.oom_kills()
+
+    def capacity(self) -> dict[str, float]:
+        cpu = float(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+        quota = self._words("cpu", "cpu.cfs_quota_us") + self._words("cpu", "cpu.cfs_period_us")
+        quota = quota or self._words("", "cpu.max")
+        if len(quota) == 2 and quota[0].isdigit():
+            cpu = min(cpu, int(quota[0]) / int(quota[1]))
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        limit = self._words("memory", "memory.limit_in_bytes") or self._words("", "memory.max")
+        if limit and limit[0].isdigit():
+            memory = min(memory, int(limit[0]))
+        return {"cpu": cpu, "memory": float(memory)}
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

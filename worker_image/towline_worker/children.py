@@ -1,0 +1,86 @@
+"""Starts and reaps the agent's child processes, and sees to it that none outlives the agent."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+from towline_worker import trees
+
+# A shell waits for the agent's end of a pipe to close, then kills the processes in the last line it read.
+_GUARDIAN = 'while read -r line; do pids=$line; done; [ -z "$pids" ] || exec "$0" -I -S "$1" $pids'
+
+
+class Children:
+    """The only caller of `waitpid` in the agent, which as PID 1 or a subreaper inherits all orphans."""
+
+    def __init__(self, environment: dict[str, str]) -> None:
+        self._environment = environment
+        self._running: dict[int, tuple[subprocess.Popen[bytes], Callable[[int], None]]] = {}
+        self._guardian: subprocess.Popen[bytes] | None = None
+        trees.adopt_orphans()
+        if os.getpid() != 1:  # when PID 1 dies, the kernel kills the rest
+            self._guardian = subprocess.Popen(
+                ["/bin/sh", "-c", _GUARDIAN, sys.executable, trees.__file__],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                bufsize=0,
+                start_new_session=True,
+            )
+        loop = asyncio.get_running_loop()
+        # uvloop does not let add_signal_handler have this signal.
+        signal.signal(signal.SIGCHLD, lambda *_: loop.call_soon_threadsafe(self._reap))
+
+    def start_runner(self, channel: int, output: int, on_exit: Callable[[int], None]) -> int:
+        # -u reaches the buffers of C's stdio too; -P keeps the agent's directory off the import path.
+        process = subprocess.Popen(
+            [sys.executable, "-u", "-P", "-m", "towline_worker.runner", str(channel)],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=[channel],
+            env=self._environment,
+            start_new_session=True,
+        )
+        self._running[process.pid] = process, on_exit
+        self._tell_guardian()
+        return process.pid
+
+    def close(self) -> None:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for pid in self._running:
+            trees.kill(pid)
+        for process, _ in self._running.values():
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(timeout=1)
+        self._running.clear()
+        self._tell_guardian()
+        self._kill_orphans()
+        if self._guardian:
+            self._guardian.communicate()
+
+    def _reap(self) -> None:
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = ended
+                if pid in self._running:
+                    process, on_exit = self._running.pop(pid)
+                    process.returncode = os.waitstatus_to_exitcode(status)
+                    trees.send([-pid], signal.SIGKILL)
+                    self._kill_orphans()
+                    self._tell_guardian()
+                    on_exit(process.returncode)
+
+    def _kill_orphans(self) -> None:
+        """A runner adopts the orphans of its tasks, so any that reach the agent have lost their runner."""
+        for pid in trees.living_children().get(os.getpid(), ()):
+            if pid not in self._running and not (self._guardian and pid == self._guardian.pid):
+                trees.kill(pid)
+
+    def _tell_guardian(self) -> None:
+        if self._guardian and self._guardian.stdin:
+            with suppress(BrokenPipeError):
+                self._guardian.stdin.write(f"{' '.join(map(str, self._running))}\n".encode())

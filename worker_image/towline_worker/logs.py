@@ -1,0 +1,154 @@
+"""Keeps each attempt's output within bounds, and puts it in the store."""
+
+import asyncio
+import codecs
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+
+from towline import limits, wire
+from towline.store import layout
+from towline_worker.link import Link
+from towline_worker.settings import Settings
+from towline_worker.store import Refused, Store, persist
+
+log = logging.getLogger(__name__)
+
+_MIN_INTERVAL_SECONDS = 0.5
+_MAX_INTERVAL_SECONDS = 30.0
+_INTERVAL_PER_AGE = 0.05
+_PATIENCE_GRACES = 6  # how long an outcome waits for its output to be stored: 30 seconds, by default
+
+_encode_lines = msgspec.json.Encoder().encode_lines
+
+
+class Output:
+    """What one attempt has printed. Its beginning is uploaded as it comes, and its end at the end."""
+
+    def __init__(self, task: str, assign: wire.Assign, started: float, flush: Callable[[], object]) -> None:
+        self.assign = assign
+        self._task = task
+        self._started = started
+        self._flush = flush
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._size = 0
+        self._pending = bytearray()
+        self._latest = bytearray()
+        self._timer: asyncio.TimerHandle | None = None
+        self._closed = False
+
+    def write(self, data: bytes) -> None:
+        self._pending += data[: max(0, limits.LOG_HEAD_BYTES - self._size)]
+        self._size += len(data)
+        self._latest += data
+        del self._latest[: -limits.LOG_TAIL_BYTES]
+        if self._pending and not self._timer:
+            interval = max(_MIN_INTERVAL_SECONDS, (time.time() - self._started) * _INTERVAL_PER_AGE)
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_later(min(interval, _MAX_INTERVAL_SECONDS), self._flush)
+
+    def last_lines(self) -> str:
+        return limits.tail(self._latest[-4 * limits.TRACEBACK_CHARS :].decode(errors="replace"))
+
+    def close(self) -> None:
+        self._closed = True
+        self._stop_timer()
+        beyond = self._size - limits.LOG_HEAD_BYTES
+        if (cut := beyond - limits.LOG_TAIL_BYTES) > 0:
+            self._pending += f"\n[towline: {cut:,} bytes of output were left out here]\n".encode()
+        if beyond > 0:
+            self._pending += self._latest[-beyond:]
+
+    def take(self) -> layout.LogEntry | None:
+        """What has not been taken yet."""
+        self._stop_timer()
+        text = self._decoder.decode(self._pending, final=self._closed)
+        self._pending = bytearray()
+        return layout.LogEntry(self._task, self.assign.attempt, text, self.assign.index) if text else None
+
+    def _stop_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+
+class _NodeLog:
+    """Uploads the output of all a node's items together, with one upload in flight at a time."""
+
+    def __init__(self, upload: Callable[[bytes], Awaitable[None]]) -> None:
+        self.outputs: dict[Output, None] = {}
+        self._upload = upload
+        self._requested: asyncio.Event | None = None
+        self._uploader: asyncio.Task[None] | None = None
+
+    def flush(self) -> asyncio.Event:
+        """The event is set once all that has been written so far is stored."""
+        self._requested = self._requested or asyncio.Event()
+        if self._uploader is None or self._uploader.done():
+            self._uploader = asyncio.create_task(self._run())
+        return self._requested
+
+    def abandon(self) -> None:
+        if self._uploader:
+            self._uploader.cancel()
+
+    async def _run(self) -> None:
+        while stored := self._requested:
+            self._requested = None
+            if entries := [entry for output in self.outputs if (entry := output.take())]:
+                await self._upload(_encode_lines(entries))
+            stored.set()
+
+
+class Logs:
+    def __init__(self, settings: Settings, store: Store, link: Link) -> None:
+        self._settings = settings
+        self._store = store
+        self._link = link
+        self._nodes: dict[tuple[str, int], _NodeLog] = {}
+        self._stamp = 0
+
+    def open(self, task: str, assign: wire.Assign, started: float) -> Output:
+        key = assign.dispatch, assign.node
+        if key not in self._nodes:
+            self._nodes[key] = _NodeLog(partial(self._upload, *key))
+        output = Output(task, assign, started, self._nodes[key].flush)
+        self._nodes[key].outputs[output] = None
+        return output
+
+    async def close(self, output: Output) -> None:
+        """Wait until the output is stored, or until it has held up the attempt's outcome for too long."""
+        key = output.assign.dispatch, output.assign.node
+        node = self._nodes[key]
+        output.close()
+        try:
+            await self._wait_for(node.flush(), output)
+        finally:
+            del node.outputs[output]
+            if not node.outputs:
+                self._nodes.pop(key).abandon()
+
+    async def _wait_for(self, stored: asyncio.Event, output: Output) -> None:
+        patience = _PATIENCE_GRACES * self._settings.grace
+        while True:
+            began = time.monotonic()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    await stored.wait()
+                return
+            # While the operator is away the outcome could not be delivered either, so waiting is free.
+            if self._link.connected_at is not None and self._link.connected_at <= began:
+                log.warning("The store does not take the output of %s, so it is dropped", output.assign.id)
+                return
+
+    async def _upload(self, dispatch: str, node: int, data: bytes) -> None:
+        self._stamp = max(self._stamp + 1, time.time_ns())
+        name = layout.log_name(node, self._stamp, self._settings.worker)
+        try:
+            await persist(lambda: self._store.put(dispatch, name, data), lambda _: None)
+        except Refused as refusal:
+            log.warning("Output was dropped: %s", refusal)

@@ -1,0 +1,112 @@
+"""Puts the agent together, and runs it until it is time to exit."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import aiohttp
+
+from towline_worker.agent import Agent
+from towline_worker.bundles import Bundles
+from towline_worker.cache import Cache
+from towline_worker.cgroup import Cgroup
+from towline_worker.children import Children
+from towline_worker.counters import Counters
+from towline_worker.jobs import Facilities
+from towline_worker.link import Link, Rejected
+from towline_worker.logs import Logs
+from towline_worker.processes import Processes
+from towline_worker.runner.workspace import remove_directory
+from towline_worker.settings import Settings
+from towline_worker.store import Store
+
+log = logging.getLogger(__name__)
+
+
+def make_directory(settings: Settings) -> Path:
+    """A directory of the agent's own, since an earlier container may have left files in the volume."""
+    settings.scratch.mkdir(parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix="towline-", dir=settings.scratch))
+
+
+async def serve(settings: Settings, directory: Path) -> int:
+    """Returns the exit status."""
+    children = Children(settings.task_environment)
+    try:
+        processes = Processes(children, settings.slots)
+        # Transfers have their own time limits, and none of them may keep the link from a connection.
+        async with aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=5),
+            auto_decompress=False,
+            skip_auto_headers=["Accept-Encoding", "Content-Type"],
+        ) as session:
+            return await _run(_assemble(settings, directory, processes, session))
+    finally:
+        children.close()
+        remove_directory(directory)
+
+
+def _assemble(
+    settings: Settings, directory: Path, processes: Processes, session: aiohttp.ClientSession
+) -> Facilities:
+    link, store = Link(settings, session), Store(settings, session)
+    cache = Cache(directory / "cache", settings.cache_bytes, store, link.send)
+    return Facilities(
+        settings=settings,
+        directory=directory,
+        link=link,
+        processes=processes,
+        cache=cache,
+        bundles=Bundles(directory / "code", cache),
+        logs=Logs(settings, store, link),
+        counters=Counters(link),
+        cgroup=Cgroup(),
+    )
+
+
+async def _run(facilities: Facilities) -> int:
+    agent, loop = Agent(facilities), asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGTERM, agent.drain)
+    loop.add_signal_handler(signal.SIGINT, agent.abandon)
+    if facilities.settings.watch_stdin:
+        _when_stdin_closes(agent.abandon)
+    gc.freeze()
+    linked = asyncio.create_task(facilities.link.run(agent))
+    over = asyncio.create_task(agent.wait_until_over())
+    try:
+        await asyncio.wait([linked, over], return_when=asyncio.FIRST_COMPLETED)
+        if linked.done():
+            linked.result()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(facilities.link.flushed(), 1)
+        return 0
+    except Rejected as rejection:
+        log.error("Exiting: %s", rejection)
+        return 1
+    finally:
+        facilities.processes.close()
+        tasks = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _when_stdin_closes(callback: Callable[[], None]) -> None:
+    loop = asyncio.get_running_loop()
+
+    def read() -> None:
+        if not os.read(0, 4096):
+            loop.remove_reader(0)
+            callback()
+
+    try:
+        loop.add_reader(0, read)
+    except OSError:  # a file, or /dev/null: it is at its end already
+        callback()

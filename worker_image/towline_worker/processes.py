@@ -1,0 +1,97 @@
+"""Decides which runner process serves which task, and keeps some ready."""
+
+import logging
+
+from towline_worker.children import Children
+from towline_worker.process import Key, Process
+from towline_worker.scopes import Scope
+
+log = logging.getLogger(__name__)
+
+
+class Processes:
+    def __init__(self, children: Children, slots: int) -> None:
+        self._children = children
+        self._slots = slots
+        self._blank: list[Process] = []  # no user code has run in these
+        self._idle: list[Process] = []  # least recently used first
+        self._busy: set[Process] = set()
+        self._unwanted: set[Process] = set()  # idle, and their Dispatch is over
+        self._closed = False
+        self._start_ahead()
+
+    def close(self) -> None:
+        """The agent is about to exit: start no more."""
+        self._closed = True
+
+    def acquire(self, key: Key, devices: tuple[str, ...], *, fresh: bool = False) -> Process:
+        """A process that has served only `key`; if `fresh`, one that has run no task. Raises `OSError`."""
+        if self._closed:
+            raise OSError("it is shutting down")
+        for process in reversed(self._idle):
+            suits = process.key == key or process.key == (key[0], None)
+            if suits and process.devices == devices and not (fresh and process.task):
+                process.key = key
+                self._idle.remove(process)
+                self._unwanted.discard(process)
+                self._busy.add(process)
+                return process
+        process = self._blank.pop(0) if self._blank else Process(self._children, self._forget)
+        process.key, process.devices = key, devices
+        self._busy.add(process)
+        self._make_room(devices)
+        self._start_ahead(spare=fresh)
+        return process
+
+    def release(self, process: Process) -> None:
+        self._busy.discard(process)
+        if process.status is None:
+            process.client = None
+            self._idle.append(process)
+
+    def retire(self, process: Process) -> None:
+        process.client = None
+        process.kill()
+        self._forget(process)
+        self._start_ahead()
+
+    def set_aside(self, process: Process) -> None:
+        """The process lives on, for the sake of what it has started, but takes no tasks."""
+        process.client = None
+        self._forget(process)
+
+    def scope_ended(self, scope: Scope) -> None:
+        """Its processes may serve a later Dispatch with the same code, but are the first to go."""
+        for process in [each for each in self._idle if each.scope is scope]:
+            if scope.process_steps:
+                self.retire(process)
+            else:
+                self._unwanted.add(process)
+        self._start_ahead(spare=True)
+
+    def code_in_use(self) -> set[str]:
+        return {process.scope.code.id for process in (*self._idle, *self._busy) if process.scope}
+
+    def _make_room(self, devices: tuple[str, ...]) -> None:
+        # An idle process still holds its memory, on its GPUs too.
+        for process in list(self._idle):
+            if process in self._unwanted or set(process.devices) & set(devices):
+                self.retire(process)
+        # One more than there are slots, so that two Dispatches can take turns on one slot.
+        while self._idle and len(self._idle) + len(self._busy) > self._slots + 1:
+            self.retire(self._idle[0])
+
+    def _start_ahead(self, *, spare: bool = False) -> None:
+        wanted = max(self._slots - len(self._busy) - len(self._idle), int(spare))
+        try:
+            while len(self._blank) < wanted and not self._closed:
+                self._blank.append(Process(self._children, self._forget))
+        except OSError as error:
+            log.warning("A process could not be started ahead of need: %s", error)
+
+    def _forget(self, process: Process) -> None:
+        self._busy.discard(process)
+        self._unwanted.discard(process)
+        for processes in (self._blank, self._idle):
+            if process in processes:
+                processes.remove(process)

@@ -1,0 +1,34 @@
+"""Started by the agent as `python -m towline_worker.runner DESCRIPTOR`."""
+
+import faulthandler
+import io
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from towline import context
+from towline_worker import trees
+from towline_worker.runner.channel import Channel
+from towline_worker.runner.serving import Server
+
+
+def main() -> None:
+    channel = Channel(int(sys.argv.pop()))
+    trees.adopt_orphans()
+    with suppress(OSError):  # when memory runs out, the kernel should choose a task, not the agent
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    for stream in (sys.stdout, sys.stderr):
+        assert isinstance(stream, io.TextIOWrapper)
+        stream.reconfigure(
+            encoding="utf-8", errors="backslashreplace", line_buffering=True, write_through=False
+        )
+    faulthandler.enable()
+    context.serve_counters(channel.count)
+    with suppress(ConnectionError):
+        Server(channel).serve()
+    trees.kill(os.getpid())  # the agent is gone
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""Fills in the references in a task's arguments, command and environment."""
+
+import json
+from typing import Any
+
+from towline import references, values
+from towline.references import Reference
+from towline_worker.runner.protocol import Wire
+
+
+class Templates:
+    """An invocation, parsed once for all the items that use it."""
+
+    def __init__(self, invocation: Wire, env: dict[str, str]) -> None:
+        self.call: str | None = invocation.get("call")
+        self.args = json.loads(invocation.get("args", "[]"))
+        self.kwargs = {name: json.loads(text) for name, text in invocation.get("kwargs", {}).items()}
+        self.command = json.loads(invocation.get("command", "null"))
+        self.env = {name: json.loads(text) for name, text in env.items()}
+
+
+class Resolver:
+    """Gives the references of one attempt their values. Each is a copy that the task may change."""
+
+    def __init__(
+        self, parameters: dict[str, str], task: Wire, index: int | None, fetch: values.Fetch
+    ) -> None:
+        self._parameters = parameters
+        self._task = task
+        self._index = index
+        self._fetch = fetch
+
+    def value(self, template: Any) -> Any:
+        return references.substitute(template, self._resolve)
+
+    def text(self, template: Any, subject: str) -> str:
+        value = self.value(template)
+        try:
+            text = references.as_text(value)
+        except (TypeError, ValueError) as error:
+            raise references.BadReference(f"{subject} must be a string or plain data: {error}") from None
+        if "\0" in text:
+            raise references.BadReference(f"{subject} holds a NUL character, which a process cannot be given")
+        return text
+
+    def _resolve(self, reference: Reference) -> Any:
+        kind, target, path = reference.kind, reference.target, reference.path
+        if kind == "$from":
+            return values.decode(self._task["inputs"][target], self._fetch, path)
+        if kind == "$value":
+            return values.decode(target, self._fetch, path)
+        if kind == "$param":
+            return references.pick(self.value(json.loads(self._parameters[target])), path)
+        if target == "index" or "items" not in self._task:
+            return references.pick(self._index, path)
+        assert self._index is not None
+        return values.decode(self._task["items"], self._fetch, (self._index, *path))

@@ -1,0 +1,70 @@
+"""The runner's end of its connection to the agent."""
+
+import json
+import os
+import socket
+import threading
+from pathlib import Path
+from typing import Any
+
+from towline import context, values
+from towline_worker.runner.protocol import Answer, Done, Order, Report
+
+
+class Channel:
+    def __init__(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
+        self._socket = socket.socket(fileno=descriptor)
+        self._lines = self._socket.makefile("rb")
+        self._lock = threading.Lock()  # a task's threads may ask at the same time
+        self._questions = 0
+        self.working = False
+        self.forked = False
+        os.register_at_fork(after_in_child=self._leave)
+
+    def _leave(self) -> None:
+        """A forked copy must neither speak for the runner nor keep its socket open."""
+        if not self.forked:
+            self.forked = True
+            os.close(self._socket.detach())
+
+    def next_order(self) -> Order | None:
+        """None once the agent has hung up."""
+        while line := self._lines.readline():
+            order: Order = json.loads(line)
+            if "question" not in order:
+                self.working = True
+                return order
+        return None
+
+    def finish(self, done: Done) -> None:
+        with self._lock:
+            self.working = False
+            self._send({"done": done})
+
+    def fetch(self, digest: str) -> Path:
+        return Path(self._ask({"fetch": digest}, values.BadValue))
+
+    def count(self, name: str, scope: context.Scope) -> int:
+        return int(self._ask({"count": (name, scope)}, context.CounterError))
+
+    def _ask(self, report: Report, error: type[Exception]) -> Any:
+        if self.forked:
+            raise error("a forked process cannot reach the worker; ask in the task, and pass the value on")
+        with self._lock:
+            if not self.working:
+                raise error("the task that started this thread has ended")
+            self._questions += 1
+            report["question"] = self._questions
+            self._send(report)
+            while line := self._lines.readline():
+                answer: Answer = json.loads(line)
+                if answer["question"] != self._questions:
+                    continue  # to a question that was interrupted
+                if "error" in answer:
+                    raise error(answer["error"])
+                return answer["value"]
+        raise error("the worker is shutting down")
+
+    def _send(self, report: Report) -> None:
+        self._socket.sendall(f"{json.dumps(report)}\n".encode())

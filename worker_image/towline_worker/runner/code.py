@@ -1,0 +1,76 @@
+"""Finds the functions and executors that tasks name."""
+
+import importlib
+import json
+import linecache
+import operator
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from towline import encoded, values
+from towline.executors import Executor, load_executor
+from towline.references import suggest
+from towline_worker.runner import protocol
+
+Function = Callable[..., Any]
+
+
+class NotFound(Exception):
+    """A name leads to nothing that can be called."""
+
+
+class Library:
+    """The code of a Dispatch or of the pool, loaded as it is needed."""
+
+    def __init__(self, code: protocol.Code, fetch: values.Fetch, *, of_pool: bool) -> None:
+        self._code = code
+        self._fetch = fetch
+        self._module_name, self._file_name = (
+            ("__pool_source__", "<pool source>") if of_pool else ("__source__", "<spec.source>")
+        )
+        self._module: ModuleType | None = None
+        self.functions: dict[str, Function] = {}
+        self.executors: dict[tuple[str, str], Executor] = {}
+        if code["directory"]:
+            sys.path.insert(0, code["directory"])
+
+    def function(self, call: str) -> Function:
+        if call not in self.functions:
+            found = self._find(call)
+            found = getattr(found, "__towline_function__", found)
+            if not callable(found):
+                raise NotFound(f"{call!r} is a {type(found).__name__}, which cannot be called")
+            self.functions[call] = found
+        return self.functions[call]
+
+    def executor(self, use: str, options: str) -> Executor:
+        if (use, options) not in self.executors:
+            source = None if ":" in use else vars(self._source())
+            self.executors[use, options] = load_executor(use, json.loads(options), source)
+        return self.executors[use, options]
+
+    def _find(self, call: str) -> Any:
+        if call in self._code["functions"]:
+            return values.decode(self._code["functions"][call], self._fetch)
+        module_name, _, name = call.rpartition(":")
+        if module_name:
+            importlib.invalidate_caches()  # a setup step may have installed it
+        module = importlib.import_module(module_name) if module_name else self._source()
+        try:
+            return operator.attrgetter(name)(module)
+        except AttributeError:
+            where = f"the module {module_name!r}" if module_name else self._file_name.strip("<>")
+            raise NotFound(f"{where} has no function {name!r}{suggest(name, vars(module))}") from None
+
+    def _source(self) -> ModuleType:
+        if self._module is None:
+            text, name = self._code["source"] or "", self._file_name
+            # With no time of modification, the entry is never checked against a file.
+            linecache.cache[name] = (len(text), None, [f"{line}\n" for line in text.split("\n")], name)
+            module = ModuleType(self._module_name)
+            values.register_source(module, encoded.digest_of(text.encode()))
+            exec(compile(text, name, "exec", dont_inherit=True), vars(module))
+            self._module = module
+        return self._module

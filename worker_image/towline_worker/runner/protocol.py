@@ -1,0 +1,75 @@
+"""What an agent and its runners say to each other: lines of JSON, over a socket pair.
+
+The agent sends an `Order`. The runner asks any number of questions, each of which gets an `Answer`, and ends
+with `done`. Values stay encoded on the way, so the agent never loads what user code has made.
+"""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+DEVICES_VARIABLE = "CUDA_VISIBLE_DEVICES"
+
+# A struct of `towline.wire`, without the fields that have their default value.
+Wire = dict[str, Any]
+
+
+class Code(TypedDict):
+    id: str
+    source: str | None
+    directory: str | None  # the unpacked bundle
+    functions: dict[str, str]
+
+
+class Scope(TypedDict):
+    """The Dispatch that the following orders belong to or, with no `dispatch`, the pool."""
+
+    dispatch: str | None
+    name: str | None
+    namespace: str | None
+    worker: str
+    host: str | None
+    parameters: dict[str, str]
+    code: Code
+
+
+class Order(TypedDict, total=False):
+    """Either `steps` or `assign` is set. A runner remembers `devices`, `scope` and `task`."""
+
+    devices: str
+    scope: Scope
+    directory: str  # to work in
+    steps: list[Any]  # wire.Invocation
+    task: Any  # wire.DefineTask
+    assign: Any  # wire.Assign
+    outbox: str  # where the objects of the result go
+    clean_up: Literal["teardown", "cancel"]  # the attempt's process died: only end its executor's lifecycle
+
+
+class Failure(TypedDict):
+    reason: str
+    message: str
+    traceback: str | None
+    exception: str | None
+
+
+class Done(TypedDict, total=False):
+    result: str
+    parts: dict[str, str]
+    objects: list[str]
+    failure: Failure
+    called: float  # when loading was over
+    killed: bool  # the command ended by SIGKILL
+    spent: bool  # this process must serve no other task
+    has_children: bool  # setup steps left processes running
+
+
+class Report(TypedDict, total=False):
+    done: Done
+    question: int
+    fetch: str  # a digest; the answer is the path of a file
+    count: tuple[str, Literal["dispatch", "host", "worker"]]
+
+
+class Answer(TypedDict):
+    question: int
+    value: NotRequired[Any]
+    error: NotRequired[str]

@@ -1,0 +1,206 @@
+"""Carries out the agent's orders, one at a time."""
+
+import os
+import signal
+import time
+from pathlib import Path
+from typing import Any
+
+from towline import encoded, references, values
+from towline.context import TaskMetadata
+from towline.executors import Command, CommandFailed, Executor, TaskCancelled
+from towline.executors.base import interrupt
+from towline_worker.runner import failures, metadata
+from towline_worker.runner.arguments import Resolver, Templates
+from towline_worker.runner.channel import Channel
+from towline_worker.runner.code import Function, Library
+from towline_worker.runner.protocol import DEVICES_VARIABLE, Done, Order, Scope, Wire
+from towline_worker.runner.workspace import Workspace, has_children, remove_directory
+
+_DEFAULT_EXECUTOR = Executor()
+_KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)  # the second is how a shell reports the first
+
+
+class Server:
+    _scope: Scope
+    _library: Library
+    _task: Wire
+    _templates: Templates | None
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._workspace = Workspace()
+        self._libraries: dict[str, Library] = {}
+        self._devices: str | None = None
+        self._reason = ""  # what an exception would mean at this moment
+        self._interruptible = False
+        self._children_belong = False  # to setup steps or to an executor, rather than to one task
+
+    def serve(self) -> None:
+        signal.signal(signal.SIGTERM, self._on_sigterm)
+        os.register_at_fork(after_in_child=self._restore_sigterm)
+        while order := self._channel.next_order():
+            done = self._obey(order)
+            self._workspace.flush()
+            if self._channel.forked:  # the task forked, and the copy has returned as well
+                os._exit(1 if "failure" in done else 0)
+            if "assign" in order and self._is_spoilt():
+                done["spent"] = True
+            self._channel.finish(done)
+            # While the agent reports the outcome:
+            self._workspace.reset()
+            if "assign" in order:
+                remove_directory(order["directory"])
+
+    def _on_sigterm(self, *_: object) -> None:
+        if self._interruptible:
+            self._interruptible = False
+            interrupt()
+        elif not self._channel.working:  # an order may be on its way, and must not be started
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+
+    def _restore_sigterm(self) -> None:
+        if signal.getsignal(signal.SIGTERM) == self._on_sigterm:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    def _is_spoilt(self) -> bool:
+        return not self._workspace.is_usable() or (not self._children_belong and has_children())
+
+    def _obey(self, order: Order) -> Done:
+        done: Done = {}
+        try:
+            try:
+                self._interruptible = True
+                self._reason = "SetupFailed" if "steps" in order else "BadInput"
+                self._remember(order)
+                _enter(order["directory"])
+                if "steps" in order:
+                    self._set_up(order, done)
+                else:
+                    self._attempt(order, done)
+            finally:
+                self._interruptible = False
+        except BaseException as error:
+            if self._channel.forked and isinstance(error, SystemExit):
+                self._workspace.flush()
+                os._exit(error.code if isinstance(error.code, int) else int(error.code is not None))
+            done["failure"] = failures.describe(self._reason, error, order["directory"])
+            done["killed"] = isinstance(error, CommandFailed) and error.status in _KILLED
+            done["spent"] = isinstance(error, TaskCancelled | MemoryError)
+        return done
+
+    def _remember(self, order: Order) -> None:
+        if "devices" in order:
+            os.environ[DEVICES_VARIABLE] = self._devices = order["devices"]
+            self._workspace.keep()
+        if "scope" in order:
+            self._scope = order["scope"]
+            code = self._scope["code"]
+            if code["id"] not in self._libraries:
+                of_pool = self._scope["dispatch"] is None
+                self._libraries[code["id"]] = Library(code, self._channel.fetch, of_pool=of_pool)
+            self._library = self._libraries[code["id"]]
+            values.forget_opened()
+        if "task" in order:
+            self._task, self._templates = order["task"], None
+
+    def _set_up(self, order: Order, done: Done) -> None:
+        resolver = Resolver(self._scope["parameters"], {}, None, self._channel.fetch)
+        for step in order["steps"]:
+            os.chdir(order["directory"])
+            about = metadata.for_setup(self._scope, order["directory"])
+            templates = Templates(step, {})
+            function = self._library.function(templates.call) if templates.call else None
+            _DEFAULT_EXECUTOR.execute(*_bind(function, templates, resolver, about, {}, None), about)
+        self._workspace.keep()
+        self._children_belong = done["has_children"] = has_children()
+
+    def _attempt(self, order: Order, done: Done) -> None:
+        task, assign = self._task, order["assign"]
+        templates = self._templates = self._templates or Templates(task["invocation"], task.get("env", {}))
+        about = metadata.for_attempt(self._scope, task, assign, order["directory"])
+        resolver = Resolver(self._scope["parameters"], task, assign.get("index"), self._channel.fetch)
+        env = {name: resolver.text(value, f"env {name}") for name, value in templates.env.items()}
+        if env:
+            if self._devices is not None:
+                env.pop(DEVICES_VARIABLE, None)
+            os.environ.update(env)
+
+        self._reason = "CodeError"
+        executor = self._executor(task)
+        if "clean_up" in order or "teardown" in assign:
+            self._reason = "Exception"
+            executor.clean_up(about, cancel=order.get("clean_up") == "cancel")
+            done["result"] = encoded.NULL
+            return
+        function = self._function(templates.call) if templates.call else None
+
+        self._reason = "BadInput"
+        call = _bind(function, templates, resolver, about, env, task.get("parse"))
+
+        self._reason = "Exception"
+        done["called"] = time.time()
+        result = executor.execute(*call, about)
+        del call  # the arguments may be large
+
+        if not self._channel.forked:
+            self._reason = "BadResult"
+            paths = [*task.get("parts", ()), *assign.get("parts", ())]
+            done.update(_encode(result, paths, task.get("splits", ()), Path(order["outbox"])))
+
+    def _function(self, call: str) -> Function:
+        if call in self._library.functions:
+            return self._library.functions[call]
+        with self._workspace.loading():
+            return self._library.function(call)
+
+    def _executor(self, task: Wire) -> Executor:
+        choice = task.get("executor", "default"), task.get("executor_options", "{}")
+        if choice == ("default", "{}"):
+            return _DEFAULT_EXECUTOR
+        self._children_belong = True
+        if choice in self._library.executors:
+            return self._library.executors[choice]
+        with self._workspace.loading():
+            return self._library.executor(*choice)
+
+
+def _enter(directory: str) -> None:
+    try:
+        os.mkdir(directory)
+    except (FileExistsError, FileNotFoundError):
+        os.makedirs(directory, exist_ok=True)
+    os.chdir(directory)
+
+
+def _bind(
+    function: Function | None,
+    templates: Templates,
+    resolver: Resolver,
+    about: TaskMetadata,
+    env: dict[str, str],
+    parse: str | None,
+) -> tuple[Function, list[Any], dict[str, Any]]:
+    """What an executor is to run: the function or else the command, with its arguments."""
+    if function is None:
+        argv = [resolver.text(part, f"command[{place}]") for place, part in enumerate(templates.command)]
+        return Command(argv, metadata.as_variables(about) | env, parse), [], {}
+    kwargs = {name: resolver.value(template) for name, template in templates.kwargs.items()}
+    return function, resolver.value(templates.args), kwargs
+
+
+def _encode(result: Any, paths: list[list[Any]], splits: list[list[Any]], outbox: Path) -> Done:
+    whole = values.encode(result, outbox, split=[] in splits)
+    done: Done = {"result": whole.text}
+    for path in paths:
+        try:
+            value = references.pick(result, tuple(path))
+        except Exception:
+            continue  # the operator reports it, for the task that asked
+        part = values.encode(value, outbox, split=path in splits)
+        done.setdefault("parts", {})[references.path_key(tuple(path))] = part.text
+        whole.objects |= part.objects
+    if whole.objects:
+        done["objects"] = list(whole.objects)
+    return done

@@ -1,0 +1,82 @@
+"""The state of the process that one task must not hand on to the next."""
+
+import os
+import shutil
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+
+class Workspace:
+    def __init__(self) -> None:
+        self.keep()
+
+    def keep(self) -> None:
+        """Make the present state the one that every task starts from."""
+        self._environment = dict(os.environ)
+        self._raw_environment = dict(_raw_environment())
+        self._streams = sys.stdout, sys.stderr
+
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """A module is imported only once, so the variables that it sets must stay for later tasks."""
+        before = dict(os.environ)
+        try:
+            yield
+        finally:
+            self._environment.update(os.environ.items() - before.items())
+            self._raw_environment = {}
+
+    def flush(self) -> None:
+        for stream in (sys.stdout, sys.stderr, *self._streams):
+            try:  # noqa: SIM105 (this is on every task's path, and `suppress` is slower)
+                stream.flush()
+            except Exception:
+                pass
+
+    def is_usable(self) -> bool:
+        return not any(getattr(stream, "closed", False) for stream in self._streams)
+
+    def reset(self) -> None:
+        sys.stdout, sys.stderr = self._streams
+        if _raw_environment() != self._raw_environment:
+            for name in os.environ.keys() - self._environment.keys():
+                del os.environ[name]
+            os.environ.update(self._environment.items() - os.environ.items())
+            self._raw_environment = dict(_raw_environment())
+
+
+def _raw_environment() -> dict[bytes, bytes]:
+    """Comparing this takes a hundredth of the time that comparing `os.environ` does."""
+    return getattr(os.environ, "_data", None) or dict(os.environb)
+
+
+def has_children() -> bool:
+    if not hasattr(os, "waitid"):
+        return False
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def remove_directory(path: str | os.PathLike[str]) -> None:
+    """Remove whatever a task has left at `path`, read-only directories too."""
+    try:
+        os.rmdir(path)
+    except FileNotFoundError:
+        pass
+    except OSError:
+        _make_writable(os.fspath(path))
+        for folder, names, _ in os.walk(path):
+            for name in names:
+                _make_writable(os.path.join(folder, name))
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def _make_writable(path: str) -> None:
+    with suppress(OSError):
+        if not os.path.islink(path):
+            os.chmod(path, stat.S_IRWXU)

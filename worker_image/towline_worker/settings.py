@@ -1,0 +1,82 @@
+"""The agent's configuration, which comes from its environment."""
+
+import os
+import re
+import socket
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from towline import limits, wire
+from towline_worker.runner.protocol import DEVICES_VARIABLE
+
+GRACE_VARIABLE = "TOWLINE_GRACE_SECONDS"
+
+_PRIVATE = (
+    wire.URL_VARIABLE,
+    wire.TOKEN_FILE_VARIABLE,
+    wire.SCRATCH_VARIABLE,
+    wire.CACHE_BYTES_VARIABLE,
+    wire.PARENT_VARIABLE,
+)
+
+
+class BadSettings(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    url: str
+    token_file: Path | None
+    worker: str
+    host: str | None
+    address: str
+    slots: int
+    scratch: Path
+    devices: tuple[str, ...]
+    cache_bytes: int
+    watch_stdin: bool
+    grace: float  # between SIGTERM and SIGKILL. The agent's other spans of patience are multiples of it.
+    task_environment: dict[str, str]
+
+    def authorization(self) -> dict[str, str]:
+        """The token is read for every use, because the kubelet replaces it."""
+        return {"Authorization": f"Bearer {self.token_file.read_text().strip()}"} if self.token_file else {}
+
+
+def read_settings(env: Mapping[str, str] = os.environ) -> Settings:
+    url = env.get(wire.URL_VARIABLE, "").rstrip("/")
+    if not url.startswith(("http://", "https://")):
+        raise BadSettings(f"{wire.URL_VARIABLE} must be the operator's address, as http://HOST:PORT")
+    token_file = env.get(wire.TOKEN_FILE_VARIABLE)
+    return Settings(
+        url=url,
+        token_file=Path(token_file) if token_file else None,
+        worker=env.get(wire.WORKER_VARIABLE) or socket.gethostname().lower(),
+        host=env.get(wire.HOST_VARIABLE) or None,
+        address=env.get(wire.ADDRESS_VARIABLE, ""),
+        slots=int(_number(env, wire.SLOTS_VARIABLE, 1, least=1)),
+        scratch=Path(env.get(wire.SCRATCH_VARIABLE) or tempfile.gettempdir()).resolve(),
+        devices=_devices(env),
+        cache_bytes=int(_number(env, wire.CACHE_BYTES_VARIABLE, 2 * limits.GIB)),
+        watch_stdin=bool(env.get(wire.PARENT_VARIABLE)),
+        grace=_number(env, GRACE_VARIABLE, 5),
+        task_environment={"PYTHONUNBUFFERED": "1"} | {key: env[key] for key in env if key not in _PRIVATE},
+    )
+
+
+def _number(env: Mapping[str, str], name: str, default: float, least: int = 0) -> float:
+    if not (text := env.get(name)):
+        return default
+    if not re.fullmatch(r"[0-9]{1,20}(\.[0-9]+)?", text) or float(text) < least:
+        raise BadSettings(f"{name} must be a number, {least} or more, not {text!r}")
+    return float(text)
+
+
+def _devices(env: Mapping[str, str]) -> tuple[str, ...]:
+    count = int(_number(env, wire.GPUS_VARIABLE, 0))
+    if DEVICES_VARIABLE not in env:
+        return tuple(map(str, range(count)))
+    return tuple(name.strip() for name in env[DEVICES_VARIABLE].split(",") if name.strip())[:count]
