@@ -2,6 +2,9 @@
 
 import collections
 import json
+import os
+import subprocess
+from pathlib import Path
 
 import pytest
 from tests.e2e.kubectl import wait_until
@@ -100,3 +103,20 @@ def test_an_operator_that_loses_its_lease_exits_and_its_pod_takes_a_later_epoch(
     wait_until(lambda: restarts() > restarted, "the container to start again")
     wait_until(lambda: epoch(operator) == before + 6, "the next epoch")
     operator.wait_until_ready()
+
+
+@pytest.mark.skipif("OPERATOR_IMAGE" in os.environ, reason="only the test cluster's API server can be killed")
+def test_killing_the_api_server_loses_no_result_and_starts_no_task_twice(kubectl, witness):
+    tasks = chains(width=4, length=25, seconds=0.1)
+    kubectl.pool(minWorkers=2, maxWorkers=2, slots=2)
+    kubectl.dispatch("run", source=witness.source, tasks=tasks)
+    assert len(witness.wait_for(10, "ends")) < len(tasks)
+
+    subprocess.run([Path(__file__).with_name("testcluster"), "restart-api"], check=True)
+    wait_until(lambda: "Succeeded" in kubectl.run("get", "dispatch", "run").stdout, "the run")
+
+    starts = collections.Counter(start["task_name"] for start in witness.seen("starts"))
+    assert starts == {task["name"]: 1 for task in tasks}
+    assert {task: json.loads(node["result"]) for task, node in kubectl.nodes("run").items()} == {
+        n: n for n in starts
+    }

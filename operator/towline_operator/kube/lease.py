@@ -47,7 +47,7 @@ class Lease:
                 if not holder or holder == self._holder or expired:
                     # Nodes and workers outlive a deleted Lease, so a new one starts from the clock.
                     earlier = spec.get("leaseTransitions", max(0, int(time.time()) - _FIRST_EPOCH_AT))
-                    self._epoch = earlier + 1
+                    self._epoch = int(earlier) + 1
                     await self._write(found, self._holder)
                     return self._epoch
                 logger.info("Waiting for the Lease, which the pod with UID %s holds", holder)

@@ -75,9 +75,9 @@ class Pods:
 
     async def delete(self, delete: DeleteWorker) -> None:
         worker = delete.worker
-        await self._created(worker)
-        if pod := self._pods.get(worker):
-            await self._delete(worker, pod.uid, at_once=delete.lost)
+        # A seal that got no answer may have been applied, and would then keep the pod from being a stray.
+        if uid := self._pods[worker].uid if worker in self._pods else self._strays.get(worker):
+            await self._delete(worker, uid, at_once=delete.lost)
 
     async def protect(self, protect: ProtectWorker) -> None:
         await self._created(protect.worker)

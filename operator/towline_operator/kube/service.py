@@ -128,7 +128,7 @@ class _Operator:
 
     def _start(self, duty: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """An operator that has lost one of its parts is worse than none, so the process ends with any."""
-        task = asyncio.create_task(duty, name=duty.__qualname__)
+        task = asyncio.create_task(duty)
         task.add_done_callback(self._ended)
         return task
 
@@ -137,9 +137,7 @@ class _Operator:
             return
         error = None if task.cancelled() else task.exception()
         expected = isinstance(error, LeaseLost | Abdicated)
-        logger.error(
-            "Stopping, since %s has ended: %s", task.get_name(), error, exc_info=None if expected else error
-        )
+        logger.error("Stopping: %s", error or f"{task} has ended", exc_info=None if expected else error)
         self._outcome.set_result(1)
 
     def _take_signals(self) -> None:
