@@ -1,5 +1,4 @@
 import pytest
-
 from tests.integration.worker.scripted import Gate, Operator
 
 

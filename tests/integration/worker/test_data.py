@@ -1,8 +1,8 @@
 """Large values, the cache, and output."""
 
 import pytest
-
 from tests.integration.worker.scripted import DISPATCH, until
+
 from towline import encoded, limits, wire
 from towline.store import layout
 

@@ -3,6 +3,7 @@
 import signal
 
 from tests.integration.worker.scripted import DISPATCH, until
+
 from towline import wire
 
 COUNTING = """

@@ -5,8 +5,8 @@ import signal
 
 import psutil
 import pytest
-
 from tests.integration.worker.scripted import DISPATCH, is_alive, until
+
 from towline import names, wire
 
 STUBBORN = """

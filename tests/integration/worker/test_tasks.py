@@ -6,8 +6,8 @@ import os
 import zipfile
 
 import pytest
-
 from tests.integration.worker.scripted import DISPATCH, WORKER, until
+
 from towline import encoded, names, values, wire
 from towline.store import layout
 
