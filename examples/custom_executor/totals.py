@@ -9,7 +9,7 @@ import towline
 
 
 @towline.task(executor={"use": ScratchDatabase, "options": {"schema": "CREATE TABLE numbers (n INTEGER)"}})
-def sum_up_to(limit, database=None):
+def sum_up_to(limit, database):
     """The executor supplies `database`."""
     database.executemany("INSERT INTO numbers VALUES (?)", ((n,) for n in range(1, limit + 1)))
     return database.execute("SELECT sum(n) FROM numbers").fetchone()[0]

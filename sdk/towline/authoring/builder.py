@@ -89,12 +89,12 @@ class Builder:
             self._defaults = outer
 
     def call(self, called: Task[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Pending:
-        return self._add(called, self._invocation(called.fn, args, kwargs))
+        return self._add(called, self._checked_invocation(called, args, kwargs))
 
     def map(
         self, called: Task[..., Any], items: Iterable[Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> Pending:
-        invocation = self._invocation(called.fn, (_ITEM, *args), kwargs)
+        invocation = self._checked_invocation(called, (_ITEM, *args), kwargs)
         return self._add(called, invocation | {"forEach": self._items(items)})
 
     def order(self, later: Pending, earlier: Iterable[Any]) -> None:
@@ -162,6 +162,13 @@ class Builder:
             raise InvalidWorkflow(f"an executor's options must be JSON: {error}") from None
         return choice | {"use": self._code.executor(choice["use"])} if "use" in choice else choice
 
+    def _checked_invocation(
+        self, called: Task[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> Json:
+        if "executor" not in self._defaults | called.fields:  # which may supply arguments
+            _check_arguments(called.fn, args, kwargs)
+        return self._invocation(called.fn, args, kwargs)
+
     def _invocation(
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> Json:
@@ -169,7 +176,6 @@ class Builder:
             if kwargs:
                 raise TypeError(f"a command takes no keyword arguments, but got {', '.join(kwargs)}")
             return {"command": [self._template(word) for word in function.words(args)]}
-        _check_arguments(function, args, kwargs)
         invocation: Json = {"call": self._code.function(function)}
         if args:
             invocation["args"] = [self._template(value) for value in args]

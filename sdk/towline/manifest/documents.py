@@ -115,8 +115,11 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> Unreadable:
     line = "".join(text.splitlines()[number : number + 1])
     if re.match(r" *\t", line):
         message += "; indent with spaces, not tabs"
-    elif "\xa0" in line:
-        message += "; the line has a no-break space"
+    elif line.startswith("```"):
+        message += "; remove the Markdown fence"
+    elif space := re.search("(?m)^[^#\n]*[:-]\xa0|^ *\xa0", text):
+        spaced = text.count("\n", 0, space.start()) + 1
+        message += f"; line {spaced} has a no-break space where YAML needs a plain one"
     return Unreadable(number + 1, message)
 
 

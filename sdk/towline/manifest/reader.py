@@ -4,6 +4,7 @@ import ast
 import re
 import sys
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 # Elsewhere the schema says what type is meant, so `stealable: no` and `cpu: 1.0` surprise nobody.
 _FREE_FORM = frozenset(("parameters", "args", "kwargs", "command", "env", "forEach", "result", "options"))
+_DURATIONS = ("timeout", "backoff", "maxBackoff", "expectedDuration", "idleTimeout", "pendingTimeout")
 _SHOWN = 50
 
 
@@ -121,7 +123,7 @@ def _check(manifest: Manifest, document: Document, syntax: str) -> None:
     problems = _envelope_problems(data)
     if data.get("kind") in _KINDS:
         (manifest.dispatches if data["kind"] == "Dispatch" else manifest.pools).append(document)
-        problems += _spec_problems(data)
+        problems += _spec_problems(data) or list(_fractional_durations(data.get("spec"), ("spec",)))
         _check_source(manifest, document, syntax)
     for location, text in problems:
         manifest.add(document.place(location).line, text)
@@ -146,7 +148,7 @@ def _without_nulls(data: Any) -> Any:
 def _envelope_problems(data: dict[str, Any]) -> list[tuple[Location, str]]:
     kind = data.get("kind")
     if kind not in _KINDS:
-        hint = suggest(str(kind), _KINDS) or ("; apply other kinds with kubectl" if kind else "")
+        hint = suggest(str(kind).title(), _KINDS) or ("; apply other kinds with kubectl" if kind else "")
         return [(("kind",), f"kind must be Dispatch or WorkerPool{f', not {kind!r}' if kind else ''}{hint}")]
     problems: list[tuple[Location, str]] = [
         ((key,), f"unknown field {key!r}{suggest(key, _TOP_LEVEL)}") for key in data if key not in _TOP_LEVEL
@@ -178,6 +180,17 @@ def _spec_problems(data: dict[str, Any]) -> list[tuple[Location, str]]:
     except Invalid as invalid:
         return invalid.problems
     return []
+
+
+def _fractional_durations(data: Any, at: Location) -> Iterator[tuple[Location, str]]:
+    """The API server takes a duration as text or as whole seconds."""
+    for key, value in (
+        data.items() if isinstance(data, dict) else enumerate(data if isinstance(data, list) else ())
+    ):
+        if key in _DURATIONS and isinstance(value, float):
+            yield (*at, key), f"{key}: a fraction needs its unit; write {value}s"
+        elif key not in _FREE_FORM and key not in ("template", "custom", "capacity"):
+            yield from _fractional_durations(value, (*at, key))
 
 
 def _check_source(manifest: Manifest, document: Document, severity: str) -> None:
