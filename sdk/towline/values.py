@@ -1,11 +1,11 @@
 """Turns Python values into encoded values (see `towline.encoded`), and back."""
 
+import abc
 import base64
 import copy
 import hashlib
 import json
 import math
-import operator
 import os
 import pickle
 import re
@@ -14,13 +14,12 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType
 from typing import IO, Any
-from weakref import WeakValueDictionary
 
 import cloudpickle
 
-from towline import encoded, limits, references
+from towline import encoded, limits, references, sources
 
 PYTHON = f"{sys.implementation.name}-{sys.version_info.major}.{sys.version_info.minor}"
 
@@ -33,8 +32,15 @@ _MAYBE_MARKER = '{"$'
 _KEPT_VALUES = 16
 _KEPT_BYTES = 128 * limits.MIB
 
-_sources: dict[str, str] = {}  # the digest of each module that was made from text, by the module's name
-_foreign_classes: WeakValueDictionary[tuple[str, str], type] = WeakValueDictionary()
+
+class Prefetcher(abc.ABC):
+    """A `Fetch` that wants to hear what it is about to be asked for, so as to get several objects at once."""
+
+    @abc.abstractmethod
+    def __call__(self, digest: str) -> Path: ...
+
+    @abc.abstractmethod
+    def expect(self, digests: list[str]) -> None: ...
 
 
 class BadValue(Exception):
@@ -156,39 +162,15 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if type(value) is CodeType:
             self.holds_bytecode = True
-        elif isinstance(value, type) and (source := _source_of(value)):
+        elif isinstance(value, type) and (source := sources.digest_for(value)):
             self.holds_bytecode = True
-            return _source_class, (source, value.__module__, value.__qualname__, cloudpickle.dumps(value))
+            return sources.load_class, (
+                source,
+                value.__module__,
+                value.__qualname__,
+                cloudpickle.dumps(value),
+            )
         return super().reducer_override(value)
-
-
-def register_source(module: ModuleType, digest: str) -> None:
-    """Pickle by value what `module` defines: it was made from text, so others cannot import it."""
-    sys.modules[module.__name__] = module
-    cloudpickle.register_pickle_by_value(module)
-    _sources[module.__name__] = digest
-
-
-def _source_of(kind: type) -> str | None:
-    """The digest of the source that defines a class, if its name leads to it there."""
-    source = _sources.get(kind.__module__)
-    return source if source and _named(kind.__module__, kind.__qualname__) is kind else None
-
-
-def _named(module: str, qualified_name: str) -> Any:
-    try:
-        return operator.attrgetter(qualified_name)(sys.modules[module])
-    except AttributeError:
-        return None
-
-
-def _source_class(source: str, module: str, name: str, by_value: bytes) -> Any:
-    """One class for all instances, whichever process made them, so that `isinstance` and `==` hold."""
-    if _sources.get(module) == source and (own := _named(module, name)):
-        return own
-    if (kind := _foreign_classes.get((source, name))) is None:
-        kind = _foreign_classes[source, name] = pickle.loads(by_value)
-    return kind
 
 
 class _Sink:
@@ -251,29 +233,33 @@ class _Opened:
         with self._lock:
             self._values[key] = (value, size)
             # However large they are, a few stay: one task may pick from several values.
-            while len(self._values) > _KEPT_VALUES or (len(self._values) > 4 and self._size() > _KEPT_BYTES):
-                del self._values[next(iter(self._values))]
+            self.trim(_KEPT_BYTES, spare=4)
         return value
 
     def _size(self) -> int:
         return sum(size for _, size in self._values.values())
 
-    def clear(self) -> None:
+    def trim(self, size: int, spare: int = 0) -> None:
         with self._lock:
-            self._values.clear()
+            while len(self._values) > spare and (len(self._values) > _KEPT_VALUES or self._size() > size):
+                del self._values[next(iter(self._values))]
 
 
 _opened = _Opened()
 
 
-def forget_opened() -> None:
+def forget_opened(keep_bytes: int = 0) -> None:
     """Free the values that `decode` keeps in memory to pick from."""
-    _opened.clear()
+    _opened.trim(keep_bytes)
 
 
 def _parse(text: str, fetch: Fetch) -> Any:
     tree = json.loads(text)
-    return _build(tree, fetch) if '"$' in text else tree
+    if '"$' not in text:
+        return tree
+    if isinstance(fetch, Prefetcher) and text.count(encoded.STORED) > 1:
+        fetch.expect([body["digest"] for key, body in encoded.markers(tree) if key == encoded.STORED])
+    return _build(tree, fetch)
 
 
 def _build(tree: Any, fetch: Fetch) -> Any:

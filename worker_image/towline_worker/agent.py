@@ -46,8 +46,7 @@ class Agent:
 
     def hello(self, epoch: int) -> wire.Hello:
         facilities = self._facilities
-        for scope in self._dispatches.values():
-            scope.tasks.clear()  # each connection defines its own
+        self._drop_definitions()
         setups = [setup.scope for setup in self._setups.values()]
         return wire.Hello(
             protocol=wire.PROTOCOL,
@@ -104,6 +103,14 @@ class Agent:
             self._dispatches[given.dispatch] = Scope(
                 given.dispatch, given.code, given.setup, given.name, given.namespace, given.parameters
             )
+
+    def _drop_definitions(self) -> None:
+        """Each connection brings its own, and a `Forget` may have been lost with the last one."""
+        in_use = {attempt.scope for attempt in self._slots.attempts()}
+        for scope in list(self._dispatches.values()):
+            scope.tasks.clear()
+            if not (scope in in_use or scope.counters or scope.steps or scope.setup):
+                self._forget(wire.Forget(scope.id))
 
     def _assign(self, assign: wire.Assign) -> None:
         if assign.id in self._slots:

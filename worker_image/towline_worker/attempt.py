@@ -12,11 +12,10 @@ from towline_worker.process import Process
 from towline_worker.runner.protocol import Done, Order
 from towline_worker.runner.workspace import remove_directory
 from towline_worker.scopes import Scope
-from towline_worker.store import Refused
+from towline_worker.store import Refused, side_by_side
 
 _EXECUTOR_GRACES = 2  # for `cancel` and `teardown`, before the processes around them are signalled
 _CLEAN_UP_GRACES = 12  # for the same in a fresh process
-_PARALLEL_UPLOADS = 8
 
 
 class Attempt(Job):
@@ -141,7 +140,7 @@ class Attempt(Job):
         if self.process:
             grace = self.facilities.settings.grace
             await self.process.stop(_EXECUTOR_GRACES * grace if self._has_executor else 0, grace)
-        if (done := self._replied()) and "failure" in done:
+        if self.task.invocation.call and (done := self._replied()) and "failure" in done:
             failed.failure.traceback = done["failure"]["traceback"]  # it shows where the task was
         return failed
 
@@ -166,27 +165,18 @@ class Attempt(Job):
             self.give_back(reusable=False)
 
     async def _upload(self, digests: list[str]) -> None:
-        cache, remaining = self.facilities.cache, iter(digests)
-
-        async def upload_some() -> None:
-            for digest in remaining:
-                await cache.upload(self.scope.id, digest, self.stalled)
-
-        uploads: list[asyncio.Task[None]] = []
+        cache = self.facilities.cache
         try:
             async with self._until_stopped(None):
                 for digest in digests:
                     cache.adopt(digest, Path(self._path("results"), digest), self._pins)
-                uploads += (asyncio.create_task(upload_some()) for _ in digests[:_PARALLEL_UPLOADS])
-                await asyncio.gather(*uploads)
+                await side_by_side(lambda each: cache.upload(self.scope.id, each, self.stalled), digests)
         except TimeoutError:
             raise Failed("Cancelled", "it was cancelled while its result was being stored") from None
         except (Refused, OSError) as error:
             raise Failed("BadResult", f"the result cannot be stored: {error}") from None
         finally:
             self._stoppable = None
-            for upload in uploads:
-                upload.cancel()
             self.unpin()
             self._remove("results")
 

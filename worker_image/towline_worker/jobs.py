@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from towline_worker.processes import Processes
 from towline_worker.runner.protocol import Done, Order, Report
 from towline_worker.scopes import Scope
 from towline_worker.settings import Settings
-from towline_worker.store import Refused
+from towline_worker.store import Refused, side_by_side
 
 
 @dataclass(slots=True)
@@ -67,6 +68,13 @@ class Job:
             return str(await self.facilities.cache.fetch(self.scope.id, digest, self._pins, self.stalled))
         except Refused as refusal:
             raise Refused(f"the object {digest[:64]} cannot be fetched: {refusal}") from None
+
+    async def prefetch(self, digests: list[str]) -> None:
+        async def fetch(digest: str) -> None:
+            with suppress(Refused):  # the process hears of it when it asks for that object
+                await self.facilities.cache.fetch(self.scope.id, digest, self._pins, lambda _: None)
+
+        await side_by_side(fetch, digests)
 
     def borrow(self, *, fresh: bool = False) -> Process:
         pool = self.facilities.pool

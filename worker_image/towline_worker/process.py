@@ -5,7 +5,7 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -34,7 +34,9 @@ class Client(Protocol):
 
     def write(self, output: bytes) -> None: ...
 
-    def answer(self, question: Report) -> Awaitable[Any]: ...
+    async def answer(self, question: Report) -> Any: ...
+
+    async def prefetch(self, digests: list[str]) -> None: ...
 
 
 class Process:
@@ -150,7 +152,11 @@ class Process:
         if "done" in report:
             self._settle(report["done"])
         elif self.client:
-            answering = self._loop.create_task(self._answer(report["question"], report, self.client))
+            answering = self._loop.create_task(
+                self.client.prefetch(report["prefetch"])
+                if "prefetch" in report
+                else self._answer(report["question"], report, self.client)
+            )
             self._answering.add(answering)
             answering.add_done_callback(self._answering.discard)
 

@@ -23,6 +23,7 @@ T = TypeVar("T")
 OnStall = Callable[[str | None], None]
 
 _CHUNK_BYTES = limits.MIB
+_LANES = 8
 _SILENCE_SECONDS = 120.0  # a transfer that moves nothing for this long is begun again
 _MAX_BACKOFF_SECONDS = 2.0
 _WORTH_REPEATING = (401, 403, 408, 409, 429)  # the first two: a token or a signature may have expired
@@ -51,6 +52,22 @@ async def persist(transfer: Callable[[], Awaitable[T]], on_stall: OnStall) -> T:
     finally:
         if reason:
             on_stall(None)
+
+
+async def side_by_side(transfer: Callable[[str], Awaitable[None]], digests: list[str]) -> None:
+    """Transfer each object, a few at a time. The first error ends them all."""
+    remaining = iter(digests)
+
+    async def lane() -> None:
+        for digest in remaining:
+            await transfer(digest)
+
+    lanes = [asyncio.create_task(lane()) for _ in digests[:_LANES]]
+    try:
+        await asyncio.gather(*lanes)
+    finally:
+        for each in lanes:
+            each.cancel()
 
 
 def _explain(error: Exception) -> str:

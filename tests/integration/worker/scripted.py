@@ -57,6 +57,7 @@ class Operator:
         self.link_status = None  # if set, the answer to every try to connect
         self.store_status = None  # likewise, for transfers
         self.locate = lambda dispatch, name: f"{layout.route('ns', dispatch)}/data/{name}"
+        self.rendezvous = None  # a barrier for transfers
         self.socket = None
         self.agent = None
         self._ids = itertools.count(1)
@@ -209,6 +210,8 @@ class Operator:
         if _is_authorized(request) == request.path.startswith("/bucket/"):
             return web.Response(status=400, text="the token is for the operator, and for it alone")
         body = await request.read()
+        if self.rendezvous:
+            await self.rendezvous.wait()
         if self.store_status:
             return web.Response(status=self.store_status, text="as the test wishes")
         self.transfers.append((request.method, *key))

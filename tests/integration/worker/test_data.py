@@ -1,5 +1,7 @@
 """Large values, the cache, and output."""
 
+import asyncio
+
 import pytest
 from tests.integration.worker.scripted import DISPATCH, until
 
@@ -37,6 +39,16 @@ async def test_an_item_fetches_only_its_own_part(linked):
     items = linked.store([bytes([n]) * 10_000 for n in range(5)], split=True)
     assert await linked.run("builtins:max", {"$item": "value"}, items=items, assign={"index": 3}) == 3
     assert len(downloads(linked)) == 1
+
+
+async def test_the_objects_of_a_fan_in_are_fetched_side_by_side(linked):
+    await linked.define()
+    linked.rendezvous = asyncio.Barrier(3)
+    items = linked.store([letter * 10_000 for letter in "abc"], split=True)
+    assert await length_of(linked, items) == 3
+    inputs = {letter: linked.store(letter * 10_000) for letter in "xyz"}
+    assert await linked.run("builtins:len", [{"$from": name} for name in inputs], inputs=inputs) == 3
+    assert len(downloads(linked)) == 6
 
 
 async def test_the_cache_drops_what_was_used_least_recently_but_nothing_in_use(operator):

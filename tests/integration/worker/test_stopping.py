@@ -135,6 +135,9 @@ async def test_a_crash_harms_no_other_task(operator, gate):
 
         def close_output():
             sys.stdout.close()
+
+        def close_descriptor():
+            os.close(1)
     """)
     neighbour = await operator.assign(command=gate.command, node=1)
     segfault = await operator.failure("segfault")
@@ -143,8 +146,10 @@ async def test_a_crash_harms_no_other_task(operator, gate):
     assert (await operator.failure("os:_exit", 3)).message == "its process exited with status 3"
     assert (await operator.failure("signal:raise_signal", signal.SIGKILL)).reason == "Crashed"
     assert await operator.run("fork") == "parent"
-    await operator.run("close_output")
-    await operator.run("builtins:print", "still here")
+    for meddler in ("close_output", "close_descriptor"):
+        await operator.run(meddler)
+        await operator.run("builtins:print", meddler, node=2)
+    assert operator.log(node=2) == "close_output\nclose_descriptor\n"
     gate.open()
     assert await operator.result(neighbour) == ""
 
@@ -168,3 +173,15 @@ async def test_no_process_outlives_the_agent(operator, ending):
         operator.agent.stdin.close()
     assert await operator.exit_status() == (-signal.SIGKILL if ending == "killed" else 0)
     await until(lambda: not any(map(is_alive, pids)))
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+async def test_a_task_that_uses_multiprocessing_keeps_its_process(linked, method):
+    await linked.define("""
+        import multiprocessing, os
+
+        def spread(method):
+            with multiprocessing.get_context(method).Pool(1) as pool:
+                return [os.getpid(), pool.map(abs, [-1, -2])]
+    """)
+    assert await linked.run("spread", method) == [await linked.run("os:getpid"), [1, 2]]

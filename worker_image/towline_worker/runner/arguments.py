@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from towline import references, values
+from towline import encoded, references, values
 from towline.references import Reference
 from towline_worker.runner.protocol import Wire
 
@@ -23,12 +23,20 @@ class Resolver:
     """Gives the references of one attempt their values. Each is a copy that the task may change."""
 
     def __init__(
-        self, parameters: dict[str, str], task: Wire, index: int | None, fetch: values.Fetch
+        self, parameters: dict[str, str], task: Wire, index: int | None, fetch: values.Prefetcher
     ) -> None:
         self._parameters = parameters
         self._task = task
         self._index = index
         self._fetch = fetch
+
+    def announce(self, templates: Templates) -> None:
+        """Have the large inputs that are needed whole fetched side by side."""
+        inputs = self._task.get("inputs", {})
+        if sum(encoded.STORED in text for text in inputs.values()) > 1:
+            used = references.find([*templates.args, *templates.kwargs.values()], depth=-1)
+            whole = [inputs[each.target] for each in used if each.kind == "$from" and not each.path]
+            self._fetch.expect([digest for text in whole for digest in encoded.stored_objects(text)])
 
     def value(self, template: Any) -> Any:
         return references.substitute(template, self._resolve)

@@ -10,6 +10,8 @@ from typing import Any
 from towline import context, values
 from towline_worker.runner.protocol import Answer, Done, Order, Report
 
+_PREFETCHES = 100_000
+
 
 class Channel:
     def __init__(self, descriptor: int) -> None:
@@ -45,6 +47,10 @@ class Channel:
     def fetch(self, digest: str) -> Path:
         return Path(self._ask({"fetch": digest}, values.BadValue))
 
+    def prefetch(self, digests: list[str]) -> None:
+        with self._lock:
+            self._send({"prefetch": digests})
+
     def count(self, name: str, scope: context.Scope) -> int:
         return int(self._ask({"count": (name, scope)}, context.CounterError))
 
@@ -68,3 +74,14 @@ class Channel:
 
     def _send(self, report: Report) -> None:
         self._socket.sendall(f"{json.dumps(report)}\n".encode())
+
+
+class Objects(values.Prefetcher):
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    def __call__(self, digest: str) -> Path:
+        return self._channel.fetch(digest)
+
+    def expect(self, digests: list[str]) -> None:
+        self._channel.prefetch(digests[:_PREFETCHES])

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from towline import encoded, values
+from towline import encoded, sources, values
 from towline.executors import Executor, load_executor
 from towline.references import suggest
 from towline_worker.runner import protocol
@@ -70,7 +70,7 @@ class Library:
             # With no time of modification, the entry is never checked against a file.
             linecache.cache[name] = (len(text), None, [f"{line}\n" for line in text.split("\n")], name)
             module = ModuleType(self._module_name)
-            values.register_source(module, encoded.digest_of(text.encode()))
+            sources.register(module, encoded.digest_of(text.encode()))
             exec(compile(text, name, "exec", dont_inherit=True), vars(module))
             self._module = module
         return self._module

@@ -66,6 +66,7 @@ class Report(TypedDict, total=False):
     done: Done
     question: int
     fetch: str  # a digest; the answer is the path of a file
+    prefetch: list[str]  # no question: these will be asked for next
     count: tuple[str, Literal["dispatch", "host", "worker"]]
 
 

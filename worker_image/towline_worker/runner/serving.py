@@ -6,18 +6,19 @@ import time
 from pathlib import Path
 from typing import Any
 
-from towline import encoded, references, values
+from towline import encoded, limits, references, values
 from towline.context import TaskMetadata
 from towline.executors import Command, CommandFailed, Executor, TaskCancelled
 from towline.executors.base import interrupt
 from towline_worker.runner import failures, metadata
 from towline_worker.runner.arguments import Resolver, Templates
-from towline_worker.runner.channel import Channel
+from towline_worker.runner.channel import Channel, Objects
 from towline_worker.runner.code import Function, Library
 from towline_worker.runner.protocol import DEVICES_VARIABLE, Done, Order, Scope, Wire
-from towline_worker.runner.workspace import Workspace, has_children, remove_directory
+from towline_worker.runner.workspace import Workspace, has_children, has_left_processes, remove_directory
 
 _DEFAULT_EXECUTOR = Executor()
+_OPENED_BYTES = 32 * limits.MIB
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)  # the second is how a shell reports the first
 
 
@@ -29,6 +30,7 @@ class Server:
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
+        self._fetch = Objects(channel)
         self._workspace = Workspace()
         self._libraries: dict[str, Library] = {}
         self._devices: str | None = None
@@ -65,7 +67,7 @@ class Server:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
     def _is_spoilt(self) -> bool:
-        return not self._workspace.is_usable() or (not self._children_belong and has_children())
+        return not self._workspace.is_usable() or (not self._children_belong and has_left_processes())
 
     def _obey(self, order: Order) -> Done:
         done: Done = {}
@@ -99,14 +101,15 @@ class Server:
             code = self._scope["code"]
             if code["id"] not in self._libraries:
                 of_pool = self._scope["dispatch"] is None
-                self._libraries[code["id"]] = Library(code, self._channel.fetch, of_pool=of_pool)
+                self._libraries[code["id"]] = Library(code, self._fetch, of_pool=of_pool)
             self._library = self._libraries[code["id"]]
-            values.forget_opened()
         if "task" in order:
             self._task, self._templates = order["task"], None
+            if "index" not in order["assign"]:  # the items of several tasks may take turns here
+                values.forget_opened(keep_bytes=_OPENED_BYTES)
 
     def _set_up(self, order: Order, done: Done) -> None:
-        resolver = Resolver(self._scope["parameters"], {}, None, self._channel.fetch)
+        resolver = Resolver(self._scope["parameters"], {}, None, self._fetch)
         for step in order["steps"]:
             os.chdir(order["directory"])
             about = metadata.for_setup(self._scope, order["directory"])
@@ -120,7 +123,7 @@ class Server:
         task, assign = self._task, order["assign"]
         templates = self._templates = self._templates or Templates(task["invocation"], task.get("env", {}))
         about = metadata.for_attempt(self._scope, task, assign, order["directory"])
-        resolver = Resolver(self._scope["parameters"], task, assign.get("index"), self._channel.fetch)
+        resolver = Resolver(self._scope["parameters"], task, assign.get("index"), self._fetch)
         env = {name: resolver.text(value, f"env {name}") for name, value in templates.env.items()}
         if env:
             if self._devices is not None:
@@ -137,6 +140,7 @@ class Server:
         function = self._function(templates.call) if templates.call else None
 
         self._reason = "BadInput"
+        resolver.announce(templates)
         call = _bind(function, templates, resolver, about, env, task.get("parse"))
 
         self._reason = "Exception"

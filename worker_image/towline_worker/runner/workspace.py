@@ -6,10 +6,16 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from towline_worker import trees
+
+_LIBRARY_PROCESSES = (b"multiprocessing.resource_tracker", b"multiprocessing.forkserver", b"loky.backend")
 
 
 class Workspace:
     def __init__(self) -> None:
+        self._output = os.dup(1)
         self.keep()
 
     def keep(self) -> None:
@@ -17,6 +23,8 @@ class Workspace:
         self._environment = dict(os.environ)
         self._raw_environment = dict(_raw_environment())
         self._streams = sys.stdout, sys.stderr
+        self._umask = os.umask(0o022)
+        os.umask(self._umask)
 
     @contextmanager
     def loading(self) -> Iterator[None]:
@@ -40,6 +48,9 @@ class Workspace:
 
     def reset(self) -> None:
         sys.stdout, sys.stderr = self._streams
+        os.dup2(self._output, 1)
+        os.dup2(self._output, 2)
+        os.umask(self._umask)
         if _raw_environment() != self._raw_environment:
             for name in os.environ.keys() - self._environment.keys():
                 del os.environ[name]
@@ -60,6 +71,24 @@ def has_children() -> bool:
     except ChildProcessError:
         return False
     return True
+
+
+def has_left_processes() -> bool:
+    """Whether the task left any running, other than those that libraries keep for their next use."""
+    if not has_children():
+        return False
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    return not all(map(_is_kept_by_library, trees.descendants(os.getpid())))
+
+
+def _is_kept_by_library(pid: int) -> bool:
+    try:
+        command = Path(f"/proc/{pid}/cmdline").read_bytes()
+    except OSError:
+        return True  # it has ended
+    return any(name in command for name in _LIBRARY_PROCESSES)
 
 
 def remove_directory(path: str | os.PathLike[str]) -> None:

@@ -1,0 +1,42 @@
+"""Keeps the classes of `spec.source` the same classes, as their instances travel between processes."""
+
+import operator
+import pickle
+import sys
+from types import ModuleType
+from typing import Any
+from weakref import WeakValueDictionary
+
+import cloudpickle
+
+_sources: dict[str, str] = {}  # the digest of each module that was made from text, by the module's name
+_foreign_classes: WeakValueDictionary[tuple[str, str], type] = WeakValueDictionary()
+
+
+def register(module: ModuleType, digest: str) -> None:
+    """Pickle by value what `module` defines: it was made from text, so others cannot import it."""
+    sys.modules[module.__name__] = module
+    cloudpickle.register_pickle_by_value(module)
+    _sources[module.__name__] = digest
+
+
+def digest_for(kind: type) -> str | None:
+    """The digest of the source that defines a class, if its name leads to it there."""
+    source = _sources.get(kind.__module__)
+    return source if source and _named(kind.__module__, kind.__qualname__) is kind else None
+
+
+def _named(module: str, qualified_name: str) -> Any:
+    try:
+        return operator.attrgetter(qualified_name)(sys.modules[module])
+    except AttributeError:
+        return None
+
+
+def load_class(source: str, module: str, name: str, by_value: bytes) -> Any:
+    """One class for all instances, whichever process made them, so that `isinstance` and `==` hold."""
+    if _sources.get(module) == source and (own := _named(module, name)):
+        return own
+    if (kind := _foreign_classes.get((source, name))) is None:
+        kind = _foreign_classes[source, name] = pickle.loads(by_value)
+    return kind
