@@ -21,7 +21,8 @@ def reindex(state: State, worker: Worker) -> None:
     shares = worker.ready and not (worker.held and next(iter(worker.held.values())).needs.alone)
     for index, belongs in (
         (pool.free, shares and load < worker.slots),
-        (pool.roomy, shares and load >= worker.slots and has_queue_room(worker)),
+        # Not while a slot is kept for a stolen job: whatever was queued would arrive first, and take it.
+        (pool.roomy, shares and load - len(worker.incoming) >= worker.slots and has_queue_room(worker)),
         (pool.backlogged, worker.connected and len(worker.held) + len(worker.strays) > worker.slots),
         (pool.unprepared, serving and not prepared),
     ):
