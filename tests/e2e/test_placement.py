@@ -39,7 +39,18 @@ def result(kubectl, name):
     return json.loads(status["result"])
 
 
-def test_a_task_runs_once_on_every_host_from_zero_workers(kubectl, hosts):
+def test_a_task_runs_once_on_every_host_of_its_pool(kubectl, hosts):
+    spread = {
+        "maxSkew": 1,
+        "topologyKey": "kubernetes.io/hostname",
+        "whenUnsatisfiable": "DoNotSchedule",
+        "nodeTaintsPolicy": "Honor",
+        "labelSelector": {"matchLabels": {"towline.dev/pool": "default"}},
+    }
+    workers = len(hosts) + 1
+    kubectl.pool(
+        minWorkers=workers, maxWorkers=workers, template={"spec": {"topologySpreadConstraints": [spread]}}
+    )
     kubectl.dispatch("each", source=WHERE, tasks=[{"name": "where", "call": "where", "runOn": "everyHost"}])
     assert sorted(result(kubectl, "each")) == hosts
 

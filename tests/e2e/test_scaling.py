@@ -66,10 +66,10 @@ def worker_with(**fields):
             "FailedMount",
         ),
         (worker_with(command=["python", "-c", "raise SystemExit('broken image')"]), "broken image"),
-        (worker_with(securityContext={"privileged": True}), "violates PodSecurity"),
+        (worker_with(securityContext={"runAsUser": 0}), "violates PodSecurity"),
         (worker_with(imagePulPolicy="Never"), "imagePulPolicy"),
     ],
-    ids=["unschedulable", "bad image", "missing secret", "missing volume", "crash", "privileged", "misspelt"],
+    ids=["unschedulable", "bad image", "missing secret", "missing volume", "crash", "root", "misspelt"],
 )
 def test_why_a_pod_cannot_start_shows_on_the_pool_and_the_dispatch(kubectl, pod, reason):
     kubectl.pool(template={"spec": pod})
