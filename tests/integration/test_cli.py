@@ -23,7 +23,8 @@ def divide(by):
     return 1 / by
 """
 FOREVER = [
-    {"name": "hold", "command": ["sh", "-c", "echo holding >&2; exec sleep 600"]},
+    {"name": "quick", "command": ["sh", "-c", "echo done >&2"]},
+    {"name": "hold", "command": ["sh", "-c", "echo holding >&2; exec sleep 600"], "dependsOn": ["quick"]},
     {"name": "next", "command": ["true"], "dependsOn": ["hold"]},
 ]
 
@@ -118,6 +119,7 @@ def test_another_shell_follows_explains_and_cancels_a_run(shell):
             answer = json.loads(shell.towline("explain", "--local", "@latest", "next", "-o", "json").stdout)
             assert "hold" in answer["waitingFor"][0]
             assert "still Running" in shell.towline("result", "--local", "@latest", status=2).stderr
+            assert shell.towline("logs", "-f", "--local", "@latest", "quick").stdout == "done\n"
             shell.towline("cancel", "--local", "@latest")
             assert (logs.wait(60), run.wait(60)) == (0, 1)
     assert "Cancelled" in shell.towline("watch", "--local", "@latest", status=1).stderr

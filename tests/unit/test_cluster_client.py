@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+import shutil
+import ssl
+import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,7 +14,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 import towline
-from towline.client import cluster
+from towline.client import api, cluster
 from towline.store import layout
 
 DATA = "/api/v1/namespaces/towline/services/towline:8080/proxy" + layout.route("lab", "u1")
@@ -68,11 +71,12 @@ def server(tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.replies, server.requests = [], []
 
-    def log_in(user):
+    def log_in(user, scheme="http", trust=()):
+        address = {"server": f"{scheme}://127.0.0.1:{server.server_port}"}
         config = {
             "current-context": "c",
             "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u", "namespace": "lab"}}],
-            "clusters": [{"name": "c", "cluster": {"server": f"http://127.0.0.1:{server.server_port}"}}],
+            "clusters": [{"name": "c", "cluster": address | dict(trust)}],
             "users": [{"name": "u", "user": user}],
         }
         (tmp_path / "kubeconfig").write_text(json.dumps(config))
@@ -187,6 +191,31 @@ def test_a_refused_token_is_loaded_again_once(server):
         "Bearer first",
         "Bearer second",
     ]
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="it makes its certificate with openssl")
+def test_a_client_certificate_and_a_server_name_are_used(server, tmp_path):
+    key, certificate = str(tmp_path / "key.pem"), str(tmp_path / "certificate.pem")
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=api -addext subjectAltName=DNS:api.test"
+    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], capture_output=True, check=True)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=certificate)
+    tls.load_cert_chain(certificate, key)
+    tls.verify_mode = ssl.CERT_REQUIRED
+    server.get_request = lambda: (tls.wrap_socket(server.socket.accept()[0], server_side=True), None)
+    trust = {"certificate-authority": certificate, "tls-server-name": "api.test"}
+    server.log_in({"client-certificate": certificate, "client-key": key}, "https", trust)
+
+    server.replies += [dispatch(phase="Succeeded", result="14")]
+    assert towline.get_run("run").result() == 14
+    assert "Authorization" not in server.requests[0].headers
+
+
+def test_a_watcher_is_told_while_the_cluster_is_away(server, monkeypatch):
+    monkeypatch.setattr(api, "RETRY_WAITS", ())
+    server.replies += [dispatch(), listed(dispatch(phase="Running")), HANG_UP]
+    statuses = towline.get_run("run").watch()
+    assert next(statuses).message is None
+    assert "cannot reach" in next(statuses).message
 
 
 def test_what_is_missing_is_named(server, monkeypatch, tmp_path):

@@ -100,7 +100,7 @@ def submit(
 
 @app.command()
 def lint(
-    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Manifests, or file.py:workflow.")],
+    files: Annotated[list[str], typer.Argument(metavar="FILE", help="Manifests, or file.py:workflow.")],
     parameter: Parameters = None,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
 ) -> None:
@@ -154,7 +154,7 @@ def watch(
 def logs(
     name: RunName,
     task: AnyTaskName = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run has ended.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run or task ends.")] = False,
     local: Local = False,
     namespace: Namespace = None,
     context: Context = None,

@@ -2,8 +2,8 @@
 
 import sys
 import time
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
 from typing import Any
 
 from towline.cli import results
@@ -50,9 +50,9 @@ def logs(run: Run[Any], task: str | None, follow: bool) -> None:
     reader, joiner = run.log_reader(task), Lines()
     bare = task is not None and not run.graph.vertices[run.node_id(task)].task.has_items
     attempt = 1
-    for status in run.watch():
+    for last in _rounds(run, task) if follow else [True]:
         try:
-            for entry in reader.poll(run.snapshot):
+            for entry in (reader.read if last else reader.poll)(run.snapshot):
                 if bare and entry.attempt != attempt:
                     say(f"--- attempt {(attempt := entry.attempt)} ---")
                 if not bare:
@@ -63,8 +63,21 @@ def logs(run: Run[Any], task: str | None, follow: bool) -> None:
                     sys.stdout.write(entry.text)
                 sys.stdout.flush()
         except Unreachable:
-            if not follow or status.phase.terminal:
+            if last:
                 raise
-        if not follow:
-            break
     sys.stdout.write(_labelled(joiner.flush()))
+
+
+def _rounds(run: Run[Any], task: str | None) -> Iterator[bool]:
+    """False whenever there may be more output, and True once the run or the task has ended."""
+    next_look = 0.0
+    for status in run.watch():
+        if status.phase.terminal:
+            break
+        if task is not None and (now := time.monotonic()) >= next_look:
+            with suppress(Unreachable):
+                if run.tasks(refresh=False)[run.node_id(task)].status.phase.terminal:
+                    break
+            next_look = now + max(1, 20 * (time.monotonic() - now))  # a large run has many Nodes to read
+        yield False
+    yield True

@@ -45,14 +45,14 @@ def _complete_task(context: typer.Context, incomplete: str) -> list[str]:
 
 
 _RUN = typer.Argument(metavar="DISPATCH", help="A run's name, or @latest.", autocompletion=_complete_run)
-_RUNS = typer.Argument(metavar="DISPATCH...", help="Names of runs, or @latest.", autocompletion=_complete_run)
+_RUNS = typer.Argument(metavar="DISPATCH", help="Names of runs, or @latest.", autocompletion=_complete_run)
 _TASK = typer.Argument(metavar="TASK", help="A task's name.", autocompletion=_complete_task)
 
 RunName = Annotated[str, _RUN]
 RunNames = Annotated[list[str], _RUNS]
 TaskName = Annotated[str, _TASK]
 AnyTaskName = Annotated[
-    str | None, typer.Argument(metavar="[TASK]", help="Only this task.", autocompletion=_complete_task)
+    str | None, typer.Argument(metavar="TASK", help="Only this task.", autocompletion=_complete_task)
 ]
 File = Annotated[
     str, typer.Argument(metavar="FILE", help="A manifest (- for standard input), or file.py:workflow.")

@@ -126,5 +126,7 @@ def _simpler(value: Any) -> Any:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     package = type(value).__module__.partition(".")[0]
     if package in ("numpy", "pandas") and getattr(value, "size", math.inf) <= _LONGEST_ARRAY:
-        return value.to_dict() if hasattr(value, "to_dict") else value.tolist()
+        plainer = value.to_dict() if hasattr(value, "to_dict") else value.tolist()
+        if type(plainer) is not type(value):  # a long double has nothing plainer
+            return plainer
     return repr(value) if isinstance(value, bytes) else str(value)

@@ -15,7 +15,7 @@ from towline.client.backend import Json
 from towline.errors import Forbidden, InvalidWorkflow, NotFound, TowlineError, Unreachable
 from towline.version import VERSION
 
-_WAITS = (0.2, 0.5, 1, 2, 4)  # before each further attempt
+RETRY_WAITS = (0.2, 0.5, 1, 2, 4)  # before each further attempt
 _TIMEOUTS = (10, 90)  # to connect, and between bytes
 _PAGE = 500
 _ERRORS: dict[int, type[TowlineError]] = {400: InvalidWorkflow, 403: Forbidden, 404: NotFound}
@@ -82,7 +82,7 @@ class Api:
             raise Unreachable(f"the answer from {self.server} broke off: {_root_cause(error)}") from error
 
     def _respond(self, method: str, path: str, options: dict[str, Any]) -> requests.Response:
-        waits, logged_in_again = iter(_WAITS), False
+        waits, logged_in_again = iter(RETRY_WAITS), False
         while True:
             pause = 0
             try:

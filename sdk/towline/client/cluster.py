@@ -125,17 +125,19 @@ class ClusterBackend:
         )
 
     def watch(self, dispatch: Snapshot) -> Generator[Snapshot, None, None]:
-        heard = None
+        heard, latest = None, dispatch
         while True:
             try:
-                for snapshot in self._changes(dispatch):
+                for latest in self._changes(dispatch):
                     heard = time.monotonic()
-                    yield snapshot
+                    yield latest
             except Expired:
                 time.sleep(0.1)
-            except Unreachable:
+            except Unreachable as error:
                 if heard is None or time.monotonic() - heard > OUTAGE_SECONDS:
                     raise
+                stale = latest.status.model_copy(update={"message": f"{error}; trying again"})
+                yield Snapshot(latest.metadata, stale)
                 time.sleep(1)
 
     def _changes(self, dispatch: Snapshot) -> Iterator[Snapshot]:
