@@ -6,7 +6,7 @@ a dict with one of these as its only key.
     {"$literal": DATA}                  plain data in which no marker is looked for
     {"$pickle": {"data": BASE64}}       a small pickle
     {"$stored": {"digest": SHA256, "size": BYTES, "format": "json" | "pickle"}}
-                                        an object of the Dispatch in the store; "json" may hold further markers
+                                        an object in the store; "json" may hold further markers
 
 The last two may have "length", if the value is a sequence that a forEach can walk, and "python" (such as
 "cpython-3.11"), if the pickle holds bytecode, which only that version can load.

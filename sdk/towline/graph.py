@@ -198,15 +198,17 @@ class _Compiler:
             module, _, function = call.partition(":")
             if not all(part.isidentifier() for part in (*module.split("."), *function.split("."))):
                 self._report("call", f"{call!r} is not of the form module:function")
-        elif call and call not in self.spec.functions and self.callables is not None:
-            if call.partition(".")[0] not in self.callables:
-                hint = self._suggest(call, self.callables) or "; to import one, write module:function"
-                self._report("call", f"spec.source defines no function {call!r}{hint}")
+        elif call and not self._may_define(call):
+            hint = self._suggest(call, self.callables) or "; to import one, write module:function"
+            self._report("call", f"spec.source defines no function {call!r}{hint}")
         return [
             *self._references("args", invocation.args, *allowed),
             *self._references("kwargs", list(invocation.kwargs.values()), *allowed),
             *self._references("command", invocation.command, *allowed),
         ]
+
+    def _may_define(self, call: str) -> bool:
+        return call in self.spec.functions or self.callables is None or call.split(".")[0] in self.callables
 
     def _for_each(self, items: Any) -> list[int]:
         whole = references.key_of(items) is not None

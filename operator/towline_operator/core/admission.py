@@ -105,6 +105,9 @@ def _build(state: State, run: Run, graph: Graph) -> None:
         below = max((run.nodes[child].path for child in node.vertex.children), default=0.0)
         node.path = below + estimates.duration(state, node)
     eligibility.relate(run)
+    for node in run.nodes:
+        if node.unmet and (node.task.resources.amounts() or node.task.placement.required or node.task.gang):
+            node.pool.unchecked.append(node)
 
 
 def _node(state: State, run: Run, vertex: Vertex) -> Node:

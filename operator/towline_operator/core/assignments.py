@@ -101,6 +101,8 @@ def send(state: State, job: Job) -> None:
     if lost := job.teardown:
         message.teardown = wire.Teardown(lost.assignment, lost.attempt, lost.worker, lost.host)
     state.send(worker, message)
+    if eligibility.records_start(node):
+        capacity.reindex(state, worker)
     recording.touch(state, node, active=True)
 
 

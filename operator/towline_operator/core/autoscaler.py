@@ -40,8 +40,16 @@ def _request(state: State, pool: Pool) -> None:
 def _replace_outdated(state: State, pool: Pool) -> None:
     for worker in list(pool.workers.values()):
         never_came = not worker.greeted and state.now - worker.created_at > pool.spec.pending_timeout + 1
-        if worker.revision != pool.revision or never_came or (worker.dedicated and not worker.guest):
+        if worker.revision != pool.revision or never_came or (worker.dedicated and _is_spent(state, worker)):
             workers.retire(state, worker)
+
+
+def _is_spent(state: State, worker: Worker) -> bool:
+    """A dedicated worker has done its job, or the tasks that its job is placed by went elsewhere."""
+    job = worker.guest
+    return job is None or bool(
+        job.lane and worker.host and eligibility.broken_relation(state, worker, job.node)
+    )
 
 
 def _may_create(state: State, pool: Pool) -> bool:

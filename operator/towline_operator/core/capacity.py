@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Mapping
+from itertools import islice
 
 from towline import wire
-from towline_operator.core.state import Needs, Pool, State, Worker
+from towline_operator.core.state import Needs, Pool, State, Step, Worker
 
 SHORT_SECONDS = 0.05  # a worker's queue holds about this much work for each slot, or else one task
 DEEPEST_QUEUE = 512
@@ -21,8 +22,10 @@ def reindex(state: State, worker: Worker) -> None:
     shares = worker.ready and not (worker.held and next(iter(worker.held.values())).needs.alone)
     for index, belongs in (
         (pool.free, shares and load < worker.slots),
-        # Not while a slot is kept for a stolen job: whatever was queued would arrive first, and take it.
-        (pool.roomy, shares and load - len(worker.incoming) >= worker.slots and has_queue_room(worker)),
+        (
+            pool.roomy,
+            shares and load >= worker.slots and has_queue_room(worker) and _slots_are_filled(worker),
+        ),
         (pool.backlogged, worker.connected and len(worker.held) + len(worker.strays) > worker.slots),
         (pool.unprepared, serving and not prepared),
     ):
@@ -31,6 +34,12 @@ def reindex(state: State, worker: Worker) -> None:
         else:
             index.pop(worker, None)
     state.changed_pools[pool] = None
+
+
+def _slots_are_filled(worker: Worker) -> bool:
+    """A job that is sent before one that a slot is kept for would take that slot."""
+    first = islice(worker.held.values(), worker.slots)
+    return not worker.incoming and all(job.step is not Step.BOOKED for job in first)
 
 
 def has_queue_room(worker: Worker) -> bool:

@@ -101,6 +101,14 @@ def _breaks(state: State, worker: Worker, node: Node, relation: Relation) -> boo
     return bool(there) and (domain(state, worker, relation.scope) in there) != relation.together
 
 
+def broken_relation(state: State, worker: Worker, node: Node) -> str | None:
+    for relation in node.required:
+        if _breaks(state, worker, node, relation):
+            names = ", ".join(repr(other.task.name) for other in relation.others[:3] if other is not node)
+            return f"the task must be {'with' if relation.together else 'away from'} {names or 'itself'}"
+    return None
+
+
 def rank_scope(node: Node) -> str:
     return "worker" if node.task.run_on == "everyWorker" else "host"
 
@@ -133,10 +141,8 @@ def objection(state: State, worker: Worker, job: Job) -> str | None:
             return f"it lacks the label {key}={value}"
     if not capacity.copies_when_empty(worker, needs):
         return "it is too small"
-    for relation in node.required:
-        if _breaks(state, worker, node, relation):
-            names = ", ".join(repr(other.task.name) for other in relation.others[:3] if other is not node)
-            return f"the task must be {'with' if relation.together else 'away from'} {names or 'itself'}"
+    if broken := broken_relation(state, worker, node):
+        return broken
     if node.items and node.items.members:
         here, holder = domain(state, worker, rank_scope(node)), rank_holder(state, job)
         if here != holder and (holder or here in node.items.members):

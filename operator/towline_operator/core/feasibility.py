@@ -11,6 +11,8 @@ MISSING_POOL_SECONDS = 30.0  # a pool may be applied just after the Dispatch tha
 def check(state: State, pool: Pool) -> None:
     if pool.unheard:
         return
+    if pool.revision and pool.missing_since is None:
+        _check_ahead(state, pool)
     for lane in list(pool.lanes.values()):
         stranded_since = None
         while lane.count:
@@ -24,6 +26,20 @@ def check(state: State, pool: Pool) -> None:
             progress.stop(state, job.node, Record(phase=NodePhase.FAILED, error=error), tear_down=False)
 
 
+def _check_ahead(state: State, pool: Pool) -> None:
+    """A task that can never run fails now, and not after hours of its parents' work."""
+    nodes, pool.unchecked = pool.unchecked, []
+    for node in (each for each in nodes if each.unmet and not each.outcome):
+        probe = Job(node, None)
+        probe.needs = eligibility.needs_of(probe)
+        if reason := _impossible(state, probe):
+            progress.fail(state, node, "Unplaceable", reason)
+
+
+def _impossible(state: State, job: Job) -> str | None:
+    return _too_big(job) or _misplaced(state, job) or _impossible_gang(state, job)
+
+
 def _verdict(state: State, job: Job) -> tuple[str, str] | None:
     pool = job.node.pool
     name = f"WorkerPool {pool.key.name!r}"
@@ -34,7 +50,7 @@ def _verdict(state: State, job: Job) -> tuple[str, str] | None:
         return "Unplaceable", f"{name}: {pool.invalid}"
     if failure := _setup_failure(state, job):
         return "SetupFailed", f"the Dispatch's setup failed: {failure}"
-    if reason := _too_big(job) or _misplaced(state, job) or _impossible_gang(state, job):
+    if reason := _impossible(state, job):
         return "Unplaceable", reason
     if _is_served(state, job):
         job.stranded_since = None
@@ -105,12 +121,15 @@ def _impossible_gang(state: State, job: Job) -> str | None:
     if gang is None or job.teardown or not pool.spec.max_workers:
         return None
     each = 1 if gang.spread else capacity.copies_in_new_worker(pool, job.needs)
-    workers = min(pool.spec.max_workers, len(job.needs.workers) or pool.spec.max_workers)
-    bounds = [(workers * each, f"WorkerPool {pool.key.name!r} can seat")]
+    bounds = [(pool.spec.max_workers * each, f"WorkerPool {pool.key.name!r} can seat")]
     if node.run.parallelism:
         bounds.append((node.run.parallelism, "spec.parallelism allows"))
     location = eligibility.location_for(state, job)
     hosts = eligibility.hosts_at(state, location) if location else None
+    if location is None:
+        able = (w for w in pool.workers.values() if not w.retiring and demand.might_run(state, w, job))
+        seats = gangs.seats(state, job, able, lambda worker: capacity.copies_when_empty(worker, job.needs))
+        bounds.append((len(seats), "the workers that its placement allows can seat"))
     if gang.spread not in (None, "worker") and hosts is not None and state.hosts is not None:
         domains = {
             host if gang.spread == "host" else state.hosts[host].get(gang.spread or "") for host in hosts

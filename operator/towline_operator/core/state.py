@@ -321,6 +321,7 @@ class Pool:
 
     lanes: dict[tuple[str, Needs], Lane] = field(default_factory=dict)
     runs: set[Run] = field(default_factory=set)
+    unchecked: list[Node] = field(default_factory=list)  # waiting nodes with needs that may be impossible
     workers: dict[str, Worker] = field(default_factory=dict)
     unheard: int = 0
     # Indexes of `workers`, kept by `capacity.reindex`.

@@ -1,0 +1,98 @@
+import pytest
+from tests.simulation.chaos import run_seed
+
+from towline_operator.core import (
+    assignments,
+    attempts,
+    commits,
+    eligibility,
+    progress,
+    recovery,
+    stealing,
+    workers,
+)
+
+
+@pytest.mark.parametrize("seed", range(300))
+def test_the_promise_holds_under_random_faults(seed):
+    run_seed(seed)
+
+
+def _steal_without_waiting_for_the_answer(patch):
+    ask = stealing._ask
+    patch(stealing, "_ask", lambda state, job, *rest: (ask(state, job, *rest), stealing.released(state, job)))
+
+
+def _assign_before_every_worker_has_reported(patch):
+    seen = workers.seen
+
+    def forgetful(state, event):
+        event.admitted = False
+        seen(state, event)
+
+    patch(workers, "seen", forgetful)
+
+
+def _release_children_before_the_record(patch):
+    end = progress.end
+
+    def hasty(state, node, outcome):
+        end(state, node, outcome)
+        for child in (node.run.nodes[each] for each in node.vertex.children):
+            if outcome.phase == "Succeeded" and child.unmet == 1 and not child.outcome:
+                child.unmet += 1
+                progress.release(state, child)
+
+    patch(progress, "end", hasty)
+
+
+def _acknowledge_before_the_record(patch):
+    finished = attempts.finished
+
+    def hasty(state, job, outcome):
+        assignments.acknowledge(state, job.worker, job.assignment)
+        finished(state, job, outcome)
+
+    patch(attempts, "finished", hasty)
+
+
+def _overwrite_after_a_conflict(patch):
+    conflict = commits.node_conflict
+
+    def blind(state, node, found):
+        if found:
+            found.status.phase, found.status.epoch = type(found.status.phase).RUNNING, state.config.epoch
+        conflict(state, node, found)
+
+    patch(commits, "node_conflict", blind)
+
+
+def _adopt_nothing(patch):
+    patch(recovery, "_adopt", lambda *_: None)
+
+
+def _ignore_placement(patch):
+    patch(eligibility, "objection", lambda *_: None)
+
+
+@pytest.mark.parametrize(
+    ("remove_safeguard", "complaint"),
+    [
+        (_steal_without_waiting_for_the_answer, "a second start"),
+        (_assign_before_every_worker_has_reported, "a second start"),
+        (_release_children_before_the_record, "before its parents' record"),
+        (_acknowledge_before_the_record, "a second start"),
+        (_overwrite_after_a_conflict, "a terminal phase was overwritten"),
+        (_adopt_nothing, "a second start"),
+        (_ignore_placement, "placement"),
+    ],
+)
+def test_the_checkers_notice_a_missing_safeguard(monkeypatch, remove_safeguard, complaint):
+    remove_safeguard(monkeypatch.setattr)
+    for seed in range(300):
+        try:
+            run_seed(seed)
+        except AssertionError as error:
+            if complaint in str(error):
+                return
+    pytest.fail("no seed failed")

@@ -1,0 +1,400 @@
+"""The real core in a simulated cluster, on virtual time. All chance comes from one seed."""
+
+import heapq
+import itertools
+import random
+from dataclasses import dataclass, field
+
+from tests.simulation.worker import SimulatedWorker
+
+from towline import encoded, wire
+from towline.resources.dispatch import DispatchStatus
+from towline.resources.node import NodeStatus
+from towline_operator.core import events
+from towline_operator.core.events import DispatchRef, Key
+from towline_operator.core.scheduler import Scheduler
+from towline_operator.core.state import Config
+from towline_operator.engine import loading
+from towline_operator.store.base import NoSuchObject
+
+NAMESPACE = "sim"
+EPOCH = 1_800_000_000.0
+
+
+@dataclass
+class Weather:
+    """How long things take, and how often writes go wrong."""
+
+    network: float = 0.0005
+    write: float = 0.005
+    pod_start: float = 2.0
+    jitter: float = 0.0  # a delay is up to this many times longer
+    write_fails: float = 0.0
+    write_unanswered: float = 0.0
+
+
+@dataclass
+class StoredDispatch:
+    ref: DispatchRef
+    spec: dict
+    status: DispatchStatus | None = None
+    nodes: dict[int, tuple[NodeStatus, int]] = field(default_factory=dict)
+    node_writes: int = 0
+    deleted: bool = False
+
+    @property
+    def finished(self):
+        return self.status is not None and self.status.phase.terminal
+
+    def node(self, task):
+        found = self.nodes.get(next(i for i, each in enumerate(self.spec["tasks"]) if each["name"] == task))
+        return found and found[0]
+
+
+class Connection:
+    """Delivers in order, each way, until it is cut."""
+
+    def __init__(self, world, worker):
+        self.world, self.worker, self.operator = world, worker, world.operator
+        self.open = True
+        self.arrival = {"up": 0.0, "down": 0.0}
+
+    def _deliver(self, direction, action):
+        world = self.world
+        self.arrival[direction] = max(self.arrival[direction], world.now + world.delay(world.weather.network))
+        world.at(self.arrival[direction], lambda: self.open and action())
+
+    def to_operator(self, message):
+        (copy,) = wire.decode_from_worker(wire.encode([message]))
+        self.world.messages += 1
+        self._deliver("up", lambda: self._arrive(copy))
+
+    def _arrive(self, message):
+        if isinstance(message, wire.Hello):
+            self.operator.links[self.worker.key] = self
+        self.operator.submit(events.WorkerSaid(self.worker.key, [message]))
+
+    def to_worker(self, messages):
+        self._deliver("down", lambda: self.worker.hear(messages))
+
+    def cut(self):
+        self.open, self.worker.connection = False, None
+        if self.operator.links.get(self.worker.key) is self:
+            del self.operator.links[self.worker.key]
+            self.operator.submit(events.WorkerDisconnected(self.worker.key))
+
+
+class Operator:
+    """What the engine and a shell do for the core."""
+
+    def __init__(self, world, epoch):
+        self.world, self.links, self.inbox = world, {}, []
+        self.core = Scheduler(Config(epoch, tracing=True, worker_startup=world.weather.pod_start))
+        self.loading, self.opened, self.wakes_at = set(), False, None
+
+    def submit(self, event):
+        self.inbox.append(event)
+        self._wake(self.world.now)
+
+    def _wake(self, at):
+        if self.wakes_at is None or at < self.wakes_at:
+            self.wakes_at = at
+            self.world.at(at, self._step, at)
+
+    def _step(self, at):
+        if self.world.operator is not self or self.wakes_at != at:
+            return
+        happened, self.inbox, self.wakes_at = self.inbox, [], None
+        for command in self.core.step(self.world.now, happened):
+            getattr(self.world, f"_do_{type(command).__name__}")(self, command)
+        if not self.opened and not self.loading:
+            self.opened = True
+            self.submit(events.Recovered())
+        self._wake(max(self.core.next_tick, self.world.now))
+
+
+class World:
+    def __init__(self, seed=0, weather=None, hosts=None):
+        self.random, self.weather = random.Random(seed), weather or Weather()
+        self.hosts = hosts or {"host-a": {"zone": "east"}, "host-b": {"zone": "west"}}
+        self.now, self._agenda, self._order = EPOCH, [], itertools.count()
+        self.dispatches, self.pools, self.pool_statuses, self.pods, self.store = {}, {}, {}, {}, {}
+        self.attempts, self.spans, self.created, self.assignment_ids = [], [], [], set()
+        self.messages = self.revokes = self.epoch = 0
+        self.unreachable = set()  # workers that are cut off
+        self.pod_problem = None
+        self.observers = []
+        self.operator = None
+        self.start_operator()
+
+    # Time
+
+    def at(self, time, action, *args):
+        heapq.heappush(self._agenda, (time, next(self._order), action, args))
+
+    def after(self, seconds, action, *args):
+        self.at(self.now + seconds, action, *args)
+
+    def delay(self, usual):
+        return usual * (1 + self.weather.jitter * self.random.random() ** 4)
+
+    def run_until(self, condition, limit=600):
+        deadline = self.now + limit
+        while not condition():
+            assert self._agenda and self._agenda[0][0] <= deadline, f"still waiting after {limit} s"
+            self.now, _, action, args = heapq.heappop(self._agenda)
+            action(*args)
+
+    def run_for(self, seconds):
+        over = []
+        self.after(seconds, over.append, True)
+        self.run_until(lambda: over, seconds + 1)
+
+    def finish(self, *dispatches, limit=600):
+        self.run_until(lambda: all(each.finished for each in dispatches), limit)
+
+    # What users and faults do
+
+    def tell(self, event):
+        if self.operator:
+            self.operator.submit(event)
+
+    def pool(self, name="default", **spec):
+        self.pools[name] = self.pools.get(name, {}) | spec
+        self.tell(events.PoolSeen(Key(NAMESPACE, name), self.pools[name]))
+
+    def warm(self, workers, name="default", **spec):
+        """A pool of a fixed size, with its workers up. Returns the ones that are new."""
+        before = set(self.pods)
+        self.pool(name, **{"minWorkers": workers, "maxWorkers": workers} | spec)
+        pool = self.operator.core.state.pool(Key(NAMESPACE, name))
+        self.run_until(lambda: sum(each.ready for each in pool.workers.values()) == workers)
+        return [pod for key, pod in self.pods.items() if key not in before]
+
+    def apply(self, tasks, **spec):
+        uid = f"uid-{len(self.dispatches)}"
+        dispatch = self.dispatches[uid] = StoredDispatch(
+            DispatchRef(NAMESPACE, uid, uid), {"tasks": tasks} | spec
+        )
+        self.patch(dispatch)
+        return dispatch
+
+    def patch(self, dispatch, **spec):
+        dispatch.spec = dispatch.spec | spec
+        if not dispatch.deleted:
+            self.tell(
+                events.DispatchSeen(
+                    dispatch.ref, dispatch.spec, dispatch.status and dispatch.status.to_json()
+                )
+            )
+
+    def delete(self, dispatch):
+        dispatch.deleted = True
+        self.tell(events.DispatchDeleted(dispatch.ref.uid))
+
+    def stop_operator(self):
+        operator, self.operator = self.operator, None
+        for pod in self.pods.values():
+            if operator and pod.connection:
+                pod.connection.cut()
+
+    def start_operator(self):
+        self.stop_operator()
+        self.epoch += 1
+        self.operator = Operator(self, self.epoch)
+        self.tell(events.HostsSeen(self.hosts))
+        for name in self.pools:
+            self.pool(name)
+        for pod in self.pods.values():
+            self._report(pod)
+        for dispatch in self.dispatches.values():
+            self.patch(dispatch)
+
+    def kill(self, pod, report=True, reason="it was deleted"):
+        """A worker dies. Unreported, it is as when its host loses power."""
+        pod.lost |= pod.alive
+        pod.alive = False
+        for held in pod.running:
+            held.attempt.ended = held.attempt.ended or self.now
+        if pod.connection:
+            pod.connection.cut()
+        if report and self.pods.pop(pod.key, None):
+            self.after(self.delay(0.01), self.tell, events.WorkerEnded(pod.key, reason))
+
+    def evict(self, pod, grace=30):
+        pod.terminating = True
+        self._report(pod)
+        self.after(grace if pod.alive else 0, self.kill, pod)
+        if pod.alive:
+            pod.sigterm()
+
+    def started(self, attempt):
+        for observer in self.observers:
+            observer.started(attempt)
+        self.attempts.append(attempt)
+
+    def attempts_of(self, task):
+        return [each for each in self.attempts if each.task == task and not each.teardown]
+
+    def explain(self, dispatch, task):
+        return "\n".join(self.operator.core.explain(dispatch.ref.uid, task)[0])
+
+    # The cluster
+
+    def _report(self, pod):
+        if pod.key in self.pods:
+            create = pod.create
+            self.tell(
+                events.WorkerSeen(
+                    *(pod.key, create.pool, create.revision, create.dedicated, pod.host, pod.labels),
+                    *(pod.admitted, pod.protected, pod.terminating, pod.problem),
+                )
+            )
+
+    def _boot(self, pod):
+        if pod.key in self.pods and not pod.terminating:
+            pod.alive = True
+            self._connect(pod)
+
+    def _connect(self, pod):
+        if not pod.alive:
+            return
+        reachable = self.operator and self.operator.opened and pod not in self.unreachable
+        if not pod.connection and reachable and pod.key in self.pods:
+            pod.admitted = True
+            self._report(pod)
+            pod.connection = Connection(self, pod)
+            pod.say(pod.hello())
+        self.after(0.5 + self.random.random() / 2, self._connect, pod)
+
+    def _do_Send(self, operator, command):
+        if link := operator.links.get(command.worker):
+            link.to_worker(command.messages)
+
+    def _do_CreateWorker(self, operator, command):
+        assert command.worker not in self.pods
+        where = command.location
+        hosts = [
+            name
+            for name, labels in self.hosts.items()
+            if name in (where.hosts or self.hosts) and name not in where.avoid_hosts
+            if dict(where.host_labels).items() <= labels.items()
+        ]
+        host = min(hosts, key=lambda name: sum(pod.host == name for pod in self.pods.values()), default=None)
+        pod = self.pods[command.worker] = SimulatedWorker(self, command, host)
+        pod.created_at, pod.problem = self.now, self.pod_problem if host else "Unschedulable"
+        self.created.append(pod)
+        self.after(self.delay(0.02), self._report, pod)
+        if not pod.problem:
+            self.after(self.delay(self.weather.pod_start), self._boot, pod)
+
+    def _do_DeleteWorker(self, operator, command):
+        pod = self.pods.get(command.worker)
+        if pod and command.lost:
+            pod.lost = True  # a worker that is cut off does not learn of it, and runs on for a while
+            del self.pods[pod.key]
+            self.after(self.delay(1.0), self.kill, pod)
+        elif pod:
+            assert not pod.held or not pod.alive, "a busy worker was removed"
+            self.evict(pod)
+
+    def _do_ProtectWorker(self, operator, command):
+        if pod := self.pods.get(command.worker):
+            pod.protected = command.protected
+
+    def _do_RequestPool(self, operator, command):
+        if command.pool.name == "default":
+            self.after(self.delay(self.weather.write), self.pool)
+
+    def _do_WritePool(self, operator, command):
+        self.pool_statuses[command.pool.name] = command.status
+
+    def _do_EmitSpan(self, operator, command):
+        self.spans.append(command)
+
+    def _do_Abdicate(self, operator, command):
+        self.after(0, lambda: self.operator is operator and self.start_operator())
+
+    def _do_LoadDispatch(self, operator, command):
+        uid = command.dispatch.uid
+
+        def load():
+            try:
+                loading.read(self, self, command).send(None)
+            except StopIteration as done:
+                operator.submit(done.value)
+            operator.loading.discard(uid)
+
+        if command.resumed:
+            operator.loading.add(uid)
+        self.after(self.delay(self.weather.write), load)
+
+    async def read_nodes(self, ref):
+        return [self._stored(ref.uid, node_id) for node_id in self.dispatches[ref.uid].nodes]
+
+    async def read(self, key):
+        if key not in self.store:
+            raise NoSuchObject(key)
+        yield self.store[key]
+
+    def _stored(self, uid, node_id):
+        status, version = self.dispatches[uid].nodes.get(node_id, (None, None))
+        return status and events.StoredNode(node_id, status.model_copy(deep=True), str(version))
+
+    def _write(self, operator, command, node_id, apply):
+        """A write may fail, or land unanswered. One in flight lands even if its operator has died."""
+        uid, chance, weather = command.dispatch.uid, self.random.random(), self.weather
+        failed = events.WriteFailed(uid, node_id, "injected")
+
+        def land():
+            answer = failed
+            if chance >= weather.write_fails:
+                for data in command.objects:
+                    self.store[loading.object_key(command.dispatch, encoded.digest_of(data))] = data
+                answer = apply(self.dispatches[uid])
+            answered = chance >= weather.write_fails + weather.write_unanswered
+            self.after(self.delay(weather.write / 2), operator.submit, answer if answered else failed)
+
+        self.after(self.delay(weather.write / 2), land)
+
+    def _do_WriteNode(self, operator, command):
+        uid, node_id = command.dispatch.uid, command.node_id
+        status = NodeStatus.model_validate(command.status.to_json())
+
+        def apply(dispatch):
+            found = self._stored(uid, node_id)
+            if command.version != (found and found.version):
+                return events.NodeConflict(uid, node_id, found)
+            for observer in self.observers:
+                observer.node_written(dispatch, node_id, status)
+            dispatch.node_writes += 1
+            dispatch.nodes[node_id] = status, dispatch.node_writes
+            return events.NodeWritten(uid, node_id, str(dispatch.node_writes))
+
+        self._write(operator, command, node_id, apply)
+
+    def _do_WriteDispatch(self, operator, command):
+        status = DispatchStatus.model_validate(command.status.to_json())
+
+        def apply(dispatch):
+            if not dispatch.finished and self.operator is operator:
+                dispatch.status = status
+            return events.DispatchWritten(dispatch.ref.uid)
+
+        self._write(operator, command, None, apply)
+
+
+def task(name, seconds=0.001, *, after=(), uses=(), fields=None, **behaviour):
+    """A task for `World.apply`. `fields` are its fields as in a manifest."""
+    return {
+        "name": name,
+        "call": "sim:work",
+        "args": [{"$from": parent} for parent in uses],
+        "kwargs": {"seconds": seconds, **behaviour},
+        "dependsOn": list(after),
+        **(fields or {}),
+    }
+
+
+def tasks(count, seconds=0.001, prefix="t", **more):
+    return [task(f"{prefix}{number}", seconds, **more) for number in range(count)]
