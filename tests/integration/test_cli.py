@@ -116,8 +116,9 @@ def test_another_shell_follows_explains_and_cancels_a_run(shell):
         read_until(run.stderr, "hold | holding")
         with shell.started("logs", "-f", "--local", "@latest", "hold") as logs:
             read_until(logs.stdout, "holding")
-            answer = json.loads(shell.towline("explain", "--local", "@latest", "next", "-o", "json").stdout)
-            assert "hold" in answer["waitingFor"][0]
+            answer = shell.towline("explain", "--local", "@latest", "next", "-o", "json")
+            assert "hold" in json.loads(answer.stdout)["waitingFor"][0]
+            assert answer.stderr == ""  # so it came from the scheduler
             assert "still Running" in shell.towline("result", "--local", "@latest", status=2).stderr
             assert shell.towline("logs", "-f", "--local", "@latest", "quick").stdout == "done\n"
             shell.towline("cancel", "--local", "@latest")

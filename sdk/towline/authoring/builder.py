@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 from towline import limits, names
@@ -114,8 +113,7 @@ class Builder:
             )
         with self.within({"defaults": workflow.options.get("defaults", {})}):
             result = self._template(returned)
-        home = Path(inspect.getabsfile(workflow.fn)).parent if workflow.fn.__module__ != "__main__" else None
-        spec = self._code.fields(workflow.options.get("include", ()), home)
+        spec = self._code.fields(workflow.options.get("include", ()), workflow.__module__)
         spec |= {"setup": self._setup, "parallelism": workflow.options.get("parallelism")}
         self._submission.spec.update(
             {key: value for key, value in spec.items() if value not in (None, [], {})}

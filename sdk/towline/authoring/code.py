@@ -65,8 +65,8 @@ class Code:
         finder.modules = self._wanted
         finder.dump(value)
 
-    def fields(self, include: Iterable[str], home: Path | None) -> Json:
-        """`source`, `functions` and `bundle`. `include` is relative to `home`, or else to the main script."""
+    def fields(self, include: Iterable[str], module: str) -> Json:
+        """`source`, `functions` and `bundle`. `include` is relative to the folder of `module`."""
         if not self._submission.standalone:
             _refuse_while_importing(self._needed)
         source = self._extractor.source()
@@ -74,8 +74,8 @@ class Code:
         bundle.add_modules(self._needed, required=True)
         bundle.add_modules(self._wanted)
         bundle.add_imports_of(source)
-        script = getattr(sys.modules.get("__main__"), "__file__", None)
-        bundle.add_paths(home or (Path(script).absolute().parent if script else Path.cwd()), include)
+        file = getattr(sys.modules.get(module), "__file__", None)  # a notebook has none
+        bundle.add_paths(Path(file).absolute().parent if file else Path.cwd(), include)
         return {
             "source": source or None,
             "functions": {name: text for text, name in self._pickled.items()},
