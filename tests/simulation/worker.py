@@ -1,7 +1,8 @@
 """A worker that keeps to the wire protocol, and runs tasks as nothing but the passing of virtual time.
 
 A task's behaviour is in its keyword arguments: `seconds` (one number, or one for each item), `fails` (how
-many attempts raise), `memory` (what it really uses), `bytes` (the size of its result), `returns` and `counts`.
+many attempts raise), `memory` (what it really uses), `bytes` (the size of its result), `returns` and
+`counts`.
 """
 
 import json
@@ -246,6 +247,7 @@ class SimulatedWorker:
         failure = "Exception" if held.assign.attempt <= held.behaviour("fails", 0) else None
         if sum(each.behaviour("memory", 0) for each in self.running) > self.memory:
             self.world.after(0.01, self._finish, held, "OutOfMemory")
+            return
         self.world.after(fetch + held.behaviour("seconds", 0.001), self._finish, held, failure, fetch)
 
     def _cache(self, digests):

@@ -56,8 +56,9 @@ def release_thief(state: State, job: Job) -> None:
 
 def assign(state: State, job: Job, worker: Worker) -> None:
     node = job.node
+    waits = eligibility.records_start(node) and not job.teardown
     # A dedicated pod is named after the assignment, which is therefore older than the pod.
-    attach(state, job, worker, job.assignment or state.new_id(), Step.BOOKED)
+    attach(state, job, worker, job.assignment or state.new_id(), Step.BOOKED if waits else Step.SENT)
     state.tell(job, "Assigned", worker.name)
     move, job.move = job.move, None
     if move and move.source != worker.name:
@@ -67,7 +68,7 @@ def assign(state: State, job: Job, worker: Worker) -> None:
         node.steals = [*(node.steals or ()), steal][-limits.STEAL_ENTRIES :]
     if node.items and node.items.members and job.index is not None and not job.teardown:
         node.items.members[job.index] = eligibility.domain(state, worker, eligibility.rank_scope(node)) or ""
-    if eligibility.records_start(node) and not job.teardown:
+    if waits:
         recording.record_job(state, job).jobs.append((job, job.ticket))
     else:
         send(state, job)
@@ -85,7 +86,9 @@ def define_dispatch(state: State, worker: Worker, job: Job) -> set[int]:
 def send(state: State, job: Job) -> None:
     node, worker = job.node, job.worker
     assert worker and job.assignment
-    job.step = Step.SENT
+    if job.step is Step.BOOKED:
+        job.step = Step.SENT
+        capacity.reindex(state, worker)
     defined = define_dispatch(state, worker, job)
     if job.index is None:
         state.send(worker, definitions.of_task(node))
@@ -101,8 +104,6 @@ def send(state: State, job: Job) -> None:
     if lost := job.teardown:
         message.teardown = wire.Teardown(lost.assignment, lost.attempt, lost.worker, lost.host)
     state.send(worker, message)
-    if eligibility.records_start(node):
-        capacity.reindex(state, worker)
     recording.touch(state, node, active=True)
 
 

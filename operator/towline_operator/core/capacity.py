@@ -22,10 +22,7 @@ def reindex(state: State, worker: Worker) -> None:
     shares = worker.ready and not (worker.held and next(iter(worker.held.values())).needs.alone)
     for index, belongs in (
         (pool.free, shares and load < worker.slots),
-        (
-            pool.roomy,
-            shares and load >= worker.slots and has_queue_room(worker) and _slots_are_filled(worker),
-        ),
+        (pool.roomy, shares and has_queue_room(worker) and _slots_are_filled(worker)),
         (pool.backlogged, worker.connected and len(worker.held) + len(worker.strays) > worker.slots),
         (pool.unprepared, serving and not prepared),
     ):
@@ -39,7 +36,8 @@ def reindex(state: State, worker: Worker) -> None:
 def _slots_are_filled(worker: Worker) -> bool:
     """A job that is sent before one that a slot is kept for would take that slot."""
     first = islice(worker.held.values(), worker.slots)
-    return not worker.incoming and all(job.step is not Step.BOOKED for job in first)
+    filled = worker.load - len(worker.incoming) >= worker.slots
+    return filled and all(job.step is not Step.BOOKED for job in first)
 
 
 def has_queue_room(worker: Worker) -> bool:
