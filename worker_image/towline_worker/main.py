@@ -39,7 +39,7 @@ async def serve(settings: Settings, directory: Path) -> int:
     """Returns the exit status."""
     children = Children(settings.task_environment)
     try:
-        processes = Processes(children, settings.slots)
+        processes = Processes(children, settings.slots, directory / "work")
         # Transfers have their own time limits, and none of them may keep the link from a connection.
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),

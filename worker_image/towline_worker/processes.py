@@ -1,16 +1,19 @@
 """Decides which runner process serves which task, and keeps some ready."""
 
 import logging
+from pathlib import Path
 
 from towline_worker.children import Children
 from towline_worker.process import Key, Process
+from towline_worker.runner.workspace import remove_directory, spare_directory
 from towline_worker.scopes import Scope
 
 log = logging.getLogger(__name__)
 
 
 class Processes:
-    def __init__(self, children: Children, slots: int) -> None:
+    def __init__(self, children: Children, slots: int, work: Path) -> None:
+        self._work = work
         self._children = children
         self._slots = slots
         self._blank: list[Process] = []  # no user code has run in these
@@ -36,7 +39,7 @@ class Processes:
                 self._unwanted.discard(process)
                 self._busy.add(process)
                 return process
-        process = self._blank.pop(0) if self._blank else Process(self._children, self._forget)
+        process = self._blank.pop(0) if self._blank else Process(self._children, self._exited)
         process.key, process.devices = key, devices
         self._busy.add(process)
         self._make_room(devices)
@@ -85,9 +88,13 @@ class Processes:
         wanted = max(self._slots - len(self._busy) - len(self._idle), int(spare))
         try:
             while len(self._blank) < wanted and not self._closed:
-                self._blank.append(Process(self._children, self._forget))
+                self._blank.append(Process(self._children, self._exited))
         except OSError as error:
             log.warning("A process could not be started ahead of need: %s", error)
+
+    def _exited(self, process: Process) -> None:
+        self._forget(process)
+        remove_directory(spare_directory(str(self._work), process.pid))
 
     def _forget(self, process: Process) -> None:
         self._busy.discard(process)

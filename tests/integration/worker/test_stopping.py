@@ -185,3 +185,25 @@ async def test_a_task_that_uses_multiprocessing_keeps_its_process(linked, method
                 return [os.getpid(), pool.map(abs, [-1, -2])]
     """)
     assert await linked.run("spread", method) == [await linked.run("os:getpid"), [1, 2]]
+
+
+async def test_a_kill_counts_as_out_of_memory_only_if_the_cgroup_counted_one(operator, tmp_path, gate):
+    events = tmp_path / "memory.events"
+    events.write_text("oom_kill 4")
+    with_files_for_cgroup = (
+        "import functools, pathlib; from towline_worker import __main__, main;"
+        f"main.Cgroup = functools.partial(main.Cgroup, pathlib.Path({str(tmp_path)!r})); __main__.main()"
+    )
+    await operator.start_agent(program=("-c", with_files_for_cgroup), TOWLINE_SLOTS=2)
+    await operator.define()
+
+    async def killed(victim, count):
+        command = ["sh", "-c", f'echo oom_kill {count} > "$0"; kill -KILL {victim}', str(events)]
+        outcome = await operator.outcome(await operator.assign(command=command))
+        return outcome.failure.reason, outcome.shared
+
+    assert await killed("$PPID", 4) == ("Crashed", False)
+    assert await killed("$PPID", 5) == ("OutOfMemory", False)
+    assert await killed("$$", 5) == ("CommandFailed", False)
+    await operator.assign(command=gate.command)
+    assert await killed("$$", 6) == ("OutOfMemory", True)

@@ -15,7 +15,7 @@ from towline_worker.runner.arguments import Resolver, Templates
 from towline_worker.runner.channel import Channel, Objects
 from towline_worker.runner.code import Function, Library
 from towline_worker.runner.protocol import DEVICES_VARIABLE, Done, Order, Scope, Wire
-from towline_worker.runner.workspace import Workspace, has_children, has_left_processes, remove_directory
+from towline_worker.runner.workspace import WorkingDirectories, Workspace, has_children, has_left_processes
 
 _DEFAULT_EXECUTOR = Executor()
 _OPENED_BYTES = 32 * limits.MIB
@@ -32,6 +32,7 @@ class Server:
         self._channel = channel
         self._fetch = Objects(channel)
         self._workspace = Workspace()
+        self._directories = WorkingDirectories()
         self._libraries: dict[str, Library] = {}
         self._devices: str | None = None
         self._reason = ""  # what an exception would mean at this moment
@@ -52,7 +53,7 @@ class Server:
             # While the agent reports the outcome:
             self._workspace.reset()
             if "assign" in order:
-                remove_directory(order["directory"])
+                self._directories.leave(order["directory"])
 
     def _on_sigterm(self, *_: object) -> None:
         if self._interruptible:
@@ -76,10 +77,10 @@ class Server:
                 self._interruptible = True
                 self._reason = "SetupFailed" if "steps" in order else "BadInput"
                 self._remember(order)
-                _enter(order["directory"])
                 if "steps" in order:
                     self._set_up(order, done)
                 else:
+                    self._directories.enter(order["directory"])
                     self._attempt(order, done)
             finally:
                 self._interruptible = False
@@ -110,6 +111,7 @@ class Server:
 
     def _set_up(self, order: Order, done: Done) -> None:
         resolver = Resolver(self._scope["parameters"], {}, None, self._fetch)
+        os.makedirs(order["directory"], exist_ok=True)
         for step in order["steps"]:
             os.chdir(order["directory"])
             about = metadata.for_setup(self._scope, order["directory"])
@@ -168,14 +170,6 @@ class Server:
             return self._library.executors[choice]
         with self._workspace.loading():
             return self._library.executor(*choice)
-
-
-def _enter(directory: str) -> None:
-    try:
-        os.mkdir(directory)
-    except (FileExistsError, FileNotFoundError):
-        os.makedirs(directory, exist_ok=True)
-    os.chdir(directory)
 
 
 def _bind(

@@ -58,6 +58,43 @@ class Workspace:
             self._raw_environment = dict(_raw_environment())
 
 
+class WorkingDirectories:
+    """One that is left empty is renamed for the next attempt: on some disks, freeing it takes far longer
+    than a short task does."""
+
+    def __init__(self) -> None:
+        self._spare: str | None = None
+        self._mode = 0
+
+    def enter(self, path: str) -> None:
+        if not self._rename_spare(path):
+            os.makedirs(path, exist_ok=True)
+            self._mode = self._mode or os.lstat(path).st_mode
+        os.chdir(path)
+
+    def leave(self, path: str) -> None:
+        with suppress(OSError):
+            if os.lstat(path).st_mode == self._mode and not os.listdir(path):
+                spare = spare_directory(path.rpartition("/")[0], os.getpid())
+                os.rename(path, spare)
+                self._spare = spare
+                return
+        remove_directory(path)
+
+    def _rename_spare(self, path: str) -> bool:
+        spare, self._spare = self._spare, None
+        try:
+            if spare:
+                os.rename(spare, path)
+        except OSError:
+            return False
+        return bool(spare)
+
+
+def spare_directory(parent: str, pid: int) -> str:
+    return f"{parent}/spare-{pid}"
+
+
 def _raw_environment() -> dict[bytes, bytes]:
     """Comparing this takes a hundredth of the time that comparing `os.environ` does."""
     return getattr(os.environ, "_data", None) or dict(os.environb)
