@@ -8,6 +8,9 @@ a dict with one of these as its only key.
     {"$stored": {"digest": SHA256, "size": BYTES, "format": "json" | "pickle"}}
                                         an object in the store; "json" may hold further markers
 
+A task's files are `$stored` too, with the format "file" or "directory" (a tar archive). Those of a task with
+items are a list of such markers, with null for an item that has none.
+
 The last two may have "length", if the value is a sequence that a forEach can walk, and "python" (such as
 "cpython-3.11"), if the pickle holds bytecode, which only that version can load.
 """

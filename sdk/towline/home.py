@@ -6,7 +6,8 @@
 
 A client adds a Dispatch, puts its uploads in the store, and starts `python -m towline_operator.local UID
 [--workers N] [--slots N]` with the run's lock as an inherited descriptor. The engine exits when the run has
-ended. It cancels the run when `cancel` is set here or when its standard input closes.
+ended, and runs its child Dispatches too. It follows what clients write with `patch` and `apply`, and cancels
+the run when its standard input closes.
 """
 
 import fcntl
@@ -25,7 +26,11 @@ _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS dispatches (
     uid TEXT PRIMARY KEY, name TEXT UNIQUE NOT NULL,
-    metadata TEXT NOT NULL, status TEXT, cancel INTEGER NOT NULL DEFAULT 0);
+    metadata TEXT NOT NULL, status TEXT, parent TEXT REFERENCES dispatches ON DELETE CASCADE);
+CREATE INDEX IF NOT EXISTS children ON dispatches (parent);
+CREATE TABLE IF NOT EXISTS edits (
+    sequence INTEGER PRIMARY KEY AUTOINCREMENT, uid TEXT NOT NULL REFERENCES dispatches ON DELETE CASCADE,
+    task TEXT NOT NULL, spec TEXT NOT NULL, UNIQUE (uid, task));
 CREATE TABLE IF NOT EXISTS specs (
     uid TEXT PRIMARY KEY REFERENCES dispatches ON DELETE CASCADE, spec TEXT NOT NULL, pools TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS nodes (
@@ -36,6 +41,7 @@ COMMIT;
 """
 
 Json = dict[str, Any]
+_DISPATCH = ""  # in place of a task: an edit of the Dispatch itself
 
 
 class NewerFormat(Exception):
@@ -77,9 +83,26 @@ class Home:
         fcntl.flock(lock, fcntl.LOCK_EX)
         return lock
 
+    def root(self, uid: str) -> str:
+        """The topmost Dispatch above this one, whose engine runs it and whose objects it shares; else itself."""
+        while (
+            row := self._db.execute("SELECT parent FROM dispatches WHERE uid = ?", (uid,)).fetchone()
+        ) and row[0]:
+            uid = row[0]
+        return uid
+
+    def family(self, uid: str) -> list[str]:
+        """A Dispatch and all that are below it."""
+        found = [uid]
+        for each in found:
+            found += [
+                row[0] for row in self._db.execute("SELECT uid FROM dispatches WHERE parent = ?", (each,))
+            ]
+        return found
+
     def is_alive(self, uid: str) -> bool:
         try:
-            with (self.run_directory(uid) / "lock").open("rb") as lock:
+            with (self.run_directory(self.root(uid)) / "lock").open("rb") as lock:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             return True
@@ -92,8 +115,8 @@ class Home:
         uid = metadata["uid"]
         with self._db:
             self._db.execute(
-                "INSERT INTO dispatches (uid, name, metadata) VALUES (?, ?, ?)",
-                (uid, metadata["name"], json.dumps(metadata)),
+                "INSERT INTO dispatches (uid, name, metadata, parent) VALUES (?, ?, ?, ?)",
+                (uid, metadata["name"], json.dumps(metadata), spec.get("parent", {}).get("uid")),
             )
             self._db.execute("INSERT INTO specs VALUES (?, ?, ?)", (uid, json.dumps(spec), json.dumps(pools)))
 
@@ -109,7 +132,7 @@ class Home:
     def spec(self, uid: str) -> tuple[Json, list[Json]]:
         """A Dispatch's spec, and the pools that came with it."""
         spec, pools = self._db.execute("SELECT spec, pools FROM specs WHERE uid = ?", (uid,)).fetchone()
-        return json.loads(spec), json.loads(pools)
+        return json.loads(spec) | self._edit(uid, _DISPATCH), json.loads(pools)
 
     def nodes(self, uid: str) -> list[tuple[int, str, Json]]:
         """The id, task name and status of each Node written so far."""
@@ -127,14 +150,32 @@ class Home:
         with self._db:
             self._db.execute("UPDATE dispatches SET status = ? WHERE uid = ?", (json.dumps(status), uid))
 
-    def cancel(self, uid: str) -> None:
-        with self._db:
-            self._db.execute("UPDATE dispatches SET cancel = 1 WHERE uid = ?", (uid,))
+    def patch(self, uid: str, fields: Json) -> None:
+        """Change fields of a Dispatch's spec, such as `cancel`, `suspend` or `open`."""
+        self.apply(uid, _DISPATCH, fields)
 
-    def is_cancelled(self, uid: str) -> bool | None:
-        """None if the Dispatch was deleted."""
-        row = self._db.execute("SELECT cancel FROM dispatches WHERE uid = ?", (uid,)).fetchone()
-        return None if row is None else bool(row[0])
+    def apply(self, uid: str, task: str, fields: Json) -> None:
+        """Set fields of a Node's spec: `definition` to add a task, or `cancel` or `priority`."""
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            self._db.execute(
+                "REPLACE INTO edits (uid, task, spec) SELECT uid, ?, ? FROM dispatches WHERE uid = ?",
+                (task, json.dumps(self._edit(uid, task) | fields), uid),
+            )
+
+    def _edit(self, uid: str, task: str) -> Json:
+        row = self._db.execute("SELECT spec FROM edits WHERE uid = ? AND task = ?", (uid, task)).fetchone()
+        return dict(json.loads(row[0])) if row else {}
+
+    def node_specs(self, uid: str) -> dict[str, Json]:
+        """What `apply` has set, by task, oldest first."""
+        query = "SELECT task, spec FROM edits WHERE uid = ? AND task != ? ORDER BY sequence"
+        return {task: json.loads(spec) for task, spec in self._db.execute(query, (uid, _DISPATCH))}
+
+    def edits(self, after: int) -> list[tuple[int, str, str | None, Json]]:
+        """Each later edit: its sequence number, the Dispatch, the task (if it is of a Node) and the fields."""
+        rows = self._db.execute("SELECT * FROM edits WHERE sequence > ? ORDER BY sequence", (after,))
+        return [(sequence, uid, task or None, json.loads(spec)) for sequence, uid, task, spec in rows]
 
     def delete(self, uid: str) -> None:
         with self._db:

@@ -12,6 +12,7 @@ DISPATCH_LABEL = f"{GROUP}/dispatch"
 DISPATCH_UID_LABEL = f"{GROUP}/dispatch-uid"
 FINISHED_LABEL = f"{GROUP}/finished"
 POOL_LABEL = f"{GROUP}/pool"
+PARENT_UID_LABEL = f"{GROUP}/parent-uid"  # on a child Dispatch
 
 _LABEL_LENGTH = 63
 
@@ -47,6 +48,17 @@ def resource_name(dispatch_id: str, task_name: str, assignment: str) -> str:
     return f"{slug(task_name, _LABEL_LENGTH - len(suffix) - 1)}-{suffix}"
 
 
+def child_name(dispatch_id: str, task_name: str, index: int | None, attempt: int) -> str:
+    """The child Dispatch that an attempt returned. Creating it twice is harmless."""
+    item = "" if index is None else f"-{index}"
+    return f"{slug(task_name, 36)}{item}-{_hash(f'{dispatch_id}/{task_name}/{index}/{attempt}', 12)}"
+
+
+def private_pool_name(dispatch_name: str, dispatch_id: str) -> str:
+    """The pool that `spec.workers` describes."""
+    return f"{slug(dispatch_name, 26)}-{_hash(dispatch_id, 8)}"
+
+
 def trace_id(dispatch_id: str) -> str:
     return _hash(f"trace/{dispatch_id}", 32)
 
@@ -56,5 +68,6 @@ def span_id(dispatch_id: str, assignment: str = "") -> str:
     return _hash(f"span/{dispatch_id}/{assignment}", 16)
 
 
-def traceparent(dispatch_id: str, assignment: str) -> str:
-    return f"00-{trace_id(dispatch_id)}-{span_id(dispatch_id, assignment)}-01"
+def traceparent(dispatch_id: str, assignment: str, root: str = "") -> str:
+    """A child Dispatch is in the trace of its `root`."""
+    return f"00-{trace_id(root or dispatch_id)}-{span_id(dispatch_id, assignment)}-01"

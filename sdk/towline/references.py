@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from towline import limits
 Path = tuple[str | int, ...]
 
 # `$value` holds an encoded value (see `towline.values`): what the API server would alter or JSON cannot say.
-_LEAVES = ("$param", "$from", "$item", "$value")
+_LEAVES = ("$param", "$from", "$item", "$value", "$secret")
 KEYS = frozenset((*_LEAVES, "$concat", "$literal"))
 
 
@@ -42,7 +43,9 @@ def key_of(tree: Any) -> str | None:
 
 
 def parse(tree: dict[str, Any], key: str) -> Reference:
-    """Read a `$param`, `$from`, `$item` or `$value` reference."""
+    """Read any reference but `$concat` and `$literal`. The target of a `$secret` is "NAME/KEY"."""
+    if key == "$secret":
+        return _parse_secret(tree)
     _refuse_other_keys(tree, key, "path")
     target, path = tree[key], tree.get("path", [])
     if not isinstance(target, str):
@@ -52,6 +55,18 @@ def parse(tree: dict[str, Any], key: str) -> Reference:
     if not isinstance(path, list) or any(type(step) not in (str, int) for step in path):
         raise BadReference(f"path must be a list of keys and positions, not {json.dumps(path)}")
     return Reference(key, target, tuple(path))
+
+
+def _parse_secret(tree: dict[str, Any]) -> Reference:
+    _refuse_other_keys(tree, "$secret")
+    secret = tree["$secret"]
+    if isinstance(secret, dict) and secret.keys() == {"name", "key"}:
+        parts = (secret["name"], secret["key"])
+        if all(
+            isinstance(part, str) and re.fullmatch(r"(?!\.\.|\.$)[-._a-zA-Z0-9]+", part) for part in parts
+        ):
+            return Reference("$secret", "/".join(parts))
+    raise BadReference("$secret takes {name: SECRET, key: KEY}")
 
 
 def _refuse_other_keys(tree: dict[str, Any], *allowed: str) -> None:

@@ -29,6 +29,7 @@ SLOTS_VARIABLE = "TOWLINE_SLOTS"
 SCRATCH_VARIABLE = "TOWLINE_SCRATCH"  # a directory for working directories, code and the cache
 GPUS_VARIABLE = "TOWLINE_GPUS"  # how many it has
 CACHE_BYTES_VARIABLE = "TOWLINE_CACHE_BYTES"
+SECRETS_VARIABLE = "TOWLINE_SECRETS"  # a directory of NAME/KEY files; unset, `$secret` reads the variable KEY
 PARENT_VARIABLE = "TOWLINE_WATCH_STDIN"  # if set, the worker stops its tasks and exits when stdin closes
 
 Value = str
@@ -76,6 +77,8 @@ class Failure(Struct):
     CodeError      the function or the executor could not be loaded
     BadInput       an argument could not be resolved or decoded
     BadResult      the result could not be encoded or stored
+    MissingOutput  a declared output is not there, or leads out of the working directory
+    NotReady       a service did not become ready in time
     SetupFailed    a `process` setup step failed
     Timeout, Cancelled, Crashed, OutOfMemory
     """
@@ -84,6 +87,7 @@ class Failure(Struct):
     message: str
     traceback: str | None = None
     exception: Value | None = None
+    workdir: Value | None = None
 
 
 class Outcome(Struct):
@@ -93,10 +97,10 @@ class Outcome(Struct):
     ended: float
     result: Value | None = None
     parts: dict[str, Value] = {}  # by `references.path_key`; a path that leads nowhere is left out
+    files: dict[str, Value] = {}
+    child: Value | None = None  # in place of a result: the spec of a workflow that the task returned
     failure: Failure | None = None
-    fetch_seconds: float = (
-        0.0  # spent starting a process and loading code and inputs
-    )
+    fetch_seconds: float = 0.0  # spent starting a process and loading code and inputs
     shared: bool = False  # OutOfMemory: whether another task was running on the worker
 
 
@@ -111,6 +115,7 @@ class Holding(Struct):
     teardown: bool = False
     started: float | None = None
     outcome: Outcome | None = None
+    address: str | None = None  # of a service that is ready
 
 
 # From the operator
@@ -131,11 +136,24 @@ class DefineDispatch(Message):
     namespace: str
     code: Code
     parameters: dict[str, Template] = {}
+    root: str = ""  # of a child Dispatch: the UID that its trace is derived from
     setup: list[Step] = []  # each process runs the `process` steps before its first task
 
 
+class Service(Struct):
+    """A worker gives every attempt of one service the same port."""
+
+    ready_timeout: float
+    port: int | None = None
+    http_path: str | None = None
+    command: list[str] | None = None
+
+
 class DefineTask(Message):
-    """Comes before the first assignment of a task with items, and before every assignment of any other."""
+    """Comes before the first assignment of a task with items, and before every assignment of any other.
+
+    It may come again with other inputs, which hold for the assignments that follow.
+    """
 
     dispatch: str
     node: int
@@ -150,6 +168,12 @@ class DefineTask(Message):
     timeout: float | None = None
     fresh_process: bool = False
     gpus: int = 0
+    files: dict[str, Value] = {}  # to stage, by path; a list becomes a directory with entries 0, 1, ...
+    outputs: dict[str, str] = {}  # paths, by name
+    stdout: str | None = None
+    keep_workdir: bool = False  # after a failure
+    service: Service | None = None
+    failures: str | None = None  # JSON, for the metadata of a `runIf` task: [{task, index, reason, message}]
     parts: list[Path] = []  # report these parts of the result
     splits: list[Path] = []  # a forEach walks these parts (the empty path is the whole): encode item by item
 
@@ -181,6 +205,8 @@ class Assign(Message):
     rank: Rank | None = None
     teardown: Teardown | None = None  # run only the executor's teardown, with a null result
     parts: list[Path] = []  # report these parts too
+    item: Value | None = None  # with `$each`, the item's value
+    files: dict[str, Value] = {}  # stage these too
 
 
 class Revoke(Message):
@@ -261,6 +287,13 @@ class Started(Message):
     at: float
 
 
+class Ready(Message):
+    """A service can be reached at this "HOST:PORT"."""
+
+    id: str
+    address: str
+
+
 class Finished(Message):
     id: str
     outcome: Outcome
@@ -328,7 +361,18 @@ ToWorker = (
     | Dismiss
 )
 FromWorker = (
-    Hello | Started | Finished | Released | Kept | Draining | Empty | Prepared | Cached | Stalled | Count
+    Hello
+    | Started
+    | Ready
+    | Finished
+    | Released
+    | Kept
+    | Draining
+    | Empty
+    | Prepared
+    | Cached
+    | Stalled
+    | Count
 )
 
 encode = msgspec.msgpack.Encoder().encode

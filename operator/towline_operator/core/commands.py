@@ -1,9 +1,10 @@
 """What the core asks a shell to do."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from towline import wire
-from towline.resources.dispatch import DispatchStatus
+from towline.resources.dispatch import Archive, DispatchStatus
 from towline.resources.node import NodeStatus
 from towline.resources.pool import WorkerPoolSpec, WorkerPoolStatus
 from towline_operator.core.events import DispatchRef, Key
@@ -23,6 +24,62 @@ class LoadDispatch:
     uploads: list[str]
     objects: list[str]
     resumed: bool  # an earlier operator may have written Nodes
+    retry_of: str | None = None  # read that Dispatch's Nodes too, and take over its objects
+
+
+@dataclass(slots=True)
+class ListApplied:
+    """Report the Nodes that name a Dispatch and are not taken yet, then answer `AppliedListed`."""
+
+    dispatch: DispatchRef
+    closing: bool
+
+
+@dataclass(slots=True)
+class RefuseNode:
+    """Fail an applied Node that cannot join the Dispatch that it names."""
+
+    node: Key
+    version: str
+    status: NodeStatus
+
+
+@dataclass(slots=True)
+class LookUp:
+    """Look in the namespace's cache, and answer `LookedUp`."""
+
+    dispatch: DispatchRef
+    node_id: int
+    key: str
+
+
+@dataclass(slots=True)
+class CreateChild:
+    """Create a Dispatch from an encoded spec, unless it exists. The answer is `DispatchSeen` or `ChildRefused`."""
+
+    parent: DispatchRef
+    name: str
+    spec: str
+    inherited: dict[str, Any]  # the parent's code, for a spec that has none
+    imposed: dict[str, Any]
+
+
+@dataclass(slots=True)
+class CancelDispatch:
+    dispatch: DispatchRef
+
+
+@dataclass(slots=True)
+class ArchiveDispatch:
+    """Move a finished Dispatch's Nodes to the store, going on from `archive`. The answer is `Archived`."""
+
+    dispatch: DispatchRef
+    archive: Archive | None
+
+
+@dataclass(slots=True)
+class DeleteDispatch:
+    dispatch: DispatchRef
 
 
 @dataclass(slots=True)
@@ -38,6 +95,8 @@ class WriteNode:
     status: NodeStatus
     version: str | None
     objects: list[bytes] = field(default_factory=list)
+    applied: tuple[str, dict[str, Any]] | None = None  # the name and spec of a Node that a user applied
+    cache: tuple[str, float] | None = None  # put the outcome in the cache too: its key, and when it expires
 
 
 @dataclass(slots=True)
@@ -58,6 +117,14 @@ class WritePool:
 @dataclass(slots=True)
 class RequestPool:
     """A task needs a pool that does not exist. The shell creates it if it is one that it provides."""
+
+    pool: Key
+    private: tuple[DispatchRef, dict[str, Any]] | None = None  # its owner, and that one's `spec.workers`
+
+
+@dataclass(slots=True)
+class DeletePool:
+    """Remove a private pool."""
 
     pool: Key
 
@@ -113,6 +180,7 @@ class EmitSpan:
     ended: float
     attributes: dict[str, str | int | float]
     error: str | None = None
+    parent: tuple[str, str] | None = None  # of a child's root span: the UID and assignment that returned it
 
 
 @dataclass(slots=True)
@@ -125,6 +193,14 @@ class Abdicate:
 Command = (
     Send
     | LoadDispatch
+    | ListApplied
+    | RefuseNode
+    | LookUp
+    | CreateChild
+    | CancelDispatch
+    | ArchiveDispatch
+    | DeleteDispatch
+    | DeletePool
     | WriteNode
     | WriteDispatch
     | WritePool

@@ -18,6 +18,7 @@ class DispatchRef(NamedTuple):
     namespace: str
     name: str
     uid: str
+    root: str = ""  # `spec.parent.root`; `DispatchSeen` fills it in
 
 
 @dataclass(slots=True)
@@ -27,6 +28,8 @@ class StoredNode:
     node_id: int
     status: NodeStatus
     version: str
+    spec: dict[str, Any] = field(default_factory=dict)
+    name: str = ""  # of the object
     items: dict[int, Record] = field(default_factory=dict)  # the engine reads these from the store
 
 
@@ -37,6 +40,10 @@ class DispatchSeen:
     dispatch: DispatchRef
     spec: dict[str, Any]
     status: dict[str, Any] | None = None
+    created: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.dispatch = self.dispatch._replace(root=(self.spec.get("parent") or {}).get("root", ""))
 
 
 @dataclass(slots=True)
@@ -52,6 +59,50 @@ class DispatchLoaded:
     nodes: list[StoredNode] = field(default_factory=list)
     objects: dict[str, bytes] = field(default_factory=dict)
     error: str | None = None
+    previous: list[tuple[str, StoredNode]] = field(
+        default_factory=list
+    )  # of `retryOf`, each with its Dispatch
+
+
+@dataclass(slots=True)
+class NodeSeen:
+    """An unfinished Node that a user has applied or edited. With no `uid`, no Dispatch has taken it yet."""
+
+    node: Key
+    spec: dict[str, Any]
+    version: str
+    uid: str | None = None
+
+
+@dataclass(slots=True)
+class AppliedListed:
+    """Answers `ListApplied`, after a `NodeSeen` for each Node found."""
+
+    uid: str
+    closing: bool
+
+
+@dataclass(slots=True)
+class LookedUp:
+    """Answers `LookUp`. The objects that the record names are now the Dispatch's own."""
+
+    uid: str
+    node_id: int
+    record: Record | None
+
+
+@dataclass(slots=True)
+class ChildRefused:
+    """A `CreateChild` can never succeed."""
+
+    parent: str
+    name: str
+    reason: str
+
+
+@dataclass(slots=True)
+class Archived:
+    uid: str
 
 
 @dataclass(slots=True)
@@ -86,6 +137,7 @@ class WorkerSeen:
     protected: bool = False  # as set by `ProtectWorker`
     terminating: bool = False
     problem: str | None = None  # why it cannot start, such as "ImagePullBackOff: ..."
+    created: float | None = None
 
 
 @dataclass(slots=True)
@@ -157,6 +209,11 @@ Event = (
     DispatchSeen
     | DispatchDeleted
     | DispatchLoaded
+    | NodeSeen
+    | AppliedListed
+    | LookedUp
+    | ChildRefused
+    | Archived
     | PoolSeen
     | PoolDeleted
     | HostsSeen

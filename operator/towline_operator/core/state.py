@@ -32,6 +32,9 @@ class Config:
     early_delay: float = 2.0  # how long a change waits before an unfinished Node is written
     early_rate: float = 20.0  # such writes a second, over all Dispatches
     worker_startup: float = 5.0  # until it is measured
+    archive_after: float | None = None  # unless a Dispatch says otherwise; None if Nodes are never archived
+    finished_nodes: int = 20_000  # while more are kept, the oldest Dispatches are archived early
+    ttl_after_finished: float | None = None  # unless a Dispatch says otherwise
 
 
 class Step(Enum):

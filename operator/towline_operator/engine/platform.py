@@ -1,14 +1,26 @@
 """What the engine needs from the place where it runs: Kubernetes, or one machine."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
-from towline.resources.dispatch import DispatchStatus
-from towline_operator.core.commands import CreateWorker, DeleteWorker, ProtectWorker, WriteNode, WritePool
-from towline_operator.core.events import DispatchRef, Key, StoredNode
+from towline.resources.dispatch import Archive, DispatchStatus
+from towline_operator.core.commands import (
+    CreateWorker,
+    DeleteWorker,
+    ProtectWorker,
+    RefuseNode,
+    RequestPool,
+    WriteNode,
+    WritePool,
+)
+from towline_operator.core.events import DispatchRef, DispatchSeen, Key, NodeSeen, StoredNode
 
 
 class Unavailable(Exception):
     """It failed, or got no answer. The text is shown to users. The engine or the core tries again."""
+
+
+class Rejected(Exception):
+    """Trying again would not help. The text is shown to users."""
 
 
 class Conflict(Exception):
@@ -24,15 +36,40 @@ class Records(Protocol):
     async def read_nodes(self, dispatch: DispatchRef) -> list[StoredNode]: ...
 
     async def write_node(self, write: WriteNode) -> str:
-        """Create or compare-and-swap. Returns the new version, or raises `Conflict`."""
+        """Create or compare-and-swap. Returns the new version, or raises `Conflict`.
+
+        What users have set in the Node's spec and metadata stays.
+        """
 
     async def write_dispatch(self, dispatch: DispatchRef, status: DispatchStatus) -> None:
         """Does nothing if that UID is gone, or its status is terminal already."""
 
     async def write_pool(self, write: WritePool) -> None: ...
 
-    async def provide_pool(self, pool: Key) -> None:
-        """Create the pool if it is one that comes by default. It is then reported like any other."""
+    async def provide_pool(self, request: RequestPool) -> None:
+        """Create the pool if it is private, or one that comes by default. It is then reported like any other."""
+
+    async def delete_pool(self, pool: Key) -> None: ...
+
+    async def read_dispatch(self, namespace: str, name: str) -> DispatchSeen | None:
+        """Afresh. A local run whose engine has died is given with the phase Failed."""
+
+    async def create_child(self, parent: DispatchRef, name: str, spec: dict[str, Any]) -> None:
+        """Create a Dispatch that `parent` owns, unless it exists, and report it. May raise `Rejected`."""
+
+    async def cancel_dispatch(self, dispatch: DispatchRef) -> None: ...
+
+    async def delete_dispatch(self, dispatch: DispatchRef) -> None: ...
+
+    async def read_applied(self, dispatch: DispatchRef) -> list[NodeSeen]:
+        """Afresh: the unfinished Nodes that name a Dispatch, and that none has taken."""
+
+    async def refuse_node(self, refusal: RefuseNode) -> None: ...
+
+    async def write_archive(self, dispatch: DispatchRef, archive: Archive) -> None:
+        """Set `status.archive`, the one part of a terminal status that may change."""
+
+    async def delete_nodes(self, dispatch: DispatchRef) -> None: ...
 
 
 class Workers(Protocol):

@@ -102,7 +102,7 @@ class LocalBackend:
 
     def cancel(self, dispatch: Snapshot) -> None:
         with self._using_home():
-            self._home.cancel(dispatch.uid)
+            self._home.patch(dispatch.uid, {"cancel": True})
 
     def delete(self, dispatch: Snapshot) -> None:
         self.cancel(dispatch)

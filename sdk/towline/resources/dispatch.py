@@ -6,21 +6,36 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from towline import limits
-from towline.resources.fields import Condition, Digest, Message, Metadata, Model, Status, Time
+from towline.resources.fields import (
+    Condition,
+    Digest,
+    Duration,
+    Message,
+    Metadata,
+    Model,
+    Name,
+    ObjectName,
+    Status,
+    Time,
+)
 from towline.resources.node import Error
+from towline.resources.pool import WorkerPoolSpec
 from towline.resources.task import SetupStep, Task, TaskOptions
+
+Uid = Annotated[str, Field(max_length=64, pattern=r"^[a-z0-9][-a-z0-9]*$")]
 
 
 class DispatchPhase(StrEnum):
     PENDING = "Pending"
     RUNNING = "Running"
+    SUSPENDED = "Suspended"
     SUCCEEDED = "Succeeded"
     FAILED = "Failed"
     CANCELLED = "Cancelled"
 
     @property
     def terminal(self) -> bool:
-        return self not in ("Pending", "Running")
+        return self not in ("Pending", "Running", "Suspended")
 
 
 class Payload(Model):
@@ -32,8 +47,25 @@ class Payload(Model):
     """The bytes in base64. Unset, they are in the store and listed in `spec.uploads`."""
 
 
+class Parent(Model):
+    """Where a child Dispatch comes from. The operator sets it."""
+
+    name: str = Field(max_length=253)
+    """The name of the parent Dispatch."""
+    uid: Uid
+    """Its UID."""
+    root: Uid
+    """The UID of the topmost Dispatch, whose trace and stored objects this one shares."""
+    depth: int = Field(ge=1, le=limits.DEPTH)
+    """How many Dispatches are above this one."""
+    pool: ObjectName
+    """The pool of tasks that name none: that of the task that returned this workflow."""
+    assignment: Annotated[str, Field(max_length=64)] | None = None
+    """The assignment of the attempt that returned this workflow."""
+
+
 class DispatchSpec(Model):
-    """The graph to run. Only `cancel` and `parallelism` can change once it is applied."""
+    """The graph to run. Only `cancel`, `suspend`, `open`, `parallelism` and the time limits can change."""
 
     parameters: dict[str, Any] = Field({}, max_length=1024)
     """Values for `$param` references."""
@@ -58,11 +90,31 @@ class DispatchSpec(Model):
     parallelism: Annotated[int, Field(ge=1)] | None = None
     """The most tasks and items that run at once."""
     cancel: bool = False
-    """Set it to stop the run. It cannot be unset."""
+    """Set it to stop the run. Tasks with `runIf` still run. It cannot be unset."""
+    suspend: bool = False
+    """While it is set, no task starts. Those that run go on."""
+    fail_fast: bool = False
+    """Stop all other tasks when one fails. Tasks with `runIf` still run."""
+    timeout: Duration | None = None
+    """The time limit for the whole run, from its start."""
+    workers: WorkerPoolSpec | None = None
+    """A pool for this Dispatch alone, removed when it ends. Tasks that name no pool run on it."""
+    open: bool | None = None
+    """While true, the Dispatch takes Nodes that users apply. Set it to false to let the run end."""
+    concurrency_key: Name | None = None
+    """Dispatches of a namespace with the same key run one at a time, oldest first."""
+    retry_of: ObjectName | None = None
+    """A finished Dispatch whose outcomes are reused, wherever code and inputs are the same."""
+    archive_after: Duration | None = None
+    """How long after the end its Nodes move from the API server to the store. Unset, as installed."""
+    ttl_after_finished: Duration | None = None
+    """How long after the end it is deleted, with its data. Unset, as installed."""
+    parent: Parent | None = None
 
     @model_validator(mode="after")
     def _has_tasks(self) -> Self:
-        if bool(self.tasks) == (self.packed_tasks is not None):
+        empty = not self.tasks and self.packed_tasks is None and self.open is None
+        if empty or (self.tasks and self.packed_tasks):
             raise ValueError("a Dispatch needs at least one task, in either tasks or packedTasks")
         return self
 
@@ -86,6 +138,8 @@ class TaskCounts(Status):
     """Tasks that were skipped."""
     cancelled: int = 0
     """Tasks that were cancelled."""
+    reused: int = 0
+    """Of those that succeeded, how many took their outcome from the cache or an earlier Dispatch."""
 
 
 class ItemCounts(Status):
@@ -106,11 +160,20 @@ class Access(Status):
     """Opens this Dispatch's data alone. The right to read the Dispatch is the right to read its data."""
 
 
+class Archive(Status):
+    """The Nodes of a finished Dispatch, in the store."""
+
+    digest: Digest
+    """The object that holds them."""
+    pruned: bool = False
+    """Whether they have all been removed from the API server."""
+
+
 class DispatchStatus(Status):
     """The run's progress and outcome. Its size does not depend on the graph."""
 
     phase: DispatchPhase = DispatchPhase.PENDING
-    """Pending, Running, Succeeded, Failed or Cancelled."""
+    """Pending, Running, Suspended, Succeeded, Failed or Cancelled."""
     message: Message | None = None
     """Why it failed, or what holds it up."""
     progress: str | None = None
@@ -129,6 +192,7 @@ class DispatchStatus(Status):
     """The id of its OpenTelemetry trace."""
     counters: Digest | None = None
     """The object in the store that holds its counters."""
+    archive: Archive | None = None
     access: Access | None = None
     conditions: list[Condition] = Field([], max_length=8)
     """`Finished` and `Succeeded`, for `kubectl wait`."""

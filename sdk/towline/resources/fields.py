@@ -19,6 +19,7 @@ class Model(BaseModel):
         alias_generator=to_camel,
         validate_by_name=True,
         extra="forbid",
+        strict=True,  # as the API server is: "3" is no number
         use_attribute_docstrings=True,
         defer_build=True,
     )
@@ -31,7 +32,7 @@ class Model(BaseModel):
 class Status(Model):
     """What the operator writes: a reader passes over fields that a later version added."""
 
-    model_config = ConfigDict(extra="ignore")
+    model_config = ConfigDict(extra="ignore", strict=False)
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)

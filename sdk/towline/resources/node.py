@@ -7,6 +7,7 @@ from pydantic import Field
 
 from towline import limits
 from towline.resources.fields import Condition, Digest, Message, Metadata, Model, Name, Quantity, Status, Time
+from towline.resources.task import TaskDefinition
 
 
 class NodePhase(StrEnum):
@@ -38,6 +39,8 @@ class Error(Status):
     """The end of the traceback or, after a command or a crash, of the output."""
     exception: Annotated[str, Field(max_length=limits.INLINE_VALUE_BYTES)] | None = None
     """The exception as an encoded value, for the SDK to raise again."""
+    workdir: Annotated[str, Field(max_length=limits.INLINE_VALUE_BYTES)] | None = None
+    """The attempt's working directory in the store, if the task has `keepWorkdir: onFailure`."""
 
 
 class Steal(Status):
@@ -81,6 +84,17 @@ class Attempt(Status):
     """That worker's host."""
 
 
+class Child(Status):
+    """The workflow that a task returned. Its result becomes the task's."""
+
+    name: str
+    """The name of the Dispatch that runs it."""
+    spec: str
+    """Its spec, as an encoded value."""
+    assignment: str | None = None
+    """The assignment of the attempt that returned it."""
+
+
 class Record(Status):
     """How far a task, or one item of it, has come."""
 
@@ -102,6 +116,13 @@ class Record(Status):
     """The result as JSON text, in which `$pickle` and `$stored` stand for other and larger values."""
     parts: dict[str, str] | None = None
     """Parts of the result that the operator needs, by path."""
+    files: dict[str, str] | None = None
+    """Its outputs in the store, by name."""
+    child: Child | None = None
+    key: str | None = None
+    """A digest of its code and inputs. An outcome is reused only under the same one."""
+    reused_from: str | None = None
+    """The Dispatch that ran it, if this one reused the outcome."""
     error: Error | None = None
     """Why the last attempt failed."""
     errors: int | None = None
@@ -116,6 +137,13 @@ class Record(Status):
     """Whether it gets a worker to itself, after memory ran out on a shared one."""
     teardown: Attempt | None = None
 
+    @property
+    def is_good(self) -> bool:
+        """Whether descendants may run. A task that `when` or `runIf` left out has a result: null."""
+        return self.phase is NodePhase.SUCCEEDED or (
+            self.phase is NodePhase.SKIPPED and self.result is not None
+        )
+
 
 class Items(Status):
     """The items of a forEach, a gang or a `runOn` task."""
@@ -126,6 +154,10 @@ class Items(Status):
     """How many succeeded."""
     failed: int = 0
     """How many failed."""
+    skipped: int = 0
+    """How many were left out, because the item that they follow through `$each` did not succeed."""
+    followed: bool | None = None
+    """Whether another task follows them through `$each`."""
     segment: Digest | None = None
     """The newest segment of their records in the store."""
     members: list[str] | None = None
@@ -133,14 +165,20 @@ class Items(Status):
 
 
 class NodeSpec(Model):
-    """Which task this is."""
+    """Which task this is. Only `cancel` and `priority` can be edited."""
 
     dispatch: Name
     """The name of its Dispatch."""
     task: Name
     """The name of the task."""
-    node_id: int = Field(ge=0)
-    """The task's position in the Dispatch."""
+    node_id: Annotated[int, Field(ge=0)] | None = None
+    """The task's position in the Dispatch. The operator sets it."""
+    definition: TaskDefinition | None = None
+    """What to run, in a Node that a user adds to an `open` Dispatch."""
+    cancel: bool = False
+    """Set it to stop this task."""
+    priority: Annotated[int, Field(ge=-1_000_000, le=1_000_000)] | None = None
+    """Set it to replace the task's priority."""
 
 
 class NodeStatus(Record):
@@ -162,7 +200,7 @@ class NodeStatus(Record):
 
 
 class Node(Status):
-    """One task of a Dispatch, and the durable record of its outcome. The operator writes it."""
+    """One task of a Dispatch, and the durable record of its outcome."""
 
     api_version: Literal["towline.dev/v1alpha1"] = "towline.dev/v1alpha1"
     kind: Literal["Node"] = "Node"

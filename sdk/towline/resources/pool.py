@@ -5,7 +5,16 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from towline import limits
-from towline.resources.fields import Condition, Duration, Message, Metadata, Model, Quantity, Status
+from towline.resources.fields import (
+    Condition,
+    Duration,
+    Message,
+    Metadata,
+    Model,
+    ObjectName,
+    Quantity,
+    Status,
+)
 from towline.resources.task import SetupStep
 
 WORKER_CONTAINER = "worker"
@@ -26,6 +35,10 @@ class WorkerPoolSpec(Model):
     """How long a worker stays idle before it is removed."""
     pending_timeout: Duration = 900.0
     """How long work waits while no worker that could run it comes up, before it fails."""
+    max_lifetime: Duration | None = None
+    """A worker older than this takes no more tasks, and is replaced once it has finished those that it runs."""
+    secrets: list[ObjectName] = Field([], max_length=32)
+    """The Secrets that tasks may name in `$secret`. They are mounted into each worker."""
     prefetch: Annotated[int, Field(ge=0, le=4096)] | None = None
     """How many tasks wait on a worker. Unset, one, or more when they are measured to be short."""
     stealing: bool = True

@@ -1,11 +1,37 @@
 """A task: what to run, and how and where."""
 
+import re
+from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
 from towline import limits
 from towline.resources.fields import Duration, Model, Name, ObjectName, Quantity
+
+
+def check_path(path: str) -> str:
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    if path.startswith("/") or ".." in parts or "\0" in path or not parts:
+        raise ValueError(f"{path!r} is not a path inside the task's working directory")
+    return path
+
+
+_PERCENT = r"^(100|[0-9]{1,2}(\.[0-9]+)?)%$"
+
+
+def _check_count(value: int | str) -> int | str:
+    if value < 0 if isinstance(value, int) else not re.fullmatch(_PERCENT, value):
+        raise ValueError(f"{value!r} is neither a count nor a percentage such as 5%")
+    return value
+
+
+RelativePath = Annotated[str, Field(max_length=1024), AfterValidator(check_path)]
+CountOrPercent = Annotated[
+    int | str,
+    AfterValidator(_check_count),
+    WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": _PERCENT, "minimum": 0}),
+]
 
 
 class Retries(Model):
@@ -113,6 +139,12 @@ class TaskOptions(Model):
     """A hint for ordering and scaling, until durations are measured."""
     stealable: bool = True
     """If false, the task stays on the worker that it was assigned to."""
+    cache: bool = False
+    """Reuse the result of the same code, image and inputs from any Dispatch in the namespace."""
+    cache_ttl: Duration = 7 * 86400.0
+    """How long a cached result is reused."""
+    keep_workdir: Literal["never", "onFailure"] = "never"
+    """Whether the working directory of a failed attempt is saved, for `towline download`."""
 
 
 class Invocation(Model):
@@ -143,17 +175,53 @@ class SetupStep(Invocation):
     """How often it runs. Only a `process` step can change what tasks find in their process."""
 
 
-class Task(TaskOptions, Invocation):
-    """One step of the graph."""
+class Readiness(Model):
+    """How to tell that a service is ready. With neither field, it is when its port takes a connection."""
 
-    name: Name
-    """Any text, unique in the Dispatch."""
+    http_path: Annotated[str, Field(max_length=2048, pattern="^/")] | None = None
+    """A GET of this path answers with a status below 400."""
+    command: Annotated[list[str], Field(min_length=1, max_length=256)] | None = None
+    """This command exits with status 0."""
+    timeout: Duration = 600.0
+    """How long it may take to become ready."""
+
+
+class Service(Model):
+    """Makes a task a server, in a pod of its own. Its result, "HOST:PORT", is there once it is ready."""
+
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    """The port that it listens on. Unset, a free one, given in `task_metadata` and TOWLINE_SERVICE_PORT."""
+    readiness: Readiness = Field(default_factory=Readiness)
+    until: Literal["dependents", "dispatch"] = "dependents"
+    """Whose end stops it: that of the tasks that depend on it, or that of all tasks."""
+
+
+class TaskDefinition(TaskOptions, Invocation):
+    """All of a task but its name."""
+
     parse: Literal["json", "lines"] | None = None
     """How to decode a command's standard output."""
     depends_on: list[Name] = Field([], max_length=limits.TASKS)
-    """Tasks that must succeed first. Every `$from` is a dependency too."""
+    """Tasks or groups that come first. Every `$from` is a dependency too."""
+    group: Name | None = None
+    """A name by which other tasks can depend on this one together with the others of its group."""
+    when: Any = None
+    """A reference to a boolean. If false, the task is Skipped and yields null; its descendants still run."""
+    run_if: Literal["succeeded", "failed", "always"] = "succeeded"
+    """How its parents must have ended. With `failed` or `always` and no parents, it follows all other tasks."""
     for_each: Any = None
-    """A list, a reference to one, or `{range: N}`. The result is the list of the items' results."""
+    """A list, a reference to one, `{range: N}` or `{$each: task}`. The result is the list of the results."""
+    tolerated_failures: CountOrPercent = 0
+    """How many items may fail, or what share of them, such as "5%". They yield null."""
+    inputs: dict[str, Any] = Field({}, max_length=limits.INLINE_TASKS)
+    """Files and directories to put in the working directory, by path: `{$from: task, file: NAME}` or a URL."""
+    outputs: dict[str, RelativePath] = Field({}, max_length=64)
+    """Files and directories that the task must leave in its working directory, by name."""
+    stdout: RelativePath | None = None
+    """A file in the working directory for a command's standard output. The result is then null."""
+    service: Service | None = None
+    version: Annotated[str, Field(max_length=128)] | None = None
+    """Names the task's code, for `cache` and `towline retry`. Unset, it is derived from the code."""
     run_on: Literal["everyWorker", "everyHost"] | None = None
     """Run once on each worker or host of the pool. The result is the list of the results."""
     gang: Gang | None = None
@@ -162,6 +230,12 @@ class Task(TaskOptions, Invocation):
     def _fields_agree(self) -> Self:
         if self.parse and self.command is None:
             raise ValueError("parse goes with command")
+        if self.stdout and (self.command is None or self.parse):
+            raise ValueError("stdout goes with command, and not with parse")
+        if self.tolerated_failures and self.for_each is None:
+            raise ValueError("toleratedFailures goes with forEach")
+        if self.service and (self.has_items or self.group or self.outputs or self.run_if != "succeeded"):
+            raise ValueError("a service cannot have forEach, runOn, gang, group, outputs or runIf")
         if sum(field is not None for field in (self.for_each, self.run_on, self.gang)) > 1:
             raise ValueError("at most one of forEach, runOn and gang may be set")
         if self.isolation == "pod" and (self.run_on or self.gang):
@@ -171,3 +245,14 @@ class Task(TaskOptions, Invocation):
     @property
     def has_items(self) -> bool:
         return self.for_each is not None or self.run_on is not None or self.gang is not None
+
+    def failures_tolerated(self, items: int) -> int:
+        limit = self.tolerated_failures
+        return limit if isinstance(limit, int) else int(items * Fraction(limit[:-1]) / 100)
+
+
+class Task(TaskDefinition):
+    """One step of the graph."""
+
+    name: Name
+    """Any text, unique in the Dispatch."""

@@ -2,9 +2,10 @@
 
     v1/NAMESPACE/DISPATCH_UID/objects/SHA256                    values, bundles, packed graphs, item records
     v1/NAMESPACE/DISPATCH_UID/logs/NODE_ID/NANOSECONDS-WORKER   output, as lines of JSON (`LogEntry`)
+    v1/NAMESPACE/cache/KEY/entry, .../objects/SHA256            a cached outcome, with the objects that it names
 
 All that a Dispatch owns is under one prefix, so deleting that prefix frees its data. A *name* is the part of
-a key after the prefix.
+a key after the prefix. A child Dispatch keeps its own logs, and shares the objects of its root.
 
 The operator serves a Dispatch's data under `/v1/dispatches/NAMESPACE/DISPATCH_UID`, to a worker of that
 namespace (bearer token) and to a client that sends the key from `status.access` (whose `url` leads there):
@@ -27,6 +28,7 @@ import msgspec
 ROOT = "v1/"
 KEY_HEADER = "X-Towline-Key"  # the API server's proxy removes Authorization
 LOCAL_NAMESPACE = "local"
+CACHE = "cache"
 
 _NAME = re.compile(r"objects/[0-9a-f]{64}|logs/[0-9]{1,9}/[0-9]{1,20}-[a-z0-9][-a-z0-9.]{0,200}")
 
@@ -42,6 +44,15 @@ class LogEntry(msgspec.Struct, omit_defaults=True):
 
 def prefix(namespace: str, dispatch_id: str) -> str:
     return f"{ROOT}{namespace}/{dispatch_id}/"
+
+
+def key(namespace: str, dispatch_id: str, root: str, name: str) -> str:
+    """`root` is `spec.parent.root`, or empty for a Dispatch that has no parent."""
+    return prefix(namespace, root if root and name.startswith("objects/") else dispatch_id) + name
+
+
+def cache_prefix(namespace: str, key: str = "") -> str:
+    return prefix(namespace, CACHE) + (key and f"{key}/")
 
 
 def object_name(digest: str) -> str:

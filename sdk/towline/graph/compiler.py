@@ -1,0 +1,190 @@
+"""From a spec to a graph, and from a Node that is applied later to one more vertex."""
+
+import graphlib
+from collections.abc import Iterator
+from typing import Any
+
+from towline import limits, references
+from towline.graph.linker import Linker
+from towline.graph.model import ALL_TASKS, Graph, Vertex
+from towline.graph.packing import unpack_tasks
+from towline.resources.dispatch import DispatchSpec
+from towline.resources.problems import Invalid, Location, validate
+from towline.resources.task import Task
+from towline.source_index import SourceIndex
+
+
+def compile_graph(raw_spec: Any, stored_tasks: bytes | None = None) -> Graph:
+    """Check a spec as it stands in a manifest. Raises `Invalid` with every problem found."""
+    spec = validate(DispatchSpec, raw_spec, ("spec",))
+    vertices = [Vertex(position, task) for position, task in enumerate(_tasks(spec, raw_spec, stored_tasks))]
+    graph = Graph(spec, SourceIndex(spec.source), vertices, raw_spec.get("defaults") or {})
+    linker = Linker(graph)
+    _name(graph, linker)
+    for vertex in vertices:
+        _enter(linker, vertex)
+        linker.link(vertex)
+    _check_the_rest(graph, linker)
+    _connect(graph, [*vertices, *graph.others.values()])
+    _add_epilogue(graph)
+    _sort(graph, linker)
+    if linker.problems:
+        raise Invalid(linker.problems)
+    return graph
+
+
+def _tasks(spec: DispatchSpec, raw_spec: dict[str, Any], stored: bytes | None) -> list[Task]:
+    if not spec.packed_tasks and not spec.defaults:
+        return spec.tasks
+    raw_tasks = unpack_tasks(spec.packed_tasks, stored) if spec.packed_tasks else raw_spec.get("tasks", [])
+    tasks, problems = [], []
+    for position, raw in enumerate(raw_tasks):
+        try:
+            tasks.append(_task(raw, raw_spec.get("defaults") or {}, ("spec", "tasks", position)))
+        except Invalid as invalid:
+            problems += invalid.problems
+    if problems:
+        raise Invalid(problems)
+    return tasks
+
+
+def _task(raw: Any, defaults: dict[str, Any], at: Location) -> Task:
+    name = raw.get("name", at[-1]) if isinstance(raw, dict) else at[-1]
+    return validate(Task, _merge(defaults, raw), at, f"task {name!r}")
+
+
+def _merge(default: Any, given: Any) -> Any:
+    if not all(isinstance(each, dict) and not references.key_of(each) for each in (default, given)):
+        return given
+    if given.get("use", default.get("use")) != default.get("use"):
+        return given  # one executor's options mean nothing to another
+    return default | {key: _merge(default.get(key), value) for key, value in given.items()}
+
+
+def _enter(linker: Linker, vertex: Vertex) -> None:
+    linker.enter(("spec", "tasks", vertex.id), f"task {vertex.task.name!r}")
+
+
+def _add_group(graph: Graph, name: str, members: list[int]) -> Vertex:
+    group = Vertex(-1 - len(graph.groups), Task.model_construct(name=name), tuple(members))
+    graph.groups[name], graph.others[group.id] = group.id, group
+    return group
+
+
+def _name(graph: Graph, linker: Linker) -> None:
+    members: dict[str, list[int]] = {}
+    for vertex in graph.vertices:
+        if graph.ids.setdefault(vertex.task.name, vertex.id) != vertex.id:
+            _enter(linker, vertex)
+            linker.report("name", "another task has the same name")
+        if vertex.task.group:
+            members.setdefault(vertex.task.group, []).append(vertex.id)
+    for name, ids in members.items():
+        if name in graph.ids or name == ALL_TASKS:
+            _enter(linker, graph.vertices[ids[0]])
+            linker.report("group", f"the name of its group, {name!r}, is taken")
+        _add_group(graph, name, ids)
+
+
+def _check_the_rest(graph: Graph, linker: Linker) -> None:
+    for position, step in enumerate(graph.spec.setup):
+        linker.enter(("spec", "setup", position), f"setup[{position}]")
+        linker.invocation(step, "$param")
+    linker.enter(("spec",), "spec")
+    linker.references("parameters", list(graph.spec.parameters.values()))
+    for reference in linker.references("result", graph.spec.result, "$param", "$from"):
+        linker.need_part(reference)
+    if (edges := sum(len(vertex.parents) for vertex in graph.vertices)) > limits.EDGES:
+        linker.report("tasks", f"the graph has {edges:,} edges; the limit is {limits.EDGES:,}; use groups")
+
+
+def _connect(graph: Graph, vertices: list[Vertex]) -> None:
+    for vertex in vertices:
+        for parent in vertex.parents:
+            graph.vertex(parent).children.append(vertex.id)
+
+
+def _follows_all(vertex: Vertex) -> bool:
+    return vertex.task.run_if != "succeeded" and not vertex.parents
+
+
+def _add_epilogue(graph: Graph) -> None:
+    handlers = [vertex for vertex in graph.vertices if _follows_all(vertex)]
+    stack = list(handlers)
+    while stack:
+        if not (vertex := stack.pop()).epilogue:
+            vertex.epilogue = True
+            stack += map(graph.vertex, vertex.children)
+    if handlers:
+        members = [each.id for each in graph.vertices if not (each.epilogue or each.task.service)]
+        group = _add_group(graph, ALL_TASKS, members)
+        for handler in handlers:
+            handler.parents = (group.id,)
+        _connect(graph, [group, *handlers])
+
+
+def _sort(graph: Graph, linker: Linker) -> None:
+    parents = {vertex.id: vertex.parents for vertex in (*graph.vertices, *graph.others.values())}
+    try:
+        graph.order = list(graphlib.TopologicalSorter(parents).static_order())
+    except graphlib.CycleError as error:
+        cycle = [graph.vertex(each) for each in reversed(error.args[1])]
+        names = [f"{'the group ' * vertex.is_group}{vertex.task.name!r}" for vertex in cycle]
+        shown = names if len(names) <= 12 else [*names[:10], "…", names[-1]]
+        _enter(linker, next(vertex for vertex in cycle if not vertex.is_group))
+        linker.report("dependsOn", f"its dependencies form a cycle: {' needs '.join(shown)}")
+
+
+def names_needed(definition: dict[str, Any]) -> set[str]:
+    """The tasks and groups that must be in a graph before an applied Node can join it."""
+
+    def walk(tree: Any) -> Iterator[Any]:
+        if isinstance(tree, dict) and "$literal" not in tree:
+            yield tree.get("$from")
+            yield from walk(list(tree.values()))
+        elif isinstance(tree, list):
+            for child in tree:
+                yield from walk(child)
+
+    after = definition.get("dependsOn")
+    return {
+        name for name in (*walk(definition), *(after if isinstance(after, list) else ())) if type(name) is str
+    }
+
+
+def extend(graph: Graph, node_id: int, name: str, definition: dict[str, Any]) -> tuple[Vertex, str | None]:
+    """Add the task of an applied Node. One that cannot run joins with no parents, and its problem is returned."""
+    problem = None
+    try:
+        vertex = _linked(graph, node_id, name, definition)
+    except Invalid as invalid:
+        vertex, problem = Vertex(node_id, Task.model_construct(name=name)), str(invalid)
+    graph.ids[name], graph.others[node_id] = node_id, vertex
+    graph.order.append(node_id)
+    _connect(graph, [vertex])
+    vertex.epilogue = any(graph.vertex(parent).epilogue for parent in vertex.parents)
+    if ALL_TASKS in graph.groups and not (vertex.epilogue or vertex.task.service):
+        vertex.children.append(graph.groups[ALL_TASKS])
+    return vertex, problem
+
+
+def _linked(graph: Graph, node_id: int, name: str, definition: dict[str, Any]) -> Vertex:
+    at = ("spec", "definition")
+    vertex, linker = Vertex(node_id, _task(definition | {"name": name}, graph.defaults, at)), Linker(graph)
+    linker.enter(at, f"task {name!r}")
+    linker.link(vertex)
+    task, rules = vertex.task, (vertex.task.placement.required, vertex.task.placement.preferred)
+    for field, used in (
+        ("group", task.group),
+        ("$each", vertex.each is not None),
+        ("runIf without dependsOn", _follows_all(vertex)),
+        (
+            "withTasks or awayFromTasks",
+            any(rule and rule.with_tasks + rule.away_from_tasks for rule in rules),
+        ),
+    ):
+        if used:
+            linker.report(field, f"{field} works only in spec.tasks, where the whole graph is known")
+    if linker.problems:
+        raise Invalid(linker.problems)
+    return vertex

@@ -1,0 +1,206 @@
+"""Checks what one task refers to, and ties it to its parents."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from towline import encoded, limits, references
+from towline.graph.model import FileInput, Graph, Vertex
+from towline.references import BadReference, Reference, suggest
+from towline.resources.problems import Location
+from towline.resources.task import Invocation, check_path
+
+_SUGGESTIONS = 20  # each costs a pass over all names
+_ONLY = {
+    "$item": "only the arguments, command and env of a task with forEach can use",
+    "$from": "only tasks and the result can use",
+    "$param": "a parameter cannot use",
+    "$secret": "only env can use",
+}
+
+
+def store_url(digest: str, size: int, *, directory: bool = False) -> str:
+    """How `inputs` names an uploaded file, or the tar archive of a directory."""
+    return f"store:{'directory' if directory else 'file'}/{digest}/{size}"
+
+
+def _stored_at(url: Any) -> str | None:
+    match = (
+        re.fullmatch(r"store:(file|directory)/([0-9a-f]{64})/([0-9]{1,12})", url)
+        if type(url) is str
+        else None
+    )
+    if match is None:
+        return None
+    return encoded.dumps({encoded.STORED: {"digest": match[2], "size": int(match[3]), "format": match[1]}})
+
+
+class Linker:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.problems: list[tuple[Location, str]] = []
+        self._at: Location = ()
+        self._subject = ""
+        self._found: list[Reference] = []
+
+    def enter(self, at: Location, subject: str) -> None:
+        self._at, self._subject, self._found = at, subject, []
+
+    def report(self, field: str, text: str) -> None:
+        self.problems.append(((*self._at, field), f"{self._subject}: {text}"))
+
+    def _suggest(self, word: str, known: Iterable[str]) -> str:
+        return suggest(word, known) if len(self.problems) < _SUGGESTIONS else ""
+
+    def link(self, vertex: Vertex) -> None:
+        """Sets the vertex's own fields. Its parents do not learn of it here."""
+        task = vertex.task
+        allowed = ("$param", "$from") + (("$item",) if task.for_each is not None else ())
+        used = self.invocation(task, *allowed) + self._env(task.env, *allowed)
+        vertex.inputs = tuple(dict.fromkeys(self.graph.ids[reference.target] for reference in used))
+        whole = [*vertex.inputs, *self._depends_on(task.depends_on), *self._when(task.when)]
+        whole += self._for_each(vertex)
+        whole += [parent for parent in self._files(vertex) if parent != vertex.each]
+        vertex.streams = vertex.each is not None and vertex.each not in whole
+        vertex.parents = tuple(dict.fromkeys(whole + ([] if vertex.each is None else [vertex.each])))
+        vertex.parameters = tuple(sorted({each.target for each in self._found if each.kind == "$param"}))
+        vertex.secrets = tuple(
+            {each.target.partition("/")[0] for each in self._found if each.kind == "$secret"}
+        )
+        for rule in filter(None, (task.placement.required, task.placement.preferred)):
+            for name in (*rule.with_tasks, *rule.away_from_tasks):
+                self._task("placement", name)
+
+    def _task(self, field: str, name: Any) -> Vertex | None:
+        graph = self.graph
+        if isinstance(name, str) and name in graph.ids:
+            return graph.vertex(graph.ids[name])
+        if isinstance(name, str) and name in graph.groups:
+            self.report(field, f"{field} names the group {name!r}; only dependsOn can name a group")
+        else:
+            hint = self._suggest(str(name), graph.ids | graph.groups)
+            self.report(field, f"{field} names the unknown task {name!r}{hint}")
+        return None
+
+    def _depends_on(self, names: list[str]) -> list[int]:
+        groups = [self.graph.groups[name] for name in names if name in self.graph.groups]
+        tasks = (self._task("dependsOn", name) for name in names if name not in self.graph.groups)
+        return [*(each.id for each in tasks if each), *groups]
+
+    def references(self, field: str, tree: Any, *allowed: str) -> list[Reference]:
+        """Check the references in a field, and return those to other tasks."""
+        try:
+            found = list(references.find(tree))
+        except BadReference as error:
+            self.report(field, f"{field}: {error}")
+            return []
+        to_tasks, parameters = [], self.graph.spec.parameters
+        for reference in found:
+            kind, target = reference.kind, reference.target
+            if kind != "$value" and kind not in allowed:
+                self.report(field, f"{field} uses {kind}, which {_ONLY[kind]}")
+            elif kind == "$param" and target not in parameters:
+                hint = self._suggest(target, parameters)
+                self.report(field, f"{field} names the unknown parameter {target!r}{hint}")
+            elif kind == "$value" and not _is_json(target):
+                self.report(field, f"{field} has a $value that is not JSON text")
+            elif kind == "$from" and self._task(field, target):
+                to_tasks.append(reference)
+        self._found += found
+        return to_tasks
+
+    def invocation(self, invocation: Invocation, *allowed: str) -> list[Reference]:
+        call, defined = invocation.call, self.graph.source.names
+        if call and ":" in call:
+            module, _, function = call.partition(":")
+            if not all(part.isidentifier() for part in (*module.split("."), *function.split("."))):
+                self.report("call", f"{call!r} is not of the form module:function")
+        elif call and not (
+            call in self.graph.spec.functions or defined is None or call.split(".")[0] in defined
+        ):
+            hint = self._suggest(call, defined) or "; to import one, write module:function"
+            self.report("call", f"spec.source defines no function {call!r}{hint}")
+        return [
+            *self.references("args", invocation.args, *allowed),
+            *self.references("kwargs", list(invocation.kwargs.values()), *allowed),
+            *self.references("command", invocation.command, *allowed),
+        ]
+
+    def _env(self, env: dict[str, Any], *allowed: str) -> list[Reference]:
+        for name in env:
+            if not name or "=" in name or "\0" in name:
+                self.report("env", f"{name!r} cannot be the name of an environment variable")
+        return self.references("env", list(env.values()), "$secret", *allowed)
+
+    def _when(self, condition: Any) -> list[int]:
+        if not (condition is None or isinstance(condition, bool) or references.key_of(condition)):
+            self.report(
+                "when", "when takes a reference to a boolean, such as {$from: task}; it has no expressions"
+            )
+        return [self.need_part(each) for each in self.references("when", condition, "$param", "$from")]
+
+    def _for_each(self, vertex: Vertex) -> list[int]:
+        items = vertex.task.for_each
+        whole = references.key_of(items) is not None
+        if isinstance(items, dict) and items.keys() == {"$each"}:
+            followed = self._task("forEach", items["$each"])
+            if followed and followed.task.for_each is None:
+                self.report("forEach", f"$each names {followed.task.name!r}, which has no forEach")
+            vertex.each = followed.id if followed else None
+            return []
+        if isinstance(items, dict) and items.keys() == {"range"}:
+            count = items["range"]
+            if not references.key_of(count) and (type(count) is not int or not 0 <= count <= limits.ITEMS):
+                self.report("forEach", f"range must be a whole number from 0 to the limit, {limits.ITEMS:,}")
+        elif not (items is None or whole or isinstance(items, list)):
+            self.report("forEach", "forEach takes a list, a reference to one, {range: N} or {$each: task}")
+        return [
+            self.need_part(each, split=whole) for each in self.references("forEach", items, "$param", "$from")
+        ]
+
+    def need_part(self, reference: Reference, split: bool = False) -> int:
+        producer, path = self.graph.vertex(self.graph.ids[reference.target]), reference.path
+        if path and path not in producer.parts:
+            producer.parts += (path,)
+        if split and path not in producer.splits:
+            producer.splits += (path,)
+        return producer.id
+
+    def _files(self, vertex: Vertex) -> list[int]:
+        for path, source in vertex.task.inputs.items():
+            try:
+                check_path(path)
+            except ValueError as error:
+                self.report("inputs", f"inputs: {error}")
+            if found := self._file(path, source):
+                vertex.files[path] = found
+        return [each.parent for each in vertex.files.values() if each.parent is not None]
+
+    def _file(self, path: str, source: Any) -> FileInput | None:
+        if stored := _stored_at(source):
+            return FileInput(None, stored)
+        if isinstance(source, str) and source.startswith("file:"):
+            self.report(
+                "inputs", f"input {path!r} is a local file; send it with `towline run` or `towline submit`"
+            )
+        elif not (isinstance(source, dict) and source.keys() == {"$from", "file"}):
+            self.report(
+                "inputs", f"input {path!r} must be {{$from: TASK, file: NAME}}, file:PATH or a store: URL"
+            )
+        elif producer := self._task("inputs", source["$from"]):
+            name, outputs = str(source["file"]), producer.task.outputs
+            if name in outputs:
+                return FileInput(producer.id, name)
+            self.report(
+                "inputs", f"task {producer.task.name!r} has no output {name!r}{self._suggest(name, outputs)}"
+            )
+        return None
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True

@@ -1,0 +1,80 @@
+"""A compiled graph."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from towline.references import Path
+from towline.resources.dispatch import DispatchSpec
+from towline.resources.task import Task
+from towline.source_index import SourceIndex
+
+ALL_TASKS = "(all tasks)"  # the group that a `runIf` task with no parents follows
+
+
+class FileInput(NamedTuple):
+    """An output of the task `parent` or, with no parent, an object that was uploaded."""
+
+    parent: int | None
+    name: str  # the output's name, or an encoded value
+
+
+@dataclass(slots=True, eq=False)
+class Vertex:
+    """A task, with `spec.defaults` applied, and its place in the graph.
+
+    A group is a vertex too, with a negative id: its members are its parents, so n tasks that follow m
+    cost n + m edges.
+    """
+
+    id: int
+    task: Task
+    parents: tuple[int, ...] = ()
+    children: list[int] = field(default_factory=list)
+    inputs: tuple[int, ...] = ()  # the parents whose results its arguments use
+    parameters: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+    files: dict[str, FileInput] = field(default_factory=dict)  # by path
+    each: int | None = None  # the parent that it follows item by item
+    streams: bool = False  # it needs nothing else of that parent, and so does not wait for its end
+    epilogue: bool = False  # it comes after ALL_TASKS, and so is not one of them
+    parts: tuple[Path, ...] = ()  # the parts of its result that the operator needs
+    splits: tuple[Path, ...] = ()  # the parts of its result that a forEach walks
+
+    @property
+    def is_group(self) -> bool:
+        return self.id < 0
+
+
+@dataclass(slots=True)
+class Graph:
+    spec: DispatchSpec
+    source: SourceIndex
+    vertices: list[Vertex]  # the tasks of the spec
+    defaults: dict[str, Any]  # as written
+    others: dict[int, Vertex] = field(default_factory=dict)  # groups, and tasks that were applied later
+    ids: dict[str, int] = field(default_factory=dict)  # of tasks
+    groups: dict[str, int] = field(default_factory=dict)
+    order: list[int] = field(default_factory=list)  # of all vertices, parents first
+
+    def vertex(self, id: int) -> Vertex:
+        return self.others[id] if id in self.others else self.vertices[id]
+
+    @property
+    def tasks(self) -> list[Vertex]:
+        return [*self.vertices, *(each for each in self.others.values() if not each.is_group)]
+
+    @property
+    def result(self) -> Any:
+        """`spec.result`, or else a reference to the only task that no other follows, `runIf` tasks apart."""
+        if self.spec.result is not None:
+            return self.spec.result
+        ordinary = (each for each in self.tasks if self._is_ordinary(each) and not each.task.service)
+        leaves = [each for each in ordinary if not self._is_followed(each)]
+        return {"$from": leaves[0].task.name} if len(leaves) == 1 else None
+
+    def _is_ordinary(self, vertex: Vertex) -> bool:
+        return vertex.task.run_if == "succeeded" and not vertex.epilogue
+
+    def _is_followed(self, vertex: Vertex) -> bool:
+        children = map(self.vertex, vertex.children)
+        return any(self._is_followed(each) if each.is_group else self._is_ordinary(each) for each in children)
