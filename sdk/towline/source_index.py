@@ -24,12 +24,12 @@ class SourceIndex:
         """A digest of all the code that `name` may run. Comments, layout and other functions do not count."""
         if name not in self._versions:
             text = (
-                self._source if self.names is None else "\n".join(map(ast.unparse, self._reached_from(name)))
+                self._source if self.names is None else "\n".join(map(ast.unparse, self.reached_from(name)))
             )
             self._versions[name] = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
         return self._versions[name]
 
-    def _reached_from(self, name: str) -> list[ast.stmt]:
+    def reached_from(self, name: str) -> list[ast.stmt]:
         """The definitions that a name leads to, and every statement that might do more than define."""
         defining: dict[str, list[ast.stmt]] = defaultdict(list)
         reached: set[ast.stmt] = set()

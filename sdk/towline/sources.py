@@ -12,6 +12,8 @@ import cloudpickle
 _sources: dict[str, str] = {}  # the digest of each module that was made from text, by the module's name
 _foreign_classes: WeakValueDictionary[tuple[str, str], type] = WeakValueDictionary()
 
+bundle_directory: str | None = None  # in a worker's process: where the Dispatch's bundle is unpacked
+
 
 def register(module: ModuleType, digest: str) -> None:
     """Pickle by value what `module` defines: it was made from text, so others cannot import it."""

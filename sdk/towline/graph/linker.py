@@ -20,20 +20,18 @@ _ONLY = {
 }
 
 
-def store_url(digest: str, size: int, *, directory: bool = False) -> str:
+def store_url(digest: str, size: int, *, directory: bool = False, executable: bool = False) -> str:
     """How `inputs` names an uploaded file, or the tar archive of a directory."""
-    return f"store:{'directory' if directory else 'file'}/{digest}/{size}"
+    return f"store:{'directory' if directory else 'program' if executable else 'file'}/{digest}/{size}"
 
 
 def _stored_at(url: Any) -> str | None:
-    match = (
-        re.fullmatch(r"store:(file|directory)/([0-9a-f]{64})/([0-9]{1,12})", url)
-        if type(url) is str
-        else None
-    )
+    pattern = r"store:(file|program|directory)/([0-9a-f]{64})/([0-9]{1,12})"
+    match = re.fullmatch(pattern, url) if type(url) is str else None
     if match is None:
         return None
-    return encoded.dumps({encoded.STORED: {"digest": match[2], "size": int(match[3]), "format": match[1]}})
+    kind = {"format": "file", "executable": True} if match[1] == "program" else {"format": match[1]}
+    return encoded.dumps({encoded.STORED: {"digest": match[2], "size": int(match[3])} | kind})
 
 
 class Linker:

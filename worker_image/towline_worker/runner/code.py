@@ -35,6 +35,7 @@ class Library:
         self.executors: dict[tuple[str, str], Executor] = {}
         if code["directory"]:
             sys.path.insert(0, code["directory"])
+            sources.bundle_directory = code["directory"]
 
     def function(self, call: str) -> Function:
         if call not in self.functions:
