@@ -101,7 +101,13 @@ class Agent:
     def _define(self, given: wire.DefineDispatch) -> None:
         if given.dispatch not in self._dispatches:  # else its counters and its setup must carry on
             self._dispatches[given.dispatch] = Scope(
-                given.dispatch, given.code, given.setup, given.name, given.namespace, given.parameters
+                given.dispatch,
+                given.code,
+                given.setup,
+                given.name,
+                given.namespace,
+                given.parameters,
+                given.root,
             )
 
     def _drop_definitions(self) -> None:
@@ -109,7 +115,7 @@ class Agent:
         in_use = {attempt.scope for attempt in self._slots.attempts()}
         for scope in list(self._dispatches.values()):
             scope.tasks.clear()
-            if not (scope in in_use or scope.counters or scope.steps or scope.setup):
+            if not (scope in in_use or scope.counters or scope.ports or scope.steps or scope.setup):
                 self._forget(wire.Forget(scope.id))
 
     def _assign(self, assign: wire.Assign) -> None:

@@ -5,13 +5,15 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from towline import wire
+from towline import archives, encoded, wire
 from towline_worker.jobs import Facilities, Failed, Job
 from towline_worker.logs import Output
 from towline_worker.process import Process
 from towline_worker.runner.protocol import Done, Order
 from towline_worker.runner.workspace import remove_directory
 from towline_worker.scopes import Scope
+from towline_worker.secrets import MissingSecret, read_secrets
+from towline_worker.services import Probe, claim_port
 from towline_worker.store import Refused, side_by_side
 
 _EXECUTOR_GRACES = 2  # for `cancel` and `teardown`, before the processes around them are signalled
@@ -25,6 +27,11 @@ class Attempt(Job):
         self.assign = assign
         self.started = 0.0
         self.shared = False  # whether another task has run beside it
+        self.address: str | None = None  # while it is a service that is ready
+        self._keeps_workdir = task.keep_workdir and not assign.teardown
+        self._extras: Order = {}  # for every order on behalf of this attempt
+        self._probing: asyncio.Task[None] | None = None
+        self._not_ready: Failed | None = None
         self._output: Output | None = None
         self._reply: asyncio.Future[Done | None] | None = None
         self._stoppable: asyncio.Timeout | None = None
@@ -33,6 +40,9 @@ class Attempt(Job):
 
     def cancel(self) -> None:
         self._cancelled = True
+        self._interrupt()
+
+    def _interrupt(self) -> None:
         if self._stoppable and not self._stoppable.expired():
             self._stoppable.reschedule(0)
 
@@ -62,14 +72,19 @@ class Attempt(Job):
         outcome.fetch_seconds = max(0.0, done.get("called", self.started) - self.started)
         self.unpin()
         objects = done.get("objects")
-        if objects or self._output:
+        if objects or self._output or (outcome.failure and self._keeps_workdir):
             free_slot(self)
         try:
             if objects:
-                await self._upload(objects)
+                await self._upload(objects, "results")
             outcome.result, outcome.parts = done.get("result"), done.get("parts", {})
+            outcome.child, outcome.files = done.get("child"), done.get("files", {})
         except Failed as failed:
             outcome.failure = failed.failure
+        if self._keeps_workdir:
+            if outcome.failure and not self._cancelled:
+                outcome.failure.workdir = await self._save_workdir()
+            self._remove("work")
         if self._output:
             await self.facilities.logs.close(self._output)
         return outcome
@@ -83,19 +98,28 @@ class Attempt(Job):
                 async with self._until_stopped(self.task.timeout):
                     process, order = await self._begin()
                     self._reply = process.ask(order)
+                    if service := self._service:
+                        self._probing = asyncio.create_task(self._announce_when_ready(service))
                     done = await asyncio.shield(self._reply)
             except TimeoutError:
                 stopped = True
+                self._stop_probing()
                 raise await self._stop() from None
             finally:
                 self._stoppable = None
+                self._stop_probing()
             reusable = not (done is None or done.get("spent") or self.task.fresh_process)
-            return self.check(process, done)
+            done = self.check(process, done)
+            if self._service:
+                raise Failed(
+                    "Crashed", "the service ended by itself; it must keep running until it is stopped"
+                )
+            return done
         finally:
             self.give_back(reusable=reusable)
             if self._reply and not self._replied():
                 await self._clean_up(cancel=stopped)
-            if not reusable:
+            if not (reusable or self._keeps_workdir):
                 self._remove("work")
             if done is None or "failure" in done:
                 self._remove("results")
@@ -117,24 +141,63 @@ class Attempt(Job):
         for scope in (self.facilities.pool, self.scope):
             if scope and scope.setup and not scope.setup.done():
                 await asyncio.wait([scope.setup])
+        if self.task.env or self.task.service or self._keeps_workdir:
+            await self._gather_extras()
         process = self.borrow(fresh=self.task.fresh_process)
-        order = await self._order(process)
+        order = await self._order(self)
         if self._cancelled:
             raise TimeoutError
         return process, order
 
-    async def _order(self, process: Process) -> Order:
-        await self.set_up(process, self.facilities.pool, self.scope)
-        order = await self.begin_order(process, self.scope)
+    async def _gather_extras(self) -> None:
+        if self._keeps_workdir:
+            self._extras["keep"] = True
+        try:
+            if secrets := read_secrets(self.task.env, self.facilities.settings):
+                self._extras["secrets"] = secrets
+        except MissingSecret as error:
+            raise Failed("BadInput", str(error)) from None
+        if service := self._service:
+            self._extras["port"] = await claim_port(self.facilities, self.scope, self.task.node, service)
+
+    async def _order(self, job: Job) -> Order:
+        """For the process that `job` has borrowed."""
+        process = job.process
+        assert process
+        await job.set_up(process, self.facilities.pool, self.scope)
+        order = await job.begin_order(process, self.scope)
+        order.update(self._extras)
         if process.task is not self.task:
             order["task"] = process.task = self.task
         order["assign"] = self.assign
         order["directory"], order["outbox"] = self._path("work"), self._path("results")
         return order
 
+    @property
+    def _service(self) -> wire.Service | None:
+        return None if self.assign.teardown else self.task.service
+
+    async def _announce_when_ready(self, service: wire.Service) -> None:
+        probe = Probe(self.facilities, self.scope, service, self._extras["port"], self._order)
+        try:
+            await probe.wait_until_ready()
+        except Failed as failed:
+            self._not_ready = failed
+            self._interrupt()
+        else:
+            self.address = probe.address
+            self.facilities.link.send(wire.Ready(self.assign.id, probe.address))
+
+    def _stop_probing(self) -> None:
+        self.address = None
+        if self._probing:
+            self._probing.cancel()
+
     async def _stop(self) -> Failed:
         if self._cancelled:
             failed = Failed("Cancelled", "it was cancelled")
+        elif self._not_ready:
+            failed = self._not_ready
         else:
             failed = Failed("Timeout", f"it ran for longer than its timeout of {self.task.timeout:g}s")
         if self.process:
@@ -155,7 +218,7 @@ class Attempt(Job):
         try:
             async with asyncio.timeout(_CLEAN_UP_GRACES * max(self.facilities.settings.grace, 1)):
                 process = self.borrow(fresh=True)
-                order = await self._order(process)
+                order = await self._order(self)
                 order["clean_up"] = "cancel" if cancel else "teardown"
                 self.check(process, await process.ask(order))
         except (Failed, TimeoutError) as error:
@@ -164,12 +227,27 @@ class Attempt(Job):
         finally:
             self.give_back(reusable=False)
 
-    async def _upload(self, digests: list[str]) -> None:
+    async def _save_workdir(self) -> str | None:
+        """The attempt's own failure matters more than one here, which only goes into the log."""
+        work = Path(self._path("work"))
+        if work.is_symlink() or not work.is_dir():
+            return None
+        try:
+            packed = await asyncio.to_thread(archives.pack, work, Path(self._path("kept")), lenient=True)
+            await self._upload([packed.digest], "kept")
+        except (archives.BadArchive, OSError, Failed) as error:
+            self._remove("kept")
+            why = error.failure.message if isinstance(error, Failed) else error
+            self.write(f"\n[towline: the working directory was not saved: {why}]\n".encode(errors="replace"))
+            return None
+        return encoded.dumps(archives.marker(packed, work))
+
+    async def _upload(self, digests: list[str], kind: str) -> None:
         cache = self.facilities.cache
         try:
             async with self._until_stopped(None):
                 for digest in digests:
-                    cache.adopt(digest, Path(self._path("results"), digest), self._pins)
+                    cache.adopt(digest, Path(self._path(kind), digest), self._pins)
                 await side_by_side(lambda each: cache.upload(self.scope.id, each, self.stalled), digests)
         except TimeoutError:
             raise Failed("Cancelled", "it was cancelled while its result was being stored") from None
@@ -178,7 +256,7 @@ class Attempt(Job):
         finally:
             self._stoppable = None
             self.unpin()
-            self._remove("results")
+            self._remove(kind)
 
     def _with_last_lines(self, failure: wire.Failure) -> wire.Failure:
         if failure.traceback is None and self._output and failure.reason != "Cancelled":

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import aiohttp
+
 from towline import limits, wire
 from towline.executors.command import describe_exit
 from towline_worker.bundles import BadBundle, Bundles
@@ -29,6 +31,7 @@ class Facilities:
 
     settings: Settings
     directory: Path
+    session: aiohttp.ClientSession
     link: Link
     processes: Processes
     cache: Cache
@@ -139,6 +142,7 @@ class Job:
             order["devices"] = ",".join(process.devices)
         order["scope"] = {
             "dispatch": scope.id or None,
+            "root": scope.root,
             "name": scope.name,
             "namespace": scope.namespace,
             "worker": settings.worker,

@@ -61,6 +61,7 @@ def _assemble(
     return Facilities(
         settings=settings,
         directory=directory,
+        session=session,
         link=link,
         processes=processes,
         cache=cache,

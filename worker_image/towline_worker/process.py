@@ -14,6 +14,7 @@ import msgspec
 from towline import context, limits, wire
 from towline_worker import trees
 from towline_worker.children import Children
+from towline_worker.redaction import Redactor
 from towline_worker.runner.protocol import Answer, Done, Order, Report
 from towline_worker.scopes import Imprint, Scope
 from towline_worker.store import Refused
@@ -57,6 +58,7 @@ class Process:
         self._answering: set[asyncio.Task[None]] = set()
         self._incoming = bytearray()
         self._outgoing = bytearray()
+        self._redactor = Redactor()  # for its whole life: it may remember a secret of an earlier task
 
         self._channel, theirs = socket.socketpair()
         self._output, output = os.pipe()
@@ -77,6 +79,8 @@ class Process:
     def ask(self, order: Order) -> asyncio.Future[Done | None]:
         """The reply is None if the process has died. All output comes before it."""
         self._reply = self._loop.create_future()
+        if "secrets" in order:
+            self._redactor.learn(order["secrets"].values())
         if self.status is None:
             self._send(order)
         else:
@@ -172,6 +176,7 @@ class Process:
         for _ in range(_DRAIN_READS):
             if not self._read_output():
                 break
+        self._pass_on(self._redactor.flush())
         for answering in self._answering:
             answering.cancel()
         if self._reply and not self._reply.done():
@@ -183,15 +188,15 @@ class Process:
         except BlockingIOError:
             return False
         if data:
-            self._pass_on(data)
+            self._pass_on(self._redactor.feed(data))
         else:
             self._loop.remove_reader(self._output)
         return bool(data)
 
     def _pass_on(self, output: bytes) -> None:
-        if self.client:
+        if output and self.client:
             self.client.write(output)
-        else:
+        elif output:
             write_to_pod_log(output)
 
     def _ended(self, status: int) -> None:

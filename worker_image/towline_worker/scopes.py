@@ -17,9 +17,11 @@ class Scope:
     name: str | None = None
     namespace: str | None = None
     parameters: dict[str, str] = field(default_factory=dict)
+    root: str = ""
 
     tasks: dict[int, wire.DefineTask] = field(default_factory=dict)
     counters: dict[str, int] = field(default_factory=dict)  # those whose scope is the worker
+    ports: dict[int, int] = field(default_factory=dict)  # of services, by node
 
     setup: asyncio.Task[None] | None = None  # under way, or over
     setup_error: str | None = None

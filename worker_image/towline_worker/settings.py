@@ -19,6 +19,7 @@ _PRIVATE = (
     wire.SCRATCH_VARIABLE,
     wire.CACHE_BYTES_VARIABLE,
     wire.PARENT_VARIABLE,
+    wire.SECRETS_VARIABLE,
 )
 
 
@@ -37,6 +38,7 @@ class Settings:
     scratch: Path
     devices: tuple[str, ...]
     cache_bytes: int
+    secrets: Path | None
     watch_stdin: bool
     grace: float  # between SIGTERM and SIGKILL. The agent's other spans of patience are multiples of it.
     task_environment: dict[str, str]
@@ -50,7 +52,7 @@ def read_settings(env: Mapping[str, str] = os.environ) -> Settings:
     url = env.get(wire.URL_VARIABLE, "").rstrip("/")
     if not url.startswith(("http://", "https://")):
         raise BadSettings(f"{wire.URL_VARIABLE} must be the operator's address, as http://HOST:PORT")
-    token_file = env.get(wire.TOKEN_FILE_VARIABLE)
+    token_file, secrets = env.get(wire.TOKEN_FILE_VARIABLE), env.get(wire.SECRETS_VARIABLE)
     return Settings(
         url=url,
         token_file=Path(token_file) if token_file else None,
@@ -61,6 +63,7 @@ def read_settings(env: Mapping[str, str] = os.environ) -> Settings:
         scratch=Path(env.get(wire.SCRATCH_VARIABLE) or tempfile.gettempdir()).resolve(),
         devices=_devices(env),
         cache_bytes=int(_number(env, wire.CACHE_BYTES_VARIABLE, 2 * limits.GIB)),
+        secrets=Path(secrets) if secrets else None,
         watch_stdin=bool(env.get(wire.PARENT_VARIABLE)),
         grace=_number(env, GRACE_VARIABLE, 5),
         task_environment={"PYTHONUNBUFFERED": "1"} | {key: env[key] for key in env if key not in _PRIVATE},

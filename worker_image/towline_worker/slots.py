@@ -122,5 +122,12 @@ def _holding(attempt: Attempt) -> wire.Holding:
     assign = attempt.assign
     is_teardown, started = assign.teardown is not None, attempt.started or None
     return wire.Holding(
-        assign.id, assign.dispatch, assign.node, assign.attempt, assign.index, is_teardown, started
+        assign.id,
+        assign.dispatch,
+        assign.node,
+        assign.attempt,
+        assign.index,
+        is_teardown,
+        started,
+        address=attempt.address,
     )

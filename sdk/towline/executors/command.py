@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+from contextlib import nullcontext
 from typing import IO, Any
 
 from towline.limits import KIB, MIB
@@ -14,27 +15,58 @@ STDOUT_BYTES = 256 * MIB
 class CommandFailed(Exception):
     """A command could not start, exited with an error, or printed what cannot be parsed."""
 
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, status: int | None = None, excerpt: str | None = None) -> None:
+        super().__init__(message if excerpt is None else f"{message}; it begins {excerpt!r}")
+        self.without_excerpt = message
         self.status = status
 
 
 class Command:
     """What an executor gets as `function` for a task with `command`. Calling it runs the command.
 
-    `env` holds the variables that the task adds to the environment, its metadata included.
+    `env` holds the variables that the task adds to the environment, its metadata included. The
+    result is None if standard output goes to the file `stdout`, or with no `has_result` only to the log.
     """
 
-    def __init__(self, argv: list[str], env: dict[str, str], parse: str | None = None) -> None:
+    def __init__(
+        self,
+        argv: list[str],
+        env: dict[str, str],
+        parse: str | None = None,
+        stdout: str | None = None,
+        *,
+        has_result: bool = True,
+    ) -> None:
         self.argv = argv
         self.env = env
         self.parse = parse
+        self.stdout = stdout
+        self.has_result = has_result and not stdout
 
     def __call__(self) -> Any:
+        if not self.has_result:
+            with _create(self.stdout) if self.stdout else nullcontext() as file:
+                self._wait(self._start(file))
+            return None
+        process = self._start(subprocess.PIPE)
+        assert process.stdout
+        with process.stdout:
+            output = _read_bounded(process.stdout)
+        if output is None:
+            process.kill()
+            process.wait()
+            raise CommandFailed(
+                f"{self.argv[0]!r} printed more than {STDOUT_BYTES // MIB} MiB, the limit for a command's "
+                "result; send progress to standard error, and data to a file with `stdout`"
+            )
+        self._wait(process)
+        return self.result_of(output.decode(errors="surrogateescape"))
+
+    def _start(self, stdout: IO[bytes] | int | None) -> subprocess.Popen[bytes]:
         program = self.argv[0]
         try:
-            process = subprocess.Popen(
-                self.argv, env=os.environ | self.env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
+            return subprocess.Popen(
+                self.argv, env=os.environ | self.env, stdin=subprocess.DEVNULL, stdout=stdout
             )
         except FileNotFoundError:
             raise CommandFailed(
@@ -43,22 +75,18 @@ class Command:
             ) from None
         except (OSError, ValueError) as error:
             raise CommandFailed(f"{program!r} could not start: {error}") from None
-        assert process.stdout
-        with process.stdout:
-            output = _read_bounded(process.stdout)
-        if output is None:
-            process.kill()
-            process.wait()
-            raise CommandFailed(
-                f"{program!r} printed more than {STDOUT_BYTES // MIB} MiB, the limit for a command's result; "
-                "send progress to standard error, and data to a file"
-            )
+
+    def _wait(self, process: subprocess.Popen[bytes]) -> None:
         if status := process.wait():
-            raise CommandFailed(f"{program!r} {describe_exit(status)}", status)
-        return self.result_of(output.decode(errors="surrogateescape"))
+            raise CommandFailed(f"{self.argv[0]!r} {describe_exit(status)}", status)
 
     def result_of(self, stdout: str) -> Any:
-        """The task's result, given all that the command printed."""
+        """The task's result, given all that the command printed. This writes the file for it, if any."""
+        if self.stdout:
+            with _create(self.stdout) as file:
+                file.write(stdout.encode(errors="surrogateescape"))
+        if not self.has_result:
+            return None
         text = stdout.removesuffix("\n")
         if self.parse == "lines":
             return text.split("\n") if stdout else []
@@ -68,8 +96,16 @@ class Command:
             return json.loads(text)
         except (ValueError, RecursionError) as error:
             raise CommandFailed(
-                f"the output of {self.argv[0]!r} is not JSON ({error}); it begins {text[:200]!r}"
+                f"the output of {self.argv[0]!r} is not JSON ({error})", excerpt=text[:200]
             ) from None
+
+
+def _create(path: str) -> IO[bytes]:
+    try:
+        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+        return open(path, "wb")
+    except OSError as error:
+        raise CommandFailed(f"stdout ({path}) cannot be written: {error.strerror}") from None
 
 
 def _read_bounded(stream: IO[bytes]) -> bytearray | None:

@@ -132,10 +132,10 @@ class Operator:
         self.link_status = None
         return await self.expect(wire.Hello)
 
-    async def define(self, source="", *, dispatch=DISPATCH, setup=(), parameters=None, **fields):
+    async def define(self, source="", *, dispatch=DISPATCH, setup=(), parameters=None, root="", **fields):
         parameters = {name: json.dumps(value) for name, value in (parameters or {}).items()}
         await self.send(
-            wire.DefineDispatch(dispatch, "flow", "ns", code(source, **fields), parameters, setup)
+            wire.DefineDispatch(dispatch, "flow", "ns", code(source, **fields), parameters, root, setup)
         )
 
     async def assign(

@@ -5,7 +5,7 @@ from typing import Any
 
 from towline import encoded, references, values
 from towline.references import Reference
-from towline_worker.runner.protocol import Wire
+from towline_worker.runner.protocol import Order, Wire
 
 
 class Templates:
@@ -23,11 +23,12 @@ class Resolver:
     """Gives the references of one attempt their values. Each is a copy that the task may change."""
 
     def __init__(
-        self, parameters: dict[str, str], task: Wire, index: int | None, fetch: values.Prefetcher
+        self, parameters: dict[str, str], task: Wire, order: Order, fetch: values.Prefetcher
     ) -> None:
         self._parameters = parameters
         self._task = task
-        self._index = index
+        self._assign: Wire = order.get("assign", {})
+        self._secrets = order.get("secrets", {})
         self._fetch = fetch
 
     def announce(self, templates: Templates) -> None:
@@ -59,7 +60,10 @@ class Resolver:
             return values.decode(target, self._fetch, path)
         if kind == "$param":
             return references.pick(self.value(json.loads(self._parameters[target])), path)
-        if target == "index" or "items" not in self._task:
-            return references.pick(self._index, path)
-        assert self._index is not None
-        return values.decode(self._task["items"], self._fetch, (self._index, *path))
+        if kind == "$secret":
+            return self._secrets[target]
+        if target == "value" and "item" in self._assign:
+            return values.decode(self._assign["item"], self._fetch, path)
+        if target == "value" and "items" in self._task:
+            return values.decode(self._task["items"], self._fetch, (self._assign["index"], *path))
+        return references.pick(self._assign.get("index"), path)

@@ -1,5 +1,7 @@
 """Describes an exception the way its author would want to read it."""
 
+import base64
+import json
 import os
 import sysconfig
 import traceback
@@ -7,24 +9,35 @@ from pathlib import Path
 
 import towline
 import towline_worker
-from towline import limits, values
+from towline import encoded, limits, values
 from towline.executors import CommandFailed, ExecutorNotFound, TaskCancelled
 from towline.references import BadReference
+from towline_worker.redaction import Redactor
 from towline_worker.runner.code import NotFound
+from towline_worker.runner.files import MissingOutput
 from towline_worker.runner.protocol import Failure
 
 _OUR_FILES = tuple(os.path.dirname(package.__file__ or "") + os.sep for package in (towline, towline_worker))
-_SELF_EXPLAINING = (values.BadValue, BadReference, NotFound, ExecutorNotFound, CommandFailed)
+_SELF_EXPLAINING = (values.BadValue, BadReference, NotFound, ExecutorNotFound, MissingOutput)
 
 
-def describe(reason: str, error: BaseException, directory: str) -> Failure:
-    """`reason` is what an error means at the stage that was reached."""
+def describe(
+    reason: str, error: BaseException, directory: str, bundle: str | None, redactor: Redactor
+) -> Failure:
+    """`reason` is what an error means at the stage that was reached. `bundle` is where the code lies."""
+
+    def tidy(text: str) -> str:
+        return redactor.text(text.replace(bundle + os.sep, "") if bundle else text)
+
     if isinstance(error, CommandFailed) or (reason != "Exception" and isinstance(error, _SELF_EXPLAINING)):
         reason = "CommandFailed" if reason == "Exception" else reason
-        message = "; ".join([str(error), *getattr(error, "__notes__", ())])
+        reason = "MissingOutput" if isinstance(error, MissingOutput) else reason
+        # An excerpt may end in the middle of a secret, which would then not be recognised.
+        message = error.without_excerpt if redactor and isinstance(error, CommandFailed) else str(error)
+        message = tidy("; ".join([message, *getattr(error, "__notes__", ())]))
         return Failure(reason=reason, message=limits.head(message), traceback=None, exception=None)
 
-    text = _format(error)
+    text = tidy(_format(error))
     if len(text) > limits.TRACEBACK_CHARS:
         with open(2, "w", errors="backslashreplace", closefd=False) as log:
             log.write(text)  # only its end fits on the Node
@@ -33,9 +46,9 @@ def describe(reason: str, error: BaseException, directory: str) -> Failure:
         return Failure(reason="Crashed", message=message, traceback=limits.tail(text), exception=None)
     return Failure(
         reason=reason,
-        message=limits.head(_summary(error)),
+        message=limits.head(tidy(_summary(error))),
         traceback=limits.tail(text),
-        exception=_pickled(error, directory),
+        exception=_pickled(error, directory, redactor),
     )
 
 
@@ -71,11 +84,13 @@ def _users_frames(stack: traceback.StackSummary) -> list[traceback.FrameSummary]
     return frames
 
 
-def _pickled(error: BaseException, directory: str) -> str | None:
+def _pickled(error: BaseException, directory: str, redactor: Redactor) -> str | None:
     try:
         pickled = values.encode(error, Path(directory))
     except Exception:
         return None
     for path in pickled.objects.values():
         path.unlink()
-    return None if pickled.objects else pickled.text
+    if pickled.objects or redactor.finds(base64.b64decode(json.loads(pickled.text)[encoded.PICKLE]["data"])):
+        return None
+    return pickled.text

@@ -1,8 +1,13 @@
 """Builds `task_metadata`."""
 
-from towline import names
+import json
+from typing import Any
+
+from towline import limits, names
 from towline.context import TaskMetadata
-from towline_worker.runner.protocol import Scope, Wire
+from towline_worker.runner.protocol import Order, Scope, Wire
+
+_VARIABLE_BYTES = 120 * limits.KIB  # Linux starts no process with a variable above 128 KiB
 
 
 def for_setup(scope: Scope, directory: str) -> TaskMetadata:
@@ -23,12 +28,14 @@ def for_setup(scope: Scope, directory: str) -> TaskMetadata:
         "local_rank": None,
         "size": None,
         "leader_address": None,
+        "service_port": None,
+        "failures": [],
         "traceparent": None,
     }
 
 
-def for_attempt(scope: Scope, task: Wire, assign: Wire, directory: str) -> TaskMetadata:
-    metadata = for_setup(scope, directory)
+def for_attempt(scope: Scope, task: Wire, order: Order) -> TaskMetadata:
+    metadata, assign = for_setup(scope, order["directory"]), order["assign"]
     assignment = assign["id"]
     metadata.update(node_id=assign["node"], task_name=task["name"], attempt=assign["attempt"])
     if rank := assign.get("rank"):
@@ -40,14 +47,26 @@ def for_attempt(scope: Scope, task: Wire, assign: Wire, directory: str) -> TaskM
         assignment = lost["assignment"]
         metadata.update(attempt=lost["attempt"], worker=lost["worker"], host=lost.get("host"))
     metadata["resource_name"] = names.resource_name(assign["dispatch"], task["name"], assignment)
-    metadata["traceparent"] = names.traceparent(assign["dispatch"], assignment)
+    metadata["traceparent"] = names.traceparent(assign["dispatch"], assignment, scope["root"])
+    metadata["service_port"] = order.get("port")
+    if "failures" in task:
+        metadata["failures"] = json.loads(task["failures"])
     return metadata
 
 
 def as_variables(metadata: TaskMetadata) -> dict[str, str]:
     """The metadata as a command gets it. What is None is left unset."""
+    texts = metadata | {"failures": _as_json(metadata["failures"])}
     return {
         "TRACEPARENT" if key == "traceparent" else f"TOWLINE_{key.upper()}": str(value).replace("\0", "")
-        for key, value in metadata.items()
+        for key, value in texts.items()
         if value is not None
     }
+
+
+def _as_json(failures: list[dict[str, Any]]) -> str:
+    """Messages are cut until all fit in one variable."""
+    chars = limits.MESSAGE_CHARS
+    while len(text := json.dumps(failures)) > _VARIABLE_BYTES and (chars := chars // 2):
+        failures = [each | {"message": limits.head(each["message"], chars)} for each in failures]
+    return text

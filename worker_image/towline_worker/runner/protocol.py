@@ -23,6 +23,7 @@ class Scope(TypedDict):
     """The Dispatch that the following orders belong to or, with no `dispatch`, the pool."""
 
     dispatch: str | None
+    root: str
     name: str | None
     namespace: str | None
     worker: str
@@ -41,6 +42,10 @@ class Order(TypedDict, total=False):
     task: Any  # wire.DefineTask
     assign: Any  # wire.Assign
     outbox: str  # where the objects of the result go
+    keep: bool  # leave the working directory for the agent to remove
+    secrets: dict[str, str]  # by "NAME/KEY"
+    port: int  # of a service
+    probe: list[str]  # only run this command, as the task would be run
     clean_up: Literal["teardown", "cancel"]  # the attempt's process died: only end its executor's lifecycle
 
 
@@ -54,6 +59,8 @@ class Failure(TypedDict):
 class Done(TypedDict, total=False):
     result: str
     parts: dict[str, str]
+    files: dict[str, str]
+    child: str
     objects: list[str]
     failure: Failure
     called: float  # when loading was over

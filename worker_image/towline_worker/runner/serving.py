@@ -6,11 +6,12 @@ import time
 from pathlib import Path
 from typing import Any
 
-from towline import encoded, limits, references, values
+from towline import archives, encoded, limits, values
 from towline.context import TaskMetadata
 from towline.executors import Command, CommandFailed, Executor, TaskCancelled
 from towline.executors.base import interrupt
-from towline_worker.runner import failures, metadata
+from towline_worker.redaction import Redactor
+from towline_worker.runner import failures, files, metadata, results
 from towline_worker.runner.arguments import Resolver, Templates
 from towline_worker.runner.channel import Channel, Objects
 from towline_worker.runner.code import Function, Library
@@ -34,6 +35,8 @@ class Server:
         self._workspace = Workspace()
         self._directories = WorkingDirectories()
         self._libraries: dict[str, Library] = {}
+        self._bundle: str | None = None
+        self._redactor = Redactor()
         self._devices: str | None = None
         self._reason = ""  # what an exception would mean at this moment
         self._interruptible = False
@@ -52,7 +55,7 @@ class Server:
             self._channel.finish(done)
             # While the agent reports the outcome:
             self._workspace.reset()
-            if "assign" in order:
+            if "assign" in order and "keep" not in order:
                 self._directories.leave(order["directory"])
 
     def _on_sigterm(self, *_: object) -> None:
@@ -88,7 +91,9 @@ class Server:
             if self._channel.forked and isinstance(error, SystemExit):
                 self._workspace.flush()
                 os._exit(error.code if isinstance(error.code, int) else int(error.code is not None))
-            done["failure"] = failures.describe(self._reason, error, order["directory"])
+            done["failure"] = failures.describe(
+                self._reason, error, order["directory"], self._bundle, self._redactor
+            )
             done["killed"] = isinstance(error, CommandFailed) and error.status in _KILLED
             done["spent"] = isinstance(error, TaskCancelled | MemoryError)
         return done
@@ -97,40 +102,46 @@ class Server:
         if "devices" in order:
             os.environ[DEVICES_VARIABLE] = self._devices = order["devices"]
             self._workspace.keep()
+        if "secrets" in order:
+            self._redactor.learn(order["secrets"].values())
         if "scope" in order:
             self._scope = order["scope"]
             code = self._scope["code"]
             if code["id"] not in self._libraries:
                 of_pool = self._scope["dispatch"] is None
                 self._libraries[code["id"]] = Library(code, self._fetch, of_pool=of_pool)
-            self._library = self._libraries[code["id"]]
+            self._library, self._bundle = self._libraries[code["id"]], code["directory"]
         if "task" in order:
             self._task, self._templates = order["task"], None
             if "index" not in order["assign"]:  # the items of several tasks may take turns here
                 values.forget_opened(keep_bytes=_OPENED_BYTES)
 
     def _set_up(self, order: Order, done: Done) -> None:
-        resolver = Resolver(self._scope["parameters"], {}, None, self._fetch)
+        resolver = Resolver(self._scope["parameters"], {}, order, self._fetch)
         os.makedirs(order["directory"], exist_ok=True)
         for step in order["steps"]:
             os.chdir(order["directory"])
             about = metadata.for_setup(self._scope, order["directory"])
             templates = Templates(step, {})
             function = self._library.function(templates.call) if templates.call else None
-            _DEFAULT_EXECUTOR.execute(*_bind(function, templates, resolver, about, {}, None), about)
+            _DEFAULT_EXECUTOR.execute(*_bind(function, templates, resolver, about, {}, {}), about)
         self._workspace.keep()
         self._children_belong = done["has_children"] = has_children()
 
     def _attempt(self, order: Order, done: Done) -> None:
         task, assign = self._task, order["assign"]
         templates = self._templates = self._templates or Templates(task["invocation"], task.get("env", {}))
-        about = metadata.for_attempt(self._scope, task, assign, order["directory"])
-        resolver = Resolver(self._scope["parameters"], task, assign.get("index"), self._fetch)
+        about = metadata.for_attempt(self._scope, task, order)
+        resolver = Resolver(self._scope["parameters"], task, order, self._fetch)
         env = {name: resolver.text(value, f"env {name}") for name, value in templates.env.items()}
         if env:
             if self._devices is not None:
                 env.pop(DEVICES_VARIABLE, None)
             os.environ.update(env)
+        if "probe" in order:
+            self._reason = "Exception"
+            Command(order["probe"], metadata.as_variables(about) | env, has_result=False)()
+            return
 
         self._reason = "CodeError"
         executor = self._executor(task)
@@ -143,17 +154,26 @@ class Server:
 
         self._reason = "BadInput"
         resolver.announce(templates)
-        call = _bind(function, templates, resolver, about, env, task.get("parse"))
+        if "files" in task or "files" in assign:
+            files.stage(task.get("files", {}) | assign.get("files", {}), order["directory"], self._fetch)
+        call = _bind(function, templates, resolver, about, env, task)
 
         self._reason = "Exception"
         done["called"] = time.time()
         result = executor.execute(*call, about)
         del call  # the arguments may be large
 
-        if not self._channel.forked:
+        if not (self._channel.forked or "service" in task):
             self._reason = "BadResult"
-            paths = [*task.get("parts", ()), *assign.get("parts", ())]
-            done.update(_encode(result, paths, task.get("splits", ()), Path(order["outbox"])))
+            self._deliver(result, order, done)
+
+    def _deliver(self, result: Any, order: Order, done: Done) -> None:
+        task, outbox = self._task, Path(order["outbox"])
+        paths = [*task.get("parts", ()), *order["assign"].get("parts", ())]
+        done.update(results.encode(result, paths, task.get("splits", ()), outbox))
+        if "outputs" in task:
+            done["files"], digests = files.collect(task["outputs"], order["directory"], outbox)
+            done["objects"] = list({*done.get("objects", ()), *digests})
 
     def _function(self, call: str) -> Function:
         if call in self._library.functions:
@@ -178,27 +198,21 @@ def _bind(
     resolver: Resolver,
     about: TaskMetadata,
     env: dict[str, str],
-    parse: str | None,
+    task: Wire,
 ) -> tuple[Function, list[Any], dict[str, Any]]:
     """What an executor is to run: the function or else the command, with its arguments."""
     if function is None:
         argv = [resolver.text(part, f"command[{place}]") for place, part in enumerate(templates.command)]
-        return Command(argv, metadata.as_variables(about) | env, parse), [], {}
+        variables, stdout = metadata.as_variables(about) | env, task.get("stdout")
+        if stdout:
+            _check_stdout(stdout, about["results_dir"])
+        return Command(argv, variables, task.get("parse"), stdout, has_result="service" not in task), [], {}
     kwargs = {name: resolver.value(template) for name, template in templates.kwargs.items()}
     return function, resolver.value(templates.args), kwargs
 
 
-def _encode(result: Any, paths: list[list[Any]], splits: list[list[Any]], outbox: Path) -> Done:
-    whole = values.encode(result, outbox, split=[] in splits)
-    done: Done = {"result": whole.text}
-    for path in paths:
-        try:
-            value = references.pick(result, tuple(path))
-        except Exception:
-            continue  # the operator reports it, for the task that asked
-        part = values.encode(value, outbox, split=path in splits)
-        done.setdefault("parts", {})[references.path_key(tuple(path))] = part.text
-        whole.objects |= part.objects
-    if whole.objects:
-        done["objects"] = list(whole.objects)
-    return done
+def _check_stdout(path: str, directory: str) -> None:
+    try:
+        files.inside(directory, path)
+    except archives.LeadsOut as error:
+        raise values.BadValue(f"stdout ({path}) is refused: {error}") from None

@@ -134,6 +134,9 @@ def remove_directory(path: str | os.PathLike[str]) -> None:
         os.rmdir(path)
     except FileNotFoundError:
         pass
+    except NotADirectoryError:  # a file or a link has taken its place
+        with suppress(OSError):
+            os.unlink(path)
     except OSError:
         _make_writable(os.fspath(path))
         for folder, names, _ in os.walk(path):

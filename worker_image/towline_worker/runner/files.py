@@ -1,0 +1,75 @@
+"""Puts a task's input files into its working directory, and collects its outputs from there."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from towline import archives, encoded, values
+
+
+class MissingOutput(Exception):
+    pass
+
+
+def inside(directory: str, path: str) -> Path:
+    """Where `path` leads, through any links. `directory` must have none in its own path."""
+    found = Path(os.path.realpath(os.path.join(directory, path)))
+    if not found.is_relative_to(directory):
+        raise archives.LeadsOut("it leads out of the working directory")
+    return found
+
+
+def stage(files: dict[str, str], directory: str, fetch: values.Prefetcher) -> None:
+    """Each is a copy of what the worker has cached, so the task may change it."""
+    fetch.expect([digest for text in files.values() for digest in encoded.stored_objects(text)])
+    for path in sorted(files, key=lambda each: Path(each).parts):  # a directory before what goes into it
+        try:
+            _place(json.loads(files[path]), inside(directory, path), fetch)
+        except FileExistsError:
+            raise values.BadValue(f"the input {path!r} cannot be staged: another is in its place") from None
+        except (archives.BadArchive, values.BadValue, OSError) as error:
+            raise values.BadValue(f"the input {path!r} cannot be staged: {error}") from None
+
+
+def _place(tree: Any, target: Path, fetch: values.Prefetcher) -> None:
+    if isinstance(tree, list):
+        target.mkdir(parents=True)
+        for position, item in enumerate(tree):
+            _place(item, target / str(position), fetch)
+    elif encoded.marker_of(tree) == encoded.STORED:
+        body = tree[encoded.STORED]
+        source = fetch(body["digest"])
+        if body["format"] == "json":
+            text = source.read_text("utf-8")
+            fetch.expect(list(encoded.stored_objects(text)))
+            _place(json.loads(text), target, fetch)
+        else:
+            archives.unpack(source, body["format"], target, executable=body.get("executable", False))
+    elif tree is not None:
+        raise archives.BadArchive("it is neither a file, a directory nor a list of them")
+
+
+def collect(outputs: dict[str, str], directory: str, outbox: Path) -> tuple[dict[str, str], list[str]]:
+    """The value of each output, and the digests of the objects that are now in `outbox`."""
+    files, digests = {}, []
+    for name, path in outputs.items():
+        subject = f"the output {name!r} ({path})"
+        try:
+            source = inside(directory, path)
+            if not source.exists():
+                raise MissingOutput(f"{subject} is missing; {_listing(directory)}")
+            packed = archives.pack(source, outbox)
+        except archives.LeadsOut as error:
+            raise MissingOutput(f"{subject} is refused: {error}") from None
+        except (archives.BadArchive, OSError) as error:
+            raise values.BadValue(f"{subject} cannot be stored: {error}") from None
+        files[name] = encoded.dumps(archives.marker(packed, source))
+        digests.append(packed.digest)
+    return files, digests
+
+
+def _listing(directory: str, shown: int = 10) -> str:
+    names = sorted(os.listdir(directory)) if os.path.isdir(directory) else []
+    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return f"the working directory holds {', '.join(names[:shown]) or 'nothing'}{more}"
