@@ -84,7 +84,7 @@ class Home:
         return lock
 
     def root(self, uid: str) -> str:
-        """The topmost Dispatch above this one, whose engine runs it and whose objects it shares; else itself."""
+        """The topmost Dispatch of a family. Its engine runs them all, and they share its objects."""
         while (
             row := self._db.execute("SELECT parent FROM dispatches WHERE uid = ?", (uid,)).fetchone()
         ) and row[0]:
@@ -173,7 +173,7 @@ class Home:
         return {task: json.loads(spec) for task, spec in self._db.execute(query, (uid, _DISPATCH))}
 
     def edits(self, after: int) -> list[tuple[int, str, str | None, Json]]:
-        """Each later edit: its sequence number, the Dispatch, the task (if it is of a Node) and the fields."""
+        """Each later edit: its sequence number, the Dispatch, the task (if any) and the fields."""
         rows = self._db.execute("SELECT * FROM edits WHERE sequence > ? ORDER BY sequence", (after,))
         return [(sequence, uid, task or None, json.loads(spec)) for sequence, uid, task, spec in rows]
 

@@ -46,25 +46,91 @@ def _fields(rng, earlier):
     return fields
 
 
-def random_dispatch(world):
-    rng, graph = world.random, []
-    for number in range(rng.randint(1, 12)):
+def _campaign_fields(rng, graph, fields):
+    """Control flow, on top of where and how a task runs."""
+    mapped = [each["name"] for each in graph if "forEach" in each]
+    groups = sorted({each["group"] for each in graph if "group" in each})
+    plain = not fields.keys() & {"forEach", "gang", "runOn"}
+    if plain and mapped and rng.random() < 0.4:
+        fields["forEach"], plain = {"$each": rng.choice(mapped)}, False
+    if "forEach" in fields and rng.random() < 0.4:
+        fields["toleratedFailures"] = rng.choice([1, "50%"])
+    if plain and rng.random() < 0.1:
+        return fields | {"service": {"until": rng.choice(["dependents", "dispatch"])}}
+    if len(graph) < 3 and rng.random() < 0.3:
+        fields["group"] = "first"
+    elif len(graph) >= 3 and groups and rng.random() < 0.3:
+        fields["dependsOn"] = groups
+    for chance, name, values in (
+        (0.1, "runIf", ["failed", "always"]),
+        (0.05, "when", [False]),
+        (0.1, "cache", [True]),
+    ):
+        if rng.random() < chance:
+            fields[name] = rng.choice(values)
+    if "runIf" in fields:
+        fields.pop("group", None)
+    return fields
+
+
+def _graph(rng, size, depth=0):
+    graph = []
+    for number in range(size):
         earlier = [each["name"] for each in graph]
         parents = rng.sample(earlier, min(len(earlier), rng.choice([0, 0, 1, 1, 3])))
         seconds = [rng.choice([0.001, 0.01, 0.1, 0.1, 2.5]) for _ in range(rng.choice([1, 4]))]
-        behaviour = {"fails": rng.choice([0] * 12 + [1, 2]), "counts": rng.choice([0] * 9 + [2])}
-        graph.append(task(f"t{number}", seconds, uses=parents, fields=_fields(rng, earlier), **behaviour))
-    spec = {"parallelism": rng.randint(2, 4)} if rng.random() < 0.2 else {}
-    if rng.random() < 0.15:
-        spec["setup"] = [{"call": "sim:setup", "per": rng.choice(["process", "host"])}]
-    world.apply(graph, **spec)
+        behaviour = {"fails": rng.choice([0] * 12 + [1, 2, [0, 0, 9]]), "counts": rng.choice([0] * 9 + [2])}
+        fields = _campaign_fields(rng, graph, _fields(rng, earlier))
+        if (
+            depth < 2
+            and size > 1
+            and not fields.keys() & {"gang", "service", "forEach"}
+            and rng.random() < 0.08
+        ):
+            behaviour["child"] = {"tasks": _graph(rng, rng.randint(1, 2), depth + 1)}
+        graph.append(task(f"t{number}", seconds, uses=parents, fields=fields, **behaviour))
+    return graph
+
+
+def random_dispatch(world):
+    rng, spec = world.random, {}
+    graph = _graph(rng, rng.randint(1, 12))
+    for chance, name, value in (
+        (0.2, "parallelism", rng.randint(2, 4)),
+        (0.15, "setup", [{"call": "sim:setup", "per": rng.choice(["process", "host"])}]),
+        (0.1, "failFast", True),
+        (0.05, "timeout", "3s"),
+        (0.1, "workers", {"maxWorkers": 3, "maxLifetime": "5s", "capacity": {"cpu": 4, "licence": 1}}),
+        (0.25, "concurrencyKey", "key"),
+        (0.15, "open", True),
+    ):
+        if rng.random() < chance:
+            spec[name] = value
+    dispatch = world.apply(graph, **spec)
+    if "open" in spec:
+        for name, parents in (("a", ["t0"]), ("b", ["a"]), ("c", ["a", "b"])):
+            world.after(rng.random() * 3, world.apply_node, dispatch, task(name, 0.5, uses=parents))
+        world.after(3, lambda: world.patch(dispatch, open=False))
+
+
+def _retry(world, dispatch):
+    if dispatch.finished and not dispatch.deleted and not dispatch.spec.keys() & {"parent", "open"}:
+        spec = {name: value for name, value in dispatch.spec.items() if name not in ("cancel", "suspend")}
+        world.apply(**spec | {"retryOf": dispatch.ref.name})
+
+
+def _suspend(world, dispatch):
+    world.patch(dispatch, suspend=True)
+    world.after(2, lambda: world.patch(dispatch, suspend=False))
 
 
 def _fault(world):
     rng = world.random
     pod = rng.choice(list(world.pods.values())) if world.pods else None
     dispatch = rng.choice(list(world.dispatches.values())) if world.dispatches else None
-    match rng.choice(["restart"] * 4 + ["cut"] * 4 + ["kill", "kill", "dark", "evict", "partition", "user"]):
+    match rng.choice(
+        ["restart"] * 4 + ["cut"] * 4 + ["kill", "kill", "dark", "evict", "partition"] + ["user"] * 3
+    ):
         case "restart":
             world.stop_operator()
             world.after(rng.choice([0.001, 0.1, 2]), lambda: world.operator or world.start_operator())
@@ -85,6 +151,12 @@ def _fault(world):
                 [
                     lambda: world.patch(dispatch, cancel=True),
                     lambda: world.delete(dispatch),
+                    lambda: _retry(world, dispatch),
+                    lambda: _retry(world, dispatch),
+                    lambda: _suspend(world, dispatch),
+                    lambda: world.edit_node(
+                        dispatch, "t0", **rng.choice([{"cancel": True}, {"priority": 3}])
+                    ),
                     lambda: world.pool(maxWorkers=rng.randint(2, 5)),
                     lambda: world.pool(template={"metadata": {"labels": {"v": str(rng.random())}}}),
                 ]

@@ -8,6 +8,7 @@ from towline_operator.core import (
     eligibility,
     progress,
     recovery,
+    release,
     stealing,
     workers,
 )
@@ -38,10 +39,14 @@ def _release_children_before_the_record(patch):
 
     def hasty(state, node, outcome):
         end(state, node, outcome)
-        for child in (node.run.nodes[each] for each in node.vertex.children):
-            if outcome.phase == "Succeeded" and child.unmet == 1 and not child.outcome:
+        for child in node.children:
+            if (
+                outcome.phase == "Succeeded"
+                and child.unmet == 1
+                and not (child.outcome or child.vertex.is_group)
+            ):
                 child.unmet += 1
-                progress.release(state, child)
+                release.release(state, child)
 
     patch(progress, "end", hasty)
 

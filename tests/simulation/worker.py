@@ -1,8 +1,8 @@
 """A worker that keeps to the wire protocol, and runs tasks as nothing but the passing of virtual time.
 
 A task's behaviour is in its keyword arguments: `seconds` (one number, or one for each item), `fails` (how
-many attempts raise), `memory` (what it really uses), `bytes` (the size of its result), `returns` and
-`counts`.
+many attempts raise), `memory` (what it really uses), `bytes` (the size of its result), `returns`,
+`counts` and `child` (the spec of a workflow to return).
 """
 
 import json
@@ -32,6 +32,9 @@ class Attempt:
     ended: float | None = None
     failure: str | None = None
     result: str | None = None
+    definition: wire.DefineTask | None = None
+    item: str | None = None
+    child: bool = False
     counted: list[int] = field(default_factory=list)
 
 
@@ -42,6 +45,7 @@ class Held:
     attempt: Attempt | None = None
     outcome: wire.Outcome | None = None
     cancelled: bool = False
+    address: str | None = None
 
     def behaviour(self, name, default=None):
         value = json.loads(self.task.invocation.kwargs.get(name, "null"))
@@ -86,6 +90,7 @@ class SimulatedWorker:
                 teardown=held.assign.teardown is not None,
                 started=held.attempt and held.attempt.started,
                 outcome=held.outcome,
+                address=held.address,
             )
             for id, held in self.held.items()
         ]
@@ -221,12 +226,22 @@ class SimulatedWorker:
             *(assign.id, assign.dispatch, assign.node, held.task.name, assign.index, assign.attempt),
             *(self, world.now, assign.rank, assign.teardown),
         )
+        held.attempt.definition, held.attempt.item = held.task, assign.item
         world.started(held.attempt)
         self.say(wire.Started(assign.id, world.now))
         if assign.teardown:
             world.after(0.01, self._finish, held, None)
+        elif held.task.service:
+            world.after(0.1, self._serve, held)
         else:
             self._work(held)
+
+    def _serve(self, held):
+        if held.assign.attempt <= held.behaviour("fails", 0):
+            self._finish(held, "Exception")
+        elif self.alive and not held.outcome:
+            held.address = f"{self.name}:80"
+            self.say(wire.Ready(held.assign.id, held.address))
 
     def _work(self, held):
         if held.outcome:
@@ -264,7 +279,12 @@ class SimulatedWorker:
         if failure:
             held.outcome.failure = wire.Failure(failure, f"{failure} in attempt {attempt.number}")
             held.outcome.shared = bool(self.running)
+        elif (child := held.behaviour("child")) and not attempt.teardown:
+            text, data = encoded.spill(encoded.dumps(child))
+            assert data is None
+            attempt.child, held.outcome.child = True, text
         else:
+            held.outcome.files = dict.fromkeys(held.task.outputs, encoded.dumps(attempt.id))
             attempt.result = held.outcome.result = self._result(held)
         self.say(wire.Finished(attempt.id, held.outcome))
         self.advance()

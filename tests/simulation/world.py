@@ -3,21 +3,17 @@
 import heapq
 import itertools
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from tests.simulation.api import NAMESPACE, Api
 from tests.simulation.worker import SimulatedWorker
 
-from towline import encoded, wire
-from towline.resources.dispatch import DispatchStatus
-from towline.resources.node import NodeStatus
+from towline import wire
 from towline_operator.core import events
-from towline_operator.core.events import DispatchRef, Key
+from towline_operator.core.events import Key
 from towline_operator.core.scheduler import Scheduler
 from towline_operator.core.state import Config
-from towline_operator.engine import loading
-from towline_operator.store.base import NoSuchObject
 
-NAMESPACE = "sim"
 EPOCH = 1_800_000_000.0
 
 
@@ -31,24 +27,6 @@ class Weather:
     jitter: float = 0.0  # a delay is up to this many times longer
     write_fails: float = 0.0
     write_unanswered: float = 0.0
-
-
-@dataclass
-class StoredDispatch:
-    ref: DispatchRef
-    spec: dict
-    status: DispatchStatus | None = None
-    nodes: dict[int, tuple[NodeStatus, int]] = field(default_factory=dict)
-    node_writes: int = 0
-    deleted: bool = False
-
-    @property
-    def finished(self):
-        return self.status is not None and self.status.phase.terminal
-
-    def node(self, task):
-        found = self.nodes.get(next(i for i, each in enumerate(self.spec["tasks"]) if each["name"] == task))
-        return found and found[0]
 
 
 class Connection:
@@ -89,7 +67,9 @@ class Operator:
 
     def __init__(self, world, epoch):
         self.world, self.links, self.inbox = world, {}, []
-        self.core = Scheduler(Config(epoch, tracing=True, worker_startup=world.weather.pod_start))
+        self.core = Scheduler(
+            Config(epoch, tracing=True, worker_startup=world.weather.pod_start, **world.config)
+        )
         self.loading, self.opened, self.wakes_at = set(), False, None
 
     def submit(self, event):
@@ -113,12 +93,13 @@ class Operator:
         self._wake(max(self.core.next_tick, self.world.now))
 
 
-class World:
-    def __init__(self, seed=0, weather=None, hosts=None):
+class World(Api):
+    def __init__(self, seed=0, weather=None, hosts=None, **config):
         self.random, self.weather = random.Random(seed), weather or Weather()
         self.hosts = hosts or {"host-a": {"zone": "east"}, "host-b": {"zone": "west"}}
         self.now, self._agenda, self._order = EPOCH, [], itertools.count()
-        self.dispatches, self.pools, self.pool_statuses, self.pods, self.store = {}, {}, {}, {}, {}
+        super().__init__()
+        self.config, self.pool_statuses, self.pods = config, {}, {}
         self.attempts, self.spans, self.created, self.assignment_ids = [], [], [], set()
         self.messages = self.revokes = self.epoch = 0
         self.unreachable = set()  # workers that are cut off
@@ -159,10 +140,6 @@ class World:
         if self.operator:
             self.operator.submit(event)
 
-    def pool(self, name="default", **spec):
-        self.pools[name] = self.pools.get(name, {}) | spec
-        self.tell(events.PoolSeen(Key(NAMESPACE, name), self.pools[name]))
-
     def warm(self, workers, name="default", **spec):
         """A pool of a fixed size, with its workers up. Returns the ones that are new."""
         before = set(self.pods)
@@ -170,27 +147,6 @@ class World:
         pool = self.operator.core.state.pool(Key(NAMESPACE, name))
         self.run_until(lambda: sum(each.ready for each in pool.workers.values()) == workers)
         return [pod for key, pod in self.pods.items() if key not in before]
-
-    def apply(self, tasks, **spec):
-        uid = f"uid-{len(self.dispatches)}"
-        dispatch = self.dispatches[uid] = StoredDispatch(
-            DispatchRef(NAMESPACE, uid, uid), {"tasks": tasks} | spec
-        )
-        self.patch(dispatch)
-        return dispatch
-
-    def patch(self, dispatch, **spec):
-        dispatch.spec = dispatch.spec | spec
-        if not dispatch.deleted:
-            self.tell(
-                events.DispatchSeen(
-                    dispatch.ref, dispatch.spec, dispatch.status and dispatch.status.to_json()
-                )
-            )
-
-    def delete(self, dispatch):
-        dispatch.deleted = True
-        self.tell(events.DispatchDeleted(dispatch.ref.uid))
 
     def stop_operator(self):
         operator, self.operator = self.operator, None
@@ -209,6 +165,8 @@ class World:
             self._report(pod)
         for dispatch in self.dispatches.values():
             self.patch(dispatch)
+        for name in self.applied:
+            self._report_node(name)
 
     def kill(self, pod, report=True, reason="it was deleted"):
         """A worker dies. Unreported, it is as when its host loses power."""
@@ -247,7 +205,7 @@ class World:
             self.tell(
                 events.WorkerSeen(
                     *(pod.key, create.pool, create.revision, create.dedicated, pod.host, pod.labels),
-                    *(pod.admitted, pod.protected, pod.terminating, pod.problem),
+                    *(pod.admitted, pod.protected, pod.terminating, pod.problem, pod.created_at),
                 )
             )
 
@@ -302,10 +260,6 @@ class World:
         if pod := self.pods.get(command.worker):
             pod.protected = command.protected
 
-    def _do_RequestPool(self, operator, command):
-        if command.pool.name == "default":
-            self.after(self.delay(self.weather.write), self.pool)
-
     def _do_WritePool(self, operator, command):
         self.pool_statuses[command.pool.name] = command.status
 
@@ -314,74 +268,6 @@ class World:
 
     def _do_Abdicate(self, operator, command):
         self.after(0, lambda: self.operator is operator and self.start_operator())
-
-    def _do_LoadDispatch(self, operator, command):
-        uid = command.dispatch.uid
-
-        def load():
-            try:
-                loading.read(self, self, command).send(None)
-            except StopIteration as done:
-                operator.submit(done.value)
-            operator.loading.discard(uid)
-
-        if command.resumed:
-            operator.loading.add(uid)
-        self.after(self.delay(self.weather.write), load)
-
-    async def read_nodes(self, ref):
-        return [self._stored(ref.uid, node_id) for node_id in self.dispatches[ref.uid].nodes]
-
-    async def read(self, key):
-        if key not in self.store:
-            raise NoSuchObject(key)
-        yield self.store[key]
-
-    def _stored(self, uid, node_id):
-        status, version = self.dispatches[uid].nodes.get(node_id, (None, None))
-        return status and events.StoredNode(node_id, status.model_copy(deep=True), str(version))
-
-    def _write(self, operator, command, node_id, apply):
-        """A write may fail, or land unanswered. One in flight lands even if its operator has died."""
-        uid, chance, weather = command.dispatch.uid, self.random.random(), self.weather
-        failed = events.WriteFailed(uid, node_id, "injected")
-
-        def land():
-            answer = failed
-            if chance >= weather.write_fails:
-                for data in command.objects:
-                    self.store[loading.object_key(command.dispatch, encoded.digest_of(data))] = data
-                answer = apply(self.dispatches[uid])
-            answered = chance >= weather.write_fails + weather.write_unanswered
-            self.after(self.delay(weather.write / 2), operator.submit, answer if answered else failed)
-
-        self.after(self.delay(weather.write / 2), land)
-
-    def _do_WriteNode(self, operator, command):
-        uid, node_id = command.dispatch.uid, command.node_id
-        status = NodeStatus.model_validate(command.status.to_json())
-
-        def apply(dispatch):
-            found = self._stored(uid, node_id)
-            if command.version != (found and found.version):
-                return events.NodeConflict(uid, node_id, found)
-            for observer in self.observers:
-                observer.node_written(dispatch, node_id, status)
-            dispatch.node_writes += 1
-            dispatch.nodes[node_id] = status, dispatch.node_writes
-            return events.NodeWritten(uid, node_id, str(dispatch.node_writes))
-
-        self._write(operator, command, node_id, apply)
-
-    def _do_WriteDispatch(self, operator, command):
-        status = DispatchStatus.model_validate(command.status.to_json())
-
-        def apply(dispatch):
-            if not dispatch.finished and self.operator is operator:
-                dispatch.status = status
-            return events.DispatchWritten(dispatch.ref.uid)
-
-        self._write(operator, command, None, apply)
 
 
 def task(name, seconds=0.001, *, after=(), uses=(), fields=None, **behaviour):

@@ -5,66 +5,90 @@ import json
 from pydantic import ValidationError
 
 from towline import names, wire
-from towline.graph import Graph, Vertex, compile_graph
-from towline.resources.dispatch import DispatchPhase, DispatchStatus
+from towline.graph import compile_graph
+from towline.resources.dispatch import DispatchPhase, DispatchStatus, Parent
 from towline.resources.node import NodePhase, Record
 from towline.resources.problems import Invalid
 from towline_operator.core import (
+    applied,
     assignments,
+    building,
     counters,
     definitions,
-    eligibility,
-    estimates,
+    endings,
+    holds,
     progress,
     recording,
-    recovery,
+    retention,
+    services,
 )
-from towline_operator.core.commands import LoadDispatch
+from towline_operator.core.commands import ListApplied, LoadDispatch
 from towline_operator.core.events import DispatchLoaded, DispatchSeen, Key
-from towline_operator.core.state import Node, Run, State
+from towline_operator.core.state import Run, State
 
 _STATUS_BYTES_PER_SECOND = 50_000  # each status write stores the whole object, and comes back as an event
-_UPLOADS = "uploads"
+_READ_LATER = ("open", "concurrencyKey", "workers", "archiveAfter", "ttlAfterFinished")
+_UPLOADS, _TURN = "uploads", "turn"
 _NEVER_SERVED = 1 << 62  # puts a new run before all that have had a turn, in the order of arrival
 
 
 def seen(state: State, event: DispatchSeen) -> None:
     ref, spec = event.dispatch, event.spec
-    if ref.uid in state.finished or ref.uid in state.gone:
+    if ref.uid in state.gone:
+        return
+    if finished := state.finished.get(ref.uid):
+        retention.update(finished, spec)
         return
     run = state.runs.get(ref.uid) or _admit(state, event)
     if run is None:
         return
-    run.parallelism = spec.get("parallelism")
+    was_closed = run.spec.get("open") is False
+    run.spec = spec if run.graph is None else {name: spec.get(name) for name in run.spec}
+    run.parallelism, run.timeout = spec.get("parallelism"), retention.duration_in(spec, "timeout")
+    run.suspend = bool(spec.get("suspend"))
+    holds.update_pause(state, run)
     state.changed_pools |= dict.fromkeys(run.pools)
-    if spec.get("cancel") and not run.cancel:
+    if run.open and spec.get("open") is False and not was_closed:
+        state.commands.append(
+            ListApplied(ref, closing=True)
+        )  # news of the last Nodes may still be on its way
+    if spec.get("cancel"):
         run.cancel = True
-        progress.cancel(state, run)
+        endings.halt(state, run)
 
 
 def _admit(state: State, event: DispatchSeen) -> Run | None:
     ref, spec = event.dispatch, event.spec
+    key = Key(ref.namespace, ref.name)
+    state.names[key] = ref.uid
+    state.changed_children[key] = None
     try:
         status = DispatchStatus.model_validate(event.status or {})
     except ValidationError:
         status = DispatchStatus()  # it is all derived again from the Nodes
     if status.phase.terminal:
-        state.finished.add(ref.uid)
+        retention.keep(state, ref, spec, status)
         return None
-    status.started_at, status.trace_id = status.started_at or state.now, names.trace_id(ref.uid)
-    run = state.runs[ref.uid] = Run(ref, spec, status, served=state.ticket() - _NEVER_SERVED)
+    status.trace_id = names.trace_id(ref.root or ref.uid)
+    run = state.runs[ref.uid] = Run(ref, spec, status, event.created, served=state.ticket() - _NEVER_SERVED)
     run.write_interval = max(state.config.status_interval, len(json.dumps(spec)) / _STATUS_BYTES_PER_SECOND)
-    uploads = list(spec.get("uploads") or ()) if status.phase is DispatchPhase.PENDING else []
+    try:
+        run.parent = Parent.model_validate(spec["parent"]) if spec.get("parent") else None
+    except ValidationError:
+        endings.reject(state, run, "Invalid", "spec.parent is the operator's to set")
+        return run
+    begun = status.phase is not DispatchPhase.PENDING
+    uploads = [] if begun else list(spec.get("uploads") or ())
     if uploads:
         run.troubles[_UPLOADS] = "waiting for the submitter to upload code and data"
         state.urgent_runs[run] = None  # the submitter needs `status.access` for that
     objects = list(filter(None, (_stored_tasks(run), status.counters)))
-    state.commands.append(LoadDispatch(ref, uploads, objects, resumed=not state.opened))
+    state.commands.append(LoadDispatch(ref, uploads, objects, not state.opened, spec.get("retryOf"), begun))
     return run
 
 
 def _stored_tasks(run: Run) -> str | None:
-    packed = run.raw_spec.get("packedTasks") or {}
+    packed = run.spec.get("packedTasks") or {}
     return None if packed.get("data") else packed.get("digest")
 
 
@@ -74,63 +98,90 @@ def loaded(state: State, event: DispatchLoaded) -> None:
         return
     run.troubles.pop(_UPLOADS, None)
     if event.error:
-        progress.reject(state, run, "CannotLoad", event.error)
+        endings.reject(state, run, "CannotLoad", event.error)
         return
+    run.loaded = event
+    if run.status.phase is not DispatchPhase.PENDING or not run.spec.get("concurrencyKey"):
+        begin(state, run)
+
+
+def take_turns(state: State) -> None:
+    """Of the runs with one `concurrencyKey`, the one that has begun goes on, and else the oldest begins."""
+    queues: dict[Key, list[Run]] = {}
+    for run in state.runs.values():
+        if key := run.spec.get("concurrencyKey"):
+            queues.setdefault(Key(run.ref.namespace, str(key)), []).append(run)
+    for runs in queues.values():
+        first = min(runs, key=lambda run: (run.status.phase is DispatchPhase.PENDING, run.created))
+        for run in runs:
+            if run is not first and run.loaded:
+                run.troubles[_TURN] = f"waiting for {first.ref.name}, which has the same concurrencyKey"
+        if first.loaded and first.status.phase is DispatchPhase.PENDING and not first.cancel:
+            first.troubles.pop(_TURN, None)
+            first.status.phase = DispatchPhase.RUNNING  # it begins once this is on record
+            state.urgent_runs[first] = None
+
+
+def begin(state: State, run: Run) -> None:
+    event, run.loaded = run.loaded, None
+    assert event
     try:
-        graph = compile_graph(run.raw_spec, event.objects.get(_stored_tasks(run) or ""))
+        graph = compile_graph(run.spec, event.objects.get(_stored_tasks(run) or ""))
         run.definition = definitions.of_dispatch(run.ref, graph)
     except (Invalid, ValueError, RecursionError) as error:
-        progress.reject(state, run, "Invalid", str(error))
+        endings.reject(state, run, "Invalid", str(error))
         return
+    run.spec = {name: run.spec.get(name) for name in _READ_LATER}
+    run.status.phase, run.status.started_at = DispatchPhase.RUNNING, run.status.started_at or state.now
     if run.status.counters:
         counters.restore(run, event.objects[run.status.counters])
-    _build(state, run, graph)
-    recovery.restore(state, run, event.nodes)
-    if run.cancel:
-        progress.cancel(state, run)
-    progress.finish_if_done(state, run)
+    for source, earlier in event.previous:
+        run.previous.setdefault(earlier.spec["task"], []).append((source, earlier))
+    own = {each.node_id: each for each in event.nodes if 0 <= each.node_id < len(graph.vertices)}
+    building.build(state, run, graph, own)
+    added = [
+        each for each in event.nodes if each.node_id >= len(graph.vertices) and each.spec.get("definition")
+    ]
+    applied.restore(state, run, added)
+    for each in own.values():
+        applied.edit(state, run.nodes[each.node_id], each.spec)
+    while run.early_nodes:
+        applied.seen(state, run.early_nodes.popitem()[1])
+    if run.open:
+        state.commands.append(ListApplied(run.ref, closing=not graph.spec.open))
+    if run.cancel or (
+        graph.spec.fail_fast and any(n.recorded and n.phase is NodePhase.FAILED for n in run.tasks)
+    ):
+        endings.halt(state, run)
+    services.stop_unneeded(state, run)
+    endings.finish_if_done(state, run)
     state.urgent_runs[run] = None
 
 
-def _build(state: State, run: Run, graph: Graph) -> None:
-    run.graph, run.raw_spec, run.status.phase = graph, {}, DispatchPhase.RUNNING
-    run.nodes = [_node(state, run, vertex) for vertex in graph.vertices]
-    run.unrecorded = run.phases[NodePhase.WAITING] = len(run.nodes)
-    run.pools = list(dict.fromkeys(node.pool for node in run.nodes))
-    for pool in run.pools:
-        if pool.missing_since is not None and not pool.runs:
-            pool.missing_since = state.now
-        pool.runs.add(run)
-    for node in (run.nodes[each] for each in reversed(graph.order)):
-        below = max((run.nodes[child].path for child in node.vertex.children), default=0.0)
-        node.path = below + estimates.duration(state, node)
-    eligibility.relate(run)
-    for node in run.nodes:
-        if node.unmet and (node.task.resources.amounts() or node.task.placement.required or node.task.gang):
-            node.pool.unchecked.append(node)
-
-
-def _node(state: State, run: Run, vertex: Vertex) -> Node:
-    assert run.definition
-    task = vertex.task
-    pool = state.pool(Key(run.ref.namespace, task.pool or names.DEFAULT_POOL))
-    function = f"{run.ref.namespace}/{run.definition.code.id}/{task.call or (task.command or [])[:2]}"
-    return Node(run, vertex, task, pool, function, unmet=len(vertex.parents))
-
-
-def cancel_if_unloaded(state: State, run: Run) -> None:
-    """A Dispatch that still waits for its uploads has no nodes to stop."""
-    if run.cancel and state.opened and run.graph is None and not run.status.phase.terminal:
-        progress.finish(state, run, DispatchPhase.CANCELLED)
+def tend(state: State, run: Run) -> None:
+    if run.status.phase.terminal:
+        return
+    if run.graph is None and run.cancel and run.status.phase is DispatchPhase.PENDING:
+        endings.finish(
+            state, run, DispatchPhase.CANCELLED
+        )  # it waits for uploads or its turn, and has no nodes
+    endings.check_deadline(state, run)
+    if run.halted:
+        applied.close(state, run)
 
 
 def deleted(state: State, uid: str) -> None:
-    state.finished.discard(uid)
     state.gone[uid] = state.now
-    if run := state.runs.get(uid):
+    run = state.runs.get(uid)
+    if found := run or state.finished.pop(uid, None):
+        key = Key(found.ref.namespace, found.ref.name)
+        state.changed_children[key] = None
+        if state.names.get(key) == uid:
+            del state.names[key]
+    if run:
         run.deleted = True
         run.due_nodes.clear()
-        for node in run.nodes:
+        for node in run.tasks:
             progress.stop(state, node, Record(phase=NodePhase.CANCELLED), tear_down=False)
             recording.untouch(state, node)
         forget(state, run)
@@ -141,8 +192,8 @@ def forget(state: State, run: Run) -> None:
     del state.runs[uid]
     for worker, request, _ in run.counting:
         state.send(worker, wire.Counted(request, error="the Dispatch has ended"))
-    withheld = [each for node in run.nodes if node.items for each in node.items.withheld]
-    writes = [write for node in run.nodes for write in (node.writing, node.next_write) if write]
+    withheld = [each for node in run.tasks if node.items for each in node.items.withheld]
+    writes = [write for node in run.tasks for write in (node.writing, node.next_write) if write]
     for worker, assignment in (*withheld, *(each for write in writes for each in write.outcomes)):
         assignments.acknowledge(state, worker, assignment)
     for pool in run.pools:

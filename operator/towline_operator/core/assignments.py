@@ -16,7 +16,7 @@ def attach(state: State, job: Job, worker: Worker, assignment: str, step: Step) 
     job.cost, job.running_since = estimates.duration(state, job.node), state.now
     worker.held[assignment] = job
     worker.work += job.cost
-    run.held += 1
+    run.held += not job.node.task.service
     run.served = job.ticket
     capacity.reindex(state, worker)
 
@@ -29,12 +29,13 @@ def detach(state: State, job: Job) -> None:
     worker.work = worker.work - job.cost if worker.load else 0.0
     worker.needed_at = state.now
     worker.stalled &= job.step is not Step.RUNNING
-    run.held -= 1
+    run.held -= not job.node.task.service
     if run.parallelism:
         state.changed_pools |= dict.fromkeys(run.pools)
     job.worker = job.assignment = job.started = job.move = None
-    job.cancelled = False
-    leave_pod(job)
+    job.cancelled = job.ready = False
+    if not job.node.task.service or worker.retiring or worker.key not in state.workers:
+        leave_pod(job)  # a service starts again where it was, so that its address holds
     capacity.reindex(state, worker)
 
 
@@ -101,6 +102,8 @@ def send(state: State, job: Job) -> None:
         message.rank = _rank(job, job.index)
     if job.index is not None and node.vertex.parts:
         message.parts = results.item_paths(node, job.index)
+    if job.index is not None and node.followed:
+        definitions.add_item(node, job.index, message)
     if lost := job.teardown:
         message.teardown = wire.Teardown(lost.assignment, lost.attempt, lost.worker, lost.host)
     state.send(worker, message)

@@ -4,6 +4,7 @@ from towline import limits, wire
 from towline.resources.node import Attempt, Error, NodePhase, Record
 from towline_operator.core import (
     assignments,
+    children,
     eligibility,
     estimates,
     gangs,
@@ -12,6 +13,7 @@ from towline_operator.core import (
     recording,
     results,
     retries,
+    services,
     spans,
     statuses,
 )
@@ -28,8 +30,16 @@ def _error_in(job: Job, outcome: wire.Outcome) -> Error | None:
         )
         traceback = failure.traceback and limits.tail(failure.traceback)
         reason = limits.head(failure.reason, 64)
-        return statuses.error_of(job, reason, failure.message, traceback=traceback, exception=exception)
-    if not all(map(results.is_well_formed, (outcome.result or "", *outcome.parts.values()))):
+        workdir = failure.workdir if failure.workdir and results.is_well_formed(failure.workdir) else None
+        return statuses.error_of(
+            job, reason, failure.message, traceback=traceback, exception=exception, workdir=workdir
+        )
+    if job.node.task.service:
+        return statuses.error_of(job, "Exited", "the service exited")
+    if outcome.child and (objection := children.objection(job)):
+        return statuses.error_of(job, "BadResult", objection)
+    values = (outcome.child or outcome.result or "", *outcome.parts.values(), *outcome.files.values())
+    if not all(map(results.is_well_formed, values)) or outcome.files.keys() - job.node.task.outputs.keys():
         return statuses.error_of(job, "BadResult", "the worker reported a result that cannot be read")
     if sum(len(key) + len(part) for key, part in outcome.parts.items()) > _PARTS_BYTES:
         text = f"forEach and spec.result pick more than {_PARTS_BYTES >> 10} KiB of parts from its result"
@@ -110,7 +120,8 @@ def _end_attempt(
     node, worker = job.node, job.worker
     assert worker and job.assignment
     if state.config.tracing:
-        span = spans.of_attempt(job, outcome.started, outcome.ended, error)
+        unneeded = node.task.service and node.stopping and node.stopping.is_good
+        span = spans.of_attempt(job, outcome.started, outcome.ended, None if unneeded else error)
         recording.must_write(state, node, soon=True).spans.append(span)
     state.tell(job, error.reason if error else "Succeeded", error.message if error else None)
     if error is None:
@@ -118,6 +129,7 @@ def _end_attempt(
         record = statuses.record_of(
             job, NodePhase.SUCCEEDED, finished_at=outcome.ended, result=outcome.result, parts=parts
         )
+        record.files = outcome.files or None
     else:
         record = statuses.record_of(job, NodePhase.FAILED, finished_at=outcome.ended)
     if gone and node.task.executor:
@@ -131,14 +143,13 @@ def _end_attempt(
     assignments.detach(state, job)
     if node.task.gang:
         _end_member(state, job, record, error, was_cancelled)
-    elif error is None:
+    elif error is None and not outcome.child:
         progress.conclude(state, job, record)
     elif node.stopping:
         _stopped(state, job, record)
-    elif (
-        error.reason == retries.OUT_OF_MEMORY
-        and retries.relieve_memory(job, error, shared=outcome.shared, limit=memory)
-    ) or retries.spend(state, job, error):
+    elif error is None:
+        children.delegate(state, job, record, outcome.child or "")
+    elif _runs_again(state, job, error, shared=outcome.shared, memory=memory):
         retries.again(state, job)
     elif job.teardown:
         retries.hold(state, job)
@@ -146,11 +157,22 @@ def _end_attempt(
         _fail(state, job, record)
 
 
+def _runs_again(state: State, job: Job, error: Error, *, shared: bool, memory: float) -> bool:
+    if error.reason == retries.OUT_OF_MEMORY and retries.relieve_memory(
+        job, error, shared=shared, limit=memory
+    ):
+        assignments.leave_pod(job)
+        return True
+    return (services.may_restart if job.node.task.service else retries.spend)(state, job, error)
+
+
 def _stopped(state: State, job: Job, record: Record) -> None:
     stopping = job.node.stopping
     assert stopping
     if job.index is None:
-        job.node.stopping = record.model_copy(update={"phase": stopping.phase, "error": stopping.error})
+        job.node.stopping = record.model_copy(
+            update={"phase": stopping.phase, "error": stopping.error, "result": stopping.result}
+        )
     if job.teardown:
         retries.hold(state, job)
     else:
@@ -190,7 +212,7 @@ def _torn_down(state: State, job: Job, problem: str | None) -> None:
     elif node.task.gang:
         job.step = Step.PARKED
         gangs.regroup(state, node)
-    elif job.losses > budget.on_loss or job.errors > budget.on_error:
+    elif not node.task.service and (job.losses > budget.on_loss or job.errors > budget.on_error):
         _fail(state, job, statuses.record_of(job, NodePhase.FAILED, finished_at=state.now))
     else:
         retries.hold(state, job)

@@ -1,7 +1,7 @@
 """Starts and removes workers: up in one step, down only when they have long been idle."""
 
 from towline import names
-from towline_operator.core import demand, eligibility, lanes, placement, workers
+from towline_operator.core import demand, eligibility, holds, lanes, workers
 from towline_operator.core.commands import CreateWorker, Location, ProtectWorker, RequestPool
 from towline_operator.core.events import Key
 from towline_operator.core.state import Job, Pool, State, Worker
@@ -32,15 +32,22 @@ def scale(state: State, pool: Pool) -> None:
 
 
 def _request(state: State, pool: Pool) -> None:
-    if pool.lanes and (pool.requested_at is None or state.now - pool.requested_at > _REQUEST_INTERVAL):
+    if pool.runs and (pool.requested_at is None or state.now - pool.requested_at > _REQUEST_INTERVAL):
         pool.requested_at = state.now
-        state.commands.append(RequestPool(pool.key))
+        state.commands.append(RequestPool(pool.key, pool.private))
 
 
 def _replace_outdated(state: State, pool: Pool) -> None:
     for worker in list(pool.workers.values()):
         never_came = not worker.greeted and state.now - worker.created_at > pool.spec.pending_timeout + 1
-        if worker.revision != pool.revision or never_came or (worker.dedicated and _is_spent(state, worker)):
+        lifetime = pool.spec.max_lifetime
+        expired = lifetime is not None and worker.greeted and state.now - worker.created_at > lifetime
+        if (
+            (expired and not worker.dedicated)
+            or worker.revision != pool.revision
+            or never_came
+            or (worker.dedicated and _is_spent(state, worker))
+        ):
             workers.retire(state, worker)
 
 
@@ -72,14 +79,18 @@ def _create(state: State, pool: Pool, name: str, location: Location, guest: Job 
 
 
 def _start_dedicated(state: State, pool: Pool) -> None:
-    dedicated = [worker for worker in pool.workers.values() if worker.dedicated]
+    dedicated = [
+        w for w in pool.workers.values() if w.dedicated and not (w.guest and w.guest.node.task.service)
+    ]
     waiting = [lane for lane in pool.lanes.values() if lane.needs.pod]
     for lane in sorted(waiting, key=lambda lane: (lane.run.held, lanes.rank(lanes.head(lane)))):
         booked = sum(w.guest is not None and w.guest.node.run is lane.run and not w.held for w in dedicated)
-        while lane.count and len(dedicated) < pool.spec.max_workers and _may_create(state, pool):
+        while lane.count and _may_create(state, pool):
             job = lanes.head(lane)
             location = eligibility.location_for(state, job)
-            if job.pod or location is None or booked >= placement.allowance(lane.run):
+            # Services are not counted: their dependents could wait for ever for pods that they hold.
+            full = len(dedicated) >= pool.spec.max_workers and not job.node.task.service
+            if full or job.pod or location is None or holds.reason(job) or booked >= holds.allowance(job):
                 break
             lanes.dequeue(state, job)
             job.assignment = state.new_id()
@@ -87,7 +98,7 @@ def _start_dedicated(state: State, pool: Pool) -> None:
             job.pod = _create(state, pool, name, location, job)
             job.pod.guest = job
             lanes.enqueue(state, job)
-            dedicated.append(job.pod)
+            dedicated += [] if job.node.task.service else [job.pod]
             booked += 1
 
 

@@ -1,11 +1,11 @@
 """What the core asks a shell to do."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from towline import wire
 from towline.resources.dispatch import Archive, DispatchStatus
-from towline.resources.node import NodeStatus
+from towline.resources.node import NodeStatus, Record
 from towline.resources.pool import WorkerPoolSpec, WorkerPoolStatus
 from towline_operator.core.events import DispatchRef, Key
 
@@ -25,6 +25,7 @@ class LoadDispatch:
     objects: list[str]
     resumed: bool  # an earlier operator may have written Nodes
     retry_of: str | None = None  # read that Dispatch's Nodes too, and take over its objects
+    begun: bool = False  # it was loaded before, by an earlier operator
 
 
 @dataclass(slots=True)
@@ -50,12 +51,13 @@ class LookUp:
 
     dispatch: DispatchRef
     node_id: int
+    index: int | None
     key: str
 
 
 @dataclass(slots=True)
 class CreateChild:
-    """Create a Dispatch from an encoded spec, unless it exists. The answer is `DispatchSeen` or `ChildRefused`."""
+    """Create a Dispatch unless it exists. The answer is `DispatchSeen` or `ChildRefused`."""
 
     parent: DispatchRef
     name: str
@@ -82,6 +84,12 @@ class DeleteDispatch:
     dispatch: DispatchRef
 
 
+class CacheEntry(NamedTuple):
+    key: str
+    expires: float
+    record: Record
+
+
 @dataclass(slots=True)
 class WriteNode:
     """Store `objects`, then create the Node or replace its `version`.
@@ -96,7 +104,7 @@ class WriteNode:
     version: str | None
     objects: list[bytes] = field(default_factory=list)
     applied: tuple[str, dict[str, Any]] | None = None  # the name and spec of a Node that a user applied
-    cache: tuple[str, float] | None = None  # put the outcome in the cache too: its key, and when it expires
+    cached: list[CacheEntry] = field(default_factory=list)  # the engine puts these in the cache first
 
 
 @dataclass(slots=True)

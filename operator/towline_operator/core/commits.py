@@ -1,15 +1,19 @@
 """What follows when a write is answered."""
 
+from towline.resources.dispatch import DispatchPhase
 from towline.resources.node import NodeStatus
 from towline_operator.core import (
     admission,
     assignments,
     counters,
+    flow,
     progress,
     recording,
     recovery,
+    retention,
     retries,
     spans,
+    streams,
 )
 from towline_operator.core.commands import Abdicate
 from towline_operator.core.events import StoredNode
@@ -31,6 +35,7 @@ def _put_back(node: Node, write: Write) -> None:
         write.jobs += later.jobs
         write.outcomes += later.outcomes
         write.spans += later.spans
+        write.cached += later.cached
     node.next_write = write
 
 
@@ -45,10 +50,12 @@ def node_written(state: State, node: Node, version: str) -> None:
     node.run.troubles.pop(node, None)
     if node.items and write.status.items:
         node.items.segment = write.status.items.segment
-    _settle(state, write)
+    _settle(state, node, write)
     if write.status.phase.terminal:
-        progress.recorded(state, node)
+        flow.recorded(state, node)
         return
+    if node.task.service and write.status.result:
+        flow.announce(state, node)
     for job, ticket in write.jobs:
         if job.ticket == ticket and job.step is Step.BOOKED:
             assignments.send(state, job)
@@ -59,10 +66,16 @@ def node_written(state: State, node: Node, version: str) -> None:
         recording.must_write(state, node, soon=only_results)
 
 
-def _settle(state: State, write: Write) -> None:
+def _settle(state: State, node: Node, write: Write) -> None:
     for worker, assignment in write.outcomes:
         assignments.acknowledge(state, worker, assignment)
     state.commands += write.spans
+    if node.items and node.items.committed is not None:
+        ended = ((index, record) for index, record in write.items.items() if record.phase.terminal)
+        streams.commit(state, node, [(index, record.is_good) for index, record in ended])
+    if node.unadopted:
+        node.unadopted = False
+        flow.unblock(state, node)
 
 
 def node_conflict(state: State, node: Node, found: StoredNode | None) -> None:
@@ -71,9 +84,13 @@ def node_conflict(state: State, node: Node, found: StoredNode | None) -> None:
     node.run.troubles.pop(node, None)
     if found and found.status.epoch > state.config.epoch:
         state.commands.append(Abdicate("a later operator has written a Node"))
-    elif found and found.status.phase.terminal:
+    elif (
+        found
+        and found.status.phase.terminal
+        and (found.status.epoch in (0, state.config.epoch) or not node.items)
+    ):
         _adopt(state, node, found.status)
-    elif found and found.status.epoch < state.config.epoch and found.status != node.inherited:
+    elif found and 0 < found.status.epoch < state.config.epoch and found.status != node.inherited:
         state.commands.append(Abdicate("an earlier operator wrote a Node after this one had read it"))
     else:  # our own unanswered write, an edit of the metadata, or a deletion
         node.version = found.version if found else None
@@ -86,12 +103,13 @@ def _adopt(state: State, node: Node, status: NodeStatus) -> None:
     assert write
     if node.items:
         write.outcomes += node.items.withheld
-    _settle(state, write)
     outcome = recovery.outcome_in(status)
+    node.run.reused -= bool(node.outcome and node.outcome.reused_from)
     progress.set_outcome(node, outcome)
+    _settle(state, node, write)
     progress.stop(state, node, outcome, tear_down=False)
     recording.untouch(state, node)
-    progress.recorded(state, node)
+    flow.recorded(state, node)
 
 
 def node_failed(state: State, node: Node, reason: str) -> None:
@@ -109,13 +127,15 @@ def run_written(state: State, run: Run) -> None:
     if written.phase.terminal:
         if state.config.tracing:
             state.commands.append(spans.of_run(run))
-        state.finished.add(run.ref.uid)
+        retention.keep(state, run.ref, run.spec, written)
         admission.forget(state, run)
     elif run.status.phase.terminal:
         state.urgent_runs[run] = None
     else:
         run.objects.clear()
         counters.commit(state, run)
+        if run.loaded and written.phase is DispatchPhase.RUNNING:
+            admission.begin(state, run)
 
 
 def run_failed(state: State, run: Run) -> None:

@@ -4,11 +4,13 @@ import base64
 import json
 from typing import Any
 
-from towline import encoded, references, wire
+from towline import encoded, limits, references, wire
 from towline.graph import Graph
-from towline.resources.task import Invocation, SetupStep
+from towline.resources.node import Error
+from towline.resources.task import Invocation, SetupStep, Task
+from towline_operator.core import results
 from towline_operator.core.events import DispatchRef
-from towline_operator.core.state import Node, Pool
+from towline_operator.core.state import Node, Pool, Run
 
 
 def _templates(trees: dict[str, Any]) -> dict[str, str]:
@@ -42,7 +44,7 @@ def of_dispatch(ref: DispatchRef, graph: Graph) -> wire.DefineDispatch:
         functions=spec.functions,
     )
     return wire.DefineDispatch(
-        ref.uid, ref.name, ref.namespace, code, _templates(spec.parameters), _steps(spec.setup)
+        ref.uid, ref.name, ref.namespace, code, _templates(spec.parameters), ref.root, _steps(spec.setup)
     )
 
 
@@ -51,9 +53,53 @@ def of_pool_setup(pool: Pool, host_steps: bool) -> wire.Prepare:
     return wire.Prepare(None, host_steps, code, _steps(pool.spec.setup))
 
 
-def _inputs(node: Node) -> dict[str, str]:
+def values_for(node: Node) -> dict[str, str]:
     parents = (node.run.nodes[parent] for parent in node.vertex.inputs)
-    return {each.task.name: (each.outcome and each.outcome.result) or encoded.NULL for each in parents}
+    return {parent.task.name: results.value_of(parent) for parent in parents}
+
+
+def files_for(node: Node) -> dict[str, str]:
+    """The files that all of a node's jobs get."""
+    files = {}
+    for path, (parent, name) in node.vertex.files.items():
+        if parent is None:
+            files[path] = name
+        elif parent != node.vertex.each:
+            outcome = node.run.nodes[parent].outcome
+            files[path] = ((outcome and outcome.files) or {}).get(name, encoded.NULL)
+    return files
+
+
+def add_item(node: Node, index: int, message: wire.Assign) -> None:
+    """With `$each`, an item gets the result and the files of the item that it follows."""
+    assert node.followed and node.followed.items
+    items = node.followed.items
+    message.item = items.results[index]
+    for path, (parent, name) in node.vertex.files.items():
+        if parent == node.vertex.each:
+            message.files[path] = items.files.get(index, {}).get(name, encoded.NULL)
+
+
+def _service(task: Task) -> wire.Service | None:
+    if task.service is None:
+        return None
+    readiness = task.service.readiness
+    return wire.Service(readiness.timeout, task.service.port, readiness.http_path, readiness.command)
+
+
+def _failures(run: Run) -> str:
+    """What went wrong so far: first the failures, then what stopped the run, if not a failure."""
+    errors = [
+        node.outcome.error for node in run.tasks if node.outcome and node.outcome.error and not node.is_good
+    ]
+    if run.status.error and not run.status.error.task:
+        errors.append(run.status.error)
+    if run.cancel:
+        errors.append(Error(reason="Cancelled", message="the Dispatch was cancelled"))
+    fields = ("task", "index", "reason", "message")
+    return json.dumps(
+        [{name: getattr(error, name) for name in fields} for error in errors[: limits.FAILURES_SHOWN]]
+    )
 
 
 def of_task(node: Node) -> wire.DefineTask:
@@ -66,21 +112,27 @@ def of_task(node: Node) -> wire.DefineTask:
         invocation=_invocation(task),
         parse=task.parse,
         env=_templates(task.env),
-        inputs=_inputs(node),
+        inputs=values_for(node),
         items=node.items.source if node.items else None,
         executor=task.executor.use if task.executor else None,
         executor_options=json.dumps(task.executor.options if task.executor else {}),
         timeout=task.timeout,
         fresh_process=isolation == "process",
         gpus=task.resources.gpu,
+        files=files_for(node),
+        outputs=task.outputs,
+        stdout=task.stdout,
+        keep_workdir=task.keep_workdir == "onFailure",
+        service=_service(task),
+        failures=None if task.run_if == "succeeded" else _failures(node.run),
         parts=list(node.vertex.parts) if whole else [],
         splits=list(node.vertex.splits) if whole else [],
     )
 
 
-def stored_inputs(node: Node) -> dict[str, int]:
+def stored_inputs(node: Node, values: list[str]) -> dict[str, int]:
     """The objects that each of a node's jobs must fetch, as far as the operator can see."""
-    task, values = node.task, list(_inputs(node).values())
+    task = node.task
     found = references.find([task.args, list(task.kwargs.values())], depth=-1)
-    values += [reference.target for reference in found if reference.kind == "$value"]
+    values = values + [reference.target for reference in found if reference.kind == "$value"]
     return {digest: size for value in values for digest, size in encoded.stored_objects(value).items()}

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from towline_operator.core import capacity, eligibility, estimates, gangs, lanes, stealing
+from towline_operator.core import capacity, eligibility, estimates, gangs, holds, lanes, stealing
 from towline_operator.core.commands import Location
 from towline_operator.core.state import Job, Needs, Pool, Run, State, Step, Worker
 
@@ -50,6 +50,8 @@ def _waiting(state: State, pool: Pool, supply: list[Worker]) -> list[tuple[Job, 
     )
     wanted = []
     for job, count in waiting:
+        if holds.reason(job):
+            continue
         run, gang = job.node.run, job.node.task.gang
         seconds = estimates.known_duration(state, job.node)
         if seconds is not None and job.needs == Needs(free_slot=job.needs.free_slot):
@@ -133,15 +135,19 @@ def upcoming(state: State, pool: Pool) -> int:
         for job in (job for worker in each.workers.values() for job in worker.held.values()):
             if estimates.remaining(state, job) < horizon:
                 nodes.add(job.node)
-    children = {node.run.nodes[child] for node in nodes for child in node.vertex.children}
-    slots = sum(math.inf if child.task.has_items else 1 for child in children if child.pool is pool)
+    children = {child for node in nodes for child in node.children}
+    groups = {child for child in children if child.vertex.is_group}
+    children = (children - groups).union(*(group.children for group in groups))
+    slots = sum(
+        math.inf if child.task.has_items else 1 for child in children if child.pool is pool and child.unmet
+    )
     return math.ceil(min(slots / pool.spec.slots, pool.spec.max_workers))
 
 
 def anchors(pool: Pool) -> set[str | None]:
     """Workers that an unfinished task must run on, because it names them or another task ran there."""
     found: set[str | None] = set()
-    for node in (node for run in pool.runs for node in run.nodes if not node.outcome):
+    for node in (node for run in pool.runs for node in run.tasks if not node.outcome):
         if rule := node.task.placement.required:
             found.update(rule.workers)
         for relation in node.required:

@@ -15,10 +15,11 @@ _ANYWHERE = Location()
 def records_start(node: Node) -> bool:
     """Whether an attempt's start must be on record before it is sent.
 
-    So it must if it may not run twice, if its executor may leave something behind, or if it has a rank.
+    So it must if it may not run twice, if its executor may leave something behind, or if it has a rank or
+    an address.
     """
     task = node.task
-    return task.retries.on_loss == 0 or bool(task.executor or task.gang or task.run_on)
+    return task.retries.on_loss == 0 or bool(task.executor or task.gang or task.run_on or task.service)
 
 
 def needs_of(job: Job) -> Needs:
@@ -29,24 +30,27 @@ def needs_of(job: Job) -> Needs:
     if job.memory:
         amounts["memory"] = job.memory
     rule = task.placement.required
-    if not (amounts or rule or job.alone or node.required or task.isolation == "pod" or records_start(node)):
+    bound = bool(node.required or node.services)  # by what other tasks do
+    free_slot = bound or job.alone or task.isolation == "pod" or records_start(node)
+    if not (amounts or rule or free_slot or node.vertex.secrets):
         return _PLAIN
     rule = rule or PlacementRule()
     outgrown = job.memory is not None and job.memory > node.pool.capacity.get("memory", 0)
-    pod = task.isolation == "pod" or (outgrown and not (task.gang or task.run_on))
+    pod = task.isolation == "pod" or task.service is not None or (outgrown and not (task.gang or task.run_on))
     own: tuple[int, int | None] | None = None
     if job.pod or task.run_on:
         own = (node.id, job.index)
-    elif node.required or task.gang:
+    elif bound or task.gang or task.service:
         own = (node.id, None)
     return Needs(
         amounts=tuple(sorted(amounts.items())),
         workers=frozenset(rule.workers),
         hosts=frozenset(rule.hosts),
         labels=tuple(sorted(rule.labels.items())),
-        free_slot=pod or job.alone or bool(node.required) or records_start(node),
+        free_slot=pod or free_slot,
         alone=job.alone,
         pod=pod,
+        secrets=frozenset(node.vertex.secrets),
         own=own,
     )
 
@@ -55,7 +59,7 @@ def relate(run: Run) -> None:
     """Tie each node to those that it is placed by. A required tie binds both ends, whichever goes first."""
     assert run.graph
     groups: dict[tuple[Node, str], list[Node]] = {}
-    for node in run.nodes:
+    for node in run.tasks:
         if rule := node.task.placement.preferred:
             for names, together in ((rule.with_tasks, True), (rule.away_from_tasks, False)):
                 if others := [run.nodes[run.graph.ids[name]] for name in names]:
@@ -73,7 +77,7 @@ def relate(run: Run) -> None:
     for (node, scope), group in groups.items():
         node.required += (Relation(group, True, scope),)
         node.ran_on = set()
-    for node in run.nodes:
+    for node in run.tasks:
         for relation in (*node.preferred, *(each for each in node.required if not each.together)):
             for other in relation.others:
                 other.ran_on = set()
@@ -132,6 +136,8 @@ def objection(state: State, worker: Worker, job: Job) -> str | None:
         return f"the Dispatch's setup failed there: {failure}"
     if needs is _PLAIN or job.teardown:
         return None
+    if not needs.secrets.issubset(node.pool.spec.secrets):
+        return "its pool does not allow a Secret that the task uses"
     if needs.workers and worker.name not in needs.workers:
         return "it is not a required worker"
     if needs.hosts and worker.host not in needs.hosts:

@@ -88,6 +88,7 @@ class LookedUp:
 
     uid: str
     node_id: int
+    index: int | None
     record: Record | None
 
 

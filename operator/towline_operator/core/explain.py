@@ -7,8 +7,8 @@ from towline_operator.core import (
     capacity,
     eligibility,
     estimates,
+    holds,
     lanes,
-    placement,
     setups,
     statuses,
     stealing,
@@ -23,9 +23,11 @@ def waiting_for(state: State, node: Node) -> list[str]:
         return [] if node.recorded else [node.run.troubles.get(node, "its outcome is being recorded")]
     if node.unmet:
         parents = (node.run.nodes[parent] for parent in node.vertex.parents)
-        unmet = [f"{parent.task.name!r} ({parent.phase})" for parent in parents if not parent.recorded]
+        unmet = [_state_of(parent) for parent in parents if not parent.settled]
         more = f" and {len(unmet) - _SHOWN} more" if len(unmet) > _SHOWN else ""
-        return [f"its parents: {', '.join(unmet[:_SHOWN])}{more}"]
+        return [f"its parents: {', '.join(unmet[:_SHOWN])}{more}" if unmet else "its Node to be taken in"]
+    if node.followed and not node.jobs:
+        return [f"more items of {node.followed.task.name!r}"]
     examples = {job.step: job for job in reversed(node.jobs.values())}
     return [
         reason if job.index is None else f"item {job.index}: {reason}"
@@ -34,7 +36,13 @@ def waiting_for(state: State, node: Node) -> list[str]:
     ]
 
 
+def _state_of(node: Node) -> str:
+    return f"{node.task.name!r} ({'a group' if node.vertex.is_group else node.phase})"
+
+
 def reasons(state: State, job: Job) -> list[str]:
+    if job.step is Step.DELEGATED:
+        return [f"its child Dispatch, {job.child_key.name}"]
     if job.cancelled:
         return ["its worker to stop it"]
     if job.worker and not job.worker.connected:
@@ -44,6 +52,8 @@ def reasons(state: State, job: Job) -> list[str]:
             return _queued(state, job)
         case Step.SENT:
             return _sent(state, job)
+        case Step.LOOKING:
+            return ["an answer from the cache"]
         case Step.BOOKED:
             return ["its start to be recorded"]
         case Step.RECORDING:
@@ -74,8 +84,10 @@ def _queued(state: State, job: Job) -> list[str]:
     name = f"WorkerPool {pool.key.name!r}"
     if pool.unheard:
         return [f"{pool.unheard} of the workers of {name} to report to the restarted operator"]
+    if reason := holds.reason(job):
+        return [reason]
     gang = node.task.gang
-    if placement.allowance(run) < (gang.size if gang else 1):
+    if holds.allowance(job) < (gang.size if gang else 1):
         return [f"room under spec.parallelism: {run.held} of {run.parallelism} are taken"]
     if node.task.run_on and node.items is None:
         found = [f"the workers of {name} that are starting"]

@@ -2,7 +2,7 @@
 
 from towline.resources.fields import format_duration, format_quantity
 from towline.resources.node import NodePhase, Record
-from towline_operator.core import capacity, demand, eligibility, gangs, lanes, progress, statuses
+from towline_operator.core import capacity, demand, eligibility, gangs, holds, lanes, progress, statuses
 from towline_operator.core.state import Job, Pool, State
 
 MISSING_POOL_SECONDS = 30.0  # a pool may be applied just after the Dispatch that names it
@@ -37,6 +37,10 @@ def _check_ahead(state: State, pool: Pool) -> None:
 
 
 def _impossible(state: State, job: Job) -> str | None:
+    if refused := sorted(job.needs.secrets.difference(job.node.pool.spec.secrets)):
+        return (
+            f"WorkerPool {job.node.pool.key.name!r} does not list the Secret {refused[0]!r} in spec.secrets"
+        )
     return _too_big(job) or _misplaced(state, job) or _impossible_gang(state, job)
 
 
@@ -52,7 +56,7 @@ def _verdict(state: State, job: Job) -> tuple[str, str] | None:
         return "SetupFailed", f"the Dispatch's setup failed: {failure}"
     if reason := _impossible(state, job):
         return "Unplaceable", reason
-    if _is_served(state, job):
+    if holds.reason(job) or _is_served(state, job):
         job.stranded_since = None
         return None
     job.stranded_since = job.stranded_since or state.now

@@ -2,27 +2,60 @@
 
 import heapq
 
-from towline_operator.core import eligibility
-from towline_operator.core.state import Job, Lane, Node, State, Step
+from towline_operator.core import eligibility, keys
+from towline_operator.core.commands import LookUp
+from towline_operator.core.state import Job, Lane, Node, Pool, State, Step
+
+_POOL_SECONDS = 5.0
 
 
 def rank(job: Job) -> tuple[int, float, int, int]:
     """Lower runs first: by priority, then by the longest remaining path, then as written."""
     node = job.node
-    return -node.task.priority, -node.path, node.id, job.index or 0
+    return -node.priority, -node.path, node.id, job.index or 0
+
+
+def admit(state: State, job: Job) -> None:
+    """Queue a new job, unless the cache has its outcome."""
+    node, pool = job.node, job.node.pool
+    # After a restart a worker may hold it, and can only be believed about a job that is queued.
+    if node.task.cache and not pool.unheard and keys.for_cache(node, job.index):
+        job.step = Step.LOOKING
+        pool.looking.append(job)
+        state.changed_pools[pool] = None
+    else:
+        enqueue(state, job)
+
+
+def look_up(state: State, pool: Pool) -> None:
+    """The pool's image is part of the key, so this waits until the pool exists or clearly never will."""
+    if pool.missing_since is not None and state.now - pool.missing_since < _POOL_SECONDS:
+        return
+    jobs, pool.looking = pool.looking, []
+    for job in jobs:
+        if job.step is Step.LOOKING and (key := keys.for_cache(job.node, job.index)):
+            state.commands.append(LookUp(job.node.run.ref, job.node.id, job.index, key))
 
 
 def enqueue(state: State, job: Job) -> None:
     node, pool = job.node, job.node.pool
-    job.step, job.ticket, job.needs = Step.QUEUED, state.ticket(), eligibility.needs_of(job)
+    job.step, job.needs = Step.QUEUED, eligibility.needs_of(job)
     key = (node.run.ref.uid, job.needs)
     lane = pool.lanes.get(key)
     if lane is None:
         lane = pool.lanes[key] = Lane(node.run, job.needs)
     job.lane = lane
     lane.count += 1
-    heapq.heappush(lane.heap, (*rank(job), job.ticket, job))
-    state.changed_pools[pool] = None
+    if node.items and node.items.next_job is job:
+        lane.streams.add(node)
+    rerank(state, job)
+
+
+def rerank(state: State, job: Job) -> None:
+    assert job.lane
+    job.ticket = state.ticket()
+    heapq.heappush(job.lane.heap, (*rank(job), job.ticket, job))
+    state.changed_pools[job.node.pool] = None
 
 
 def dequeue(state: State, job: Job) -> None:
@@ -50,9 +83,7 @@ def enqueue_next_item(state: State, node: Node) -> None:
     while items.results[items.cursor] is not None or items.cursor in node.jobs:
         items.cursor += 1
     items.next_job = node.jobs[items.cursor] = job = Job(node, items.cursor)
-    enqueue(state, job)
-    assert job.lane
-    job.lane.streams.add(node)
+    admit(state, job)
 
 
 def head(lane: Lane) -> Job:

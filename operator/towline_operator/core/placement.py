@@ -10,11 +10,12 @@ from towline_operator.core import (
     eligibility,
     estimates,
     gangs,
+    holds,
     lanes,
     progress,
     setups,
 )
-from towline_operator.core.state import ItemSet, Job, Lane, Pool, Run, State, Worker
+from towline_operator.core.state import ItemSet, Job, Lane, Pool, State, Worker
 
 PATIENCE = 2.0  # a big job that has waited this long goes before all others
 _WIDEN_SECONDS = 30.0  # it keeps one more worker clear each time this passes, as the first may never clear
@@ -22,11 +23,6 @@ _ROLL_CALL_SECONDS = 60.0  # how long a `runOn` task waits for workers that are 
 _SAMPLE = 8  # workers compared for a job that has no reason to prefer any
 
 Turn = tuple[float, int, int, tuple[int, float, int, int], Lane]
-
-
-def allowance(run: Run) -> float:
-    """How many more jobs `spec.parallelism` lets a run have with workers."""
-    return math.inf if run.parallelism is None else run.parallelism - run.held
 
 
 def _turn(state: State, lane: Lane) -> Turn:
@@ -57,11 +53,11 @@ def _place_head(state: State, lane: Lane, reserved: set[Worker]) -> bool:
     job = lanes.head(lane)
     node, pool = job.node, job.node.pool
     gang = None if job.teardown else node.task.gang
-    if node.task.run_on and node.items is None:
-        return _call_roll(state, job)
-    if allowance(node.run) < (gang.size if gang else 1):
+    if holds.reason(job) or holds.allowance(job) < (gang.size if gang else 1):
         lane.blocked_since, lane.reserved = None, []
         return False
+    if node.task.run_on and node.items is None:
+        return _call_roll(state, job)
     free = _able(state, job, pool.free, reserved, everyone=bool(gang))
     if gang:
         seats = gangs.seats(state, job, free, lambda worker: capacity.copies_now(worker, job.needs))

@@ -40,7 +40,9 @@ def seen(state: State, event: PoolSeen) -> None:
     pool.spec, pool.capacity, pool.invalid = spec, declared, None
     pool.labels = labels | {names.POOL_LABEL: names.label_value(pool.key.name)}
     setup = [step.to_json() for step in spec.setup]
-    revision = definitions.fingerprint(spec.template, spec.slots, spec.source, setup, declared.get("gpu"))
+    revision = definitions.fingerprint(
+        spec.template, spec.slots, spec.source, setup, declared.get("gpu"), spec.secrets
+    )
     if revision != pool.revision:
         pool.revision, pool.failure, pool.failures, pool.retry_at = revision, None, 0, 0.0
     state.changed_pools[pool] = None

@@ -1,58 +1,34 @@
-"""How nodes become runnable and end, and with them the run."""
+"""How a node's jobs are born and end, and how the node ends with them."""
 
-from towline import limits, wire
-from towline.references import BadReference
-from towline.resources.dispatch import DispatchPhase
+from towline import limits
 from towline.resources.node import Error, NodePhase, Record
-from towline_operator.core import assignments, definitions, lanes, recording, results
-from towline_operator.core.state import ItemSet, Job, Node, Run, State, Step
-
-
-def release(state: State, node: Node) -> None:
-    """All of a node's parents have succeeded, and that is on record."""
-    node.queued_at = state.now
-    if open_node(state, node):
-        node.story = [(state.now, "Queued", None, None)]
-        add_jobs(state, node)
-
-
-def open_node(state: State, node: Node) -> bool:
-    """Work out a runnable node's items and inputs. False if that ended it."""
-    task = node.task
-    node.set_phase(NodePhase.PENDING)
-    recording.touch(state, node, active=False)
-    try:
-        node.inputs = definitions.stored_inputs(node) or None
-        if task.for_each is not None:
-            set_items(node, results.items_of(node))
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        text = f"forEach: {error}" if isinstance(error, BadReference) else f"a $value is malformed: {error!r}"
-        fail(state, node, "BadInput", text)
-        return False
-    if task.gang:
-        set_items(node, ItemSet([None] * task.gang.size))
-    return True
+from towline_operator.core import assignments, keys, lanes, recording, results
+from towline_operator.core.state import ItemSet, Job, Node, State, Step
 
 
 def set_items(node: Node, items: ItemSet) -> None:
     node.items = items
     node.run.items_total += len(items.results)
+    if any(node.run.graph and node.run.graph.vertex(child).each == node.id for child in node.vertex.children):
+        items.committed = {}
 
 
 def add_jobs(state: State, node: Node) -> None:
     """Queue whatever part of an open node has no job yet."""
+    if node.outcome:
+        return
     if node.items is None:
         if not node.jobs:  # for `runOn`, this job stands in until the members are known
             node.jobs[None] = Job(node, None)
-            lanes.enqueue(state, node.jobs[None])
-    elif node.task.for_each is not None:
-        lanes.enqueue_next_item(state, node)
-    else:
+            lanes.admit(state, node.jobs[None])
+    elif node.task.for_each is None:
         for rank, result in enumerate(node.items.results):
             if result is None and rank not in node.jobs:
                 node.jobs[rank] = Job(node, rank)
                 if rank == 0 or node.task.run_on:  # a gang's first member queues for all
                     lanes.enqueue(state, node.jobs[rank])
+    elif not node.followed:
+        lanes.enqueue_next_item(state, node)
     end_if_done(state, node)
 
 
@@ -63,11 +39,16 @@ def count_item(node: Node, index: int, record: Record) -> None:
     node.run.items_finished += 1
     if record.phase is NodePhase.SUCCEEDED:
         items.succeeded += 1
+        items.reused += record.reused_from is not None
+    elif record.phase is NodePhase.SKIPPED:
+        items.skipped += 1
     else:
         items.failed += 1
         items.error = items.error or record.error
     if record.parts:
         items.parts[index] = record.parts
+    if record.files:
+        items.files[index] = record.files
     note_place(node, record)
 
 
@@ -80,13 +61,29 @@ def conclude(state: State, job: Job, record: Record) -> None:
     """A job has its outcome."""
     node = job.node
     _forget(job)
+    if record.phase is NodePhase.SUCCEEDED and not record.reused_from:
+        recording.remember(state, job, record)
     if job.index is None:
         end(state, node, record)
         return
     count_item(node, job.index, record)
     recording.record_job(state, job, record, soon=True)
-    node.run.status.error = node.run.status.error or record.error
+    check_failures(state, node)
     end_if_done(state, node)
+
+
+def _has_failed(node: Node) -> bool:
+    items = node.items
+    return bool(items and items.failed > node.task.failures_tolerated(len(items.results)))
+
+
+def check_failures(state: State, node: Node) -> None:
+    """Once too many items have failed the node will, but its other items go on unless the run fails fast."""
+    run = node.run
+    if node.items and run.graph and _has_failed(node) and not node.stopping:
+        run.status.error = run.status.error or node.items.error
+        if run.graph.spec.fail_fast:
+            stop(state, node, Record(phase=NodePhase.FAILED, error=node.items.error))
 
 
 def drop(state: State, job: Job) -> None:
@@ -98,20 +95,28 @@ def drop(state: State, job: Job) -> None:
 def _forget(job: Job) -> None:
     job.step = Step.GONE
     job.node.jobs.pop(job.index, None)
+    assignments.leave_pod(job)
 
 
 def end_if_done(state: State, node: Node) -> None:
     if node.jobs or node.outcome:
         return
-    items = node.items
-    if items and not node.unborn and items.error:
+    items, followed = node.items, node.followed
+    if items is None or node.unborn or (followed and not followed.recorded):
+        if node.stopping:
+            end(state, node, node.stopping)
+    elif _has_failed(node):
         end(state, node, Record(phase=NodePhase.FAILED, error=items.error))
-    elif items and not node.unborn:
+    elif followed and not followed.is_good and node.task.run_if == "succeeded":
+        node.message = limits.head(f"it follows {followed.task.name!r}, which did not succeed")
+        end(state, node, node.stopping or Record(phase=NodePhase.SKIPPED))
+    else:
         node.objects = []
-        result, parts = results.gather(node, node.objects)
-        end(state, node, Record(phase=NodePhase.SUCCEEDED, result=result, parts=parts or None))
-    elif node.stopping:
-        end(state, node, node.stopping)
+        outcome = results.gather(node, node.objects)
+        outcome.key = keys.of_all_items(node)
+        if items.reused == len(items.results) > 0:
+            outcome.reused_from = (node.run.graph and node.run.graph.spec.retry_of) or "the cache"
+        end(state, node, outcome)
 
 
 def end(state: State, node: Node, outcome: Record) -> None:
@@ -126,95 +131,35 @@ def end(state: State, node: Node, outcome: Record) -> None:
 def set_outcome(node: Node, outcome: Record) -> None:
     node.outcome = outcome
     node.set_phase(outcome.phase)
+    node.run.reused += outcome.reused_from is not None
     note_place(node, outcome)
-    if outcome.phase is NodePhase.FAILED:
+    if not outcome.is_good:
         node.run.status.error = node.run.status.error or outcome.error
+
+
+def error_in(node: Node, reason: str, message: str) -> Error:
+    return Error(reason=reason, message=limits.head(message), task=node.task.name)
 
 
 def fail(state: State, node: Node, reason: str, message: str) -> None:
     """Fail a whole node for a cause that no retry would mend."""
-    error = Error(reason=reason, message=limits.head(message), task=node.task.name)
-    stop(state, node, Record(phase=NodePhase.FAILED, error=error))
+    stop(state, node, Record(phase=NodePhase.FAILED, error=error_in(node, reason, message)))
 
 
 def stop(state: State, node: Node, outcome: Record, *, tear_down: bool = True) -> None:
-    """End a node early, once its attempts have really ended and lost ones are torn down."""
+    """End a node early, once its attempts and children have really ended and lost attempts are torn down."""
     node.stopping = node.stopping or outcome
     for job in list(node.jobs.values()):
         if job.teardown and tear_down:
             continue
         if job.step in (Step.SENT, Step.RUNNING):
             assignments.cancel(state, job)
-            continue
-        if job.worker:
-            assignments.detach(state, job)
-        lanes.dequeue(state, job)
-        assignments.leave_pod(job)
-        _forget(job)
-    end_if_done(state, node)
-
-
-def recorded(state: State, node: Node) -> None:
-    """A node's outcome is on record: only now may anything follow from it."""
-    run = node.run
-    node.recorded = True
-    run.unrecorded -= 1
-    for worker in node.pool.workers.values() if node.definition else ():
-        if node.id in (defined := worker.defined.get(run.ref.uid, set())):
-            defined.remove(node.id)
-            state.send(worker, wire.Forget(run.ref.uid, node.id))
-    node.items = node.definition = node.inputs = node.objects = node.story = node.steals = None
-    if node.phase is NodePhase.SUCCEEDED:
-        for child in (run.nodes[each] for each in node.vertex.children):
-            child.unmet -= 1
-            if not child.unmet and not child.outcome:
-                release(state, child)
-    else:
-        skip_descendants(state, node)
-    finish_if_done(state, run)
-
-
-def skip_descendants(state: State, node: Node) -> None:
-    reason = node.message if node.phase is NodePhase.SKIPPED else None
-    reason = reason or limits.head(f"it depends on {node.task.name!r}, which did not succeed")
-    phase = NodePhase.CANCELLED if node.phase is NodePhase.CANCELLED else NodePhase.SKIPPED
-    stack = list(node.vertex.children)
-    while stack:
-        child = node.run.nodes[stack.pop()]
-        if not child.outcome:
-            child.message = reason
-            end(state, child, Record(phase=phase))
-            stack += child.vertex.children
-
-
-def cancel(state: State, run: Run) -> None:
-    for node in run.nodes:
-        if not node.outcome:
-            stop(state, node, Record(phase=NodePhase.CANCELLED))
-
-
-def finish_if_done(state: State, run: Run) -> None:
-    if run.unrecorded or run.status.phase.terminal:
-        return
-    if run.phases[NodePhase.CANCELLED]:
-        finish(state, run, DispatchPhase.CANCELLED)
-    elif run.phases[NodePhase.SUCCEEDED] < len(run.nodes):
-        finish(state, run, DispatchPhase.FAILED)
-    else:
-        try:
-            run.status.result = results.result_of(run)
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            reject(state, run, "BadResult", f"spec.result: {error}")
+        elif job.step is Step.DELEGATED:
+            job.cancelled = True
+            state.changed_children[job.child_key] = None
         else:
-            run.status.error = None
-            finish(state, run, DispatchPhase.SUCCEEDED)
-
-
-def reject(state: State, run: Run, reason: str, message: str) -> None:
-    run.status.error = Error(reason=reason, message=limits.head(message))
-    finish(state, run, DispatchPhase.FAILED)
-
-
-def finish(state: State, run: Run, phase: DispatchPhase) -> None:
-    run.status.phase, run.status.finished_at = phase, state.now
-    state.urgent_runs[run] = None
+            if job.worker:
+                assignments.detach(state, job)
+            lanes.dequeue(state, job)
+            _forget(job)
+    end_if_done(state, node)

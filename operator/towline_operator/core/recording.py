@@ -5,8 +5,8 @@ from collections import OrderedDict
 
 from towline import encoded
 from towline.resources.node import NodePhase, Record, Segment
-from towline_operator.core import counters, statuses
-from towline_operator.core.commands import WriteDispatch, WriteNode, WritePool
+from towline_operator.core import counters, keys, statuses
+from towline_operator.core.commands import CacheEntry, WriteDispatch, WriteNode, WritePool
 from towline_operator.core.state import Job, Node, Run, State, Write
 
 SEGMENT_INTERVAL = 0.1  # between writes that carry only results of items, for which no task waits
@@ -18,7 +18,12 @@ def must_write(state: State, node: Node, *, soon: bool = False) -> Write:
     """Have a node written. Returns the write that will carry the present state."""
     if node.next_write is None:
         node.next_write = Write()
-    if soon and node.items and state.now < node.items.written_at + SEGMENT_INTERVAL:
+    if (
+        soon
+        and node.items
+        and node.items.committed is None
+        and state.now < node.items.written_at + SEGMENT_INTERVAL
+    ):
         if node.write_due is None:
             write_later(state, node, node.items.written_at + SEGMENT_INTERVAL)
     elif not node.write_failures:
@@ -31,6 +36,16 @@ def record_job(state: State, job: Job, record: Record | None = None, *, soon: bo
     if job.index is not None:
         write.items[job.index] = record or statuses.record_of(job)
     return write
+
+
+def remember(state: State, job: Job, record: Record) -> None:
+    """Have an outcome put in the cache, if its task asks for that."""
+    node = job.node
+    if node.task.cache and (key := keys.for_cache(node, job.index)):
+        entry = record.model_copy(update={"reused_from": node.run.ref.name})
+        must_write(state, node, soon=True).cached.append(
+            CacheEntry(key, state.now + node.task.cache_ttl, entry)
+        )
 
 
 def write_later(state: State, node: Node, due: float) -> None:
@@ -106,7 +121,11 @@ def _write_node(state: State, node: Node) -> None:
     node.writing = write
     state.writes += 1
     untouch(state, node)
-    state.commands.append(WriteNode(node.run.ref, node.id, node.task.name, status, node.version, objects))
+    state.commands.append(
+        WriteNode(
+            node.run.ref, node.id, node.task.name, status, node.version, objects, node.applied, write.cached
+        )
+    )
 
 
 def write_run(state: State, run: Run, *, urgent: bool = False) -> None:

@@ -1,7 +1,7 @@
 """Rebuilds what an earlier operator or connection knew: first from Nodes, then from what workers report."""
 
 from towline import wire
-from towline.resources.node import NodePhase, NodeStatus, Record
+from towline.resources.node import NodePhase, Record
 from towline_operator.core import (
     assignments,
     attempts,
@@ -11,33 +11,13 @@ from towline_operator.core import (
     progress,
     recording,
     retries,
+    services,
 )
 from towline_operator.core.events import Key, StoredNode
-from towline_operator.core.state import ItemSet, Job, Node, Run, State, Step, Worker
+from towline_operator.core.state import ItemSet, Job, Node, State, Step, Worker
 
 
-def restore(state: State, run: Run, stored_nodes: list[StoredNode]) -> None:
-    """Start a run from what is on record of it, which for a new one is nothing."""
-    assert run.graph
-    stored = {each.node_id: each for each in stored_nodes if 0 <= each.node_id < len(run.nodes)}
-    for each in sorted(stored.values(), key=lambda each: each.status.finished_at or 0.0):
-        _restore_status(run.nodes[each.node_id], each)
-    for node in (run.nodes[each] for each in run.graph.order):
-        found = stored.get(node.id)
-        if node.recorded and node.phase is not NodePhase.SUCCEEDED:
-            progress.skip_descendants(state, node)
-        elif node.outcome:
-            continue
-        elif node.unmet:
-            if not found:
-                recording.touch(state, node, active=False)
-        elif found and found.status.phase is not NodePhase.WAITING:
-            _restore_jobs(state, node, found)
-        else:
-            progress.release(state, node)
-
-
-def _restore_status(node: Node, stored: StoredNode) -> None:
+def restore_status(node: Node, stored: StoredNode) -> None:
     status, run = stored.status, node.run
     node.version, node.message = stored.version, status.message
     if not status.phase.terminal:
@@ -45,44 +25,60 @@ def _restore_status(node: Node, stored: StoredNode) -> None:
         node.story = [(each.at, each.event, each.detail, each.index) for each in status.story or ()]
         return
     progress.set_outcome(node, outcome_in(status))
-    node.recorded = True
+    node.recorded, node.key = True, status.key
     run.unrecorded -= 1
+    if status.items and status.items.followed:
+        progress.set_items(node, ItemSet([None] * status.items.total))
+        _restore_items(node, stored)
+        assert node.items and node.items.committed is not None
+        node.items.committed = dict.fromkeys(range(status.items.total), False) | node.items.committed
+        node.announced = True
+    elif status.items:
+        run.items_total += status.items.total
+        run.items_finished += status.items.succeeded + status.items.failed + status.items.skipped
     for record in stored.items.values():
         progress.note_place(node, record)
-    if status.items:
-        run.items_total += status.items.total
-        run.items_finished += status.items.succeeded + status.items.failed
-    if status.phase is NodePhase.SUCCEEDED:
-        for child in node.vertex.children:
-            run.nodes[child].unmet -= 1
 
 
-def outcome_in(status: NodeStatus) -> Record:
+def outcome_in(status: Record) -> Record:
     return Record.model_construct(**{name: getattr(status, name) for name in Record.model_fields})
 
 
-def _restore_jobs(state: State, node: Node, stored: StoredNode) -> None:
+def _restore_items(node: Node, stored: StoredNode) -> list[tuple[int | None, Record]]:
+    """Count the items that have ended, and return the records of the others."""
+    items, unfinished = node.items, list[tuple[int | None, Record]]()
+    assert items
+    for index, record in stored.items.items():
+        if index >= len(items.results):
+            continue
+        if not record.phase.terminal:
+            unfinished.append((index, record))
+            continue
+        progress.count_item(node, index, record)
+        if items.committed is not None:
+            items.committed[index] = record.is_good
+    return unfinished
+
+
+def restore_jobs(state: State, node: Node, stored: StoredNode) -> list[tuple[Job, Record]]:
+    """Give an open node the jobs that are on record. They go nowhere until `resume_jobs`."""
     status = stored.status
-    if not progress.open_node(state, node):
-        return
     recording.untouch(state, node)
+    node.set_phase(status.phase)
     if status.items and status.items.members:
         progress.set_items(node, ItemSet([None] * status.items.total, members=list(status.items.members)))
-    records: dict[int | None, Record] = {None: status}
-    if node.items:
-        node.started_at = status.started_at
-        node.items.segment = status.items.segment if status.items else None
-        records = {index: each for index, each in stored.items.items() if index < len(node.items.results)}
-    unfinished = []
-    for index, record in records.items():
-        if index is not None and record.phase.terminal:
-            progress.count_item(node, index, record)
-            node.run.status.error = node.run.status.error or record.error
-        else:
-            unfinished.append((_restore_job(node, index, record), record))
-    node.set_phase(status.phase)
-    progress.add_jobs(state, node)
-    ghosts = [ghost for job, record in unfinished if (ghost := _resume(state, job, record))]
+    if node.items is None:
+        node.address = status.result if node.task.service else None
+        return [(_restore_job(node, None, status), status)]
+    node.started_at = status.started_at
+    node.items.segment = status.items.segment if status.items else None
+    return [(_restore_job(node, index, record), record) for index, record in _restore_items(node, stored)]
+
+
+def resume_jobs(state: State, node: Node, jobs: list[tuple[Job, Record]]) -> None:
+    ghosts = [
+        ghost for job, record in jobs if job.step is not Step.GONE and (ghost := _resume(state, job, record))
+    ]
     for job in ghosts:
         if job.worker and job.worker.key not in state.workers:
             attempts.lost(state, job, "it ended while no operator ran")
@@ -95,6 +91,8 @@ def _restore_job(node: Node, index: int | None, record: Record) -> Job:
     job.attempt, job.errors, job.losses = record.attempt, record.errors or 0, record.losses or 0
     job.error, job.retry_at, job.teardown = record.error, record.retry_at, record.teardown
     job.memory, job.alone = record.memory, bool(record.alone)
+    if record.child:
+        job.success = outcome_in(record)
     if node.items and node.task.gang and record.teardown:
         node.items.blame = record.error
     return job
@@ -103,7 +101,7 @@ def _restore_job(node: Node, index: int | None, record: Record) -> Job:
 def _resume(state: State, job: Job, record: Record) -> Job | None:
     """Put a job where its record says. Returns it if its worker is gone."""
     pool = job.node.pool
-    if record.phase is not NodePhase.RUNNING or not (record.worker and record.assignment):
+    if record.child or record.phase is not NodePhase.RUNNING or not (record.worker and record.assignment):
         regrouping = job.node.task.gang and any(other.teardown for other in job.node.jobs.values())
         if job.teardown or not regrouping:
             retries.resume(state, job)
@@ -142,7 +140,7 @@ def reconcile(state: State, worker: Worker, holdings: list[wire.Holding], *, ado
 def _adopt(state: State, worker: Worker, holding: wire.Holding) -> Job | None:
     """The job that a holding is an attempt of, unless a record supersedes it."""
     run = state.runs.get(holding.dispatch)
-    if run is None or not 0 <= holding.node < len(run.nodes):
+    if run is None or holding.node not in run.nodes:
         return None
     node, index = run.nodes[holding.node], holding.index
     if node.pool is not worker.pool or node.outcome or node.stopping:
@@ -152,7 +150,7 @@ def _adopt(state: State, worker: Worker, holding: wire.Holding) -> Job | None:
     job = node.jobs.get(index)
     results = node.items.results if node.items else []
     unborn = index is not None and 0 <= index < len(results) and results[index] is None
-    if job is None and unborn and holding.attempt == 1 and not holding.teardown:
+    if job is None and unborn and not node.followed and holding.attempt == 1 and not holding.teardown:
         job = node.jobs[index] = Job(node, index, Step.QUEUED)
     if job is None or job.step not in (Step.QUEUED, Step.BACKOFF):
         return None
@@ -172,6 +170,8 @@ def _update(state: State, job: Job, holding: wire.Holding) -> None:
         job.step, job.move = Step.SENT, None
     elif job.started is None:
         assignments.started(state, job, holding.started)
+    if holding.address:
+        services.ready(state, job, holding.address)
     if job.cancelled:
         job.cancelled = False
         assignments.cancel(state, job)

@@ -1,10 +1,12 @@
 """What the operator works out from results. It reads only plain data, and never the store."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from towline import encoded, limits, references
 from towline.references import BadReference, Path, Reference
+from towline.resources.node import NodePhase, Record
 from towline_operator.core.state import ItemSet, Node, Run
 
 
@@ -26,16 +28,22 @@ def _part(result: str, parts: dict[str, str] | None, path: Path) -> Any:
     return _pick(json.loads(result), path)
 
 
+def value_of(node: Node) -> str:
+    """What `$from` gives. A task that did not succeed yields null."""
+    return node.address or (node.outcome and node.outcome.result) or encoded.NULL
+
+
 def _resolve(run: Run, reference: Reference) -> Any:
     assert run.graph
     if reference.kind == "$value":
         return _pick(json.loads(reference.target), reference.path)
     if reference.kind == "$param":
         return _pick(_evaluate(run, run.graph.spec.parameters[reference.target]), reference.path)
-    outcome = run.nodes[run.graph.ids[reference.target]].outcome
-    assert outcome
+    node = run.nodes[run.graph.ids[reference.target]]
+    if node.phase is NodePhase.SKIPPED:
+        return None  # whatever part is asked for
     try:
-        return _part(outcome.result or encoded.NULL, outcome.parts, reference.path)
+        return _part(value_of(node), (node.outcome and node.outcome.parts) or None, reference.path)
     except BadReference as error:
         raise BadReference(f"in the result of {reference.target!r}, {error}") from None
 
@@ -63,7 +71,14 @@ def _plain(tree: Any) -> Any:
 
 
 def _describe(tree: Any) -> str:
-    return "a value that is not a sequence" if encoded.marker_of(tree) else limits.head(json.dumps(tree), 60)
+    return "a pickled or large value" if encoded.marker_of(tree) else limits.head(json.dumps(tree), 60)
+
+
+def condition_holds(node: Node) -> bool:
+    verdict = True if node.task.when is None else _evaluate(node.run, node.task.when)
+    if not isinstance(verdict, bool):
+        raise BadReference(f"it needs true or false, and got {_describe(verdict)}")
+    return verdict
 
 
 def items_of(node: Node) -> ItemSet:
@@ -97,8 +112,8 @@ def item_paths(node: Node, index: int) -> list[Path]:
     return [path[1:] for path in node.vertex.parts if path[1:] and path[0] in (index, index - total)]
 
 
-def gather(node: Node, objects: list[bytes]) -> tuple[str, dict[str, str]]:
-    """The result of a node whose items have all succeeded, and the parts that are needed of it."""
+def gather(node: Node, objects: list[bytes]) -> Record:
+    """The outcome of a node whose items have ended well enough. One that did not succeed yields null."""
     assert node.items
     results = [result or encoded.NULL for result in node.items.results]
     parts = {}
@@ -110,7 +125,17 @@ def gather(node: Node, objects: list[bytes]) -> tuple[str, dict[str, str]]:
             except BadReference:
                 continue  # whoever needs that part reports it
             parts[references.path_key(path)] = encoded.dumps(part)
-    return _keep(f"[{','.join(results)}]", len(results), objects), parts
+    files = {
+        name: _join([node.items.files.get(index, {}).get(name) for index in range(len(results))], objects)
+        for name in node.task.outputs
+    }
+    return Record(
+        phase=NodePhase.SUCCEEDED, result=_join(results, objects), parts=parts or None, files=files or None
+    )
+
+
+def _join(values: Sequence[str | None], objects: list[bytes]) -> str:
+    return _keep(f"[{','.join(value or encoded.NULL for value in values)}]", len(values), objects)
 
 
 def result_of(run: Run) -> str:

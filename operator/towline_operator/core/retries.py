@@ -21,8 +21,13 @@ def spend(state: State, job: Job, error: Error) -> bool:
     job.errors += 1
     if job.errors > retries.on_error:
         return False
-    job.retry_at = state.now + min(retries.backoff * 2.0 ** (job.errors - 1), retries.max_backoff)
+    back_off(state, job)
     return True
+
+
+def back_off(state: State, job: Job) -> None:
+    retries = job.node.task.retries
+    job.retry_at = state.now + min(retries.backoff * 2.0 ** (job.errors - 1), retries.max_backoff)
 
 
 def relieve_memory(job: Job, error: Error, *, shared: bool, limit: float) -> bool:
@@ -59,7 +64,11 @@ def hold(state: State, job: Job) -> None:
 
 def resume(state: State, job: Job) -> None:
     """Move on a job that is with no worker, and whose last attempt is on record."""
-    if job.node.stopping and not job.teardown:
+    if job.success and job.success.child:
+        job.step = Step.DELEGATED
+        state.delegations[job.child_key] = job
+        state.changed_children[job.child_key] = None
+    elif job.node.stopping and not job.teardown:
         progress.drop(state, job)
     elif job.retry_at and job.retry_at > state.now and not job.teardown:
         job.step, job.ticket = Step.BACKOFF, state.ticket()

@@ -3,18 +3,24 @@
 import heapq
 from collections.abc import Iterable
 
+from towline.resources.dispatch import DispatchPhase
 from towline.resources.node import NodeStatus
 from towline_operator.core import (
     admission,
+    applied,
     autoscaler,
+    children,
     commits,
     events,
     explain,
     feasibility,
+    lanes,
     placement,
     pools,
     recording,
+    retention,
     retries,
+    reuse,
     setups,
     statuses,
     stealing,
@@ -49,6 +55,7 @@ class Scheduler:
         if ticking:
             self._tick()
         if state.opened:
+            children.follow(state)
             self._schedule(ticking)
         self._record(ticking)
         commands: list[Command] = [Send(worker, messages) for worker, messages in state.outbox.items()]
@@ -90,6 +97,16 @@ class Scheduler:
                 admission.loaded(state, event)
             case events.DispatchDeleted():
                 admission.deleted(state, event.uid)
+            case events.NodeSeen():
+                applied.seen(state, event)
+            case events.AppliedListed():
+                applied.listed(state, event)
+            case events.LookedUp():
+                reuse.looked_up(state, event)
+            case events.ChildRefused():
+                children.refused(state, event)
+            case events.Archived():
+                retention.archived(state, event.uid)
             case events.PoolSeen():
                 pools.seen(state, event)
             case events.PoolDeleted():
@@ -132,6 +149,10 @@ class Scheduler:
         if not state.opened:
             return
         workers.count_silence(state, elapsed)
+        for run in list(state.runs.values()):
+            admission.tend(state, run)
+        admission.take_turns(state)
+        retention.tend(state)
         recording.write_early(state, elapsed)
         for pool in list(state.pools.values()):
             if pool.missing_since is not None and not (pool.runs or pool.workers):
@@ -153,6 +174,7 @@ class Scheduler:
             if ticking or not pool.workers:
                 feasibility.check(state, pool)
                 autoscaler.scale(state, pool)
+            lanes.look_up(state, pool)
         state.changed_pools.clear()
 
     def _record(self, ticking: bool) -> None:
@@ -160,8 +182,7 @@ class Scheduler:
         recording.write_nodes(state)
         if ticking:
             for run in state.runs.values():
-                admission.cancel_if_unloaded(state, run)
-                if run.graph or run.status.phase.terminal or run.troubles:
+                if run.graph or run.troubles or run.status.phase is not DispatchPhase.PENDING:
                     recording.write_run(state, run)
             recording.write_pools(state)
         urgent, state.urgent_runs = state.urgent_runs, {}

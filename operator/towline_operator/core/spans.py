@@ -40,6 +40,9 @@ def of_attempt(job: Job, started: float, ended: float, error: Error | None) -> E
 def of_run(run: Run) -> EmitSpan:
     status, phase = run.status, str(run.status.phase)
     assert status.started_at is not None and status.finished_at is not None
-    attributes = _attributes(run, {"towline.phase": phase, "towline.tasks": len(run.nodes)})
+    attributes = _attributes(run, {"towline.phase": phase, "towline.tasks": len(run.tasks)})
     error = None if phase == "Succeeded" else status.error.message if status.error else phase
-    return EmitSpan(run.ref, "", run.ref.name, status.started_at, status.finished_at, attributes, error)
+    parent = (run.parent.uid, run.parent.assignment or "") if run.parent else None
+    return EmitSpan(
+        run.ref, "", run.ref.name, status.started_at, status.finished_at, attributes, error, parent
+    )

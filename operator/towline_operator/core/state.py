@@ -7,18 +7,19 @@ item of a task with items. A job outlives its attempts.
 from __future__ import annotations
 
 from collections import Counter, OrderedDict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from towline import limits, wire
 from towline.graph import Graph, Vertex
-from towline.resources.dispatch import DispatchStatus
+from towline.resources.dispatch import Archive, DispatchStatus, Parent
 from towline.resources.node import Attempt, Error, NodePhase, NodeStatus, Record, Steal
 from towline.resources.pool import WorkerPoolSpec, WorkerPoolStatus
 from towline.resources.task import Task
-from towline_operator.core.commands import Command, EmitSpan, Location
-from towline_operator.core.events import DispatchRef, Key
+from towline_operator.core.commands import CacheEntry, Command, EmitSpan, Location
+from towline_operator.core.events import DispatchLoaded, DispatchRef, Key, NodeSeen, StoredNode
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +41,7 @@ class Config:
 class Step(Enum):
     """Where a job is. `docs/architecture.md` has the transitions."""
 
+    LOOKING = auto()  # for its outcome in the cache
     QUEUED = auto()  # in a lane of its pool
     BOOKED = auto()  # holds a slot, and is sent once its start is recorded
     SENT = auto()  # with a worker, not known to have started
@@ -48,6 +50,7 @@ class Step(Enum):
     BACKOFF = auto()
     PARKED = auto()  # a gang member that waits for the others, to start again together
     DONE = auto()  # a gang member that has succeeded and waits for the others
+    DELEGATED = auto()  # waits for the child Dispatch that it returned
     GONE = auto()
 
 
@@ -61,6 +64,7 @@ class Needs(NamedTuple):
     free_slot: bool = False  # it never waits in a worker's queue
     alone: bool = False
     pod: bool = False
+    secrets: frozenset[str] = frozenset()
     own: tuple[int, int | str | None] | None = None  # set if it has rules that no other job shares
 
 
@@ -100,9 +104,16 @@ class Job:
     started: float | None = None  # by the worker's clock
     running_since: float = 0.0  # by ours
     cancelled: bool = False
-    success: Record | None = None  # of a gang member that is DONE
+    ready: bool = False  # of a service
+    success: Record | None = None  # of an attempt that is not the end: it waits for its gang or its child
+    child_seen: bool = False
 
     move: Move | None = None
+
+    @property
+    def child_key(self) -> Key:
+        assert self.success and self.success.child
+        return Key(self.node.run.ref.namespace, self.success.child.name)
 
 
 @dataclass(slots=True, eq=False)
@@ -123,6 +134,7 @@ class Write:
     jobs: list[tuple[Job, int]] = field(default_factory=list)  # each with its ticket
     outcomes: list[tuple[Worker, str]] = field(default_factory=list)
     spans: list[EmitSpan] = field(default_factory=list)
+    cached: list[CacheEntry] = field(default_factory=list)
     status: NodeStatus | None = None  # as sent
 
 
@@ -133,8 +145,13 @@ class ItemSet:
     results: list[str | None]
     source: str | None = None  # the encoded sequence that a forEach walks
     parts: dict[int, dict[str, str]] = field(default_factory=dict)
+    values: list[str] | None = None  # its elements, if it is small enough to be here
+    files: dict[int, dict[str, str]] = field(default_factory=dict)
+    committed: dict[int, bool] | None = None  # kept only if `$each` follows it: whether each has succeeded
     succeeded: int = 0
     failed: int = 0
+    skipped: int = 0
+    reused: int = 0
     error: Error | None = None  # of the first that failed
     cursor: int = 0
     next_job: Job | None = None  # stands in the lane for all that have not had their turn
@@ -153,7 +170,12 @@ class Node:
     task: Task
     pool: Pool
     function: str  # what its duration is learned under
-    unmet: int  # parents that are not recorded yet
+    priority: int
+    unmet: int = 0  # parents that have not settled
+    tainted: bool = False  # one that has did not succeed
+    joined: bool = False
+    announced: bool = False
+    settled: bool = False
     path: float = 0.0  # the expected seconds from its start to the end of the graph
     phase: NodePhase = NodePhase.WAITING
     jobs: dict[int | None, Job] = field(default_factory=dict)
@@ -162,6 +184,15 @@ class Node:
     outcome: Record | None = None
     message: str | None = None
     recorded: bool = False  # its outcome is
+
+    followed: Node | None = None  # through `$each`
+    services: tuple[Node, ...] = ()  # those of its parents that are
+    users: int = 0  # of a service: its children that are not recorded
+    address: str | None = None  # of a service, as an encoded value
+    applied: tuple[str, dict[str, Any]] | None = None  # the name and spec of the Node, if a user applied it
+    unadopted: bool = False
+    key: str | None = None
+    own_key: str | None = None
 
     definition: wire.DefineTask | None = None
     inputs: dict[str, int] | None = None  # the size of each stored object that it reads
@@ -191,7 +222,23 @@ class Node:
     def unborn(self) -> int:
         """Items that have not had their turn."""
         items = self.items
-        return len(items.results) - items.succeeded - items.failed - len(self.jobs) if items else 0
+        ended = items.succeeded + items.failed + items.skipped if items else 0
+        return len(items.results) - ended - len(self.jobs) if items else 0
+
+    @property
+    def children(self) -> list[Node]:
+        children = (self.run.nodes.get(child) for child in self.vertex.children)
+        return [child for child in children if child and child.joined]
+
+    @property
+    def is_good(self) -> bool:
+        return self.outcome is not None and self.outcome.is_good
+
+    def earlier(self, index: int | None) -> Iterator[tuple[str, Record]]:
+        """What the Dispatches that this one retries recorded of a job, newest first."""
+        for source, stored in self.run.previous.get(self.task.name, ()):
+            if record := stored.status if index is None else stored.items.get(index):
+                yield source, record
 
     def set_phase(self, phase: NodePhase) -> None:
         if phase is not self.phase:
@@ -210,21 +257,65 @@ class Tally:
     ceiling: int = 0  # what `recorded` becomes after the write in flight
 
 
+@dataclass(slots=True)
+class Applied:
+    """A Node that a user applied, and that cannot join its graph yet."""
+
+    name: str
+    spec: dict[str, Any]
+    version: str
+    stored: StoredNode | None = None
+    missing: set[str] = field(default_factory=set)
+
+
+@dataclass(slots=True)
+class Finished:
+    """All that is remembered of a finished Dispatch."""
+
+    ref: DispatchRef
+    at: float
+    nodes: int  # still in the API server
+    status: DispatchStatus | None = None  # only of a child
+    archive: Archive | None = None
+    archive_after: float | None = None
+    ttl: float | None = None
+    pool: Key | None = None  # a private one that is still to be removed
+    deleting: bool = False
+
+
 @dataclass(slots=True, eq=False)
 class Run:
     ref: DispatchRef
-    raw_spec: dict[str, Any]
+    spec: dict[str, Any]  # once it has begun, only the few fields that are read later
     status: DispatchStatus  # the fields that are not derived from the nodes
-    graph: Graph | None = None  # None until it is loaded
+    created: float
+    parent: Parent | None = None
+    loaded: DispatchLoaded | None = None  # while it waits for its turn
+    graph: Graph | None = None  # None until it has begun
     definition: wire.DefineDispatch | None = None
-    nodes: list[Node] = field(default_factory=list)
+    nodes: dict[int, Node] = field(default_factory=dict)  # groups too
+    tasks: list[Node] = field(default_factory=list)
+    services: list[Node] = field(default_factory=list)
+    previous: dict[str, list[tuple[str, StoredNode]]] = field(default_factory=dict)  # by task
     pools: list[Pool] = field(default_factory=list)
     phases: Counter[NodePhase] = field(default_factory=Counter)
     unrecorded: int = 0
+    reused: int = 0
     items_total: int = 0
     items_finished: int = 0
 
+    open: bool = False
+    next_id: int = 0
+    waiting: dict[str, Applied] = field(default_factory=dict)  # by task
+    wanted: dict[str, list[str]] = field(default_factory=dict)  # those that wait, by a name that they miss
+    early_nodes: dict[Key, NodeSeen] = field(default_factory=dict)  # seen before it began
+
     cancel: bool = False
+    suspend: bool = False
+    paused: bool = False  # it is suspended, or a Dispatch above it is
+    halted: bool = False
+    cut_short: bool = False  # it was halted while open
+    timeout: float | None = None
     parallelism: int | None = None
     deleted: bool = False
     held: int = 0  # jobs that are with workers
@@ -317,6 +408,7 @@ class Pool:
     spec: WorkerPoolSpec
     missing_since: float | None  # None once it exists
     invalid: str | None = None
+    private: tuple[DispatchRef, dict[str, Any]] | None = None
     revision: str = ""
     capacity: dict[str, float] = field(default_factory=dict)  # of each worker, as declared
     labels: dict[str, str] = field(default_factory=dict)  # of each worker's pod
@@ -324,6 +416,7 @@ class Pool:
 
     lanes: dict[tuple[str, Needs], Lane] = field(default_factory=dict)
     runs: set[Run] = field(default_factory=set)
+    looking: list[Job] = field(default_factory=list)  # to be looked up in the cache
     unchecked: list[Node] = field(default_factory=list)  # waiting nodes with needs that may be impossible
     workers: dict[str, Worker] = field(default_factory=dict)
     unheard: int = 0
@@ -351,7 +444,12 @@ class State:
     opened: bool = False  # what existed at start-up has been loaded
     accepting: bool = False
     runs: dict[str, Run] = field(default_factory=dict)
-    finished: set[str] = field(default_factory=set)
+    finished: dict[str, Finished] = field(default_factory=dict)
+    names: dict[Key, str] = field(default_factory=dict)  # the UID of each Dispatch
+    delegations: dict[Key, Job] = field(default_factory=dict)  # by the child that it waits for
+    changed_children: dict[Key, None] = field(default_factory=dict)
+    archiving: set[str] = field(default_factory=set)
+    retention_due: float = 0.0
     pools: dict[Key, Pool] = field(default_factory=dict)
     workers: dict[Key, Worker] = field(default_factory=dict)
     hosts: dict[str, dict[str, str]] | None = None

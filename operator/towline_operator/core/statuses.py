@@ -7,7 +7,7 @@ from towline.resources.dispatch import DispatchPhase, DispatchStatus, ItemCounts
 from towline.resources.fields import Condition
 from towline.resources.node import Error, Items, NodePhase, NodeStatus, Record, StoryEntry
 from towline.resources.pool import WorkerPoolStatus
-from towline_operator.core import eligibility, lanes
+from towline_operator.core import eligibility, keys, lanes
 from towline_operator.core.state import Job, Node, Pool, Run, State, Step
 
 
@@ -19,7 +19,10 @@ def error_of(job: Job, reason: str, message: str, **more: Any) -> Error:
 
 def record_of(job: Job, phase: NodePhase | None = None, **outcome: Any) -> Record:
     """A job as it must be found after a restart."""
+    if job.success and job.success.child:
+        return job.success
     worker = None if job.teardown else job.worker
+    outcome.setdefault("result", job.node.address)
     # Whatever is booked with a start on record may be running, for all that a later operator can tell.
     running = worker and (job.step is Step.RUNNING or eligibility.records_start(job.node))
     return Record(
@@ -36,6 +39,7 @@ def record_of(job: Job, phase: NodePhase | None = None, **outcome: Any) -> Recor
         memory=job.memory,
         alone=job.alone or None,
         teardown=job.teardown,
+        key=keys.of_job(job.node, job.index),
         **outcome,
     )
 
@@ -77,6 +81,8 @@ def node_status(state: State, node: Node) -> NodeStatus:
             total=len(items.results),
             succeeded=items.succeeded,
             failed=items.failed,
+            skipped=items.skipped,
+            followed=items.committed is not None or None,
             segment=items.segment,
             members=items.members and list(items.members),
         )
@@ -114,13 +120,15 @@ def dispatch_status(state: State, run: Run) -> DispatchStatus:
     status = run.status.model_copy()
     if run.graph:
         counts = {phase.lower(): count for phase, count in run.phases.items()}
-        status.tasks = TaskCounts(total=len(run.nodes), **counts)
-        status.progress = f"{len(run.nodes) - run.unrecorded}/{len(run.nodes)}"
+        status.tasks = TaskCounts(total=len(run.tasks), reused=run.reused, **counts)
+        status.progress = f"{len(run.tasks) - run.unrecorded}/{len(run.tasks)}"
+    if run.graph and run.paused and not status.phase.terminal:
+        status.phase = DispatchPhase.SUSPENDED
     if run.items_total:
         status.items = ItemCounts(total=run.items_total, finished=run.items_finished)
     holdup = None if status.phase.terminal else _holdup(state, run)
     status.message = limits.head(holdup) if holdup else describe_error(status.error) if status.error else None
-    since = status.finished_at or status.started_at or state.now
+    since = status.finished_at or status.started_at or run.created or state.now
     status.conditions = _outcome_conditions(status.phase, status.message, since)
     return status
 

@@ -9,7 +9,16 @@ from itertools import islice
 from typing import NamedTuple
 
 from towline import wire
-from towline_operator.core import assignments, attempts, capacity, eligibility, estimates, lanes, setups
+from towline_operator.core import (
+    assignments,
+    attempts,
+    capacity,
+    eligibility,
+    estimates,
+    holds,
+    lanes,
+    setups,
+)
 from towline_operator.core.state import Job, Move, Pool, State, Step, Worker
 
 LATENCY = 0.005  # of asking, being answered, and assigning again
@@ -38,6 +47,7 @@ def _movable(job: Job) -> bool:
 def _may_take(state: State, thief: Worker, job: Job) -> bool:
     return (
         thief.ready
+        and holds.reason(job) is None
         and setups.is_prepared(thief, job)
         and eligibility.objection(state, thief, job) is None
         and not (thief.held and next(iter(thief.held.values())).needs.alone)
@@ -62,7 +72,7 @@ def _candidates(state: State, victims: list[Worker], thieves: list[Worker]) -> l
                     min(estimates.transfer(state, thief, node) for thief in thieves) if node.inputs else 0
                 )
                 ratio = estimates.duration(state, node) / transfer if transfer else math.inf
-                found.append(Candidate((-node.task.priority, -ratio, lanes.rank(job)), job, wait))
+                found.append(Candidate((-node.priority, -ratio, lanes.rank(job)), job, wait))
     return sorted(found, key=lambda candidate: candidate.order)
 
 
@@ -70,7 +80,7 @@ def _rival(state: State, pool: Pool, thief: Worker, job: Job, sooner: float) -> 
     """Whether the pool's queue has something better for the thief's slot."""
     for lane in pool.lanes.values():
         head, run = lanes.head(lane), lane.run
-        if (run.parallelism and run.held >= run.parallelism) or not _may_take(state, thief, head):
+        if holds.allowance(head) < 1 or not _may_take(state, thief, head):
             continue
         if head.node.task.gang or capacity.copies_now(thief, head.needs) < 1:
             continue
@@ -145,6 +155,12 @@ def reclaim(state: State, pool: Pool) -> None:
         for job in jobs[victim.slots :]:
             if job.move and state.now - job.move.asked_at > ANSWER_SECONDS:
                 assignments.release_thief(state, job)
+            if (
+                job.node.run.paused
+                and job.step is Step.SENT
+                and not (job.move or job.cancelled or job.teardown)
+            ):
+                _ask(state, job, None, "the Dispatch was suspended")
         if not pool.lanes or any(job.step is not Step.RUNNING for job in jobs[: victim.slots]):
             continue
         wait = min((estimates.remaining(state, job) for job in jobs[: victim.slots]), default=0.0)

@@ -11,6 +11,7 @@ from towline_operator.core import (
     estimates,
     lanes,
     recovery,
+    services,
     setups,
     stealing,
 )
@@ -39,6 +40,7 @@ def seen(state: State, event: WorkerSeen) -> None:
         worker = add(state, event.worker, pool, event.revision, event.dedicated)
         worker.unheard, worker.protected = event.admitted, event.protected
         pool.unheard += event.admitted
+        worker.created_at = min(event.created or state.now, state.now)
     worker.host, worker.labels = event.host or worker.host, event.labels or worker.labels
     worker.problem = None if worker.greeted else event.problem
     if event.terminating:
@@ -101,6 +103,8 @@ def _hear(state: State, worker: Worker, message: wire.FromWorker) -> None:
         case wire.Started():
             if (job := worker.held.get(message.id)) and job.step is Step.SENT:
                 assignments.started(state, job, _time(state, message.at))
+        case wire.Ready() if job := worker.held.get(message.id):
+            services.ready(state, job, message.address)
         case wire.Finished():
             if job := worker.held.get(message.id):
                 attempts.finished(state, job, _sane(state, message.outcome))
@@ -196,10 +200,11 @@ def retire(state: State, worker: Worker) -> None:
 
 
 def _evict_guest(state: State, worker: Worker) -> None:
-    if (job := worker.guest) and job.step is Step.QUEUED:
+    if (job := worker.guest) and not job.worker:
         lanes.dequeue(state, job)
         assignments.leave_pod(job)
-        lanes.enqueue(state, job)
+        if job.step is Step.QUEUED:
+            lanes.enqueue(state, job)
 
 
 def delete(state: State, worker: Worker) -> None:

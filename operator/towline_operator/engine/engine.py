@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from towline import encoded, wire
 from towline.resources.dispatch import Access
@@ -14,16 +14,15 @@ from towline_operator.core import commands, events
 from towline_operator.core.events import DispatchRef, Key
 from towline_operator.core.scheduler import Scheduler
 from towline_operator.core.state import Config
-from towline_operator.engine import loading
-from towline_operator.engine.platform import Conflict, Records, Unavailable, Workers
+from towline_operator.engine import cache, chores, loading
+from towline_operator.engine.chores import persist
+from towline_operator.engine.platform import Conflict, Records, Rejected, Unavailable, Workers
 from towline_operator.engine.tracing import Tracer
 from towline_operator.store.base import Store, StoreError
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 _LOADS_AT_ONCE = 8
-_LONGEST_WAIT = 5.0
 
 
 class Abdicated(Exception):
@@ -63,6 +62,7 @@ class Engine:
         self.links: dict[Key, Link] = {}
         self.dispatches: dict[str, Known] = {}
         self.opened = asyncio.Event()
+        self.used_cache = False
         self._records, self._workers, self._store = records, workers, store
         self._access, self._tracer = access, tracer
         self._inbox: list[events.Event] = []
@@ -98,19 +98,7 @@ class Engine:
             await asyncio.to_thread(self._tracer.close)
 
     async def sweep(self, live_uids: Callable[[], Awaitable[set[str]]]) -> None:
-        """Delete the data of Dispatches that are gone. The store is listed first, so none can be too new."""
-        try:
-            stored = [
-                (namespace, uid)
-                for namespace in await self._store.folders(layout.ROOT)
-                for uid in await self._store.folders(f"{layout.ROOT}{namespace}/")
-            ]
-            live = await live_uids()
-            for namespace, uid in stored:
-                if uid not in live:
-                    await self._store.delete(layout.prefix(namespace, uid))
-        except (StoreError, Unavailable) as error:
-            log.warning("The store was not swept: %s", error)
+        await chores.sweep(self._store, live_uids)
 
     async def _loop(self) -> None:
         loop = asyncio.get_running_loop()
@@ -154,13 +142,29 @@ class Engine:
                     self._spawn(self._write_pool(command.pool))
                 self._pool_writes[command.pool] = command
             case commands.RequestPool():
-                self._spawn(self._provide_pool(command.pool))
+                self._spawn(self._provide_pool(command))
+            case commands.DeletePool():
+                self._spawn(persist(lambda: self._records.delete_pool(command.pool)))
+            case commands.LookUp():
+                self._spawn(self._look_up(command))
+            case commands.CreateChild():
+                self._spawn(self._create_child(command))
+            case commands.CancelDispatch():
+                self._spawn(persist(lambda: self._records.cancel_dispatch(command.dispatch)))
+            case commands.DeleteDispatch():
+                self._spawn(persist(lambda: self._records.delete_dispatch(command.dispatch)))
+            case commands.ListApplied():
+                self._spawn(self._list_applied(command))
+            case commands.RefuseNode():
+                self._spawn(persist(lambda: self._records.refuse_node(command)))
+            case commands.ArchiveDispatch():
+                self._spawn(self._archive(command))
             case commands.CreateWorker():
                 self._creating[command.worker] = self._spawn(self._create_worker(command))
             case commands.DeleteWorker():
                 self._spawn(self._delete_worker(command))
             case commands.ProtectWorker():
-                self._spawn(_persist(lambda: self._workers.protect(command)))
+                self._spawn(persist(lambda: self._workers.protect(command)))
             case commands.Abdicate():
                 raise Abdicated(command.reason)
 
@@ -170,15 +174,15 @@ class Engine:
         def opened_without_it() -> None:  # no worker holds anything of a Dispatch that has not begun
             self._recovering.discard(uid)
 
-        if await _persist(
-            lambda: loading.wait_for_uploads(self._store, load, known.uploaded, opened_without_it)
-        ):
-            async with self._load_slots:
-                loaded = await _persist(lambda: loading.read(self._records, self._store, load))
-        else:
-            loaded = events.DispatchLoaded(
-                uid, error="the objects in spec.uploads did not arrive within an hour"
+        try:
+            retried = await persist(lambda: loading.find_retried(self._records, self._store, load))
+            await persist(
+                lambda: loading.wait_for_uploads(self._store, load, known.uploaded, opened_without_it)
             )
+            async with self._load_slots:
+                loaded = await persist(lambda: loading.read(self._records, self._store, load, retried))
+        except Rejected as error:
+            loaded = events.DispatchLoaded(uid, error=str(error))
         self.submit(loaded)
         self._recovering.discard(uid)
         known.loading = None
@@ -189,7 +193,7 @@ class Engine:
             self._recovering.discard(known.ref.uid)
 
     async def _free(self, dispatch: DispatchRef) -> None:
-        await _persist(lambda: self._store.delete(layout.prefix(dispatch.namespace, dispatch.uid)))
+        await persist(lambda: self._store.delete(layout.prefix(dispatch.namespace, dispatch.uid)))
 
     async def _store_objects(self, dispatch: DispatchRef, objects: list[bytes]) -> None:
         for data in objects if dispatch.uid in self.dispatches else ():
@@ -199,6 +203,8 @@ class Engine:
         uid = write.dispatch.uid
         try:
             await self._store_objects(write.dispatch, write.objects)
+            for entry in write.cached:
+                await cache.remember(self._store, write.dispatch, entry)
             self.submit(events.NodeWritten(uid, write.node_id, await self._records.write_node(write)))
         except Conflict as conflict:
             self.submit(events.NodeConflict(uid, write.node_id, conflict.found))
@@ -225,15 +231,40 @@ class Engine:
         """One write of a pool at a time, always of its latest status."""
         written = None
         while (latest := self._pool_writes[pool]) is not written:
-            await _persist(lambda: self._records.write_pool(self._pool_writes[pool]))
+            await persist(lambda: self._records.write_pool(self._pool_writes[pool]))
             written = latest
         del self._pool_writes[pool]
 
-    async def _provide_pool(self, pool: Key) -> None:
+    async def _provide_pool(self, request: commands.RequestPool) -> None:
         try:
-            await self._records.provide_pool(pool)
+            await self._records.provide_pool(request)
         except Unavailable as error:  # the core asks again
-            log.warning("WorkerPool %s/%s was not created: %s", *pool, error)
+            log.warning("WorkerPool %s/%s was not created: %s", *request.pool, error)
+
+    async def _look_up(self, command: commands.LookUp) -> None:
+        self.used_cache = True
+        async with self._load_slots:
+            record = await persist(lambda: cache.look_up(self._store, command.dispatch, command.key))
+        self.submit(events.LookedUp(command.dispatch.uid, command.node_id, command.index, record))
+
+    async def _create_child(self, create: commands.CreateChild) -> None:
+        async def attempt() -> None:
+            if create.parent.uid in self.dispatches:
+                await chores.create_child(self._records, self._store, create)
+
+        try:
+            await persist(attempt)
+        except Rejected as error:
+            self.submit(events.ChildRefused(create.parent.uid, create.name, str(error)))
+
+    async def _list_applied(self, command: commands.ListApplied) -> None:
+        for node in await persist(lambda: self._records.read_applied(command.dispatch)):
+            self.submit(node)
+        self.submit(events.AppliedListed(command.dispatch.uid, command.closing))
+
+    async def _archive(self, command: commands.ArchiveDispatch) -> None:
+        await chores.archive_nodes(self._records, self._store, command)
+        self.submit(events.Archived(command.dispatch.uid))
 
     async def _create_worker(self, create: commands.CreateWorker) -> None:
         try:
@@ -246,15 +277,4 @@ class Engine:
     async def _delete_worker(self, delete: commands.DeleteWorker) -> None:
         if creating := self._creating.get(delete.worker):
             await creating
-        await _persist(lambda: self._workers.delete(delete))
-
-
-async def _persist(attempt: Callable[[], Awaitable[T]]) -> T:
-    wait = 0.1
-    while True:
-        try:
-            return await attempt()
-        except (StoreError, Unavailable) as error:
-            log.warning("Trying again in %.1f s: %s", wait, error)
-        await asyncio.sleep(wait)
-        wait = min(2 * wait, _LONGEST_WAIT)
+        await persist(lambda: self._workers.delete(delete))

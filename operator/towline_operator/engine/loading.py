@@ -5,51 +5,97 @@ from collections.abc import Callable
 
 from pydantic import ValidationError
 
-from towline.resources.node import Record, Segment
-from towline.store import layout
+from towline.resources.dispatch import DispatchStatus
+from towline.resources.node import NodeStatus, Record, Segment
+from towline.store import archive, layout
 from towline_operator.core.commands import LoadDispatch
-from towline_operator.core.events import DispatchLoaded, DispatchRef
-from towline_operator.engine.platform import Records
-from towline_operator.store.base import NoSuchObject, Store, read_whole
+from towline_operator.core.events import DispatchLoaded, DispatchRef, DispatchSeen, StoredNode
+from towline_operator.engine.platform import Records, Rejected
+from towline_operator.store.base import NoSuchObject, Store, copy_all, read_whole
 
 UPLOAD_SECONDS = 3600.0
 _POLL_SECONDS = 2.0  # an upload that comes through this operator ends the wait at once
+_RETRIES_READ = 20  # a retry that was itself cut short has not recorded all that it could have reused
 
 
 def object_key(dispatch: DispatchRef, digest: str) -> str:
-    return layout.prefix(dispatch.namespace, dispatch.uid) + layout.object_name(digest)
+    return layout.key(dispatch.namespace, dispatch.uid, dispatch.root, layout.object_name(digest))
+
+
+async def find_retried(records: Records, store: Store, load: LoadDispatch) -> list[DispatchSeen]:
+    """The Dispatch that this one retries, and those before it. Their objects become this one's too."""
+    dispatch, name = load.dispatch, load.retry_of
+    found: list[DispatchSeen] = []
+    while name and len(found) < _RETRIES_READ:
+        earlier = await records.read_dispatch(dispatch.namespace, name)
+        if earlier is None or earlier.dispatch.uid == dispatch.uid or not _status(earlier).phase.terminal:
+            if found or dispatch.root or load.begun:
+                break
+            why = "does not exist" if earlier is None else "has not finished"
+            raise Rejected(f"spec.retryOf names {name!r}, which {why}")
+        found.append(earlier)
+        name = earlier.spec.get("retryOf")
+    if found and not (dispatch.root or load.begun):
+        await copy_all(store, object_key(found[0].dispatch, ""), object_key(dispatch, ""))
+    return found
+
+
+def _status(dispatch: DispatchSeen) -> DispatchStatus:
+    return DispatchStatus.model_validate(dispatch.status or {})
 
 
 async def wait_for_uploads(
     store: Store, load: LoadDispatch, arrived: asyncio.Event, waiting: Callable[[], None]
-) -> bool:
+) -> None:
     loop = asyncio.get_running_loop()
     deadline = loop.time() + UPLOAD_SECONDS
     for digest in load.uploads:
         while await store.size(object_key(load.dispatch, digest)) is None:
             waiting()
             if loop.time() > deadline:
-                return False
+                raise Rejected("the objects in spec.uploads did not arrive within an hour")
             timer = loop.call_later(_POLL_SECONDS, arrived.set)
             await arrived.wait()
             timer.cancel()
             arrived.clear()
-    return True
 
 
-async def read(records: Records, store: Store, load: LoadDispatch) -> DispatchLoaded:
+async def read(
+    records: Records, store: Store, load: LoadDispatch, retried: list[DispatchSeen]
+) -> DispatchLoaded:
     dispatch = load.dispatch
-    nodes = await records.read_nodes(dispatch) if load.resumed else []
+    loaded = DispatchLoaded(dispatch.uid, await records.read_nodes(dispatch) if load.resumed else [])
     try:
-        objects = {digest: await read_whole(store, object_key(dispatch, digest)) for digest in load.objects}
-        for node in nodes:
-            if node.status.items and not node.status.phase.terminal:
+        loaded.objects = {
+            digest: await read_whole(store, object_key(dispatch, digest)) for digest in load.objects
+        }
+        for node in loaded.nodes:
+            if node.status.items and (node.status.items.followed or not node.status.phase.terminal):
                 node.items = await _read_items(store, dispatch, node.status.items.segment)
+        for earlier in retried:
+            loaded.previous += [
+                (earlier.dispatch.name, node) for node in await _read_earlier(records, store, earlier)
+            ]
     except NoSuchObject as missing:
-        return DispatchLoaded(dispatch.uid, error=f"the store has no object {missing}")
-    except ValidationError:
-        return DispatchLoaded(dispatch.uid, error="its item records are damaged, or from a newer Towline")
-    return DispatchLoaded(dispatch.uid, nodes, objects)
+        raise Rejected(f"the store has no object {missing}") from None
+    except (ValidationError, ValueError) as error:
+        raise Rejected(f"its records in the store are damaged, or from a newer Towline: {error}") from None
+    return loaded
+
+
+async def _read_earlier(records: Records, store: Store, earlier: DispatchSeen) -> list[StoredNode]:
+    ref = earlier.dispatch
+    nodes = await records.read_nodes(ref)
+    # Read again, since the pointer to an archive is written before the first Node is removed.
+    if archived := _status(await records.read_dispatch(ref.namespace, ref.name) or earlier).archive:
+        nodes = [
+            StoredNode(each["spec"]["nodeId"], NodeStatus.model_validate(each["status"]), "", each["spec"])
+            for each in archive.unpack(await read_whole(store, object_key(ref, archived.digest)))
+        ]
+    for node in nodes:
+        if node.status.items:
+            node.items = await _read_items(store, ref, node.status.items.segment)
+    return nodes
 
 
 async def _read_items(store: Store, dispatch: DispatchRef, digest: str | None) -> dict[int, Record]:

@@ -50,12 +50,12 @@ class OtlpTracer:
 
     def emit(self, span: EmitSpan) -> None:
         uid = span.dispatch.uid
-        self._ids.trace_id = int(names.trace_id(uid), 16)
+        self._ids.trace_id = int(names.trace_id(span.dispatch.root or uid), 16)
         self._ids.span_id = int(names.span_id(uid, span.assignment), 16)
         context = Context()
-        if span.assignment:
+        if parent := (uid, "") if span.assignment else span.parent:
             sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
-            root = trace.SpanContext(self._ids.trace_id, int(names.span_id(uid), 16), False, sampled)
+            root = trace.SpanContext(self._ids.trace_id, int(names.span_id(*parent), 16), False, sampled)
             context = trace.set_span_in_context(trace.NonRecordingSpan(root), context)
         started = self._tracer.start_span(
             span.name, context, attributes=span.attributes, start_time=int(span.started * 1e9)

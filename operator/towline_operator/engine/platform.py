@@ -47,7 +47,7 @@ class Records(Protocol):
     async def write_pool(self, write: WritePool) -> None: ...
 
     async def provide_pool(self, request: RequestPool) -> None:
-        """Create the pool if it is private, or one that comes by default. It is then reported like any other."""
+        """Create the pool if it is private or comes by default. It is then reported like any other."""
 
     async def delete_pool(self, pool: Key) -> None: ...
 

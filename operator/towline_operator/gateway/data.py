@@ -19,7 +19,7 @@ _OBJECTS = layout.object_name("")
 def _key(known: Known, name: object) -> str:
     if not isinstance(name, str) or not layout.is_name(name):
         raise web.HTTPBadRequest(text="that is not the name of an object")
-    return layout.prefix(known.ref.namespace, known.ref.uid) + name
+    return layout.key(known.ref.namespace, known.ref.uid, known.ref.root, name)
 
 
 def _too_large() -> web.HTTPException:
@@ -77,7 +77,9 @@ class DataRoutes:
         known, prefix = await self._callers.reader(request), request.query.get("prefix", "")
         if not re.fullmatch(r"logs/([0-9]+/)?|objects/", prefix):
             raise web.HTTPBadRequest(text="prefix must be objects/, logs/ or logs/NODE_ID/")
-        names = await self._store.names(layout.prefix(known.ref.namespace, known.ref.uid) + prefix)
+        names = await self._store.names(
+            layout.key(known.ref.namespace, known.ref.uid, known.ref.root, prefix)
+        )
         return web.json_response([prefix + name for name in names])
 
     async def logs(self, request: web.Request) -> web.StreamResponse:

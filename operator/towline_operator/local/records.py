@@ -2,63 +2,160 @@
 
 import asyncio
 import sqlite3
+import time
+import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
+from towline import names
 from towline.home import Home
-from towline.resources.dispatch import DispatchStatus
+from towline.resources.dispatch import Archive, DispatchStatus
+from towline.resources.fields import format_time
 from towline.resources.node import NodeStatus
-from towline_operator.core.commands import WriteNode, WritePool
-from towline_operator.core.events import DispatchRef, Key, StoredNode
+from towline.store import layout
+from towline_operator.core import events
+from towline_operator.core.commands import RefuseNode, RequestPool, WriteNode, WritePool
+from towline_operator.core.events import DispatchRef, DispatchSeen, Key, NodeSeen, StoredNode
 from towline_operator.engine.platform import Unavailable
 
 T = TypeVar("T")
+Json = dict[str, Any]
 _VERSION = "1"  # a run's lock admits one writer, so no write can conflict
 
 
 class LocalRecords:
-    def __init__(self, home: Home, uid: str, provide_pool: Callable[[Key], None]) -> None:
-        self.finished = asyncio.Event()
-        self._home, self._uid, self._provide_pool = home, uid, provide_pool
+    """The records of one run and its children."""
+
+    def __init__(
+        self, home: Home, report: Callable[[events.Event], None], provide_pool: Callable[[RequestPool], None]
+    ) -> None:
+        self.written = asyncio.Event()  # a terminal status
+        self._home, self._report, self._provide_pool = home, report, provide_pool
         self._thread = ThreadPoolExecutor(1, "sqlite")
-        self._gathered: list[tuple[int, str, dict[str, Any]]] = []
+        self._family: dict[str, DispatchSeen] = {}
+        self._last_edit = 0
+        self._gathered: dict[str, list[tuple[int, str, Json]]] = {}
         self._next_commit: asyncio.Task[None] | None = None
         self._committing = asyncio.Lock()
 
-    async def _call(self, function: Callable[..., T], *args: Any) -> T:
+    async def _call(self, function: Callable[[], T]) -> T:
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, function, *args)
+            return await asyncio.get_running_loop().run_in_executor(self._thread, function)
         except sqlite3.Error as error:
             raise Unavailable(f"the database in {self._home.path} cannot be used: {error}") from error
 
-    async def is_cancelled(self) -> bool | None:
-        return await self._call(self._home.is_cancelled, self._uid)
+    def _seen(self, found: Json) -> DispatchSeen:
+        metadata = found["metadata"]
+        ref = DispatchRef(layout.LOCAL_NAMESPACE, metadata["name"], metadata["uid"])
+        return DispatchSeen(ref, self._home.spec(ref.uid)[0], found["status"])
+
+    async def take_up(self, uid: str) -> None:
+        self._family[uid] = await self._call(lambda: self._seen(self._home.dispatches(uid=uid)[0]))
+        self._report(self._family[uid])
+
+    def change(self, uid: str, fields: Json) -> None:
+        if seen := self._family.get(uid):
+            self._family[uid] = DispatchSeen(seen.dispatch, seen.spec | fields, seen.status)
+            self._report(self._family[uid])
+
+    async def follow_edits(self) -> None:
+        for sequence, uid, task, fields in await self._call(lambda: self._home.edits(self._last_edit)):
+            self._last_edit = sequence
+            if task is None:
+                self.change(uid, fields)
+            elif uid in self._family:
+                self._report(_node_seen(self._family[uid].dispatch, task, fields))
 
     async def read_nodes(self, dispatch: DispatchRef) -> list[StoredNode]:
-        rows = await self._call(self._home.nodes, dispatch.uid)
+        rows, specs = await self._call(
+            lambda: (self._home.nodes(dispatch.uid), self._home.node_specs(dispatch.uid))
+        )
         return [
-            StoredNode(node_id, NodeStatus.model_validate(status), _VERSION) for node_id, _, status in rows
+            StoredNode(node_id, NodeStatus.model_validate(status), _VERSION, seen.spec, seen.node.name)
+            for node_id, task, status in rows
+            for seen in [_node_seen(dispatch, task, specs.get(task, {}))]
         ]
 
     async def write_node(self, write: WriteNode) -> str:
-        self._gathered.append((write.node_id, write.task, write.status.to_json()))
+        self._gathered.setdefault(write.dispatch.uid, []).append(
+            (write.node_id, write.task, write.status.to_json())
+        )
         self._next_commit = self._next_commit or asyncio.create_task(self._commit())
         await self._next_commit
         return _VERSION
 
     async def _commit(self) -> None:
         async with self._committing:
-            rows, self._gathered, self._next_commit = self._gathered, [], None
-            await self._call(self._home.write_nodes, self._uid, rows)
+            gathered, self._gathered, self._next_commit = self._gathered, {}, None
+            for uid, rows in gathered.items():
+                await self._call(partial(self._home.write_nodes, uid, rows))
 
     async def write_dispatch(self, dispatch: DispatchRef, status: DispatchStatus) -> None:
-        await self._call(self._home.write_status, dispatch.uid, status.to_json())
+        await self._call(lambda: self._home.write_status(dispatch.uid, status.to_json()))
         if status.phase.terminal:
-            self.finished.set()
+            self._family.pop(dispatch.uid, None)
+            self.written.set()
 
     async def write_pool(self, write: WritePool) -> None:
         """A local pool lasts for one run, and what holds it up is in the Dispatch's status."""
 
-    async def provide_pool(self, pool: Key) -> None:
-        self._provide_pool(pool)
+    async def provide_pool(self, request: RequestPool) -> None:
+        self._provide_pool(request)
+
+    async def delete_pool(self, pool: Key) -> None:
+        self._report(events.PoolDeleted(pool))
+
+    async def read_dispatch(self, namespace: str, name: str) -> DispatchSeen | None:
+        def read() -> DispatchSeen | None:
+            for found in self._home.dispatches(name=name):
+                status = DispatchStatus.model_validate(found["status"] or {})
+                if not (status.phase.terminal or self._home.is_alive(found["metadata"]["uid"])):
+                    found["status"] = {"phase": "Failed"}
+                return self._seen(found)
+            return None
+
+        return await self._call(read)
+
+    async def create_child(self, parent: DispatchRef, name: str, spec: Json) -> None:
+        def create() -> str:
+            if not self._home.dispatches(name=name):
+                metadata = {
+                    "name": name,
+                    "namespace": parent.namespace,
+                    "uid": str(uuid.uuid4()),
+                    "creationTimestamp": format_time(time.time()),
+                    "labels": {names.PARENT_UID_LABEL: parent.uid},
+                }
+                self._home.add(metadata, spec, [])
+            return str(self._home.dispatches(name=name)[0]["metadata"]["uid"])
+
+        await self.take_up(await self._call(create))
+
+    async def cancel_dispatch(self, dispatch: DispatchRef) -> None:
+        await self._call(lambda: self._home.patch(dispatch.uid, {"cancel": True}))
+        self.change(dispatch.uid, {"cancel": True})
+
+    async def delete_dispatch(self, dispatch: DispatchRef) -> None:
+        """No engine is there when a local run expires, so it is the client that removes it."""
+
+    async def read_applied(self, dispatch: DispatchRef) -> list[NodeSeen]:
+        specs = await self._call(lambda: self._home.node_specs(dispatch.uid))
+        return [_node_seen(dispatch, task, spec) for task, spec in specs.items()]
+
+    async def refuse_node(self, refusal: RefuseNode) -> None:
+        """A local Node has no record of its own before it joins, so the client checks it beforehand."""
+
+    async def write_archive(self, dispatch: DispatchRef, archive: Archive) -> None:
+        """Local Nodes are never archived."""
+
+    async def delete_nodes(self, dispatch: DispatchRef) -> None:
+        """Local Nodes are never archived."""
+
+
+def _node_seen(dispatch: DispatchRef, task: str, fields: Json) -> NodeSeen:
+    name = names.node_name(dispatch.name, dispatch.uid, task)
+    return NodeSeen(
+        Key(dispatch.namespace, name), fields | {"dispatch": dispatch.name, "task": task}, _VERSION
+    )

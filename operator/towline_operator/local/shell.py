@@ -1,6 +1,7 @@
-"""Runs one Dispatch from `TOWLINE_HOME` to its end."""
+"""Runs one Dispatch from `TOWLINE_HOME`, and its children, to the end."""
 
 import asyncio
+import fcntl
 import os
 import secrets
 import signal
@@ -8,16 +9,18 @@ import socket
 import sys
 import threading
 from contextlib import suppress
-from dataclasses import replace
+from typing import IO
 
 from aiohttp import web
 
+from towline import encoded
 from towline.home import Home
-from towline.resources.dispatch import Access
+from towline.resources.dispatch import Access, DispatchPhase, DispatchStatus
 from towline.store import layout
 from towline_operator.core import events
+from towline_operator.core.commands import RequestPool
 from towline_operator.core.state import Config
-from towline_operator.engine import tracing
+from towline_operator.engine import cache, tracing
 from towline_operator.engine.engine import Engine
 from towline_operator.engine.platform import Unavailable
 from towline_operator.gateway.app import make_app
@@ -25,6 +28,7 @@ from towline_operator.gateway.keys import Keys
 from towline_operator.local import pools
 from towline_operator.local.records import LocalRecords
 from towline_operator.local.workers import HOST, LocalWorkers
+from towline_operator.store.base import Store, StoreError
 from towline_operator.store.directory import DirectoryStore
 
 # SQLite takes thousands of rows in one commit, so nothing need be held back as it is for the API server.
@@ -35,94 +39,122 @@ _POLL_SECONDS = 0.1
 
 
 class LocalShell:
-    def __init__(self, home: Home, uid: str, sizing: pools.Sizing) -> None:
-        (found,) = home.dispatches(uid=uid)
-        self._home, self._sizing = home, sizing
+    def __init__(self, home: Home, uid: str, sizing: pools.Sizing, store: Store | None = None) -> None:
+        self._home, self._uid, self._sizing = home, uid, sizing
         self._spec, self._pools = home.spec(uid)
-        self._ref = events.DispatchRef(layout.LOCAL_NAMESPACE, found["metadata"]["name"], uid)
-        self._seen = events.DispatchSeen(self._ref, self._spec, found["status"])
+        self._store = store or DirectoryStore(home.store, shared=True)
         self._socket = socket.create_server(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
-        keys, store = Keys(secrets.token_bytes(32)), DirectoryStore(home.store, shared=True)
-        access = Access(url=url + layout.route(self._ref.namespace, uid), key=keys.key_for(self._ref))
-        self._records = LocalRecords(home, uid, self._provide_pool)
-        self._workers = LocalWorkers(
-            home.run_directory(uid) / "workers", url, lambda each: self._engine.submit(each)
-        )
-        self._engine: Engine = Engine(
+        url, keys = f"http://127.0.0.1:{self._socket.getsockname()[1]}", Keys(secrets.token_bytes(32))
+        self._records = LocalRecords(home, self._report, self._provide_pool)
+        self._workers = LocalWorkers(home.run_directory(uid) / "workers", url, self._report)
+        self.engine = Engine(
             self._records,
             self._workers,
-            store,
+            self._store,
             epoch=_CONFIG.epoch,
-            access=lambda _: access,
+            access=lambda ref: Access(url=url + layout.route(ref.namespace, ref.uid), key=keys.key_for(ref)),
             tracer=tracing.from_environment(),
             config=_CONFIG,
         )
-        self._server = web.AppRunner(
-            make_app(self._engine, store, self._workers.authenticate, keys), access_log=None
-        )
+        app = make_app(self.engine, self._store, self._workers.authenticate, keys)
+        self._server = web.AppRunner(app, access_log=None)
+        self._cancelled = self._terminated = False
+        self._turn: IO[bytes] | None = None
+
+    def _report(self, event: events.Event) -> None:
+        self.engine.submit(event)
 
     async def run(self) -> None:
-        self._announce()
-        self._cancel_when_abandoned()
+        self._listen_to_the_client()
+        if not await self._wait_for_turn():
+            return
+        await self._announce()
         await self._server.setup()
         await web.SockSite(self._server, self._socket).start()
-        engine, watch = asyncio.create_task(self._engine.run()), asyncio.create_task(self._watch())
+        tasks = [asyncio.create_task(self.engine.run()), asyncio.create_task(self._watch())]
         try:
-            await asyncio.wait([engine, watch], return_when=asyncio.FIRST_COMPLETED)
-            for task in (engine, watch):
-                if task.done():
-                    task.result()
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                task.result()
         finally:
-            engine.cancel()
-            watch.cancel()
-            await asyncio.wait([engine, watch])
-            await asyncio.gather(self._workers.close(), self._engine.close())
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+            await asyncio.gather(self._workers.close(), self.engine.close())
             await self._server.cleanup()
+        if self._terminated:
+            self._end_unfinished()
+        elif self.engine.used_cache:
+            with suppress(StoreError):
+                await cache.sweep(self._store, layout.LOCAL_NAMESPACE)
 
-    def _announce(self) -> None:
-        self._engine.submit(events.HostsSeen({HOST: {"kubernetes.io/hostname": HOST}}))
+    async def _wait_for_turn(self) -> bool:
+        """Each local run has its own engine, so runs with one `concurrencyKey` take turns at a lock."""
+        if not (key := self._spec.get("concurrencyKey")):
+            return True
+        (self._home.path / "turns").mkdir(exist_ok=True)
+        self._turn = (self._home.path / "turns" / encoded.digest_of(str(key).encode())).open("wb")
+        message = "waiting for another run with the same concurrencyKey"
+        self._home.write_status(self._uid, DispatchStatus(message=message).to_json())
+        while not (self._cancelled or self._terminated or self._home.spec(self._uid)[0].get("cancel")):
+            with suppress(BlockingIOError):
+                fcntl.flock(self._turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return True
+            await asyncio.sleep(_POLL_SECONDS)
+        self._end_unfinished()
+        return False
+
+    def _end_unfinished(self) -> None:
+        for uid in self._home.family(self._uid):
+            for found in self._home.dispatches(uid=uid):
+                status = DispatchStatus.model_validate(found["status"] or {})
+                if not status.phase.terminal:
+                    status.phase, status.message, status.conditions = DispatchPhase.CANCELLED, None, []
+                    self._home.write_status(uid, status.to_json())
+
+    async def _announce(self) -> None:
+        self._report(events.HostsSeen({HOST: {"kubernetes.io/hostname": HOST}}))
         for pool in self._pools:
-            key = events.Key(self._ref.namespace, pool["metadata"]["name"])
-            self._engine.submit(events.PoolSeen(key, self._sizing.apply(pool.get("spec") or {})))
-        self._engine.submit(self._seen)
+            key = events.Key(layout.LOCAL_NAMESPACE, pool["metadata"]["name"])
+            self._report(events.PoolSeen(key, self._sizing.apply(pool.get("spec") or {})))
+        await self._records.take_up(self._uid)
 
-    def _provide_pool(self, pool: events.Key) -> None:
-        if run := self._engine.core.state.runs.get(self._ref.uid):
-            tasks = [node.task for node in run.nodes if node.pool.key == pool]
-            self._engine.submit(events.PoolSeen(pool, pools.implied(tasks, self._sizing)))
+    def _provide_pool(self, request: RequestPool) -> None:
+        if request.private:
+            self._report(events.PoolSeen(request.pool, self._sizing.apply(request.private[1])))
+        elif pool := self.engine.core.state.pools.get(request.pool):
+            vertices = [node.vertex for run in pool.runs for node in run.tasks if node.pool is pool]
+            self._report(events.PoolSeen(request.pool, pools.implied(vertices, self._sizing)))
 
-    def _cancel(self) -> None:
-        self._engine.submit(replace(self._seen, spec=self._spec | {"cancel": True}))
+    def _listen_to_the_client(self) -> None:
+        def cancel() -> None:
+            self._cancelled = True
 
-    def _cancel_when_abandoned(self) -> None:
-        loop = asyncio.get_running_loop()
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            loop.add_signal_handler(number, self._cancel)
+        def terminate() -> None:
+            self._terminated = True
 
         def wait_for_the_client_to_go() -> None:
             while os.read(sys.stdin.fileno(), 4096):
                 pass
-            with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(self._cancel)
+            cancel()
 
+        loop = asyncio.get_running_loop()
+        for number, handler in (
+            (signal.SIGINT, cancel),
+            (signal.SIGHUP, cancel),
+            (signal.SIGTERM, terminate),
+        ):
+            loop.add_signal_handler(number, handler)
         threading.Thread(target=wait_for_the_client_to_go, daemon=True).start()
 
     async def _watch(self) -> None:
-        """Returns when the run has ended, or was deleted and its tasks have stopped."""
-        state, uid = self._engine.core.state, self._ref.uid
-        while uid not in state.finished:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._records.finished.wait(), _POLL_SECONDS)
+        """Returns when the run has ended, or must end now."""
+        while self._uid not in self.engine.core.state.finished and not self._terminated:
+            if self._cancelled:
+                self._records.change(self._uid, {"cancel": True})
             with suppress(Unavailable):
-                cancelled = await self._records.is_cancelled()
-                if (
-                    cancelled is None
-                    and uid in state.gone
-                    and not any(w.held for w in state.workers.values())
-                ):
-                    return
-                if cancelled is None:
-                    self._engine.submit(events.DispatchDeleted(uid))
-                elif cancelled:
-                    self._cancel()
+                await self._records.follow_edits()
+            self._records.written.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._records.written.wait(), _POLL_SECONDS)
+            await asyncio.sleep(0)  # for the engine to learn of a write that has just ended

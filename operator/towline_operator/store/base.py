@@ -1,7 +1,11 @@
 """What the operator needs from a store. Keys are laid out by `towline.store.layout`."""
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import suppress
 from typing import Literal, Protocol
+
+_COPIES_AT_ONCE = 8
 
 
 class StoreError(Exception):
@@ -32,6 +36,9 @@ class Store(Protocol):
     async def folders(self, prefix: str) -> list[str]:
         """The components that come next after a prefix that ends in a slash."""
 
+    async def copy(self, source: str, target: str) -> None:
+        """The bytes do not pass through the operator. May raise `NoSuchObject`."""
+
     async def delete(self, prefix: str) -> None: ...
 
     async def direct_url(self, key: str, method: Literal["GET", "PUT"]) -> str | None:
@@ -40,3 +47,15 @@ class Store(Protocol):
 
 async def read_whole(store: Store, key: str) -> bytes:
     return b"".join([piece async for piece in store.read(key)])
+
+
+async def copy_all(store: Store, source: str, target: str) -> None:
+    """Copy what one prefix has and another lacks."""
+    missing = iter(set(await store.names(source)) - set(await store.names(target)))
+
+    async def copy_some() -> None:
+        for name in missing:
+            with suppress(NoSuchObject):  # whoever needs it will say so
+                await store.copy(source + name, target + name)
+
+    await asyncio.gather(*(copy_some() for _ in range(_COPIES_AT_ONCE)))

@@ -76,6 +76,13 @@ class BucketStore:
             found = await self._bucket.list_with_delimiter_async(prefix)
         return [folder.rstrip("/").rpartition("/")[2] for folder in found["common_prefixes"]]
 
+    async def copy(self, source: str, target: str) -> None:
+        with _translated():
+            try:
+                await self._bucket.copy_async(source, target)
+            except FileNotFoundError:
+                raise NoSuchObject(source) from None
+
     async def delete(self, prefix: str) -> None:
         if keys := [prefix + name for name in await self.names(prefix)]:
             with _translated():

@@ -70,6 +70,13 @@ class DirectoryStore:
             )
         return []
 
+    async def copy(self, source: str, target: str) -> None:
+        with _translated():
+            try:
+                await asyncio.to_thread(files.link_or_copy, self._root / source, self._root / target)
+            except FileNotFoundError:
+                raise NoSuchObject(source) from None
+
     async def delete(self, prefix: str) -> None:
         with _translated(), suppress(FileNotFoundError):
             await asyncio.to_thread(shutil.rmtree, self._root / prefix)

@@ -153,7 +153,7 @@ def names_needed(definition: dict[str, Any]) -> set[str]:
 
 
 def extend(graph: Graph, node_id: int, name: str, definition: dict[str, Any]) -> tuple[Vertex, str | None]:
-    """Add the task of an applied Node. One that cannot run joins with no parents, and its problem is returned."""
+    """Add the task of an applied Node. One that cannot run joins with no parents; its problem is returned."""
     problem = None
     try:
         vertex = _linked(graph, node_id, name, definition)

@@ -36,7 +36,7 @@ class WorkerPoolSpec(Model):
     pending_timeout: Duration = 900.0
     """How long work waits while no worker that could run it comes up, before it fails."""
     max_lifetime: Duration | None = None
-    """A worker older than this takes no more tasks, and is replaced once it has finished those that it runs."""
+    """A worker older than this takes no more tasks, and is replaced once it has finished its own."""
     secrets: list[ObjectName] = Field([], max_length=32)
     """The Secrets that tasks may name in `$secret`. They are mounted into each worker."""
     prefetch: Annotated[int, Field(ge=0, le=4096)] | None = None

@@ -208,13 +208,13 @@ class TaskDefinition(TaskOptions, Invocation):
     when: Any = None
     """A reference to a boolean. If false, the task is Skipped and yields null; its descendants still run."""
     run_if: Literal["succeeded", "failed", "always"] = "succeeded"
-    """How its parents must have ended. With `failed` or `always` and no parents, it follows all other tasks."""
+    """How its parents must have ended. With `failed` or `always` and no parents, it follows all tasks."""
     for_each: Any = None
     """A list, a reference to one, `{range: N}` or `{$each: task}`. The result is the list of the results."""
     tolerated_failures: CountOrPercent = 0
     """How many items may fail, or what share of them, such as "5%". They yield null."""
     inputs: dict[str, Any] = Field({}, max_length=limits.INLINE_TASKS)
-    """Files and directories to put in the working directory, by path: `{$from: task, file: NAME}` or a URL."""
+    """Files and directories for the working directory, by path: `{$from: task, file: NAME}` or a URL."""
     outputs: dict[str, RelativePath] = Field({}, max_length=64)
     """Files and directories that the task must leave in its working directory, by name."""
     stdout: RelativePath | None = None

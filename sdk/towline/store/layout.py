@@ -2,7 +2,7 @@
 
     v1/NAMESPACE/DISPATCH_UID/objects/SHA256                    values, bundles, packed graphs, item records
     v1/NAMESPACE/DISPATCH_UID/logs/NODE_ID/NANOSECONDS-WORKER   output, as lines of JSON (`LogEntry`)
-    v1/NAMESPACE/cache/KEY/entry, .../objects/SHA256            a cached outcome, with the objects that it names
+    v1/NAMESPACE/cache/KEY/entry, .../objects/SHA256            a cached outcome, with its objects
 
 All that a Dispatch owns is under one prefix, so deleting that prefix frees its data. A *name* is the part of
 a key after the prefix. A child Dispatch keeps its own logs, and shares the objects of its root.

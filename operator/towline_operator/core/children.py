@@ -1,0 +1,122 @@
+"""A task that returns a workflow waits for a child Dispatch, and holds no slot meanwhile."""
+
+from towline import encoded, limits, names
+from towline.resources.dispatch import DispatchPhase, DispatchStatus, Parent
+from towline.resources.node import Child, Error, NodePhase, Record
+from towline_operator.core import progress, retries, statuses
+from towline_operator.core.commands import CancelDispatch, CreateChild, DeleteDispatch
+from towline_operator.core.events import ChildRefused, Key
+from towline_operator.core.state import Job, State
+
+_INHERITED = {"source", "bundle", "functions", "setup"}
+
+
+def objection(job: Job) -> str | None:
+    """Why this job cannot have a child."""
+    node = job.node
+    if node.task.gang or node.task.service:
+        return "a gang or a service cannot return a workflow"
+    if node.run.parent and node.run.parent.depth >= limits.DEPTH:
+        return f"it returned a workflow {limits.DEPTH} levels down, which is the limit"
+    return None
+
+
+def delegate(state: State, job: Job, record: Record, spec: str) -> None:
+    """The child is created once this is on record."""
+    node = job.node
+    name = names.child_name(node.run.ref.uid, node.task.name, job.index, job.attempt)
+    child = Child(name=name, spec=spec, assignment=record.assignment)
+    job.success = record.model_copy(update={"phase": NodePhase.RUNNING, "child": child, "finished_at": None})
+    state.tell(job, "Delegated", name)
+    retries.hold(state, job)
+    node.set_phase(NodePhase.RUNNING)
+
+
+def follow(state: State) -> None:
+    """Act on each child that has appeared, ended or vanished, or whose task has changed its mind."""
+    while state.changed_children:
+        key, _ = state.changed_children.popitem()
+        if (job := state.delegations.get(key)) is None:
+            continue
+        uid = state.names.get(key, "")
+        live, finished = state.runs.get(uid), state.finished.get(uid)
+        if job.node.run.deleted:
+            del state.delegations[key]
+            if child := live or finished:
+                state.commands.append(DeleteDispatch(child.ref))
+        elif finished:
+            _ended(state, job, finished.status or DispatchStatus(phase=DispatchPhase.FAILED))
+        elif live:
+            job.child_seen = True
+            if job.cancelled and not live.cancel:
+                state.commands.append(CancelDispatch(live.ref))
+        elif job.child_seen:
+            _failed(state, job, statuses.error_of(job, "ChildFailed", f"its child {key.name} was deleted"))
+        else:
+            state.commands.append(_creation(job))
+
+
+def _creation(job: Job) -> CreateChild:
+    node, run = job.node, job.node.run
+    assert run.graph and job.success and job.success.child
+    child = job.success.child
+    parent = Parent(
+        name=run.ref.name,
+        uid=run.ref.uid,
+        root=run.ref.root or run.ref.uid,
+        depth=run.parent.depth + 1 if run.parent else 1,
+        pool=node.pool.key.name,
+        **({"assignment": child.assignment} if child.assignment else {}),
+    )
+    imposed = {"parent": parent.to_json(), "uploads": [], "cancel": job.cancelled}
+    if earlier := next((record.child for _, record in node.earlier(job.index) if record.child), None):
+        imposed["retryOf"] = earlier.name
+    inherited = run.graph.spec.model_dump(mode="json", by_alias=True, exclude_unset=True, include=_INHERITED)
+    return CreateChild(run.ref, child.name, child.spec, inherited, imposed)
+
+
+def refused(state: State, event: ChildRefused) -> None:
+    run = state.runs.get(event.parent)
+    if run and (job := state.delegations.get(Key(run.ref.namespace, event.name))):
+        text = f"the workflow that it returned was refused: {event.reason}"
+        _failed(state, job, statuses.error_of(job, "BadResult", text))
+
+
+def _ended(state: State, job: Job, status: DispatchStatus) -> None:
+    if status.phase is DispatchPhase.SUCCEEDED:
+        record = _record(state, job, NodePhase.SUCCEEDED)
+        record.result = status.result or encoded.NULL
+        del state.delegations[job.child_key]
+        progress.conclude(state, job, record)
+        return
+    cause = status.error or Error(reason="Cancelled", message="it was cancelled")
+    # The innermost failure is the one worth reading, so the levels above pass its message on as it is.
+    text = cause.message
+    if cause.reason != "ChildFailed":
+        text = f"in {job.child_key.name}, {statuses.describe_error(cause)}"
+    more = {"traceback": cause.traceback, "exception": cause.exception}
+    _failed(state, job, statuses.error_of(job, "ChildFailed", text, **more))
+
+
+def _record(state: State, job: Job, phase: NodePhase) -> Record:
+    assert job.success
+    return job.success.model_copy(update={"phase": phase, "finished_at": state.now, "error": None})
+
+
+def _failed(state: State, job: Job, error: Error) -> None:
+    node, record = job.node, _record(state, job, NodePhase.FAILED)
+    del state.delegations[job.child_key]
+    job.child_seen = job.cancelled = False
+    state.tell(job, error.reason, error.message)
+    if node.stopping:
+        if job.index is None:
+            node.stopping = record.model_copy(
+                update={"phase": node.stopping.phase, "error": node.stopping.error}
+            )
+        progress.drop(state, job)
+    elif retries.spend(state, job, error):
+        job.success = None
+        retries.again(state, job)
+    else:
+        record.error, record.errors = error, job.errors
+        progress.conclude(state, job, record)

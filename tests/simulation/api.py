@@ -1,0 +1,296 @@
+"""The simulated API server and store. The engine's own code for loading, caching and children runs on them."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from towline import encoded, names
+from towline.resources.dispatch import DispatchStatus
+from towline.resources.node import NodeStatus
+from towline_operator.core import events
+from towline_operator.core.events import DispatchRef, Key
+from towline_operator.engine import cache, chores, loading
+from towline_operator.engine.platform import Rejected
+from towline_operator.store.base import NoSuchObject
+
+NAMESPACE = "sim"
+_LOOP = asyncio.new_event_loop()
+
+
+def at_once(work):
+    """Nothing that the engine awaits here takes any time."""
+    return _LOOP.run_until_complete(work)
+
+
+@dataclass
+class StoredDispatch:
+    ref: DispatchRef
+    spec: dict
+    created: float
+    status: DispatchStatus | None = None
+    nodes: dict[int, tuple[NodeStatus, int]] = field(default_factory=dict)
+    specs: dict[int, dict] = field(default_factory=dict)  # of its Nodes
+    node_writes: int = 0
+    deleted: bool = False
+
+    @property
+    def finished(self):
+        return self.status is not None and self.status.phase.terminal
+
+    def node(self, task):
+        return next((self.nodes[id][0] for id in self.nodes if self.specs[id]["task"] == task), None)
+
+    def seen(self):
+        return events.DispatchSeen(self.ref, self.spec, self.status and self.status.to_json(), self.created)
+
+
+class MemoryStore(dict):
+    async def put(self, key, data):
+        self[key] = data
+
+    async def size(self, key):
+        return len(self[key]) if key in self else None
+
+    async def read(self, key):
+        if key not in self:
+            raise NoSuchObject(key)
+        yield self[key]
+
+    async def names(self, prefix):
+        return [key.removeprefix(prefix) for key in self if key.startswith(prefix)]
+
+    async def copy(self, source, target):
+        self[target] = self.get(source, b"")  # simulated tasks name results that they never store
+
+
+class Api:
+    """The half of `World` that keeps records."""
+
+    def __init__(self):
+        self.dispatches, self.pools, self.store = {}, {}, MemoryStore()
+        self.applied, self.refused = {}, {}  # Nodes that no Dispatch has taken, by name
+        self.private_pools = {}
+
+    # What users do
+
+    def pool(self, name="default", **spec):
+        self.pools[name] = self.pools.get(name, {}) | spec
+        self.tell(events.PoolSeen(Key(NAMESPACE, name), self.pools[name]))
+
+    def apply(self, tasks, name=None, **spec):
+        uid = f"uid-{len(self.dispatches)}"
+        ref = DispatchRef(NAMESPACE, name or uid, uid, spec.get("parent", {}).get("root", ""))
+        dispatch = self.dispatches[uid] = StoredDispatch(ref, {"tasks": tasks} | spec, self.now)
+        self.patch(dispatch)
+        return dispatch
+
+    def patch(self, dispatch, **spec):
+        dispatch.spec = dispatch.spec | spec
+        if not dispatch.deleted:
+            self.tell(dispatch.seen())
+
+    def delete(self, dispatch):
+        dispatch.deleted = True
+        self.tell(events.DispatchDeleted(dispatch.ref.uid))
+        for child in self.children(dispatch):
+            self.after(self.delay(0.5), self.delete, child)
+
+    def children(self, dispatch):
+        return [
+            each
+            for each in self.dispatches.values()
+            if each.spec.get("parent", {}).get("uid") == dispatch.ref.uid
+        ]
+
+    def named(self, name):
+        return next(
+            (each for each in self.dispatches.values() if each.ref.name == name and not each.deleted), None
+        )
+
+    def apply_node(self, dispatch, task, name=None):
+        definition = {key: value for key, value in task.items() if key != "name"}
+        owner = getattr(dispatch, "ref", Key(NAMESPACE, dispatch)).name
+        name = name or f"{owner}-{task['name']}"
+        self.applied[name] = {"dispatch": owner, "task": task["name"], "definition": definition}
+        self.after(self.delay(0.005), self._report_node, name)
+
+    def _report_node(self, name):
+        if name in self.applied:
+            self.tell(events.NodeSeen(Key(NAMESPACE, name), self.applied[name], "applied"))
+
+    def edit_node(self, dispatch, task, **fields):
+        for id, (status, _) in dispatch.nodes.items():
+            if dispatch.specs[id]["task"] == task and not status.phase.terminal:
+                dispatch.specs[id] = dispatch.specs[id] | fields
+                dispatch.nodes[id] = status, next(self._order) + 10**6
+                stored = self._stored(dispatch.ref.uid, id)
+                self.tell(
+                    events.NodeSeen(
+                        Key(NAMESPACE, stored.name), stored.spec, stored.version, dispatch.ref.uid
+                    )
+                )
+
+    def items(self, dispatch, node_id):
+        status = dispatch.nodes[node_id][0]
+        return at_once(loading._read_items(self.store, dispatch.ref, status.items and status.items.segment))
+
+    # `Records`, as far as the engine's helpers use it
+
+    async def read_nodes(self, ref):
+        return [self._stored(ref.uid, node_id) for node_id in self.dispatches[ref.uid].nodes]
+
+    async def read_dispatch(self, namespace, name):
+        return self.named(name) and self.named(name).seen()
+
+    async def create_child(self, parent, name, spec):
+        if not self.dispatches[parent.uid].deleted:
+            self.patch(self.named(name) or self.apply(name=name, **spec))
+
+    async def write_archive(self, ref, archive):
+        self.dispatches[ref.uid].status.archive = archive
+
+    async def delete_nodes(self, ref):
+        assert self.dispatches[ref.uid].status.archive, (
+            "Nodes were removed before their archive was on record"
+        )
+        self.dispatches[ref.uid].nodes.clear()
+
+    # The core's commands
+
+    def _soon(self, operator, work):
+        self.after(self.delay(self.weather.write), lambda: self.operator is operator and work())
+
+    def _do_RequestPool(self, operator, command):
+        if command.private or command.pool.name == "default":
+            self._soon(operator, lambda: self.pool(command.pool.name, **(command.private or (None, {}))[1]))
+        if command.private:
+            self.private_pools[command.pool.name] = self.dispatches[command.private[0].uid]
+            self.after(1, self._collect_pool, command.pool)
+
+    def _collect_pool(self, pool):
+        if self.private_pools[pool.name].deleted:
+            self._delete_pool(pool)
+        elif pool.name in self.pools:
+            self.after(1, self._collect_pool, pool)
+
+    def _delete_pool(self, pool):
+        if self.pools.pop(pool.name, None) is not None:
+            self.tell(events.PoolDeleted(pool))
+
+    def _do_DeletePool(self, operator, command):
+        self._soon(operator, lambda: self._delete_pool(command.pool))
+
+    def _do_LoadDispatch(self, operator, command):
+        uid = command.dispatch.uid
+
+        def load():
+            try:
+                retried = at_once(loading.find_retried(self, self.store, command))
+                operator.submit(at_once(loading.read(self, self.store, command, retried)))
+            except Rejected as error:
+                operator.submit(events.DispatchLoaded(uid, error=str(error)))
+            operator.loading.discard(uid)
+
+        if command.resumed:
+            operator.loading.add(uid)
+        self._soon(operator, load)
+
+    def _do_LookUp(self, operator, command):
+        def look():
+            record = at_once(cache.look_up(self.store, command.dispatch, command.key))
+            operator.submit(events.LookedUp(command.dispatch.uid, command.node_id, command.index, record))
+
+        self._soon(operator, look)
+
+    def _do_CreateChild(self, operator, command):
+        self.after(
+            self.delay(self.weather.write), lambda: at_once(chores.create_child(self, self.store, command))
+        )
+
+    def _do_CancelDispatch(self, operator, command):
+        self._soon(operator, lambda: self.patch(self.dispatches[command.dispatch.uid], cancel=True))
+
+    def _do_DeleteDispatch(self, operator, command):
+        self._soon(operator, lambda: self.delete(self.dispatches[command.dispatch.uid]))
+
+    def _do_ArchiveDispatch(self, operator, command):
+        def archive():
+            at_once(chores.archive_nodes(self, self.store, command))
+            operator.submit(events.Archived(command.dispatch.uid))
+
+        self._soon(operator, archive)
+
+    def _do_ListApplied(self, operator, command):
+        def listing():
+            for name in [
+                name for name, spec in self.applied.items() if spec["dispatch"] == command.dispatch.name
+            ]:
+                self._report_node(name)
+            operator.submit(events.AppliedListed(command.dispatch.uid, command.closing))
+
+        self._soon(operator, listing)
+
+    def _do_RefuseNode(self, operator, command):
+        def refuse():
+            if self.applied.pop(command.node.name, None):
+                self.refused[command.node.name] = command.status
+
+        self._soon(operator, refuse)
+
+    def _stored(self, uid, node_id):
+        dispatch = self.dispatches[uid]
+        if node_id not in dispatch.nodes:
+            return None
+        (status, version), spec = dispatch.nodes[node_id], dispatch.specs[node_id]
+        name = spec.get("name") or names.node_name(dispatch.ref.name, uid, spec["task"])
+        return events.StoredNode(node_id, status.model_copy(deep=True), str(version), spec, name)
+
+    def _write(self, operator, command, node_id, apply):
+        """A write may fail, or land unanswered. One in flight lands even if its operator has died."""
+        uid, chance, weather = command.dispatch.uid, self.random.random(), self.weather
+        failed = events.WriteFailed(uid, node_id, "injected")
+
+        def land():
+            answer = failed
+            if chance >= weather.write_fails:
+                for data in command.objects:
+                    self.store[loading.object_key(command.dispatch, encoded.digest_of(data))] = data
+                answer = apply(self.dispatches[uid])
+            answered = chance >= weather.write_fails + weather.write_unanswered
+            self.after(self.delay(weather.write / 2), operator.submit, answer if answered else failed)
+
+        self.after(self.delay(weather.write / 2), land)
+
+    def _do_WriteNode(self, operator, command):
+        uid, node_id = command.dispatch.uid, command.node_id
+        status = NodeStatus.model_validate(command.status.to_json())
+
+        def apply(dispatch):
+            for entry in command.cached:
+                at_once(cache.remember(self.store, command.dispatch, entry))
+            name, spec = command.applied or (None, {"task": command.task})
+            same = (id for id in dispatch.nodes if dispatch.specs[id]["task"] == command.task)
+            found = self._stored(uid, next(same, None))
+            version = "applied" if name in self.applied else found and found.version
+            if command.version != version or (not found and node_id in dispatch.nodes):
+                if not found and node_id in dispatch.nodes:  # a late write has taken this id for another Node
+                    found = self._stored(uid, node_id)
+                return events.NodeConflict(uid, node_id, found)
+            for observer in self.observers:
+                observer.node_written(dispatch, node_id, status)
+            self.applied.pop(name, None)
+            dispatch.node_writes += 1
+            dispatch.nodes[node_id] = status, dispatch.node_writes
+            dispatch.specs.setdefault(node_id, spec | {"name": name, "nodeId": node_id})
+            return events.NodeWritten(uid, node_id, str(dispatch.node_writes))
+
+        self._write(operator, command, node_id, apply)
+
+    def _do_WriteDispatch(self, operator, command):
+        status = DispatchStatus.model_validate(command.status.to_json())
+
+        def apply(dispatch):
+            if not dispatch.finished and self.operator is operator:
+                dispatch.status = status
+            return events.DispatchWritten(dispatch.ref.uid)
+
+        self._write(operator, command, None, apply)
