@@ -1,4 +1,4 @@
-"""The simulated API server and store. The engine's own code for loading, caching and children runs on them."""
+"""The simulated API server and store. The engine's code for loading, caching and children runs on them."""
 
 import asyncio
 from dataclasses import dataclass, field

@@ -87,7 +87,7 @@ def _graph(rng, size, depth=0):
             and not fields.keys() & {"gang", "service", "forEach"}
             and rng.random() < 0.08
         ):
-            behaviour["child"] = {"tasks": _graph(rng, rng.randint(1, 2), depth + 1)}
+            behaviour["child"] = {"$literal": {"tasks": _graph(rng, rng.randint(1, 2), depth + 1)}}
         graph.append(task(f"t{number}", seconds, uses=parents, fields=fields, **behaviour))
     return graph
 

@@ -75,7 +75,7 @@ class Checkers:
         if attempt.worker.lost:
             return  # it was given up while cut off, and goes on with what it held
         for earlier in self._attempts[attempt.dispatch, attempt.node, attempt.index]:
-            retry = attempt.number > earlier.number and (earlier.failure or task.gang)
+            retry = attempt.number > earlier.number and (earlier.failure or earlier.child or task.gang)
             assert retry or earlier.worker.lost or (task.gang and task.retries.on_loss), "a second start"
             if task.retries.on_loss == 0 and not task.gang:
                 assert retry, "an at-most-once task started again"

@@ -280,7 +280,7 @@ class SimulatedWorker:
             held.outcome.failure = wire.Failure(failure, f"{failure} in attempt {attempt.number}")
             held.outcome.shared = bool(self.running)
         elif (child := held.behaviour("child")) and not attempt.teardown:
-            text, data = encoded.spill(encoded.dumps(child))
+            text, data = encoded.spill(encoded.dumps(child["$literal"]))
             assert data is None
             attempt.child, held.outcome.child = True, text
         else:
