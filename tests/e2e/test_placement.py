@@ -67,7 +67,7 @@ def test_only_a_worker_on_the_required_host_steals(kubectl, witness, hosts):
     here, elsewhere = hosts[:2]
     placement = {"required": {"labels": {"kubernetes.io/hostname": here}}}
     tasks = [{"name": f"t{n}", "call": "hold", "placement": placement} for n in range(2)]
-    kubectl.pool(maxWorkers=2)
+    kubectl.pool(maxWorkers=2, idleTimeout="1h")
     other = {"name": "other", "call": "hold", "placement": {"required": {"hosts": [elsewhere]}}}
     kubectl.dispatch("busy", source=witness.source, tasks=[other])
     witness.wait_for(1)

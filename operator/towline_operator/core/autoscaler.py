@@ -102,8 +102,9 @@ def _grow(state: State, pool: Pool, wanted: demand.Demand, supply: list[Worker],
 
 def _make_room(state: State, pool: Pool, wanted: demand.Demand, supply: list[Worker]) -> None:
     """A full pool trades an idle worker that suits no waiting job for one that will."""
-    heads = [lanes.head(lane) for lane in pool.lanes.values()]
-    if not any(job.needs.hosts or job.needs.labels or job.needs.own for job in heads):
+    waiting = [lanes.head(lane) for lane in pool.lanes.values()]
+    waiting += [job for worker in pool.backlogged for job in list(worker.held.values())[worker.slots :]]
+    if not any(job.needs.hosts or job.needs.labels or job.needs.own for job in waiting):
         return
     useless = [worker for worker in supply if worker.ready and worker not in wanted.needed]
     useless = [worker for worker in useless if not any(worker.prepared.values())]
