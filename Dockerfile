@@ -2,20 +2,22 @@
 ARG BASE_IMAGE=python:3.11-slim
 
 FROM ${BASE_IMAGE} AS wheel
-RUN pip install --no-cache-dir hatchling
+ARG PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore
+RUN pip install hatchling
 WORKDIR /source
 COPY . .
 RUN python -m hatchling build --target wheel
 
 FROM ${BASE_IMAGE}
+ARG PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore
 COPY constraints.txt /tmp/
 # The official image has no bytecode for the standard library, and a user who is not root cannot write any.
-RUN pip install --no-cache-dir --constraint /tmp/constraints.txt \
+RUN pip install --constraint /tmp/constraints.txt \
         aiohttp kopf msgspec obstore opentelemetry-exporter-otlp-proto-http opentelemetry-sdk pydantic uvloop \
     && python -m compileall -q -x '/(test|tests|lib2to3|site-packages)/' \
         "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
-    && useradd --uid 65532 --no-log-init towline
+    && useradd --uid 65532 --key UID_MAX=65532 --no-log-init towline
 COPY --from=wheel /source/dist /tmp/dist
-RUN pip install --no-cache-dir --no-deps /tmp/dist/*.whl && python -c 'import towline_operator.kube.service'
+RUN pip install --no-deps /tmp/dist/*.whl && python -c 'import towline_operator.kube.service'
 USER 65532:65532
 ENTRYPOINT ["python", "-m", "towline_operator.kube"]

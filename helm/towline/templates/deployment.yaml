@@ -62,8 +62,6 @@ spec:
             {{- with $s3.endpoint }}
             - name: AWS_ENDPOINT_URL
               value: {{ quote . }}
-            - name: AWS_ALLOW_HTTP
-              value: {{ hasPrefix "http://" . | quote }}
             {{- end }}
             {{- with $s3.region }}
             - name: AWS_REGION

@@ -46,7 +46,7 @@ DISPATCHES = Resource(f"/apis/{names.API_VERSION}", "dispatches", page=50)  # ea
 NODES = Resource(f"/apis/{names.API_VERSION}", "dispatchnodes")
 POOLS = Resource(f"/apis/{names.API_VERSION}", "workerpools")
 PODS = Resource("/api/v1", "pods")
-HOSTS = Resource("/api/v1", "nodes", page=100)
+HOSTS = Resource("/api/v1", "nodes")
 EVENTS = Resource("/api/v1", "events")
 SECRETS = Resource("/api/v1", "secrets")
 LEASES = Resource("/apis/coordination.k8s.io/v1", "leases")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from towline_operator.core.events import Event, HostsSeen
-from towline_operator.kube.api import HOSTS, Api, Object
+from towline_operator.kube.api import HOSTS, Api
 
 
 class Hosts:
@@ -13,17 +13,9 @@ class Hosts:
         self._reported: dict[str, dict[str, str]] | None = None
 
     async def poll(self) -> None:
-        listed = self._api.list(HOSTS, fieldSelector="spec.unschedulable=false")
-        hosts = {
-            host["metadata"]["name"]: host["metadata"].get("labels") or {}
-            async for host in listed
-            if _ready(host)
-        }
+        """A cordoned or unready host counts too: a task that needs it should wait for it, not fail."""
+        listed = [host["metadata"] async for host in self._api.list(HOSTS, brief=True)]
+        hosts = {host["name"]: host.get("labels") or {} for host in listed}
         if hosts != self._reported:
             self._reported = hosts
             self._submit(HostsSeen(hosts))
-
-
-def _ready(host: Object) -> bool:
-    conditions = host.get("status", {}).get("conditions") or ()
-    return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
