@@ -80,6 +80,7 @@ spec:
             x-kubernetes-validations:
             - rule: self == oldSelf
               message: a Node's spec cannot change
+            x-kubernetes-map-type: atomic
           status:
             description: The task's progress and outcome. A terminal phase is final.
             properties:
@@ -327,6 +328,7 @@ spec:
             - rule: '!has(oldSelf.phase) || !(oldSelf.phase in [''Succeeded'', ''Failed'', ''Skipped'', ''Cancelled''])
                 || self == oldSelf'
               message: a terminal status is final
+            x-kubernetes-map-type: atomic
         required:
         - spec
         type: object

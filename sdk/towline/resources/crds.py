@@ -220,6 +220,9 @@ def _schema(model: type[BaseModel]) -> Schema:
     schema = _with_rules(model.__name__, _structural(whole, definitions))
     if model is WorkerPool:
         _complete_pool(schema["properties"]["spec"])
+    if model is Node:  # it has one writer, so an owner for each field would only cost time and space
+        for part in ("spec", "status"):
+            schema["properties"][part]["x-kubernetes-map-type"] = "atomic"
     return schema
 
 
