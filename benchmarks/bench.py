@@ -15,9 +15,11 @@ from towline.client.backend import connect
 from towline.client.run import Run
 from towline.manifest.submission import Submission
 
-_REQUESTS = r'(?m)^apiserver_request_total\{.*resource="(?:%s)".*verb="(?:%s)".*\} (\S+)$'
-_WRITES = re.compile(_REQUESTS % ("dispatches|dispatchnodes|workerpools|pods", "POST|PUT|PATCH|APPLY"))
-_NODE_REQUESTS = re.compile(_REQUESTS % ("dispatchnodes", "GET|DELETE"))
+_WRITES = re.compile(
+    r'^apiserver_request_total\{.*resource="(?:dispatches|dispatchnodes|workerpools|pods)"'
+    r'.*verb="(?:POST|PUT|PATCH|APPLY)".*\} (\S+)$',
+    re.MULTILINE,
+)
 
 
 @dataclass
@@ -60,8 +62,8 @@ class Bench:
         run: Run[Any] = Run.start(self._backend, Submission(resource("Dispatch", "bench", spec)))
         result = run.result(timeout=900)
         yield Timed(run, result, time.perf_counter() - started, self._writes() - writes)
+        self._remove_nodes()  # first, or the garbage collector would ask after each of them for minutes
         run.delete()
-        self._remove_nodes()
 
     def api_server(self, together: int, in_turn: int) -> dict[str, float]:
         """Its `rate` of creates, 32 at once, and the `write_seconds` of one after another."""
@@ -111,16 +113,6 @@ class Bench:
         path = f"/apis/towline.dev/v1alpha1/namespaces/{self.kubectl.namespace}/dispatchnodes?limit=500"
         while json.loads(self.kubectl("delete", "--raw", path))["items"]:
             pass
-        # The garbage collector goes on asking for Nodes that are gone, which would slow what comes next.
-        wait_until(self._is_quiet, "the API server to fall quiet", timeout=600)
-
-    def _is_quiet(self) -> bool:
-        before = self._count(_NODE_REQUESTS)
-        time.sleep(1)
-        return self._count(_NODE_REQUESTS) == before
 
     def _writes(self) -> int:
-        return self._count(_WRITES)
-
-    def _count(self, series: re.Pattern[str]) -> int:
-        return round(sum(map(float, series.findall(self.kubectl("get", "--raw", "/metrics")))))
+        return round(sum(map(float, _WRITES.findall(self.kubectl("get", "--raw", "/metrics")))))
