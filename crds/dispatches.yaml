@@ -48,7 +48,8 @@ spec:
           metadata:
             type: object
           spec:
-            description: The graph to run. Only `cancel` and `parallelism` can change once it is applied.
+            description: The graph to run. Only `cancel`, `suspend`, `open`, `parallelism` and the time limits can
+              change.
             properties:
               parameters:
                 additionalProperties:
@@ -350,10 +351,20 @@ spec:
                     stealable:
                       description: If false, the task stays on the worker that it was assigned to.
                       type: boolean
-                    name:
-                      description: Any text, unique in the Dispatch.
-                      maxLength: 253
-                      minLength: 1
+                    cache:
+                      description: Reuse the result of the same code, image and inputs from any Dispatch in the
+                        namespace.
+                      type: boolean
+                    cacheTtl:
+                      description: How long a cached result is reused.
+                      minimum: 0
+                      pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                      x-kubernetes-int-or-string: true
+                    keepWorkdir:
+                      description: Whether the working directory of a failed attempt is saved, for `towline download`.
+                      enum:
+                      - never
+                      - onFailure
                       type: string
                     parse:
                       enum:
@@ -362,7 +373,7 @@ spec:
                       type: string
                       description: How to decode a command's standard output.
                     dependsOn:
-                      description: Tasks that must succeed first. Every `$from` is a dependency too.
+                      description: Tasks or groups that come first. Every `$from` is a dependency too.
                       items:
                         maxLength: 253
                         minLength: 1
@@ -370,10 +381,101 @@ spec:
                       maxItems: 100000
                       type: array
                       x-kubernetes-list-type: atomic
-                    forEach:
-                      description: 'A list, a reference to one, or `{range: N}`. The result is the list of the items''
-                        results.'
+                    group:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                      description: A name by which other tasks can depend on this one together with the others of
+                        its group.
+                    when:
+                      description: A reference to a boolean. If false, the task is Skipped and yields null; its
+                        descendants still run.
                       x-kubernetes-preserve-unknown-fields: true
+                    runIf:
+                      description: How its parents must have ended. With `failed` or `always` and no parents, it
+                        follows all tasks.
+                      enum:
+                      - succeeded
+                      - failed
+                      - always
+                      type: string
+                    forEach:
+                      description: 'A list, a reference to one, `{range: N}` or `{$each: task}`. The result is the
+                        list of the results.'
+                      x-kubernetes-preserve-unknown-fields: true
+                    toleratedFailures:
+                      description: How many items may fail, or what share of them, such as "5%". They yield null.
+                      minimum: 0
+                      pattern: ^(100|[0-9]{1,2}(\.[0-9]+)?)%$
+                      x-kubernetes-int-or-string: true
+                    inputs:
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      description: 'Files and directories for the working directory, by path: `{$from: task, file:
+                        NAME}` or a URL.'
+                      maxProperties: 10000
+                      type: object
+                      x-kubernetes-map-type: atomic
+                    outputs:
+                      additionalProperties:
+                        maxLength: 1024
+                        type: string
+                      description: Files and directories that the task must leave in its working directory, by name.
+                      maxProperties: 64
+                      type: object
+                      x-kubernetes-map-type: atomic
+                    stdout:
+                      maxLength: 1024
+                      type: string
+                      description: A file in the working directory for a command's standard output. The result is
+                        then null.
+                    service:
+                      description: Makes a task a server, in a pod of its own. Its result, "HOST:PORT", is there
+                        once it is ready.
+                      properties:
+                        port:
+                          maximum: 65535
+                          minimum: 1
+                          type: integer
+                          description: The port that it listens on. Unset, a free one, given in `task_metadata`
+                            and TOWLINE_SERVICE_PORT.
+                        readiness:
+                          description: How to tell that a service is ready. With neither field, it is when its port
+                            takes a connection.
+                          properties:
+                            httpPath:
+                              maxLength: 2048
+                              pattern: ^/
+                              type: string
+                              description: A GET of this path answers with a status below 400.
+                            command:
+                              items:
+                                type: string
+                              maxItems: 256
+                              minItems: 1
+                              type: array
+                              description: This command exits with status 0.
+                              x-kubernetes-list-type: atomic
+                            timeout:
+                              description: How long it may take to become ready.
+                              minimum: 0
+                              pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                              x-kubernetes-int-or-string: true
+                          type: object
+                        until:
+                          description: 'Whose end stops it: that of the tasks that depend on it, or that of all
+                            tasks.'
+                          enum:
+                          - dependents
+                          - dispatch
+                          type: string
+                      type: object
+                    version:
+                      maxLength: 128
+                      type: string
+                      description: Names the task's code, for `cache` and `towline retry`. Unset, it is derived
+                        from the code.
                     runOn:
                       enum:
                       - everyWorker
@@ -398,6 +500,11 @@ spec:
                       required:
                       - size
                       type: object
+                    name:
+                      description: Any text, unique in the Dispatch.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
                   required:
                   - name
                   type: object
@@ -675,6 +782,20 @@ spec:
                   stealable:
                     description: If false, the task stays on the worker that it was assigned to.
                     type: boolean
+                  cache:
+                    description: Reuse the result of the same code, image and inputs from any Dispatch in the namespace.
+                    type: boolean
+                  cacheTtl:
+                    description: How long a cached result is reused.
+                    minimum: 0
+                    pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                    x-kubernetes-int-or-string: true
+                  keepWorkdir:
+                    description: Whether the working directory of a failed attempt is saved, for `towline download`.
+                    enum:
+                    - never
+                    - onFailure
+                    type: string
                 type: object
               setup:
                 description: Steps that prepare each worker before it runs a task of this Dispatch.
@@ -738,14 +859,218 @@ spec:
                 type: integer
                 description: The most tasks and items that run at once.
               cancel:
-                description: Set it to stop the run. It cannot be unset.
+                description: Set it to stop the run. Tasks with `runIf` still run. It cannot be unset.
                 type: boolean
+              suspend:
+                description: While it is set, no task starts. Those that run go on.
+                type: boolean
+              failFast:
+                description: Stop all other tasks when one fails. Tasks with `runIf` still run.
+                type: boolean
+              timeout:
+                minimum: 0
+                pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                x-kubernetes-int-or-string: true
+                description: The time limit for the whole run, from its start.
+              workers:
+                description: A pool for this Dispatch alone, removed when it ends. Tasks that name no pool run on
+                  it.
+                properties:
+                  template:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
+                    description: A pod template. The container named `worker`, or else the first, runs the tasks.
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  slots:
+                    description: How many tasks a worker runs at once.
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                  minWorkers:
+                    description: Workers to keep even when idle. `kubectl scale` sets it.
+                    maximum: 5000
+                    minimum: 0
+                    type: integer
+                  maxWorkers:
+                    description: 'The most workers. Tasks with `isolation: pod` may have as many pods again.'
+                    maximum: 5000
+                    minimum: 0
+                    type: integer
+                  idleTimeout:
+                    description: How long a worker stays idle before it is removed.
+                    minimum: 0
+                    pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                    x-kubernetes-int-or-string: true
+                  pendingTimeout:
+                    description: How long work waits while no worker that could run it comes up, before it fails.
+                    minimum: 0
+                    pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                    x-kubernetes-int-or-string: true
+                  maxLifetime:
+                    minimum: 0
+                    pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                    x-kubernetes-int-or-string: true
+                    description: A worker older than this takes no more tasks, and is replaced once it has finished
+                      its own.
+                  secrets:
+                    description: The Secrets that tasks may name in `$secret`. They are mounted into each worker.
+                    items:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  prefetch:
+                    maximum: 4096
+                    minimum: 0
+                    type: integer
+                    description: How many tasks wait on a worker. Unset, one, or more when they are measured to
+                      be short.
+                  stealing:
+                    description: Whether waiting tasks move to workers with a free slot.
+                    type: boolean
+                  capacity:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: Resources that each worker has, beside or in place of its container's limits.
+                    maxProperties: 16
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  source:
+                    maxLength: 524288
+                    type: string
+                    description: A Python module whose functions `setup` can call.
+                  setup:
+                    description: Steps that prepare each worker before it takes tasks.
+                    items:
+                      description: Something that prepares a worker before it takes tasks.
+                      properties:
+                        call:
+                          maxLength: 512
+                          minLength: 1
+                          type: string
+                          description: A function in `spec.source` or `spec.functions`, or `module:function`.
+                        args:
+                          description: Positional arguments for `call`. References may stand at any depth.
+                          items:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          maxItems: 100000
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        kwargs:
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          description: Keyword arguments for `call`. References may stand at any depth.
+                          type: object
+                          x-kubernetes-map-type: atomic
+                        command:
+                          items:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          maxItems: 4096
+                          minItems: 1
+                          type: array
+                          description: An argv list, run with no shell. Its result is its standard output, less
+                            one final newline.
+                          x-kubernetes-list-type: atomic
+                        per:
+                          description: How often it runs. Only a `process` step can change what tasks find in their
+                            process.
+                          enum:
+                          - process
+                          - worker
+                          - host
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - rule: has(self.call) != has(dyn(self).command)
+                        message: exactly one of call and command must be set
+                      - rule: '!has(dyn(self).command) || (!has(dyn(self).args) || size(dyn(self).args) == 0) &&
+                          (!has(dyn(self).kwargs) || size(dyn(self).kwargs) == 0)'
+                        message: args and kwargs go with call; put a command's arguments in command
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
+                x-kubernetes-validations:
+                - rule: '!has(self.minWorkers) || self.minWorkers <= (has(self.maxWorkers) ? self.maxWorkers : 10)'
+                  message: minWorkers must not exceed maxWorkers
+              open:
+                type: boolean
+                description: While true, the Dispatch takes Nodes that users apply. Set it to false to let the run
+                  end.
+              concurrencyKey:
+                maxLength: 253
+                minLength: 1
+                type: string
+                description: Dispatches of a namespace with the same key run one at a time, oldest first.
+              retryOf:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+                description: A finished Dispatch whose outcomes are reused, wherever code and inputs are the same.
+              archiveAfter:
+                minimum: 0
+                pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                x-kubernetes-int-or-string: true
+                description: How long after the end its Nodes move from the API server to the store. Unset, as installed.
+              ttlAfterFinished:
+                minimum: 0
+                pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                x-kubernetes-int-or-string: true
+                description: How long after the end it is deleted, with its data. Unset, as installed.
+              parent:
+                description: Where a child Dispatch comes from. The operator sets it.
+                properties:
+                  name:
+                    description: The name of the parent Dispatch.
+                    maxLength: 253
+                    type: string
+                  uid:
+                    description: Its UID.
+                    maxLength: 64
+                    pattern: ^[a-z0-9][-a-z0-9]*$
+                    type: string
+                  root:
+                    description: The UID of the topmost Dispatch, whose trace and stored objects this one shares.
+                    maxLength: 64
+                    pattern: ^[a-z0-9][-a-z0-9]*$
+                    type: string
+                  depth:
+                    description: How many Dispatches are above this one.
+                    maximum: 200
+                    minimum: 1
+                    type: integer
+                  pool:
+                    description: 'The pool of tasks that name none: that of the task that returned this workflow.'
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  assignment:
+                    maxLength: 64
+                    type: string
+                    description: The assignment of the attempt that returned this workflow.
+                required:
+                - name
+                - uid
+                - root
+                - depth
+                - pool
+                type: object
             type: object
             x-kubernetes-validations:
-            - rule: (has(self.tasks) && size(self.tasks) > 0) != has(self.packedTasks)
+            - rule: 'has(self.tasks) && size(self.tasks) > 0 ? !has(self.packedTasks) : has(self.packedTasks) ||
+                has(self.open)'
               message: a Dispatch needs at least one task, in either tasks or packedTasks
             - rule: '!has(oldSelf.cancel) || !oldSelf.cancel || has(self.cancel) && self.cancel'
               message: cancel cannot be unset
+            - rule: 'has(self.open) ? has(oldSelf.open) && (oldSelf.open || !self.open) : !has(oldSelf.open)'
+              message: open can only change from true to false
             - rule: 'has(dyn(self).parameters) ? has(dyn(oldSelf).parameters) && [dyn(self).parameters] == [dyn(oldSelf).parameters]
                 : !has(dyn(oldSelf).parameters)'
               message: parameters cannot change once the Dispatch is applied; create a new Dispatch
@@ -786,6 +1111,26 @@ spec:
                 : !has(dyn(oldSelf).result)'
               message: result cannot change once the Dispatch is applied; create a new Dispatch
               fieldPath: .result
+            - rule: 'has(dyn(self).failFast) ? has(dyn(oldSelf).failFast) && [dyn(self).failFast] == [dyn(oldSelf).failFast]
+                : !has(dyn(oldSelf).failFast)'
+              message: failFast cannot change once the Dispatch is applied; create a new Dispatch
+              fieldPath: .failFast
+            - rule: 'has(dyn(self).workers) ? has(dyn(oldSelf).workers) && [dyn(self).workers] == [dyn(oldSelf).workers]
+                : !has(dyn(oldSelf).workers)'
+              message: workers cannot change once the Dispatch is applied; create a new Dispatch
+              fieldPath: .workers
+            - rule: 'has(dyn(self).concurrencyKey) ? has(dyn(oldSelf).concurrencyKey) && [dyn(self).concurrencyKey]
+                == [dyn(oldSelf).concurrencyKey] : !has(dyn(oldSelf).concurrencyKey)'
+              message: concurrencyKey cannot change once the Dispatch is applied; create a new Dispatch
+              fieldPath: .concurrencyKey
+            - rule: 'has(dyn(self).retryOf) ? has(dyn(oldSelf).retryOf) && [dyn(self).retryOf] == [dyn(oldSelf).retryOf]
+                : !has(dyn(oldSelf).retryOf)'
+              message: retryOf cannot change once the Dispatch is applied; create a new Dispatch
+              fieldPath: .retryOf
+            - rule: 'has(dyn(self).parent) ? has(dyn(oldSelf).parent) && [dyn(self).parent] == [dyn(oldSelf).parent]
+                : !has(dyn(oldSelf).parent)'
+              message: parent cannot change once the Dispatch is applied; create a new Dispatch
+              fieldPath: .parent
           status:
             description: The run's progress and outcome. Its size does not depend on the graph.
             properties:
@@ -793,11 +1138,12 @@ spec:
                 enum:
                 - Pending
                 - Running
+                - Suspended
                 - Succeeded
                 - Failed
                 - Cancelled
                 type: string
-                description: Pending, Running, Succeeded, Failed or Cancelled.
+                description: Pending, Running, Suspended, Succeeded, Failed or Cancelled.
               message:
                 maxLength: 1024
                 type: string
@@ -831,6 +1177,10 @@ spec:
                     type: integer
                   cancelled:
                     description: Tasks that were cancelled.
+                    type: integer
+                  reused:
+                    description: Of those that succeeded, how many took their outcome from the cache or an earlier
+                      Dispatch.
                     type: integer
                 type: object
               items:
@@ -882,6 +1232,10 @@ spec:
                     maxLength: 4096
                     type: string
                     description: The exception as an encoded value, for the SDK to raise again.
+                  workdir:
+                    maxLength: 4096
+                    type: string
+                    description: 'The attempt''s working directory in the store, if the task has `keepWorkdir: onFailure`.'
                 required:
                 - reason
                 - message
@@ -894,6 +1248,20 @@ spec:
                 pattern: ^[0-9a-f]{64}$
                 type: string
                 description: The object in the store that holds its counters.
+              archive:
+                description: The Nodes of a finished Dispatch, in the store.
+                properties:
+                  digest:
+                    description: The object that holds them.
+                    maxLength: 64
+                    pattern: ^[0-9a-f]{64}$
+                    type: string
+                  pruned:
+                    description: Whether they have all been removed from the API server.
+                    type: boolean
+                required:
+                - digest
+                type: object
               access:
                 description: How a client reaches the logs and stored values of this Dispatch.
                 properties:
@@ -945,8 +1313,24 @@ spec:
                 x-kubernetes-list-type: atomic
             type: object
             x-kubernetes-validations:
-            - rule: '!has(oldSelf.phase) || !(oldSelf.phase in [''Succeeded'', ''Failed'', ''Cancelled'']) || self
-                == oldSelf'
+            - rule: '!has(oldSelf.phase) || !(oldSelf.phase in [''Succeeded'', ''Failed'', ''Cancelled'']) || (has(dyn(self).phase)
+                ? has(dyn(oldSelf).phase) && [dyn(self).phase] == [dyn(oldSelf).phase] : !has(dyn(oldSelf).phase))
+                && (has(dyn(self).message) ? has(dyn(oldSelf).message) && [dyn(self).message] == [dyn(oldSelf).message]
+                : !has(dyn(oldSelf).message)) && (has(dyn(self).progress) ? has(dyn(oldSelf).progress) && [dyn(self).progress]
+                == [dyn(oldSelf).progress] : !has(dyn(oldSelf).progress)) && (has(dyn(self).tasks) ? has(dyn(oldSelf).tasks)
+                && [dyn(self).tasks] == [dyn(oldSelf).tasks] : !has(dyn(oldSelf).tasks)) && (has(dyn(self).items)
+                ? has(dyn(oldSelf).items) && [dyn(self).items] == [dyn(oldSelf).items] : !has(dyn(oldSelf).items))
+                && (has(dyn(self).startedAt) ? has(dyn(oldSelf).startedAt) && [dyn(self).startedAt] == [dyn(oldSelf).startedAt]
+                : !has(dyn(oldSelf).startedAt)) && (has(dyn(self).finishedAt) ? has(dyn(oldSelf).finishedAt) &&
+                [dyn(self).finishedAt] == [dyn(oldSelf).finishedAt] : !has(dyn(oldSelf).finishedAt)) && (has(dyn(self).result)
+                ? has(dyn(oldSelf).result) && [dyn(self).result] == [dyn(oldSelf).result] : !has(dyn(oldSelf).result))
+                && (has(dyn(self).error) ? has(dyn(oldSelf).error) && [dyn(self).error] == [dyn(oldSelf).error]
+                : !has(dyn(oldSelf).error)) && (has(dyn(self).traceId) ? has(dyn(oldSelf).traceId) && [dyn(self).traceId]
+                == [dyn(oldSelf).traceId] : !has(dyn(oldSelf).traceId)) && (has(dyn(self).counters) ? has(dyn(oldSelf).counters)
+                && [dyn(self).counters] == [dyn(oldSelf).counters] : !has(dyn(oldSelf).counters)) && (has(dyn(self).access)
+                ? has(dyn(oldSelf).access) && [dyn(self).access] == [dyn(oldSelf).access] : !has(dyn(oldSelf).access))
+                && (has(dyn(self).conditions) ? has(dyn(oldSelf).conditions) && [dyn(self).conditions] == [dyn(oldSelf).conditions]
+                : !has(dyn(oldSelf).conditions))'
               message: a terminal status is final
         required:
         - spec

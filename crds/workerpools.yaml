@@ -96,6 +96,21 @@ spec:
                 pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
                 x-kubernetes-int-or-string: true
                 default: 900s
+              maxLifetime:
+                minimum: 0
+                pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                x-kubernetes-int-or-string: true
+                description: A worker older than this takes no more tasks, and is replaced once it has finished
+                  its own.
+              secrets:
+                description: The Secrets that tasks may name in `$secret`. They are mounted into each worker.
+                items:
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                  type: string
+                maxItems: 32
+                type: array
+                x-kubernetes-list-type: atomic
               prefetch:
                 maximum: 4096
                 minimum: 0
@@ -171,7 +186,7 @@ spec:
                 x-kubernetes-list-type: atomic
             type: object
             x-kubernetes-validations:
-            - rule: self.minWorkers <= self.maxWorkers
+            - rule: '!has(self.minWorkers) || self.minWorkers <= (has(self.maxWorkers) ? self.maxWorkers : 10)'
               message: minWorkers must not exceed maxWorkers
             default:
               slots: 1

@@ -36,6 +36,11 @@ store:
     region: ""
     credentialsSecret: ""  # a Secret with the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY
 
+# For Dispatches that do not set these themselves, counted from their end.
+retention:
+  archiveAfter: 1h  # its Nodes move from the API server to the store
+  ttlAfterFinished: 30d  # it is deleted, with its data; empty: never
+
 tracing:
   endpoint: ""  # an OTLP/HTTP receiver, such as http://collector.monitoring:4318
 

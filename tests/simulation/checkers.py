@@ -117,7 +117,7 @@ class Checkers:
             vertices = self.graph(uid).tasks
             if dispatch.status.phase == "Cancelled" and not dispatch.nodes:
                 continue  # before it began
-            assert len(dispatch.nodes) == len(vertices), "a task has no Node"
+            assert len(dispatch.nodes) == dispatch.status.tasks.total >= len(vertices), "a task has no Node"
             phases = Counter(status.phase for status, _ in dispatch.nodes.values())
             assert all(phase.terminal for phase in phases)
             assert (dispatch.status.phase == "Succeeded") == all(

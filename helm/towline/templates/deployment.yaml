@@ -53,6 +53,12 @@ spec:
               {{- /* The kubelet would expand $(NAME), and turn $$ into $. */}}
               value: {{ default dict .Values.defaultPool.spec | toJson | replace "$" "$$" | quote }}
             {{- end }}
+            - name: TOWLINE_ARCHIVE_AFTER
+              value: {{ quote .Values.retention.archiveAfter }}
+            {{- with .Values.retention.ttlAfterFinished }}
+            - name: TOWLINE_TTL_AFTER_FINISHED
+              value: {{ quote . }}
+            {{- end }}
             - name: TOWLINE_READ_HOSTS
               value: {{ quote .Values.rbac.readHosts }}
             - name: TOWLINE_WRITE_CONCURRENCY

@@ -10,10 +10,10 @@ metadata:
   name: {{ $name }}
   labels: {{- include "towline.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [towline.dev], resources: [dispatches], verbs: [get, list, watch]}
-  - {apiGroups: [towline.dev], resources: [workerpools], verbs: [get, list, watch, create]}
+  - {apiGroups: [towline.dev], resources: [dispatches], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [towline.dev], resources: [workerpools], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [towline.dev], resources: [dispatches/status, workerpools/status], verbs: [patch]}
-  - {apiGroups: [towline.dev], resources: [dispatchnodes], verbs: [get, list, create, update, deletecollection]}
+  - {apiGroups: [towline.dev], resources: [dispatchnodes], verbs: [get, list, watch, create, update, deletecollection]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}

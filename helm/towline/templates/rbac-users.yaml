@@ -24,7 +24,7 @@ rules:
     resources: [dispatches, workerpools]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   - {apiGroups: [towline.dev], resources: [workerpools/scale], verbs: [get, update, patch]}
-  - {apiGroups: [towline.dev], resources: [dispatchnodes], verbs: [get, list, watch]}
+  - {apiGroups: [towline.dev], resources: [dispatchnodes], verbs: [get, list, watch, create, update, patch]}
 {{- with .Values.rbac.clients }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

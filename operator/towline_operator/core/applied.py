@@ -119,7 +119,9 @@ def _add(state: State, run: Run, task: str, applied: Applied) -> None:
     else:
         node.unmet, node.unadopted = 1, True  # its id must be on record before a worker hears of it
         recording.must_write(state, node)
-    if problem and not node.outcome:
+    if problem and run.halted and not node.outcome:
+        progress.stop(state, node, Record(phase=NodePhase.CANCELLED))
+    elif problem and not node.outcome:
         late = "; it was not applied before the Dispatch closed, or the two form a cycle" * bool(
             applied.missing
         )

@@ -17,6 +17,7 @@ SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 _TOKEN_DIRECTORY = "/var/run/secrets/towline.dev"
+_SECRETS = "/var/run/towline-secrets"
 _SCRATCH = "/var/lib/towline"
 _TOKEN = {"serviceAccountToken": {"audience": wire.TOKEN_AUDIENCE, "path": "token"}}
 _VOLUMES: dict[str, Object] = {
@@ -43,7 +44,7 @@ def pod_manifest(create: CreateWorker, pool_uid: str, image: WorkerImage, operat
     if create.dedicated:
         _reserve(container, create.resources)
     _set_environment(container, create, operator_url)
-    _mount_volumes(spec, container)
+    _mount_volumes(spec, container, _VOLUMES | _secret_volumes(create.spec.secrets))
     _restrict(spec)
     _locate(spec, create.location)
     return {
@@ -125,6 +126,7 @@ def _set_environment(container: Object, create: CreateWorker, operator_url: str)
         wire.WORKER_VARIABLE: create.worker.name,
         wire.SLOTS_VARIABLE: 1 if create.dedicated else create.spec.slots,
         wire.SCRATCH_VARIABLE: _SCRATCH,
+        wire.SECRETS_VARIABLE: _SECRETS,
         wire.GPUS_VARIABLE: int(gpus),
     }
     fields = {wire.HOST_VARIABLE: "spec.nodeName", wire.ADDRESS_VARIABLE: "status.podIP"}
@@ -135,10 +137,17 @@ def _set_environment(container: Object, create: CreateWorker, operator_url: str)
     container["env"] = [variable for variable in ours if variable["name"] not in taken] + given
 
 
-def _mount_volumes(spec: Object, container: Object) -> None:
+def _secret_volumes(secrets: list[str]) -> dict[str, Object]:
+    return {
+        f"{_SECRETS}/{name}": {"name": f"towline-secret-{number}", "secret": {"secretName": name}}
+        for number, name in enumerate(secrets)
+    }
+
+
+def _mount_volumes(spec: Object, container: Object, wanted: dict[str, Object]) -> None:
     mounts, volumes = container.get("volumeMounts") or [], spec.get("volumes") or []
     taken = {mount.get("mountPath", "").rstrip("/") for mount in mounts}
-    ours = {path: volume for path, volume in _VOLUMES.items() if path not in taken}
+    ours = {path: volume for path, volume in wanted.items() if path not in taken}
     container["volumeMounts"] = mounts + [
         {"name": volume["name"], "mountPath": path} for path, volume in ours.items()
     ]

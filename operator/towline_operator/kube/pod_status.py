@@ -1,6 +1,7 @@
 """Reads from a pod what has become of its worker."""
 
 from towline import limits, names
+from towline.resources.fields import parse_time
 from towline.resources.pool import worker_container
 from towline_operator.core.events import WorkerEnded, WorkerSeen
 from towline_operator.kube.api import Object
@@ -32,6 +33,7 @@ def seen(pod: Object) -> WorkerSeen:
         protected=DO_NOT_DISRUPT in annotations,
         terminating="deletionTimestamp" in metadata,
         problem=_problem(pod.get("status") or {}),
+        created=parse_time(metadata.get("creationTimestamp")),
     )
 
 

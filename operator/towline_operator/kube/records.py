@@ -1,16 +1,15 @@
-"""Dispatches, Nodes and pools, as objects in the API server."""
+"""Dispatches and pools, as objects in the API server."""
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from pydantic import ValidationError
-
 from towline import names
-from towline.resources.dispatch import DispatchPhase, DispatchStatus
-from towline.resources.node import NodeStatus
-from towline_operator.core.commands import WriteNode, WritePool
+from towline.resources.dispatch import Archive, DispatchPhase, DispatchStatus
+from towline.resources.fields import parse_time
+from towline_operator.core.commands import RequestPool, WritePool
 from towline_operator.core.events import (
     DispatchDeleted,
     DispatchRef,
@@ -19,13 +18,11 @@ from towline_operator.core.events import (
     Key,
     PoolDeleted,
     PoolSeen,
-    StoredNode,
 )
-from towline_operator.engine.platform import Conflict, Unavailable
+from towline_operator.engine.platform import Rejected, Unavailable
 from towline_operator.kube.api import (
     DISPATCHES,
     JSON_PATCH,
-    NODES,
     POOLS,
     Api,
     Object,
@@ -33,6 +30,7 @@ from towline_operator.kube.api import (
     owner_reference,
 )
 from towline_operator.kube.mirror import Mirror, key_of
+from towline_operator.kube.nodes import KubeNodes
 
 logger = logging.getLogger(__name__)
 
@@ -40,18 +38,13 @@ _TERMINAL = [phase for phase in DispatchPhase if phase.terminal]
 _AWAITING_REMOVAL = 10_000
 
 
-class KubeRecords:
-    """Implements `Records`, and reports Dispatches and pools.
-
-    Nodes are not watched: only the operator writes them, and its next write finds out if one was deleted.
-    """
+class KubeRecords(KubeNodes):
+    """Implements `Records`, and reports Dispatches and pools."""
 
     def __init__(
         self, api: Api, node_api: Api, submit: Callable[[Event], None], default_pool: dict[str, Any] | None
     ) -> None:
-        self._api = api
-        self._node_api = node_api
-        self._submit = submit
+        super().__init__(api, node_api, submit)
         self._default_pool = default_pool
         self._generations: dict[str, int] = {}  # of the Dispatches and pools that were reported, by UID
         self._deleted: asyncio.Queue[tuple[str, str]] = asyncio.Queue(_AWAITING_REMOVAL)
@@ -59,29 +52,41 @@ class KubeRecords:
         self.dispatches = Mirror(DISPATCHES, self._dispatch_changed, self._dispatch_gone)
         self.pools = Mirror(POOLS, self._pool_changed, self._pool_gone)
 
-    async def read_nodes(self, dispatch: DispatchRef) -> list[StoredNode]:
-        found = self._api.list(NODES, dispatch.namespace, labelSelector=_nodes_of(dispatch.uid))
-        return [
-            _stored(node)
-            async for node in found
-            if "status" in node
-            and node["metadata"]["name"] == names.node_name(dispatch.name, dispatch.uid, node["spec"]["task"])
-        ]
+    async def read_dispatch(self, namespace: str, name: str) -> DispatchSeen | None:
+        body = await self._api.get(DISPATCHES.path(namespace, name))
+        return _seen(body) if body else None
 
-    async def write_node(self, write: WriteNode) -> str:
-        node, namespace = node_manifest(write), write.dispatch.namespace
-        path = NODES.path(namespace, node["metadata"]["name"])
+    async def create_child(self, parent: DispatchRef, name: str, spec: Object) -> None:
+        manifest = _manifest("Dispatch", name, spec, parent)
+        manifest["metadata"]["labels"] = {names.PARENT_UID_LABEL: parent.uid}
         try:
-            if write.version is None:
-                written = await self._node_api.write("POST", NODES.path(namespace), node, brief=True)
-            else:
-                written = await self._node_api.write("PUT", path, node, brief=True)
+            self.dispatches.observe(
+                await self._api.write("POST", DISPATCHES.path(parent.namespace), manifest)
+            )
         except Refused as refusal:
-            if refusal.status == 409 or (refusal.status == 404 and write.version is not None):
-                found = await self._node_api.get(path)
-                raise Conflict(_stored(found) if found else None) from None
-            raise
-        return str(written["metadata"]["resourceVersion"])
+            if refusal.status in (400, 413, 422):
+                raise Rejected(str(refusal)) from None
+            if refusal.status != 409:  # else the watch reports it
+                raise
+
+    async def cancel_dispatch(self, dispatch: DispatchRef) -> None:
+        await self._patch(dispatch, "", "/spec/cancel", True)
+
+    async def write_archive(self, dispatch: DispatchRef, archive: Archive) -> None:
+        await self._patch(dispatch, "/status", "/status/archive", archive.to_json())
+
+    async def delete_dispatch(self, dispatch: DispatchRef) -> None:
+        with _unless(404, 409):
+            path = DISPATCHES.path(dispatch.namespace, dispatch.name)
+            await self._api.delete(path, preconditions={"uid": dispatch.uid})
+
+    async def _patch(self, dispatch: DispatchRef, subresource: str, field: str, value: Any) -> None:
+        path = DISPATCHES.path(dispatch.namespace, dispatch.name)
+        try:
+            await self._set(path + subresource, dispatch.uid, field, value)
+        except Refused:
+            if (found := await self._api.get(path, brief=True)) and found["metadata"]["uid"] == dispatch.uid:
+                raise
 
     async def write_dispatch(self, dispatch: DispatchRef, status: DispatchStatus) -> None:
         path = DISPATCHES.path(dispatch.namespace, dispatch.name)
@@ -107,20 +112,17 @@ class KubeRecords:
                 if refusal.status != 404:
                     raise
 
-    async def provide_pool(self, pool: Key) -> None:
-        if pool.name != names.DEFAULT_POOL or self._default_pool is None:
-            return
-        manifest = {
-            "apiVersion": names.API_VERSION,
-            "kind": "WorkerPool",
-            "metadata": {"name": pool.name},
-            "spec": self._default_pool,
-        }
-        try:
-            self.pools.observe(await self._api.write("POST", POOLS.path(pool.namespace), manifest))
-        except Refused as refusal:
-            if refusal.status != 409:
-                raise
+    async def provide_pool(self, request: RequestPool) -> None:
+        namespace, name = request.pool
+        owner, spec = request.private or (None, self._default_pool if name == names.DEFAULT_POOL else None)
+        if spec is not None:
+            with _unless(409):
+                manifest = _manifest("WorkerPool", name, spec, owner)
+                self.pools.observe(await self._api.write("POST", POOLS.path(namespace), manifest))
+
+    async def delete_pool(self, pool: Key) -> None:
+        with _unless(404):
+            await self._api.delete(POOLS.path(*pool))
 
     async def live_uids(self) -> set[str]:
         return {each["metadata"]["uid"] async for each in self._api.list(DISPATCHES, brief=True)}
@@ -130,17 +132,19 @@ class KubeRecords:
         while True:
             namespace, uid = await self._deleted.get()
             try:
-                while await self._api.delete_page(NODES, namespace, _nodes_of(uid)):
-                    pass
+                await self.delete_nodes(DispatchRef(namespace, "", uid))
             except Unavailable as error:
                 logger.warning("Leaving the Nodes of Dispatch %s to the garbage collector: %s", uid, error)
 
     async def _replace_status(self, path: str, uid: str, status: Object) -> None:
+        await self._set(f"{path}/status", uid, "/status", status)
+
+    async def _set(self, path: str, uid: str, field: str, value: Any) -> None:
         patch = [
             {"op": "test", "path": "/metadata/uid", "value": uid},
-            {"op": "add", "path": "/status", "value": status},
+            {"op": "add", "path": field, "value": value},
         ]
-        await self._api.write("PATCH", f"{path}/status", patch, content_type=JSON_PATCH, brief=True)
+        await self._api.write("PATCH", path, patch, content_type=JSON_PATCH, brief=True)
 
     def _spec_is_new(self, body: Object) -> bool:
         """Most changes are our own status writes, coming back."""
@@ -153,7 +157,7 @@ class KubeRecords:
         if "deletionTimestamp" in body["metadata"]:  # a foreground deletion, or another's finalizer
             self.dispatches.remove(key, uid)
         elif self._spec_is_new(body):
-            self._submit(DispatchSeen(DispatchRef(*key, uid), body["spec"], body.get("status")))
+            self._submit(_seen(body))
 
     def _dispatch_gone(self, key: Key, uid: str) -> None:
         self._generations.pop(uid, None)
@@ -175,33 +179,21 @@ class KubeRecords:
             self._submit(PoolDeleted(key))
 
 
-def node_manifest(write: WriteNode) -> Object:
-    dispatch = write.dispatch
-    labels = {names.DISPATCH_LABEL: names.label_value(dispatch.name), names.DISPATCH_UID_LABEL: dispatch.uid}
-    if write.status.phase.terminal:
-        labels[names.FINISHED_LABEL] = "true"
-    return {
-        "apiVersion": names.API_VERSION,
-        "kind": "Node",
-        "metadata": {
-            "name": names.node_name(dispatch.name, dispatch.uid, write.task),
-            "labels": labels,
-            "ownerReferences": [owner_reference("Dispatch", dispatch.name, dispatch.uid)],
-            **({"resourceVersion": write.version} if write.version else {}),
-        },
-        "spec": {"dispatch": dispatch.name, "task": write.task, "nodeId": write.node_id},
-        "status": write.status.to_json(),
-    }
+def _seen(body: Object) -> DispatchSeen:
+    ref, created = DispatchRef(*key_of(body), body["metadata"]["uid"]), body["metadata"]["creationTimestamp"]
+    return DispatchSeen(ref, body["spec"], body.get("status"), parse_time(created))
 
 
-def _nodes_of(dispatch_uid: str) -> str:
-    return f"{names.DISPATCH_UID_LABEL}={dispatch_uid}"
+def _manifest(kind: str, name: str, spec: Object, owner: DispatchRef | None = None) -> Object:
+    owners = {"ownerReferences": [owner_reference("Dispatch", owner.name, owner.uid)]} if owner else {}
+    return {"apiVersion": names.API_VERSION, "kind": kind, "metadata": {"name": name, **owners}, "spec": spec}
 
 
-def _stored(node: Object) -> StoredNode:
+@contextmanager
+def _unless(*statuses: int) -> Iterator[None]:
+    """These answers mean that there is nothing left to do."""
     try:
-        status = NodeStatus.model_validate(node.get("status") or {"phase": "Waiting"})
-    except ValidationError as error:
-        problem = error.errors()[0]["msg"]
-        raise Unavailable(f"Node {node['metadata']['name']} cannot be read ({problem}); delete it") from None
-    return StoredNode(node["spec"]["nodeId"], status, node["metadata"]["resourceVersion"])
+        yield
+    except Refused as refusal:
+        if refusal.status not in statuses:
+            raise

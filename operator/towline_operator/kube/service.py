@@ -13,6 +13,7 @@ from aiohttp import web
 from towline.resources.dispatch import Access
 from towline.version import VERSION
 from towline_operator.core.events import Accepting, Event
+from towline_operator.core.state import Config
 from towline_operator.engine import tracing
 from towline_operator.engine.engine import Abdicated, Engine
 from towline_operator.engine.platform import Unavailable
@@ -96,6 +97,9 @@ class _Operator:
             epoch=epoch,
             access=lambda dispatch: Access(url=settings.client_url(dispatch), key=keys.key_for(dispatch)),
             tracer=tracing.from_environment(),
+            config=Config(
+                epoch, archive_after=settings.archive_after, ttl_after_finished=settings.ttl_after_finished
+            ),
         )
 
         mirrors = (records.pools, pods.mirror, records.dispatches)
@@ -114,6 +118,7 @@ class _Operator:
             *(_every(seconds, listing, first=seconds) for seconds, listing in listings),
             _every(_STARTING_PODS_SECONDS, pods.read_warnings),
             _every(_STARTING_PODS_SECONDS, pods.remove_strays),
+            _every(_RELIST_SECONDS, partial(records.nodes.relist, api), first=_RELIST_SECONDS),
             _every(_SWEEP_SECONDS, sweep),
         ):
             self._duties.append(self._start(duty))
@@ -121,7 +126,7 @@ class _Operator:
 
         # No duty, since it is never cancelled: on its way out kopf would cancel our tasks along with its own.
         watching = asyncio.Event()
-        self._watching = self._start(watch(cluster, mirrors, watching))
+        self._watching = self._start(watch(cluster, (*mirrors, records.nodes), watching))
         await watching.wait()
         self._take_signals()
         await self._outcome

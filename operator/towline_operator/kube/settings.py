@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, Json, field_validator
 
+from towline.resources.fields import Duration
 from towline.resources.pool import WorkerPoolSpec
 from towline.resources.problems import validate
 from towline.store import layout
@@ -32,6 +33,8 @@ class Settings(BaseModel):
     default_pool: Json[dict[str, Any]] | None = None
     gateway_port: int = 8080
     probe_port: int = 8081
+    archive_after: Duration = 3600.0
+    ttl_after_finished: Duration | None = None
     read_hosts: bool = True
     write_concurrency: int = Field(32, ge=1)
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"

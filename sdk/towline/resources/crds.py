@@ -12,7 +12,7 @@ import yaml
 from pydantic import BaseModel
 
 from towline import names
-from towline.resources.dispatch import Dispatch, DispatchPhase, DispatchSpec
+from towline.resources.dispatch import Dispatch, DispatchPhase, DispatchSpec, DispatchStatus
 from towline.resources.node import Node, NodePhase
 from towline.resources.pool import WorkerPool, WorkerPoolSpec
 
@@ -20,28 +20,39 @@ Schema = dict[str, Any]
 
 _HEADER = "# Generated from sdk/towline/resources by `make crds`. Do not edit.\n"
 _ANYTHING = "x-kubernetes-preserve-unknown-fields"
-_MUTABLE = ("cancel", "parallelism")
+_MUTABLE = ("cancel", "suspend", "open", "parallelism", "timeout", "archive_after", "ttl_after_finished")
 
 
 def _rule(rule: str, message: str) -> Schema:
     return {"rule": rule, "message": message}
 
 
-def _unchanged(name: str) -> Schema:
+def _same(name: str) -> str:
     # CEL sees a field that holds arbitrary JSON only through dyn(), and can bound the cost of comparing
     # two such values only when each is wrapped in a list.
     new, old = f"dyn(self).{name}", f"dyn(oldSelf).{name}"
-    rule = f"has({new}) ? has({old}) && [{new}] == [{old}] : !has({old})"
-    message = f"{name} cannot change once the Dispatch is applied; create a new Dispatch"
-    return _rule(rule, message) | {"fieldPath": f".{name}"}
+    return f"has({new}) ? has({old}) && [{new}] == [{old}] : !has({old})"
 
 
-def _final(phases: type[DispatchPhase | NodePhase]) -> Schema:
+def _unchanged(name: str, kind: str = "Dispatch") -> Schema:
+    message = f"{name} cannot change once the {kind} is applied; create a new {kind}"
+    return _rule(_same(name), message) | {"fieldPath": f".{name}"}
+
+
+def _final(phases: type[DispatchPhase | NodePhase], same: str) -> Schema:
     terminal = [phase.value for phase in phases if phase.terminal]
-    rule = f"!has(oldSelf.phase) || !(oldSelf.phase in {terminal}) || self == oldSelf"
-    return _rule(rule, "a terminal status is final")
+    return _rule(
+        f"!has(oldSelf.phase) || !(oldSelf.phase in {terminal}) || {same}", "a terminal status is final"
+    )
 
 
+def _fields(model: type[BaseModel], but: tuple[str, ...]) -> list[str]:
+    return [info.alias or name for name, info in model.model_fields.items() if name not in but]
+
+
+_CANCEL_STAYS = _rule(
+    "!has(oldSelf.cancel) || !oldSelf.cancel || has(self.cancel) && self.cancel", "cancel cannot be unset"
+)
 _STATUS_STAYS = _rule("!has(oldSelf.status) || has(self.status)", "the status cannot be removed")
 _INVOCATION = [
     _rule("has(self.call) != has(dyn(self).command)", "exactly one of call and command must be set"),
@@ -58,20 +69,23 @@ _RULES: dict[str, list[Schema]] = {
     "Dispatch": [_STATUS_STAYS],
     "DispatchSpec": [
         _rule(
-            "(has(self.tasks) && size(self.tasks) > 0) != has(self.packedTasks)",
+            "has(self.tasks) && size(self.tasks) > 0 ? !has(self.packedTasks) : "
+            "has(self.packedTasks) || has(self.open)",
             "a Dispatch needs at least one task, in either tasks or packedTasks",
         ),
+        _CANCEL_STAYS,
         _rule(
-            "!has(oldSelf.cancel) || !oldSelf.cancel || has(self.cancel) && self.cancel",
-            "cancel cannot be unset",
+            "has(self.open) ? has(oldSelf.open) && (oldSelf.open || !self.open) : !has(oldSelf.open)",
+            "open can only change from true to false",
         ),
-        *(
-            _unchanged(info.alias or name)
-            for name, info in DispatchSpec.model_fields.items()
-            if name not in _MUTABLE
-        ),
+        *map(_unchanged, _fields(DispatchSpec, but=_MUTABLE)),
     ],
-    "DispatchStatus": [_final(DispatchPhase)],
+    "DispatchStatus": [
+        _final(
+            DispatchPhase,
+            " && ".join(f"({_same(name)})" for name in _fields(DispatchStatus, but=("archive",))),
+        )
+    ],
     "SetupStep": _INVOCATION,
     "Task": [
         *_INVOCATION,
@@ -87,10 +101,24 @@ _RULES: dict[str, list[Schema]] = {
         ),
     ],
     "Node": [_STATUS_STAYS],
-    "NodeSpec": [_rule("self == oldSelf", "a Node's spec cannot change")],
-    "NodeStatus": [_final(NodePhase)],
-    "WorkerPoolSpec": [_rule("self.minWorkers <= self.maxWorkers", "minWorkers must not exceed maxWorkers")],
+    "NodeSpec": [
+        *(_unchanged(name, "Node") for name in ("dispatch", "task", "definition")),
+        _rule(
+            "!has(oldSelf.nodeId) || has(self.nodeId) && self.nodeId == oldSelf.nodeId",
+            "nodeId cannot change",
+        ),
+        _CANCEL_STAYS,
+    ],
+    "NodeStatus": [_final(NodePhase, "self == oldSelf")],
+    "WorkerPoolSpec": [
+        _rule(
+            "!has(self.minWorkers) || "
+            f"self.minWorkers <= (has(self.maxWorkers) ? self.maxWorkers : {WorkerPoolSpec().max_workers})",
+            "minWorkers must not exceed maxWorkers",
+        )
+    ],
 }
+_RULES["TaskDefinition"] = _RULES["Task"]
 
 
 def _column(name: str, path: str, kind: str = "string", wide: bool = False) -> Schema:
@@ -220,7 +248,9 @@ def _schema(model: type[BaseModel]) -> Schema:
     schema = _with_rules(model.__name__, _structural(whole, definitions))
     if model is WorkerPool:
         _complete_pool(schema["properties"]["spec"])
-    if model is Node:  # it has one writer, so an owner for each field would only cost time and space
+    if (
+        model is Node
+    ):  # the operator writes it whole, so an owner for each field would only cost time and space
         for part in ("spec", "status"):
             schema["properties"][part]["x-kubernetes-map-type"] = "atomic"
     return schema

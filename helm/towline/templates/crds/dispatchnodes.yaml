@@ -50,7 +50,7 @@ spec:
       priority: 1
     schema:
       openAPIV3Schema:
-        description: One task of a Dispatch, and the durable record of its outcome. The operator writes it.
+        description: One task of a Dispatch, and the durable record of its outcome.
         properties:
           apiVersion:
             type: string
@@ -59,7 +59,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: Which task this is.
+            description: Which task this is. Only `cancel` and `priority` can be edited.
             properties:
               dispatch:
                 description: The name of its Dispatch.
@@ -72,17 +72,461 @@ spec:
                 minLength: 1
                 type: string
               nodeId:
-                description: The task's position in the Dispatch.
                 minimum: 0
                 type: integer
+                description: The task's position in the Dispatch. The operator sets it.
+              definition:
+                description: What to run, in a Node that a user adds to an `open` Dispatch.
+                properties:
+                  call:
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                    description: A function in `spec.source` or `spec.functions`, or `module:function`.
+                  args:
+                    description: Positional arguments for `call`. References may stand at any depth.
+                    items:
+                      x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
+                    maxItems: 100000
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  kwargs:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
+                    description: Keyword arguments for `call`. References may stand at any depth.
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  command:
+                    items:
+                      x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
+                    maxItems: 4096
+                    minItems: 1
+                    type: array
+                    description: An argv list, run with no shell. Its result is its standard output, less one final
+                      newline.
+                    x-kubernetes-list-type: atomic
+                  env:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
+                    description: 'Environment variables: strings or references. Any other value becomes JSON.'
+                    maxProperties: 256
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  retries:
+                    description: When a task runs again. Faults of the task and faults of the cluster have separate
+                      budgets.
+                    properties:
+                      onError:
+                        description: Retries after an exception, a crash, a timeout or running out of memory.
+                        maximum: 1000
+                        minimum: 0
+                        type: integer
+                      onLoss:
+                        description: Retries after a lost or evicted worker. With 0 the task runs at most once.
+                        maximum: 1000
+                        minimum: 0
+                        type: integer
+                      backoff:
+                        description: The wait before the first retry after an error. It doubles each time.
+                        minimum: 0
+                        pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                        x-kubernetes-int-or-string: true
+                      maxBackoff:
+                        description: The longest wait before a retry.
+                        minimum: 0
+                        pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  timeout:
+                    minimum: 0
+                    pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                    x-kubernetes-int-or-string: true
+                    description: The time limit for one attempt of one item, from its start.
+                  executor:
+                    description: The executor that runs a task.
+                    properties:
+                      use:
+                        description: A name registered under the `towline.executors` entry point, or `module:Class`.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      options:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                          nullable: true
+                        description: Keyword arguments for its constructor.
+                        type: object
+                        x-kubernetes-map-type: atomic
+                    required:
+                    - use
+                    type: object
+                  pool:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: The WorkerPool to run on. Unset, the namespace's `default` pool.
+                  resources:
+                    description: What is reserved on the worker for each item while it runs.
+                    properties:
+                      cpu:
+                        description: Cores, such as 2 or 500m.
+                        x-kubernetes-preserve-unknown-fields: true
+                      memory:
+                        description: Bytes, such as 4Gi.
+                        x-kubernetes-preserve-unknown-fields: true
+                      gpu:
+                        description: Whole GPUs. The task sees only its own.
+                        maximum: 64
+                        minimum: 0
+                        type: integer
+                      custom:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Named resources, from the pool's `capacity` or its container's limits.
+                        maxProperties: 16
+                        type: object
+                        x-kubernetes-map-type: atomic
+                      memoryGrowth:
+                        description: Retries with more memory after running out of it. They spend no retry budget.
+                        properties:
+                          factor:
+                            description: What the memory is multiplied by each time.
+                            exclusiveMinimum: true
+                            maximum: 16
+                            type: number
+                            minimum: 1
+                          max:
+                            description: The most memory to ask for.
+                            x-kubernetes-preserve-unknown-fields: true
+                        required:
+                        - max
+                        type: object
+                    type: object
+                  placement:
+                    description: Where a task may run.
+                    properties:
+                      required:
+                        description: The task runs nowhere else.
+                        properties:
+                          workers:
+                            description: One of these workers.
+                            items:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            maxItems: 256
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          hosts:
+                            description: A worker on one of these hosts.
+                            items:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            maxItems: 256
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          labels:
+                            additionalProperties:
+                              maxLength: 63
+                              type: string
+                            description: A worker whose pod or host has all these labels.
+                            maxProperties: 32
+                            type: object
+                            x-kubernetes-map-type: atomic
+                          withTasks:
+                            description: Where these tasks run or ran.
+                            items:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            maxItems: 256
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          awayFromTasks:
+                            description: Not where these tasks run or ran.
+                            items:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            maxItems: 256
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          scope:
+                            description: What "where" means for `withTasks` and `awayFromTasks`.
+                            enum:
+                            - worker
+                            - host
+                            type: string
+                        type: object
+                      preferred:
+                        description: The task runs there if a slot is free there, and does not wait for one.
+                        properties:
+                          workers:
+                            description: One of these workers.
+                            items:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            maxItems: 256
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          hosts:
+                            description: A worker on one of these hosts.
+                            items:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            maxItems: 256
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          labels:
+                            additionalProperties:
+                              maxLength: 63
+                              type: string
+                            description: A worker whose pod or host has all these labels.
+                            maxProperties: 32
+                            type: object
+                            x-kubernetes-map-type: atomic
+                          withTasks:
+                            description: Where these tasks run or ran.
+                            items:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            maxItems: 256
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          awayFromTasks:
+                            description: Not where these tasks run or ran.
+                            items:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            maxItems: 256
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          scope:
+                            description: What "where" means for `withTasks` and `awayFromTasks`.
+                            enum:
+                            - worker
+                            - host
+                            type: string
+                        type: object
+                    type: object
+                  isolation:
+                    enum:
+                    - shared
+                    - process
+                    - pod
+                    type: string
+                    description: A reused process (the default), a fresh one (the default with a GPU), or a pod
+                      of its own.
+                  priority:
+                    description: Among the ready tasks of a Dispatch, higher runs first.
+                    maximum: 1000000
+                    minimum: -1000000
+                    type: integer
+                  expectedDuration:
+                    minimum: 0
+                    pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                    x-kubernetes-int-or-string: true
+                    description: A hint for ordering and scaling, until durations are measured.
+                  stealable:
+                    description: If false, the task stays on the worker that it was assigned to.
+                    type: boolean
+                  cache:
+                    description: Reuse the result of the same code, image and inputs from any Dispatch in the namespace.
+                    type: boolean
+                  cacheTtl:
+                    description: How long a cached result is reused.
+                    minimum: 0
+                    pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                    x-kubernetes-int-or-string: true
+                  keepWorkdir:
+                    description: Whether the working directory of a failed attempt is saved, for `towline download`.
+                    enum:
+                    - never
+                    - onFailure
+                    type: string
+                  parse:
+                    enum:
+                    - json
+                    - lines
+                    type: string
+                    description: How to decode a command's standard output.
+                  dependsOn:
+                    description: Tasks or groups that come first. Every `$from` is a dependency too.
+                    items:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    maxItems: 100000
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  group:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                    description: A name by which other tasks can depend on this one together with the others of
+                      its group.
+                  when:
+                    description: A reference to a boolean. If false, the task is Skipped and yields null; its descendants
+                      still run.
+                    x-kubernetes-preserve-unknown-fields: true
+                  runIf:
+                    description: How its parents must have ended. With `failed` or `always` and no parents, it follows
+                      all tasks.
+                    enum:
+                    - succeeded
+                    - failed
+                    - always
+                    type: string
+                  forEach:
+                    description: 'A list, a reference to one, `{range: N}` or `{$each: task}`. The result is the
+                      list of the results.'
+                    x-kubernetes-preserve-unknown-fields: true
+                  toleratedFailures:
+                    description: How many items may fail, or what share of them, such as "5%". They yield null.
+                    minimum: 0
+                    pattern: ^(100|[0-9]{1,2}(\.[0-9]+)?)%$
+                    x-kubernetes-int-or-string: true
+                  inputs:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
+                    description: 'Files and directories for the working directory, by path: `{$from: task, file:
+                      NAME}` or a URL.'
+                    maxProperties: 10000
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  outputs:
+                    additionalProperties:
+                      maxLength: 1024
+                      type: string
+                    description: Files and directories that the task must leave in its working directory, by name.
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  stdout:
+                    maxLength: 1024
+                    type: string
+                    description: A file in the working directory for a command's standard output. The result is
+                      then null.
+                  service:
+                    description: Makes a task a server, in a pod of its own. Its result, "HOST:PORT", is there once
+                      it is ready.
+                    properties:
+                      port:
+                        maximum: 65535
+                        minimum: 1
+                        type: integer
+                        description: The port that it listens on. Unset, a free one, given in `task_metadata` and
+                          TOWLINE_SERVICE_PORT.
+                      readiness:
+                        description: How to tell that a service is ready. With neither field, it is when its port
+                          takes a connection.
+                        properties:
+                          httpPath:
+                            maxLength: 2048
+                            pattern: ^/
+                            type: string
+                            description: A GET of this path answers with a status below 400.
+                          command:
+                            items:
+                              type: string
+                            maxItems: 256
+                            minItems: 1
+                            type: array
+                            description: This command exits with status 0.
+                            x-kubernetes-list-type: atomic
+                          timeout:
+                            description: How long it may take to become ready.
+                            minimum: 0
+                            pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                            x-kubernetes-int-or-string: true
+                        type: object
+                      until:
+                        description: 'Whose end stops it: that of the tasks that depend on it, or that of all tasks.'
+                        enum:
+                        - dependents
+                        - dispatch
+                        type: string
+                    type: object
+                  version:
+                    maxLength: 128
+                    type: string
+                    description: Names the task's code, for `cache` and `towline retry`. Unset, it is derived from
+                      the code.
+                  runOn:
+                    enum:
+                    - everyWorker
+                    - everyHost
+                    type: string
+                    description: Run once on each worker or host of the pool. The result is the list of the results.
+                  gang:
+                    description: Copies of a task that start together or not at all. The result is the list of their
+                      results.
+                    properties:
+                      size:
+                        description: How many copies.
+                        maximum: 1000
+                        minimum: 1
+                        type: integer
+                      spread:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                        description: No two copies share a `worker`, a `host`, or a value of this label. Unset,
+                          they may share anything.
+                    required:
+                    - size
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - rule: has(self.call) != has(dyn(self).command)
+                  message: exactly one of call and command must be set
+                - rule: '!has(dyn(self).command) || (!has(dyn(self).args) || size(dyn(self).args) == 0) && (!has(dyn(self).kwargs)
+                    || size(dyn(self).kwargs) == 0)'
+                  message: args and kwargs go with call; put a command's arguments in command
+                - rule: '!has(self.parse) || has(dyn(self).command)'
+                  message: parse goes with command
+                - rule: 'has(dyn(self).forEach) ? !has(self.runOn) && !has(self.gang) : !has(self.runOn) || !has(self.gang)'
+                  message: at most one of forEach, runOn and gang may be set
+                - rule: '!has(self.isolation) || self.isolation != ''pod'' || !has(self.runOn) && !has(self.gang)'
+                  message: 'runOn and gang use the pool''s workers, so they cannot have isolation: pod'
+              cancel:
+                description: Set it to stop this task.
+                type: boolean
+              priority:
+                maximum: 1000000
+                minimum: -1000000
+                type: integer
+                description: Set it to replace the task's priority.
             required:
             - dispatch
             - task
-            - nodeId
             type: object
             x-kubernetes-validations:
-            - rule: self == oldSelf
-              message: a Node's spec cannot change
+            - rule: 'has(dyn(self).dispatch) ? has(dyn(oldSelf).dispatch) && [dyn(self).dispatch] == [dyn(oldSelf).dispatch]
+                : !has(dyn(oldSelf).dispatch)'
+              message: dispatch cannot change once the Node is applied; create a new Node
+              fieldPath: .dispatch
+            - rule: 'has(dyn(self).task) ? has(dyn(oldSelf).task) && [dyn(self).task] == [dyn(oldSelf).task] : !has(dyn(oldSelf).task)'
+              message: task cannot change once the Node is applied; create a new Node
+              fieldPath: .task
+            - rule: 'has(dyn(self).definition) ? has(dyn(oldSelf).definition) && [dyn(self).definition] == [dyn(oldSelf).definition]
+                : !has(dyn(oldSelf).definition)'
+              message: definition cannot change once the Node is applied; create a new Node
+              fieldPath: .definition
+            - rule: '!has(oldSelf.nodeId) || has(self.nodeId) && self.nodeId == oldSelf.nodeId'
+              message: nodeId cannot change
+            - rule: '!has(oldSelf.cancel) || !oldSelf.cancel || has(self.cancel) && self.cancel'
+              message: cancel cannot be unset
             x-kubernetes-map-type: atomic
           status:
             description: The task's progress and outcome. A terminal phase is final.
@@ -128,6 +572,34 @@ spec:
                 type: object
                 description: Parts of the result that the operator needs, by path.
                 x-kubernetes-map-type: atomic
+              files:
+                additionalProperties:
+                  type: string
+                type: object
+                description: Its outputs in the store, by name.
+                x-kubernetes-map-type: atomic
+              child:
+                description: The workflow that a task returned. Its result becomes the task's.
+                properties:
+                  name:
+                    description: The name of the Dispatch that runs it.
+                    type: string
+                  spec:
+                    description: Its spec, as an encoded value.
+                    type: string
+                  assignment:
+                    type: string
+                    description: The assignment of the attempt that returned it.
+                required:
+                - name
+                - spec
+                type: object
+              key:
+                type: string
+                description: A digest of its code and inputs. An outcome is reused only under the same one.
+              reusedFrom:
+                type: string
+                description: The Dispatch that ran it, if this one reused the outcome.
               error:
                 description: Why the last attempt failed.
                 properties:
@@ -155,6 +627,10 @@ spec:
                     maxLength: 4096
                     type: string
                     description: The exception as an encoded value, for the SDK to raise again.
+                  workdir:
+                    maxLength: 4096
+                    type: string
+                    description: 'The attempt''s working directory in the store, if the task has `keepWorkdir: onFailure`.'
                 required:
                 - reason
                 - message
@@ -215,6 +691,13 @@ spec:
                   failed:
                     description: How many failed.
                     type: integer
+                  skipped:
+                    description: How many were left out, because the item that they follow through `$each` did not
+                      succeed.
+                    type: integer
+                  followed:
+                    type: boolean
+                    description: Whether another task follows them through `$each`.
                   segment:
                     maxLength: 64
                     pattern: ^[0-9a-f]{64}$

@@ -1,0 +1,117 @@
+"""Nodes, as objects in the API server."""
+
+from collections.abc import Callable
+
+from pydantic import ValidationError
+
+from towline import names
+from towline.resources.node import NodeStatus
+from towline_operator.core.commands import RefuseNode, WriteNode
+from towline_operator.core.events import DispatchRef, Event, NodeSeen, StoredNode
+from towline_operator.engine.platform import Conflict, Unavailable
+from towline_operator.kube.api import NODES, Api, Object, Refused, owner_reference
+from towline_operator.kube.mirror import Mirror, key_of
+
+_UNFINISHED = f"{names.FINISHED_LABEL}!=true"
+
+
+class KubeNodes:
+    """The half of `Records` that is about Nodes.
+
+    Only unfinished ones are watched, for what users apply and edit. A short task's Node is created finished,
+    so it never comes back as an event. If one is deleted, its next write finds that out.
+    """
+
+    def __init__(self, api: Api, node_api: Api, submit: Callable[[Event], None]) -> None:
+        self._api, self._node_api, self._submit = api, node_api, submit
+        self.nodes = Mirror(NODES, lambda node: submit(_seen(node)), lambda *_: None, _UNFINISHED)
+
+    async def read_nodes(self, dispatch: DispatchRef) -> list[StoredNode]:
+        found = self._api.list(NODES, dispatch.namespace, labelSelector=_nodes_of(dispatch.uid))
+        return [_stored(node, node["spec"]["nodeId"]) async for node in found if _belongs(node, dispatch)]
+
+    async def read_applied(self, dispatch: DispatchRef) -> list[NodeSeen]:
+        untaken = f"!{names.DISPATCH_UID_LABEL},{_UNFINISHED}"
+        found = self._api.list(NODES, dispatch.namespace, labelSelector=untaken)
+        return [_seen(node) async for node in found if node["spec"]["dispatch"] == dispatch.name]
+
+    async def write_node(self, write: WriteNode) -> str:
+        node, namespace = node_manifest(write), write.dispatch.namespace
+        path = NODES.path(namespace, node["metadata"]["name"])
+        try:
+            if write.version is None:
+                written = await self._node_api.write("POST", NODES.path(namespace), node, brief=True)
+            else:
+                found = await self._node_api.get(path)
+                if found is None or found["metadata"]["resourceVersion"] != write.version:
+                    raise Conflict(_stored(found, write.node_id) if found else None)
+                written = await self._node_api.write("PUT", path, _over(found, node), brief=True)
+        except Refused as refusal:
+            if refusal.status == 409 or (refusal.status == 404 and write.version is not None):
+                found = await self._node_api.get(path)
+                raise Conflict(_stored(found, write.node_id) if found else None) from None
+            raise
+        return str(written["metadata"]["resourceVersion"])
+
+    async def refuse_node(self, refusal: RefuseNode) -> None:
+        path = NODES.path(*refusal.node)
+        node = await self._api.get(path)
+        if node and node["metadata"]["resourceVersion"] == refusal.version:  # else it has been seen again
+            node["metadata"].setdefault("labels", {})[names.FINISHED_LABEL] = "true"
+            await self._api.write("PUT", path, node | {"status": refusal.status.to_json()}, brief=True)
+
+    async def delete_nodes(self, dispatch: DispatchRef) -> None:
+        while await self._api.delete_page(NODES, dispatch.namespace, _nodes_of(dispatch.uid)):
+            pass
+
+
+def node_manifest(write: WriteNode) -> Object:
+    dispatch = write.dispatch
+    name, spec = write.applied or (names.node_name(dispatch.name, dispatch.uid, write.task), {})
+    labels = {names.DISPATCH_LABEL: names.label_value(dispatch.name), names.DISPATCH_UID_LABEL: dispatch.uid}
+    if write.status.phase.terminal:
+        labels[names.FINISHED_LABEL] = "true"
+    return {
+        "apiVersion": names.API_VERSION,
+        "kind": "Node",
+        "metadata": {
+            "name": name,
+            "labels": labels,
+            "ownerReferences": [owner_reference("Dispatch", dispatch.name, dispatch.uid)],
+        },
+        "spec": spec | {"dispatch": dispatch.name, "task": write.task, "nodeId": write.node_id},
+        "status": write.status.to_json(),
+    }
+
+
+def _over(found: Object, ours: Object) -> Object:
+    """What the operator writes, over what users have set."""
+    metadata = {name: value for name, value in found["metadata"].items() if name != "managedFields"}
+    labels = metadata.get("labels", {}) | ours["metadata"]["labels"]
+    spec = found["spec"] | {"nodeId": ours["spec"]["nodeId"]}
+    return ours | {"metadata": metadata | ours["metadata"] | {"labels": labels}, "spec": spec}
+
+
+def _belongs(node: Object, dispatch: DispatchRef) -> bool:
+    """A label is easily copied along with a manifest."""
+    spec = node["spec"]
+    derived = node["metadata"]["name"] == names.node_name(dispatch.name, dispatch.uid, spec["task"])
+    return "status" in node and "nodeId" in spec and (derived or "definition" in spec)
+
+
+def _nodes_of(dispatch_uid: str) -> str:
+    return f"{names.DISPATCH_UID_LABEL}={dispatch_uid}"
+
+
+def _seen(node: Object) -> NodeSeen:
+    uid = node["metadata"].get("labels", {}).get(names.DISPATCH_UID_LABEL)
+    return NodeSeen(key_of(node), node["spec"], node["metadata"]["resourceVersion"], uid)
+
+
+def _stored(node: Object, node_id: int) -> StoredNode:
+    name = node["metadata"]["name"]
+    try:
+        status = NodeStatus.model_validate(node.get("status") or {"phase": "Waiting"})
+    except ValidationError as error:
+        raise Unavailable(f"Node {name} cannot be read ({error.errors()[0]['msg']}); delete it") from None
+    return StoredNode(node_id, status, node["metadata"]["resourceVersion"], node["spec"], name)
