@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 RUNTIME := $(VENV)/.runtime
 DEV := $(VENV)/.dev
 
-.PHONY: help demo test lint format crds constraints e2e test-covalent cluster-up cluster-test cluster-down bench-cluster
+.PHONY: help demo test lint format crds constraints e2e test-covalent cluster-up cluster-test cluster-down bench-local bench-cluster
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' Makefile
@@ -47,6 +47,9 @@ cluster-test: $(DEV) ## The same, then run the tests in ARGS and leave the clust
 
 cluster-down: ## Take the test cluster down
 	tests/e2e/testcluster down
+
+bench-local: $(DEV) ## Measure how well work is balanced on this machine (docs/performance.md)
+	$(BIN)/python -m benchmarks.local $(ARGS)
 
 bench-cluster: $(DEV) ## Measure fan-out, chain and API writes on a cluster (docs/performance.md)
 	tests/e2e/on-cluster $(BIN)/python -m benchmarks.cluster $(ARGS)

@@ -3,12 +3,13 @@
 import json
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from benchmarks.rounds import Timed, check, finish
 from tests.e2e.kubectl import Kubectl, Operator, resource, restricted_pod, wait_until
 
 from towline.client.backend import connect
@@ -20,19 +21,6 @@ _WRITES = re.compile(
     r'.*verb="(?:POST|PUT|PATCH|APPLY)".*\} (\S+)$',
     re.MULTILINE,
 )
-
-
-@dataclass
-class Timed:
-    run: Run[Any]
-    result: Any
-    seconds: float  # from submission until the client has the result
-    writes: int  # of Towline's resources and of pods, as the API server counted them
-
-
-def check(found: object, expected: object) -> None:
-    if found != expected:
-        raise SystemExit(f"wrong answer: {found!r:.200} in place of {expected!r:.200}")
 
 
 class Bench:
@@ -56,14 +44,29 @@ class Bench:
         wait_until(lambda: not self.kubectl.workers(), "the workers to go")
 
     @contextmanager
-    def timed(self, spec: dict[str, Any]) -> Iterator[Timed]:
+    def timed(
+        self, spec: dict[str, Any], meanwhile: Callable[[Run[Any]], None] | None = None
+    ) -> Iterator[Timed]:
         """Run a Dispatch as `towline submit` does, and remove all trace of it afterwards."""
         writes, started = self._writes(), time.perf_counter()
         run: Run[Any] = Run.start(self._backend, Submission(resource("Dispatch", "bench", spec)))
-        result = run.result(timeout=900)
+        result = finish(run, meanwhile)
         yield Timed(run, result, time.perf_counter() - started, self._writes() - writes)
         self._remove_nodes()  # first, or the garbage collector would ask after each of them for minutes
         run.delete()
+
+    def grow(self, workers: int) -> None:
+        bounds = json.dumps({"spec": {"minWorkers": workers, "maxWorkers": workers}})
+        self.kubectl("patch", "wp", "default", "--type=merge", "--patch", bounds)
+
+    def arrivals(self) -> dict[str, float]:
+        """When each worker connected, by its own log."""
+        lines = self.kubectl("logs", "--selector=towline.dev/pool", "--prefix", "--timestamps", "--tail=-1")
+        found = re.findall(r"^\[pod/([^/]+)/\S+ (\S+) .*Linked to the operator", lines, re.MULTILINE)
+        return {worker: datetime.fromisoformat(at).timestamp() for worker, at in reversed(found)}
+
+    def write_seconds(self) -> float:
+        return self.api_server(together=1, in_turn=300)["write_seconds"]
 
     def api_server(self, together: int, in_turn: int) -> dict[str, float]:
         """Its `rate` of creates, 32 at once, and the `write_seconds` of one after another."""

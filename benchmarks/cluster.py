@@ -3,19 +3,13 @@
 `make bench-cluster ARGS="chain --repeats 3"` starts a cluster for it. docs/performance.md has the method.
 """
 
-import argparse
-import collections
-import os
-import statistics
-import sys
 from collections.abc import Callable
 from typing import Any
 
-from benchmarks import wfformat
-from benchmarks.bench import Bench, check
+from benchmarks import balance, rounds
+from benchmarks.bench import Bench
+from benchmarks.rounds import Figures, check
 from tests.e2e.kubectl import fresh_namespace
-
-Figures = dict[str, float]
 
 SOURCE = "def increment(x):\n    return x + 1\n"
 
@@ -72,57 +66,19 @@ def first_result(bench: Bench) -> Figures:
     return {"Towline, s": timed.seconds, "a bare pod, s": bare, "times a bare pod": timed.seconds / bare}
 
 
-def replay(bench: Bench) -> Figures:
-    files = sorted(wfformat.INSTANCES.glob("*.json.gz"))
-    if not files:
-        raise SystemExit(f"there are no recorded workflows in {wfformat.INSTANCES}; set WFINSTANCES")
-    write = bench.api_server(together=1, in_turn=300)["write_seconds"]
-    figures = {}
-    with bench.pool(workers=4, slots=4):
-        for file in files:
-            steps = wfformat.scaled(wfformat.read(file), seconds=30, slots=16)
-            with bench.timed(wfformat.dispatch("replay", steps)["spec"]) as timed:
-                check(wfformat.out_of_order(steps, [task.status.result for task in timed.run.tasks()]), [])
-            ideal = wfformat.ideal_makespan(steps, slots=16, hop=write)
-            figures[f"{file.name.partition('-')[0]}, times ideal"] = timed.seconds / ideal
-    return figures
-
-
 WORKLOADS: dict[str, Callable[[Bench], Figures]] = {
     "fan-out": fan_out,
     "chain": chain,
     "map": map_items,
     "first-result": first_result,
-    "replay": replay,
+    **balance.WORKLOADS,
 }
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"of {', '.join(WORKLOADS)} (default: the first two)")
-    parser.add_argument("--repeats", type=int, default=5)
-    options = parser.parse_args()
-    if unknown := set(options.workloads) - WORKLOADS.keys():
-        parser.error(f"no such workload: {', '.join(sorted(unknown))}")
-
-    samples = collections.defaultdict(list)
-    print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f} at the start\n")
+    chosen = rounds.choose(__doc__, WORKLOADS, default=("fan-out", "chain"))
     with fresh_namespace() as kubectl:
-        bench = Bench(kubectl)
-        for repeat in range(options.repeats):
-            for workload in options.workloads or ("fan-out", "chain"):
-                for measure, value in WORKLOADS[workload](bench).items():
-                    samples[workload, measure].append(value)
-                    print(f"{repeat + 1}. {workload}: {measure}: {_number(value)}", file=sys.stderr)
-
-    print("| Workload | Measure | Median | Range |\n|---|---|---|---|")
-    for (workload, measure), values in samples.items():
-        spread = f"{_number(min(values))} to {_number(max(values))}"
-        print(f"| {workload} | {measure} | {_number(statistics.median(values))} | {spread} |")
+        rounds.measure(Bench(kubectl), *chosen)
 
 
 if __name__ == "__main__":

@@ -33,6 +33,10 @@ def _turn(state: State, lane: Lane) -> Turn:
 
 
 def place(state: State, pool: Pool) -> None:
+    warming_up = state.config.wait_for_minimum and not pool.warm and not pool.failures
+    if warming_up and sum(worker.ready for worker in pool.workers.values()) < max(1, pool.spec.min_workers):
+        return
+    pool.warm = True
     reserved: set[Worker] = set()
     waiting = [_turn(state, lane) for lane in pool.lanes.values()]
     heapq.heapify(waiting)

@@ -33,6 +33,7 @@ class Config:
     early_delay: float = 2.0  # how long a change waits before an unfinished Node is written
     early_rate: float = 20.0  # such writes a second, over all Dispatches
     worker_startup: float = 5.0  # until it is measured
+    wait_for_minimum: bool = False  # a pool's first task starts only once its `minWorkers` are ready
     archive_after: float | None = None  # unless a Dispatch says otherwise; None if Nodes are never archived
     finished_nodes: int = 20_000  # while more are kept, the oldest Dispatches are archived early
     ttl_after_finished: float | None = None  # unless a Dispatch says otherwise
@@ -428,6 +429,7 @@ class Pool:
     hosts_prepared: set[tuple[str, str | None]] = field(default_factory=set)
     last_started: int = 0  # the highest ticket that has started
 
+    warm: bool = False
     startup: float | None = None
     shrink_at: float = 0.0
     failure: str | None = None

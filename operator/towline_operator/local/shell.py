@@ -8,8 +8,10 @@ import signal
 import socket
 import sys
 import threading
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import IO
+from dataclasses import replace
+from typing import IO, Any
 
 from aiohttp import web
 
@@ -45,16 +47,16 @@ class LocalShell:
         self._store = store or DirectoryStore(home.store, shared=True)
         self._socket = socket.create_server(("127.0.0.1", 0))
         url, keys = f"http://127.0.0.1:{self._socket.getsockname()[1]}", Keys(secrets.token_bytes(32))
-        self._records = LocalRecords(home, self._report, self._provide_pool)
+        self.records = LocalRecords(home, self._report, self._provide_pool)
         self._workers = LocalWorkers(home.run_directory(uid) / "workers", url, self._report)
         self.engine = Engine(
-            self._records,
+            self.records,
             self._workers,
             self._store,
             epoch=_CONFIG.epoch,
             access=lambda ref: Access(url=url + layout.route(ref.namespace, ref.uid), key=keys.key_for(ref)),
             tracer=tracing.from_environment(),
-            config=_CONFIG,
+            config=replace(_CONFIG, wait_for_minimum=sizing.workers is not None),
         )
         app = make_app(self.engine, self._store, self._workers.authenticate, keys)
         self._server = web.AppRunner(app, access_log=None)
@@ -68,10 +70,19 @@ class LocalShell:
         self._listen_to_the_client()
         if not await self._wait_for_turn():
             return
-        await self._announce()
+        await self.serve(self._watch)
+        if self._terminated:
+            self._end_unfinished()
+        elif self.engine.used_cache:
+            with suppress(StoreError):
+                await cache.sweep(self._store, layout.LOCAL_NAMESPACE)
+
+    async def serve(self, during: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Keep the engine and its workers up while `during` runs."""
+        self._announce()
         await self._server.setup()
         await web.SockSite(self._server, self._socket).start()
-        tasks = [asyncio.create_task(self.engine.run()), asyncio.create_task(self._watch())]
+        tasks = [asyncio.create_task(self.engine.run()), asyncio.create_task(during())]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in done:
@@ -82,11 +93,6 @@ class LocalShell:
             await asyncio.wait(tasks)
             await asyncio.gather(self._workers.close(), self.engine.close())
             await self._server.cleanup()
-        if self._terminated:
-            self._end_unfinished()
-        elif self.engine.used_cache:
-            with suppress(StoreError):
-                await cache.sweep(self._store, layout.LOCAL_NAMESPACE)
 
     async def _wait_for_turn(self) -> bool:
         """Each local run has its own engine, so runs with one `concurrencyKey` take turns at a lock."""
@@ -112,12 +118,11 @@ class LocalShell:
                     status.phase, status.message, status.conditions = DispatchPhase.CANCELLED, None, []
                     self._home.write_status(uid, status.to_json())
 
-    async def _announce(self) -> None:
+    def _announce(self) -> None:
         self._report(events.HostsSeen({HOST: {"kubernetes.io/hostname": HOST}}))
         for pool in self._pools:
             key = events.Key(layout.LOCAL_NAMESPACE, pool["metadata"]["name"])
             self._report(events.PoolSeen(key, self._sizing.apply(pool.get("spec") or {})))
-        await self._records.take_up(self._uid)
 
     def _provide_pool(self, request: RequestPool) -> None:
         if request.private:
@@ -149,12 +154,13 @@ class LocalShell:
 
     async def _watch(self) -> None:
         """Returns when the run has ended, or must end now."""
+        await self.records.take_up(self._uid)
         while self._uid not in self.engine.core.state.finished and not self._terminated:
             if self._cancelled:
-                self._records.change(self._uid, {"cancel": True})
+                self.records.change(self._uid, {"cancel": True})
             with suppress(Unavailable):
-                await self._records.follow_edits()
-            self._records.written.clear()
+                await self.records.follow_edits()
+            self.records.written.clear()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._records.written.wait(), _POLL_SECONDS)
+                await asyncio.wait_for(self.records.written.wait(), _POLL_SECONDS)
             await asyncio.sleep(0)  # for the engine to learn of a write that has just ended
