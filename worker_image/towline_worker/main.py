@@ -79,7 +79,12 @@ async def _run(facilities: Facilities) -> int:
     if facilities.settings.watch_stdin:
         _when_stdin_closes(agent.abandon)
     gc.freeze()
-    linked = asyncio.create_task(facilities.link.run(agent))
+
+    async def link() -> None:
+        await facilities.processes.wait_until_up()
+        await facilities.link.run(agent)
+
+    linked = asyncio.create_task(link())
     over = asyncio.create_task(agent.wait_until_over())
     try:
         await asyncio.wait([linked, over], return_when=asyncio.FIRST_COMPLETED)

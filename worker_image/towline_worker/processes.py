@@ -1,5 +1,6 @@
 """Decides which runner process serves which task, and keeps some ready."""
 
+import asyncio
 import logging
 from pathlib import Path
 
@@ -22,6 +23,11 @@ class Processes:
         self._unwanted: set[Process] = set()  # idle, and their Dispatch is over
         self._closed = False
         self._start_ahead()
+
+    async def wait_until_up(self) -> None:
+        """A worker that connected any sooner would take tasks away from workers that could start them."""
+        if pings := [process.ask({"ping": True}) for process in self._blank]:
+            await asyncio.wait(pings)
 
     def close(self) -> None:
         """The agent is about to exit: start no more."""

@@ -33,8 +33,9 @@ class Scope(TypedDict):
 
 
 class Order(TypedDict, total=False):
-    """Either `steps` or `assign` is set. A runner remembers `devices`, `scope` and `task`."""
+    """One of `ping`, `steps` and `assign` is set. A runner remembers `devices`, `scope` and `task`."""
 
+    ping: bool
     devices: str
     scope: Scope
     directory: str  # to work in

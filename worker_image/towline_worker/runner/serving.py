@@ -46,7 +46,7 @@ class Server:
         signal.signal(signal.SIGTERM, self._on_sigterm)
         os.register_at_fork(after_in_child=self._restore_sigterm)
         while order := self._channel.next_order():
-            done = self._obey(order)
+            done: Done = {} if "ping" in order else self._obey(order)
             self._workspace.flush()
             if self._channel.forked:  # the task forked, and the copy has returned as well
                 os._exit(1 if "failure" in done else 0)
