@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 RUNTIME := $(VENV)/.runtime
 DEV := $(VENV)/.dev
 
-.PHONY: help demo test lint format crds constraints e2e test-covalent cluster-up cluster-test cluster-down bench-local bench-cluster
+.PHONY: help demo test lint format crds constraints e2e simulate test-covalent cluster-up cluster-test cluster-down bench-local bench-cluster
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' Makefile
@@ -35,6 +35,9 @@ constraints: ## Pin the versions that are in the virtual environment
 
 e2e: $(DEV) ## Start a cluster, install Towline, test it, take it down (tests/e2e/README.md)
 	tests/e2e/on-cluster $(BIN)/pytest $(or $(ARGS),tests/e2e)
+
+simulate: $(DEV) ## Run the simulator on a range of seeds, such as SEEDS="1 1000" (default: 100,000, for hours)
+	$(BIN)/python -m tests.simulation.chaos $(or $(SEEDS),1 100000)
 
 test-covalent: $(DEV) ## Run real Covalent plugins, in an environment of their own
 	tests/covalent/run
