@@ -138,6 +138,10 @@ class Api:
     async def read_nodes(self, ref):
         return [self._stored(ref.uid, node_id) for node_id in self.dispatches[ref.uid].nodes]
 
+    async def read_applied(self, ref):
+        named = {name: spec for name, spec in self.applied.items() if spec["dispatch"] == ref.name}
+        return [events.NodeSeen(Key(NAMESPACE, name), spec, "applied") for name, spec in named.items()]
+
     async def read_dispatch(self, namespace, name):
         return self.named(name) and self.named(name).seen()
 
@@ -221,10 +225,8 @@ class Api:
 
     def _do_ListApplied(self, operator, command):
         def listing():
-            for name in [
-                name for name, spec in self.applied.items() if spec["dispatch"] == command.dispatch.name
-            ]:
-                self._report_node(name)
+            for node in at_once(self.read_applied(command.dispatch)):
+                operator.submit(node)
             operator.submit(events.AppliedListed(command.dispatch.uid, command.closing))
 
         self._soon(operator, listing)

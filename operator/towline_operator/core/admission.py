@@ -82,8 +82,11 @@ def _admit(state: State, event: DispatchSeen) -> Run | None:
     if uploads:
         run.troubles[_UPLOADS] = "waiting for the submitter to upload code and data"
         state.urgent_runs[run] = None  # the submitter needs `status.access` for that
+    closed = spec.get("open") is False
     objects = list(filter(None, (_stored_tasks(run), status.counters)))
-    state.commands.append(LoadDispatch(ref, uploads, objects, not state.opened, spec.get("retryOf"), begun))
+    state.commands.append(
+        LoadDispatch(ref, uploads, objects, not state.opened, spec.get("retryOf"), closed, begun)
+    )
     return run
 
 
@@ -145,14 +148,18 @@ def begin(state: State, run: Run) -> None:
     applied.restore(state, run, added)
     for each in own.values():
         applied.edit(state, run.nodes[each.node_id], each.spec)
-    while run.early_nodes:
-        applied.seen(state, run.early_nodes.popitem()[1])
-    if run.open:
-        state.commands.append(ListApplied(run.ref, closing=not graph.spec.open))
+    for node in (*run.early_nodes.values(), *(event.applied or ())):
+        applied.seen(state, node)
+    run.early_nodes.clear()
     if run.cancel or (
         graph.spec.fail_fast and any(n.recorded and n.phase is NodePhase.FAILED for n in run.tasks)
     ):
         endings.halt(state, run)
+    endings.check_deadline(state, run)
+    if run.halted or event.applied is not None:  # now, since a worker may hold a task that follows all others
+        applied.close(state, run)
+    elif run.open:
+        state.commands.append(ListApplied(run.ref, closing=not graph.spec.open))
     services.stop_unneeded(state, run)
     endings.finish_if_done(state, run)
     state.urgent_runs[run] = None

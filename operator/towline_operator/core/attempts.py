@@ -206,13 +206,19 @@ def _torn_down(state: State, job: Job, problem: str | None) -> None:
     assignments.detach(state, job)
     job.teardown, job.teardowns_lost = None, 0
     state.tell(job, "TeardownFailed" if problem else "TornDown", problem)
-    budget = node.task.retries
     if node.outcome or node.run.deleted or node.stopping:
         progress.drop(state, job)
     elif node.task.gang:
         job.step = Step.PARKED
         gangs.regroup(state, node)
-    elif not node.task.service and (job.losses > budget.on_loss or job.errors > budget.on_error):
+    elif _is_exhausted(job):
         _fail(state, job, statuses.record_of(job, NodePhase.FAILED, finished_at=state.now))
     else:
         retries.hold(state, job)
+
+
+def _is_exhausted(job: Job) -> bool:
+    budget = job.node.task.retries
+    if job.node.task.service:
+        return job.losses > 0 and budget.on_loss == 0
+    return job.losses > budget.on_loss or job.errors > budget.on_error

@@ -25,6 +25,7 @@ class LoadDispatch:
     objects: list[str]
     resumed: bool  # an earlier operator may have written Nodes
     retry_of: str | None = None  # read that Dispatch's Nodes too, and take over its objects
+    closed: bool = False  # it was open and is no more: read the Nodes that wait to join it too
     begun: bool = False  # it was loaded before, by an earlier operator
 
 

@@ -59,6 +59,7 @@ class DispatchLoaded:
     nodes: list[StoredNode] = field(default_factory=list)
     objects: dict[str, bytes] = field(default_factory=dict)
     error: str | None = None
+    applied: "list[NodeSeen] | None" = None  # all that there will be
     previous: list[tuple[str, StoredNode]] = field(
         default_factory=list
     )  # of `retryOf`, each with its Dispatch

@@ -19,7 +19,7 @@ def _is_early(parent: Node, child: Node) -> bool:
 
 def join(state: State, node: Node, stored: StoredNode | None = None) -> None:
     """Take a node into the flow. Its parents have joined, and `stored` is what is on record of it."""
-    node.joined = True
+    node.joined, node.stored = True, None if node.recorded else stored
     parents = [node.run.nodes[parent] for parent in node.vertex.parents]
     for parent in parents:
         if not _is_early(parent, node):
@@ -30,7 +30,7 @@ def join(state: State, node: Node, stored: StoredNode | None = None) -> None:
         if parent.recorded and not parent.is_good and not _is_early(parent, node):
             _skip(state, parent, [node])
     if not node.unmet:
-        _advance(state, [node], stored)
+        _advance(state, [node])
     elif not (stored or node.vertex.is_group):
         recording.touch(state, node, active=False)
 
@@ -42,7 +42,7 @@ def unblock(state: State, node: Node) -> None:
         _advance(state, [node])
 
 
-def _advance(state: State, ready: list[Node], stored: StoredNode | None = None) -> None:
+def _advance(state: State, ready: list[Node]) -> None:
     """Each of these nodes has nothing unmet. So may their children then."""
     for node in ready:
         if node.vertex.is_group:
@@ -51,10 +51,9 @@ def _advance(state: State, ready: list[Node], stored: StoredNode | None = None) 
         if node.recorded:
             ready += _settle(node)
         elif not (node.outcome or node.stopping):
-            release.release(state, node, stored)
+            release.release(state, node)
             if node.address or (node.items and node.items.committed is not None):
                 ready += _announce(node)
-        stored = None
 
 
 def _meet(children: list[Node], good: bool) -> list[Node]:

@@ -18,8 +18,7 @@ def rank(job: Job) -> tuple[int, float, int, int]:
 def admit(state: State, job: Job) -> None:
     """Queue a new job, unless the cache has its outcome."""
     node, pool = job.node, job.node.pool
-    # After a restart a worker may hold it, and can only be believed about a job that is queued.
-    if node.task.cache and not pool.unheard and keys.for_cache(node, job.index):
+    if node.task.cache and keys.for_cache(node, job.index):
         job.step = Step.LOOKING
         pool.looking.append(job)
         state.changed_pools[pool] = None
@@ -61,13 +60,14 @@ def rerank(state: State, job: Job) -> None:
 def dequeue(state: State, job: Job) -> None:
     """Take a job out of its lane. If it stood for later items, the next of them takes its place."""
     lane, node = job.lane, job.node
+    job.lane = None
+    if node.items and node.items.next_job is job:
+        if lane:
+            lane.streams.discard(node)
+        enqueue_next_item(state, node)
     if lane is None:
         return
-    job.lane = None
     lane.count -= 1
-    if node.items and node.items.next_job is job:
-        lane.streams.discard(node)
-        enqueue_next_item(state, node)
     if lane.count:
         head(lane)  # drops stale entries, which would keep finished jobs in memory
     else:

@@ -152,7 +152,7 @@ def _adopt(state: State, worker: Worker, holding: wire.Holding) -> Job | None:
     unborn = index is not None and 0 <= index < len(results) and results[index] is None
     if job is None and unborn and not node.followed and holding.attempt == 1 and not holding.teardown:
         job = node.jobs[index] = Job(node, index, Step.QUEUED)
-    if job is None or job.step not in (Step.QUEUED, Step.BACKOFF):
+    if job is None or job.step not in (Step.LOOKING, Step.QUEUED, Step.BACKOFF):
         return None
     if (job.attempt, job.teardown is not None) != (holding.attempt, holding.teardown):
         return None

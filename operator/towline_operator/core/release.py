@@ -4,12 +4,11 @@ from towline import encoded
 from towline.references import BadReference
 from towline.resources.node import NodePhase, Record
 from towline_operator.core import definitions, keys, progress, recording, recovery, results, reuse, streams
-from towline_operator.core.events import StoredNode
 from towline_operator.core.state import ItemSet, Node, State
 
 
-def release(state: State, node: Node, stored: StoredNode | None = None) -> None:
-    """With `stored`, go on from where an earlier operator was."""
+def release(state: State, node: Node) -> None:
+    stored, node.stored = node.stored, None
     if node.run.halted and node.task.run_if == "succeeded":
         progress.stop(state, node, Record(phase=NodePhase.CANCELLED))
         return

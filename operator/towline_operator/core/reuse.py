@@ -67,6 +67,5 @@ def looked_up(state: State, event: LookedUp) -> None:
         return
     record = _as_reused(event.record, "the cache")
     record.key, record.child = keys.of_job(node, job.index), None
+    lanes.dequeue(state, job)
     progress.conclude(state, job, record)
-    if node.items and node.items.next_job is job:
-        lanes.enqueue_next_item(state, node)

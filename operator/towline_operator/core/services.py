@@ -56,7 +56,7 @@ def may_restart(state: State, job: Job, error: Error) -> bool:
     job.error = error
     if error.reason == retries.LOST:
         job.losses += 1
-        return True
+        return job.node.task.retries.on_loss > 0
     job.errors += 1
     retries.back_off(state, job)
     return error.reason != "CodeError" and job.errors <= max(_FALSE_STARTS, job.node.task.retries.on_error)

@@ -207,6 +207,7 @@ class Node:
     steals: list[Steal] | None = None
 
     version: str | None = None
+    stored: StoredNode | None = None  # what was on record when it joined, until it is released
     inherited: NodeStatus | None = None  # as an earlier operator left it, until this one writes
     objects: list[bytes] | None = None  # that its outcome points to
     next_write: Write | None = None

@@ -64,7 +64,9 @@ async def read(
     records: Records, store: Store, load: LoadDispatch, retried: list[DispatchSeen]
 ) -> DispatchLoaded:
     dispatch = load.dispatch
-    loaded = DispatchLoaded(dispatch.uid, await records.read_nodes(dispatch) if load.resumed else [])
+    applied = await records.read_applied(dispatch) if load.closed else None
+    nodes = await records.read_nodes(dispatch) if load.resumed else []
+    loaded = DispatchLoaded(dispatch.uid, nodes, applied=applied)
     try:
         loaded.objects = {
             digest: await read_whole(store, object_key(dispatch, digest)) for digest in load.objects
