@@ -41,7 +41,7 @@ def _replace_outdated(state: State, pool: Pool) -> None:
     for worker in list(pool.workers.values()):
         never_came = not worker.greeted and state.now - worker.created_at > pool.spec.pending_timeout + 1
         lifetime = pool.spec.max_lifetime
-        expired = lifetime is not None and worker.greeted and state.now - worker.created_at > lifetime
+        expired = lifetime is not None and worker.ready and state.now - worker.created_at > lifetime
         if (
             (expired and not worker.dedicated)
             or worker.revision != pool.revision

@@ -136,7 +136,7 @@ def objection(state: State, worker: Worker, job: Job) -> str | None:
         return f"the Dispatch's setup failed there: {failure}"
     if needs is _PLAIN or job.teardown:
         return None
-    if not needs.secrets.issubset(node.pool.spec.secrets):
+    if needs.secrets and node.pool.refused_secrets(needs):
         return "its pool does not allow a Secret that the task uses"
     if needs.workers and worker.name not in needs.workers:
         return "it is not a required worker"

@@ -111,6 +111,7 @@ class Archived:
 class PoolSeen:
     pool: Key
     spec: dict[str, Any]
+    any_secret: bool = False  # nobody described it, so nobody has limited them
 
 
 @dataclass(slots=True)

@@ -37,7 +37,7 @@ def _check_ahead(state: State, pool: Pool) -> None:
 
 
 def _impossible(state: State, job: Job) -> str | None:
-    if refused := sorted(job.needs.secrets.difference(job.node.pool.spec.secrets)):
+    if refused := job.node.pool.refused_secrets(job.needs):
         return (
             f"WorkerPool {job.node.pool.key.name!r} does not list the Secret {refused[0]!r} in spec.secrets"
         )

@@ -38,6 +38,7 @@ def seen(state: State, event: PoolSeen) -> None:
         pool.invalid = f"its spec is invalid: {error}"  # its workers go on under the last valid one
         return
     pool.spec, pool.capacity, pool.invalid = spec, declared, None
+    pool.any_secret = event.any_secret
     pool.labels = labels | {names.POOL_LABEL: names.label_value(pool.key.name)}
     setup = [step.to_json() for step in spec.setup]
     revision = definitions.fingerprint(

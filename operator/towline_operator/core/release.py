@@ -1,10 +1,12 @@
 """A node has all that it waited for: it is left out, takes an earlier outcome, or gets its jobs."""
 
-from towline import encoded
+from towline import encoded, limits
 from towline.references import BadReference
 from towline.resources.node import NodePhase, Record
 from towline_operator.core import definitions, keys, progress, recording, recovery, results, reuse, streams
 from towline_operator.core.state import ItemSet, Node, State
+
+_INPUT_CHARS = limits.MESSAGE_BYTES // 2  # of the small values that travel with a task
 
 
 def release(state: State, node: Node) -> None:
@@ -43,6 +45,10 @@ def _open(state: State, node: Node) -> bool:
             return False
         field = "forEach"
         values, files = definitions.values_for(node), definitions.files_for(node)
+        if sum(map(len, (*values.values(), *files.values()))) > _INPUT_CHARS:
+            text = f"its inputs come to more than the limit of {_INPUT_CHARS >> 20} MiB; merge them in steps"
+            progress.fail(state, node, "BadInput", text)
+            return False
         node.inputs = definitions.stored_inputs(node, [*values.values(), *files.values()]) or None
         node.own_key, node.key = keys.of_node(node, values, files)
         if node.followed and node.followed.items:

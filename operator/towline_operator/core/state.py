@@ -411,6 +411,7 @@ class Pool:
     missing_since: float | None  # None once it exists
     invalid: str | None = None
     private: tuple[DispatchRef, dict[str, Any]] | None = None
+    any_secret: bool = False
     revision: str = ""
     capacity: dict[str, float] = field(default_factory=dict)  # of each worker, as declared
     labels: dict[str, str] = field(default_factory=dict)  # of each worker's pod
@@ -438,6 +439,9 @@ class Pool:
     retry_at: float = 0.0
     written: WorkerPoolStatus | None = None
     write_due: float = 0.0
+
+    def refused_secrets(self, needs: Needs) -> list[str]:
+        return [] if self.any_secret else sorted(needs.secrets.difference(self.spec.secrets))
 
 
 @dataclass(slots=True)

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from towline.graph import Vertex
+from towline.resources.task import Task
 from towline_operator.local.workers import GPUS
 
 
@@ -24,13 +24,12 @@ class Sizing:
         return spec | count | ({"slots": self.slots} if self.slots else {})
 
 
-def implied(vertices: list[Vertex], sizing: Sizing) -> dict[str, Any]:
+def implied(tasks: list[Task], sizing: Sizing) -> dict[str, Any]:
     """A pool that the manifest does not describe has this machine, shared out among its workers."""
-    tasks = [vertex.task for vertex in vertices if not vertex.task.service]
     spec: dict[str, Any] = {"maxWorkers": max([cores(), *(task.gang.size for task in tasks if task.gang)])}
     if any(task.resources.amounts() and task.isolation != "pod" for task in tasks) and not sizing.workers:
         spec = {"maxWorkers": 1, "slots": spec["maxWorkers"]}  # one worker keeps the books for the machine
     spec = sizing.apply(spec)
     if any(task.resources.gpu and task.isolation != "pod" for task in tasks):
         spec["capacity"] = {"gpu": len(GPUS) // spec["maxWorkers"]}
-    return spec | {"secrets": sorted({name for vertex in vertices for name in vertex.secrets})}
+    return spec

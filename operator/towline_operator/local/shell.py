@@ -128,8 +128,9 @@ class LocalShell:
         if request.private:
             self._report(events.PoolSeen(request.pool, self._sizing.apply(request.private[1])))
         elif pool := self.engine.core.state.pools.get(request.pool):
-            vertices = [node.vertex for run in pool.runs for node in run.tasks if node.pool is pool]
-            self._report(events.PoolSeen(request.pool, pools.implied(vertices, self._sizing)))
+            tasks = [node.task for run in pool.runs for node in run.tasks if node.pool is pool]
+            spec = pools.implied([task for task in tasks if not task.service], self._sizing)
+            self._report(events.PoolSeen(request.pool, spec, any_secret=True))
 
     def _listen_to_the_client(self) -> None:
         def cancel() -> None:
