@@ -94,9 +94,7 @@ class Outcome(Struct):
     result: Value | None = None
     parts: dict[str, Value] = {}  # by `references.path_key`; a path that leads nowhere is left out
     failure: Failure | None = None
-    fetch_seconds: float = (
-        0.0  # spent starting a process and loading code and inputs
-    )
+    fetch_seconds: float = 0.0  # spent starting a process and loading code and inputs
     shared: bool = False  # OutOfMemory: whether another task was running on the worker
 
 
