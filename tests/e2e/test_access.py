@@ -15,10 +15,13 @@ import json, sys, urllib.error, urllib.request
 token, dispatch = json.load(sys.stdin)
 def status(path):
     headers = {{"Authorization": "Bearer " + token}} if token else {{}}
+    request = urllib.request.Request({GATEWAY!r} + path, headers=headers)
     try:
-        return urllib.request.urlopen(urllib.request.Request({GATEWAY!r} + path, headers=headers)).status
+        return urllib.request.urlopen(request, timeout=10).status
     except urllib.error.HTTPError as error:
         return error.code
+    except OSError:
+        return 503
 located = status("{wire.LOCATE_ROUTE}?method=PUT&name=objects/{"0" * 64}&dispatch=" + dispatch)
 print(json.dumps([located] if located == 200 else [located, status("{wire.LINK_ROUTE}")]))
 """
@@ -60,14 +63,10 @@ def test_only_the_token_of_a_pod_that_the_operator_created_opens_the_gateway(kub
     assert knock(token(kubectl, "copy")) == REFUSED
 
     operator.restart()
-    wait_until(lambda: kubectl.run("get", "--raw", proxy(kubectl) + "/data").stderr.count("endpoints") == 0)
+    wait_until(lambda: 503 not in knock(None), "the Service to lead to the new operator")
     assert knock(token(kubectl, worker)) == [200]
     assert knock(token(kubectl, "copy")) == REFUSED
     assert "deletionTimestamp" not in kubectl.get("pod", "copy")["metadata"]
-
-
-def proxy(kubectl):
-    return kubectl.status("dp", "run")["access"]["url"]
 
 
 def test_a_worker_has_no_rights_in_the_cluster(kubectl, running):
