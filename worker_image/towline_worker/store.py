@@ -15,7 +15,7 @@ import aiohttp
 from yarl import URL
 
 from towline import limits, wire
-from towline.store import files
+from towline.store import files, refusals
 from towline_worker.settings import Settings
 
 T = TypeVar("T")
@@ -24,6 +24,8 @@ OnStall = Callable[[str | None], None]
 
 _CHUNK_BYTES = limits.MIB
 _LANES = 8
+_ERROR_BYTES = 1000
+_FULL = "the store is full"
 _SILENCE_SECONDS = 120.0  # a transfer that moves nothing for this long is begun again
 _MAX_BACKOFF_SECONDS = 2.0
 _WORTH_REPEATING = (401, 403, 408, 409, 429)  # the first two: a token or a signature may have expired
@@ -144,16 +146,28 @@ class Store:
             if response.status < 300:
                 yield response
                 return
-            status = response.status
-            text = (await response.content.read(300)).decode(errors="replace").strip()
-        if status == 507:
-            raise Unavailable(f"the store is full: {text}")
-        bucket_is_missing = status == 404 and method == "PUT" and not at_operator
-        if status >= 500 or status in _WORTH_REPEATING or bucket_is_missing:
-            raise Unavailable(
-                f"the store answers with status {status}: {text if at_operator else 'see its logs'}"
-            )
-        raise Refused(f"the store answers with status {status}: {text}")
+            text = (await response.content.read(_ERROR_BYTES)).decode(errors="replace").strip()
+        raise (
+            _operator_error(response.status, text)
+            if at_operator
+            else _bucket_error(method, response.status, text)
+        )
+
+
+def _operator_error(status: int, text: str) -> Exception:
+    if status == 507:
+        return Unavailable(text if text.startswith(_FULL) else f"{_FULL}: {text}")
+    kind = Unavailable if status >= 500 or status in _WORTH_REPEATING else Refused
+    return kind(f"the store answers with status {status}: {text}")
+
+
+def _bucket_error(method: str, status: int, text: str) -> Exception:
+    refusal = refusals.refusal_in(text)
+    if status == 507 or (refusal and refusal.is_full):
+        return Unavailable(refusals.BUCKET_FULL)
+    may_pass = (refusal and refusal.may_pass) or (method, status) == ("PUT", 404)
+    kind = Unavailable if may_pass or status >= 500 or status in _WORTH_REPEATING else Refused
+    return kind(f"the store's bucket answers with status {status}: {refusal or 'see its logs'}")
 
 
 def _extend(silence: asyncio.Timeout) -> None:

@@ -10,18 +10,29 @@ from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 from towline.limits import MIB
-from towline_operator.store.base import NoSuchObject, StoreError
+from towline.store import refusals
+from towline_operator.store.base import NoSuchObject, StoreError, StoreFull
 
 _SIGNED_FOR = timedelta(minutes=15)  # a transfer need only begin within this
 _PARTS_IN_FLIGHT = 2  # bounds the memory of an upload that passes through the operator
 
 
 @contextmanager
-def _translated() -> Iterator[None]:
+def _translated(wanted: str | None = None) -> Iterator[None]:
+    """`wanted` is the key of an object that may be absent."""
     try:
         yield
     except (BaseError, FileNotFoundError) as error:
-        raise StoreError(f"the store's bucket cannot be used: {str(error).splitlines()[0]}") from error
+        refusal, first_line = refusals.refusal_in(str(error)), str(error).partition("\n")[0]
+        if wanted and isinstance(error, FileNotFoundError) and not (refusal and refusal.may_pass):
+            raise NoSuchObject(wanted) from None
+        if refusal and refusal.is_full:
+            raise StoreFull(refusals.BUCKET_FULL) from error
+        if not refusal and "error sending request" in first_line:
+            raise StoreError(
+                "the store's bucket cannot be reached; check its endpoint and its server"
+            ) from error
+        raise StoreError(f"the store's bucket cannot be used: {refusal or first_line}") from error
 
 
 class BucketStore:
@@ -58,11 +69,8 @@ class BucketStore:
         return None
 
     async def read(self, key: str) -> AsyncGenerator[bytes, None]:
-        with _translated():
-            try:
-                found = await self._bucket.get_async(key)
-            except FileNotFoundError:
-                raise NoSuchObject(key) from None
+        with _translated(wanted=key):
+            found = await self._bucket.get_async(key)
             async for piece in found.stream(min_chunk_size=MIB):
                 yield bytes(piece)
 
@@ -77,11 +85,8 @@ class BucketStore:
         return [folder.rstrip("/").rpartition("/")[2] for folder in found["common_prefixes"]]
 
     async def copy(self, source: str, target: str) -> None:
-        with _translated():
-            try:
-                await self._bucket.copy_async(source, target)
-            except FileNotFoundError:
-                raise NoSuchObject(source) from None
+        with _translated(wanted=source):
+            await self._bucket.copy_async(source, target)
 
     async def delete(self, prefix: str) -> None:
         if keys := [prefix + name for name in await self.names(prefix)]:

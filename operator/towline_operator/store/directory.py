@@ -61,7 +61,8 @@ class DirectoryStore:
                     yield piece
 
     async def names(self, prefix: str) -> list[str]:
-        return await asyncio.to_thread(files.names_under, self._root / prefix, "")
+        with _translated():
+            return await asyncio.to_thread(files.names_under, self._root / prefix, "")
 
     async def folders(self, prefix: str) -> list[str]:
         with _translated(), suppress(FileNotFoundError):

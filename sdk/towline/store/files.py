@@ -61,11 +61,16 @@ def link_or_copy(source: Path, target: Path) -> None:
             shutil.copyfile(source, draft)
 
 
+def _raise_unless_absent(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        raise error
+
+
 def names_under(directory: Path, prefix: str) -> list[str]:
     """The published files below `directory / prefix`, relative to `directory`."""
     return sorted(
         os.path.relpath(os.path.join(folder, name), directory)
-        for folder, _, files in os.walk(directory / prefix)
+        for folder, _, files in os.walk(directory / prefix, onerror=_raise_unless_absent)
         for name in files
         if not name.endswith(PARTIAL)
     )
