@@ -10,7 +10,9 @@ from towline.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from towline.authoring.commands import command
+    from towline.authoring.handles import output, secret
     from towline.authoring.options import setup_step
+    from towline.authoring.stages import Pipeline, Stage
     from towline.authoring.tasks import Task, task
     from towline.authoring.workflows import Workflow, workflow
     from towline.client.run import Run, get_run
@@ -30,6 +32,10 @@ else:
     _MODULES = {
         "command": "authoring.commands",
         "setup_step": "authoring.options",
+        "output": "authoring.handles",
+        "secret": "authoring.handles",
+        "Pipeline": "authoring.stages",
+        "Stage": "authoring.stages",
         "Task": "authoring.tasks",
         "task": "authoring.tasks",
         "Workflow": "authoring.workflows",
@@ -56,10 +62,12 @@ __all__ = [
     "Forbidden",
     "InvalidWorkflow",
     "NotFound",
+    "Pipeline",
     "RemoteTraceback",
     "Run",
     "RunCancelled",
     "RunFailed",
+    "Stage",
     "Task",
     "TowlineError",
     "Unreachable",
@@ -68,6 +76,8 @@ __all__ = [
     "command",
     "counter",
     "get_run",
+    "output",
+    "secret",
     "setup_step",
     "task",
     "task_metadata",

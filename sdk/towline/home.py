@@ -91,13 +91,14 @@ class Home:
             uid = row[0]
         return uid
 
+    def children(self, uid: str) -> list[str]:
+        return [row[0] for row in self._db.execute("SELECT uid FROM dispatches WHERE parent = ?", (uid,))]
+
     def family(self, uid: str) -> list[str]:
         """A Dispatch and all that are below it."""
         found = [uid]
         for each in found:
-            found += [
-                row[0] for row in self._db.execute("SELECT uid FROM dispatches WHERE parent = ?", (each,))
-            ]
+            found += self.children(each)
         return found
 
     def is_alive(self, uid: str) -> bool:

@@ -95,7 +95,7 @@ def test_options_are_merged_and_written_as_a_manifest_spells_them():
         run_on="every_host",
     )
     built = tasks(lambda: [changed(), careful()], defaults={"priority": 3, "env": {"also_me": "x"}})
-    del built["Step one"]["call"]
+    del built["Step one"]["call"], built["Step one"]["version"]
     assert built["Step one"] == {
         "env": {"KEEP_ME": "1", "also_me": "x"},
         "expectedDuration": "0.5s",

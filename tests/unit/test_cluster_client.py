@@ -166,7 +166,7 @@ def test_nodes_are_paged_and_unwritten_ones_come_from_the_graph(server):
     running["spec"]["tasks"] += [
         {"name": name, "command": ["x"], "dependsOn": [parent]} for name, parent in ("ba", "cb")
     ]
-    node = {"spec": {"nodeId": 0}, "status": {"phase": "Succeeded"}}
+    node = {"spec": {"nodeId": 0, "task": "a"}, "status": {"phase": "Succeeded"}}
     server.replies += [running, listed(running), running, listed(**{"continue": "more"}), listed(node)]
     assert [task.status.phase for task in towline.get_run("run").tasks()] == [
         "Succeeded",

@@ -1,24 +1,26 @@
-"""Runs a workflow's body, and turns the calls that it makes into a Dispatch."""
+"""Turns the calls that a workflow's body makes into tasks, as a manifest spells them."""
 
 import inspect
 import json
-from collections import Counter
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
-from towline import limits, names
+from towline import limits
 from towline.authoring import options as fields
 from towline.authoring.code import Code
 from towline.authoring.commands import Program
+from towline.authoring.handles import Output, Secret
+from towline.authoring.naming import Names
 from towline.authoring.options import SetupStep, WorkflowOptions
 from towline.authoring.pending import Pending, building
+from towline.authoring.stages import Block
 from towline.authoring.tasks import Task
-from towline.authoring.workflows import Workflow
 from towline.errors import InvalidWorkflow
-from towline.graph import compile_graph
-from towline.manifest.submission import Json, Submission, Target
+from towline.manifest.submission import Json, Submission
 from towline.manifest.templates import keys_survive, template_of
 from towline.resources import pool, task
 from towline.resources.problems import Invalid, validate
@@ -26,46 +28,29 @@ from towline.resources.problems import Invalid, validate
 _ITEM = object()  # stands for the item among the arguments of a mapped task
 
 
-def build(
-    workflow: Workflow[..., Any],
-    args: tuple[Any, ...],
-    kwargs: Mapping[str, Any],
-    *,
-    standalone: bool = False,
-) -> Submission:
-    """`standalone` keeps all that it can inside the manifest."""
-    options = workflow.options
-    metadata: Json = {"name": names.slug(options.get("name") or _name_of(workflow.fn), 57)}
-    metadata |= {key: value for key in ("namespace", "labels") if (value := options.get(key))}
-    dispatch = {"apiVersion": names.API_VERSION, "kind": "Dispatch", "metadata": metadata, "spec": {}}
-    target = Target(
-        options.get("namespace"), options.get("context"), options.get("workers"), options.get("slots")
-    )
-    submission = Submission(dispatch, target=target, standalone=standalone)
-    builder = Builder(submission)
-    token = building.set(builder)
-    try:
-        builder.finish(workflow, workflow(*args, **kwargs))
-        compile_graph(*submission.checkable())
-    except BaseException as error:
-        submission.close()
-        if isinstance(error, Invalid):
-            raise InvalidWorkflow(str(error)).with_traceback(error.__traceback__) from None
-        raise
-    finally:
-        building.reset(token)
-    return submission
-
-
 class Builder:
-    def __init__(self, submission: Submission) -> None:
-        self._submission = submission
-        self._code = Code(submission)
-        self._tasks: dict[str, Json] = {}
-        self._uses: Counter[str] = Counter()
+    def __init__(self, submission: Submission, code: Code) -> None:
+        self.submission, self.code = submission, code
+        self.tasks: dict[str, Json] = {}
+        self.setup: list[Json] = []
+        self.pools: dict[str, Json] = {}
+        self.names = Names()
+        self.block: Block | None = None  # the innermost Pipeline or Stage that is open
         self._defaults: Json = {}
-        self._setup: list[Json] = []
-        self._pools: dict[str, Json] = {}
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Calls of tasks come here. After an error, nothing of the submission is left on disk."""
+        token = building.set(self)
+        try:
+            yield
+        except BaseException as error:
+            self.submission.close()
+            if isinstance(error, Invalid):
+                raise InvalidWorkflow(str(error)).with_traceback(error.__traceback__) from None
+            raise
+        finally:
+            building.reset(token)
 
     @contextmanager
     def within(self, options: WorkflowOptions) -> Iterator[None]:
@@ -73,13 +58,13 @@ class Builder:
         for name, spec in options.get("pools", {}).items():
             checked = validate(pool.WorkerPoolSpec, fields.as_fields(spec), subject=f"pool {name!r}")
             validate(task.TaskOptions, {"pool": name}, subject=f"pool {name!r}")
-            self._pools.setdefault(name, checked.to_json())
+            self.pools.setdefault(name, checked.to_json())
         for given in options.get("setup", ()):
             step = given if isinstance(given, SetupStep) else fields.setup_step(given)
             function = step.function.fn if isinstance(step.function, Task) else step.function
             written = self._invocation(function, step.args, step.kwargs) | {"per": step.per}
-            if written not in self._setup:
-                self._setup.append(written)
+            if written not in self.setup:
+                self.setup.append(written)
         outer = self._defaults
         self._defaults = fields.merge(outer, fields.as_fields(options.get("defaults", {})))
         try:
@@ -97,68 +82,86 @@ class Builder:
         return self._add(called, invocation | {"forEach": self._items(items)})
 
     def order(self, later: Pending, earlier: Iterable[Any]) -> None:
-        found = []
-        for each in earlier:
-            if not (results := list(_pending_in(each))) and each not in ([], (), {}):
-                raise InvalidWorkflow(f"after() takes what calling a task returned, not {each!r}")
-            found += [self._reference(result)["$from"] for result in results]
-        if found:
-            written = self._tasks[later._task]
+        if found := [name for each in earlier for name in self._names_in(each)]:
+            written = self.tasks[later._task]
             written["dependsOn"] = list(dict.fromkeys([*written.get("dependsOn", ()), *found]))
 
-    def finish(self, workflow: Workflow[..., Any], returned: Any) -> None:
-        if not self._tasks:
-            raise InvalidWorkflow(
-                f"the workflow {_name_of(workflow.fn)} calls no task; mark one with @towline.task"
-            )
-        with self.within({"defaults": workflow.options.get("defaults", {})}):
-            result = self._template(returned)
-        spec = self._code.fields(workflow.options.get("include", ()), workflow.__module__)
-        spec |= {"setup": self._setup, "parallelism": workflow.options.get("parallelism")}
-        self._submission.spec.update(
-            {key: value for key, value in spec.items() if value not in (None, [], {})}
+    def _names_in(self, earlier: Any) -> list[str]:
+        if isinstance(earlier, str):
+            return [earlier]
+        if isinstance(earlier, Pending):
+            return [self._reference(earlier)["$from"]]
+        if isinstance(earlier, Block) and earlier.builder is self:
+            return earlier.end
+        if type(earlier) in (list, tuple, dict):
+            parts = earlier.values() if type(earlier) is dict else earlier
+            # Beside pending results, the plain values that a workflow returns are not meant.
+            if results := list(_pending_in(earlier)):
+                parts = [*results, *(each for each in parts if isinstance(each, Block))]
+            return [name for each in parts for name in self._names_in(each)]
+        raise InvalidWorkflow(
+            f"after() takes what calling a task returned, a Stage, a Pipeline or a name, not {earlier!r}"
         )
-        self._submission.spec.update(tasks=list(self._tasks.values()), result=result)
-        for name, pool_spec in self._pools.items():
-            metadata = self._submission.dispatch["metadata"] | {"name": name}
-            metadata.pop("labels", None)
-            envelope = {"apiVersion": names.API_VERSION, "kind": "WorkerPool", "metadata": metadata}
-            self._submission.pools.append(envelope | {"spec": pool_spec})
+
+    def set_versions(self) -> None:
+        """Once all the code is gathered."""
+        for written in self.tasks.values():
+            if "call" in written and "version" not in written:
+                written["version"] = self.code.version(written)
 
     def _add(self, called: Task[..., Any], invocation: Json) -> Pending:
-        if len(self._tasks) >= limits.TASKS:
+        if len(self.tasks) >= limits.TASKS:
             raise InvalidWorkflow(f"a workflow has at most {limits.TASKS:,} tasks; use task.map for the many")
         given = fields.merge(self._defaults, called.fields)
-        if isinstance(given.get("env"), Mapping):
-            given["env"] = {name: self._template(value) for name, value in given["env"].items()}
-        if "executor" in given:
-            given["executor"] = self._executor(given["executor"])
-        name = self._unique(str(given.pop("name", None) or _name_of(called.fn)))
-        if given:  # the model writes durations and quantities as the API server wants them
-            given = validate(
-                task.Task, given | {"name": name, "call": "-"}, subject=f"task {name!r}"
-            ).to_json()
-            del given["call"]
+        prefix = self.block.prefix if self.block else ""
+        name = self.names.take(prefix + str(given.pop("name", None) or name_of(called.fn)))
         if isinstance(called.fn, Program) and called.fn.parse:
             given["parse"] = called.fn.parse
-        self._tasks[name] = {"name": name} | invocation | given
+        written = self.tasks[name] = {"name": name} | invocation | self._options(name, given, invocation)
+        if self.block:
+            self.block.admit(written)
         result = Pending(self, name)
-        self.order(result, called.predecessors)
+        self.order(result, (*(self.block.start if self.block else ()), *called.predecessors))
         return result
 
-    def _unique(self, wanted: str) -> str:
-        name = wanted
-        while name in self._tasks:
-            self._uses[wanted] += 1
-            name = f"{wanted}-{self._uses[wanted] + 1}"
-        return name
+    def _options(self, name: str, given: Json, invocation: Json) -> Json:
+        if not given:
+            return {}
+        if isinstance(given.get("env"), Mapping):
+            given["env"] = {key: self.template(value) for key, value in given["env"].items()}
+        if isinstance(given.get("inputs"), Mapping):
+            given["inputs"] = {os.fspath(path): self._input(each) for path, each in given["inputs"].items()}
+        if isinstance(given.get("when"), Pending):
+            given["when"] = self._reference(given["when"])
+        elif not isinstance(given.get("when", True), bool):
+            raise InvalidWorkflow(
+                f"task {name!r}: when takes a bool or a task's result, not {given['when']!r}"
+            )
+        if "executor" in given:
+            given["executor"] = self._executor(given["executor"])
+        # The model writes durations and quantities as the API server wants them.
+        kind: Json = {"call": "-"} if "call" in invocation else {"command": ["-"]}
+        kind |= {"forEach": []} if "forEach" in invocation else {}
+        checked = validate(task.Task, given | kind | {"name": name}, subject=f"task {name!r}").to_json()
+        return {key: value for key, value in checked.items() if key not in kind}
+
+    def _input(self, source: Any) -> Any:
+        if isinstance(source, Output) and isinstance(source.result, Pending):
+            return {"$from": self._reference(source.result)["$from"], "file": source.name}
+        if isinstance(source, str) and source.startswith("store:"):
+            return source
+        if isinstance(source, str | os.PathLike):
+            return self.submission.upload(Path(source))
+        raise InvalidWorkflow(
+            f"an input is a path on this machine or towline.output(result, NAME), not {source!r}"
+        )
 
     def _executor(self, choice: Json) -> Json:
         try:
             json.dumps(choice.get("options"), allow_nan=False)
         except (TypeError, ValueError) as error:
             raise InvalidWorkflow(f"an executor's options must be JSON: {error}") from None
-        return choice | {"use": self._code.executor(choice["use"])} if "use" in choice else choice
+        return choice | {"use": self.code.executor(choice["use"])} if "use" in choice else choice
 
     def _checked_invocation(
         self, called: Task[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
@@ -173,17 +176,19 @@ class Builder:
         if isinstance(function, Program):
             if kwargs:
                 raise TypeError(f"a command takes no keyword arguments, but got {', '.join(kwargs)}")
-            return {"command": [self._template(word) for word in function.words(args)]}
-        invocation: Json = {"call": self._code.function(function)}
+            return {"command": [self.template(word) for word in function.words(args)]}
+        invocation: Json = {"call": self.code.function(function)}
         if args:
-            invocation["args"] = [self._template(value) for value in args]
+            invocation["args"] = [self.template(value) for value in args]
         if kwargs:
-            invocation["kwargs"] = {name: self._template(value) for name, value in kwargs.items()}
+            invocation["kwargs"] = {name: self.template(value) for name, value in kwargs.items()}
         return invocation
 
     def _items(self, items: Iterable[Any]) -> Any:
         if isinstance(items, Pending):
-            return self._reference(items)
+            whole = self._reference(items)
+            mapped = not items._path and "forEach" in self.tasks[items._task]
+            return {"$each": items._task} if mapped else whole
         if isinstance(items, str | bytes):
             raise TypeError("map() takes a list of items, not one string; put it in a list")
         if isinstance(items, range) and (items.start, items.step) == (0, 1):
@@ -193,29 +198,35 @@ class Builder:
             listed.append(item)
             if len(listed) > limits.ITEMS:
                 raise InvalidWorkflow(f"map() takes at most {limits.ITEMS:,} items, which is the limit")
-        return self._template(listed, split=True)
+        return self.template(listed, split=True)
 
     def _reference(self, result: Pending) -> Json:
         if result._builder is not self:
             raise InvalidWorkflow(f"{result!r} belongs to another run; call its task in this workflow")
         return {"$from": result._task} | ({"path": list(result._path)} if result._path else {})
 
-    def _template(self, value: Any, *, split: bool = False) -> Any:
+    def template(self, value: Any, *, split: bool = False) -> Any:
         if value is _ITEM:
             return {"$item": "value"}
         if isinstance(value, Pending):
             return self._reference(value)
+        if isinstance(value, Secret):
+            return {"$secret": {"name": value.name, "key": value.key}}
+        if isinstance(value, Output):
+            raise InvalidWorkflow(
+                "a file is no argument; write task.with_options(inputs={PATH: towline.output(...)})"
+            )
         if isinstance(value, Task) and isinstance(value.fn, Program):
             raise InvalidWorkflow(f"the command {value.fields['name']!r} was not called; add () to run it")
         if next(_pending_in(value), None) is None:
-            template = template_of(value, self._submission, split=split)
+            template = template_of(value, self.submission, split=split)
             if isinstance(template, dict) and "$value" in template:
-                self._code.note_value(value)
+                self.code.note_value(value, template["$value"])
             return template
         if type(value) is list:
-            return [self._template(item) for item in value]
+            return [self.template(item) for item in value]
         if type(value) is dict and keys_survive(value) and not any(key.startswith("$") for key in value):
-            return {key: self._template(item) for key, item in value.items()}
+            return {key: self.template(item) for key, item in value.items()}
         # A manifest has no tuples and sorts its keys, so a small task puts these together.
         parts = [list(pair) for pair in value.items()] if type(value) is dict else list(value)
         assemble: Task[..., Any] = Task(type(value), {"name": f"make-{type(value).__name__}"})
@@ -232,7 +243,7 @@ def _pending_in(value: Any) -> Iterator[Pending]:
             stack.extend(reversed(value.values() if type(value) is dict else value))
 
 
-def _name_of(function: Callable[..., Any]) -> str:
+def name_of(function: Callable[..., Any]) -> str:
     return str(getattr(getattr(function, "func", function), "__name__", type(function).__name__)).strip("<>")
 
 
@@ -252,4 +263,4 @@ def _check_arguments(function: Callable[..., Any], args: tuple[Any, ...], kwargs
         if signature:
             signature.bind(*args, **kwargs)
     except TypeError as error:
-        raise TypeError(f"{_name_of(function)}(): {error}") from None
+        raise TypeError(f"{name_of(function)}(): {error}") from None

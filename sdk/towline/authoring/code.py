@@ -1,7 +1,7 @@
 """Decides how each function reaches the workers: by name, as source, or as a pickle, in that order."""
 
-import dis
 import inspect
+import linecache
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -10,8 +10,12 @@ from typing import Any
 
 import cloudpickle
 
+from towline import encoded, references, sources
 from towline.authoring.bundle import Bundle
-from towline.authoring.extraction import Extractor, import_path, nested_code
+from towline.authoring.extraction import Extractor, import_path, imported_inside
+from towline.authoring.fingerprints import Fingerprint
+from towline.authoring.naming import Names
+from towline.authoring.reach import SOURCE, Reach
 from towline.errors import InvalidWorkflow
 from towline.manifest import templates
 from towline.manifest.submission import Json, Submission
@@ -21,12 +25,25 @@ class Code:
     """The code of one Dispatch."""
 
     def __init__(self, submission: Submission) -> None:
+        self.source = ""  # known after `fields`
         self._submission = submission
         self._calls: dict[int, tuple[object, str]] = {}  # the function is held so that its id stays its own
         self._pickled: dict[str, str] = {}  # names, by encoded value
+        self._fingerprints: dict[str, Fingerprint] = {}  # of those, by name
+        self._names = Names()
         self._extractor = Extractor()
         self._needed: set[str] = set()  # modules that workers will import
         self._wanted: set[str] = set()  # modules that they may import
+        self._in_values: dict[str, set[str]] = {}  # the functions and classes that each encoded value names
+        self._reach = Reach({}, "")
+        self._versions: dict[tuple[str, frozenset[str]], str] = {}
+
+    @property
+    def modules(self) -> set[str]:
+        return self._needed | self._wanted
+
+    def want(self, module: str) -> None:
+        self._wanted.add(module)
 
     def function(self, function: Callable[..., Any]) -> str:
         """What a task's `call` must say."""
@@ -38,14 +55,20 @@ class Code:
         if path := import_path(function):
             self._needed.add(path[0])
             return ":".join(path)
-        if self._extractor.add(function):
+        if self._is_in_source(function):
             return function.__name__
         text = templates.encode(function, self._submission)
-        self.note_value(function)
-        name = str(getattr(function, "__name__", "function")).strip("<>")
-        return self._pickled.setdefault(
-            text, f"{name}-{len(self._pickled) + 1}"
-        )  # no name in the source has a -
+        if text not in self._pickled:
+            self.note_value(function, text)
+            stem = str(getattr(function, "__name__", "function")).strip("<>")
+            # No name in the source has a -. A child Dispatch adds its functions to those of its parent.
+            fingerprint = Fingerprint(function)
+            name = self._pickled[text] = self._names.take(f"{stem}-{fingerprint.digest[:8]}")
+            self._fingerprints[name] = fingerprint
+        return self._pickled[text]
+
+    def _is_in_source(self, function: Callable[..., Any]) -> bool:
+        return self._extractor.add(function)
 
     def executor(self, use: Any) -> Any:
         if isinstance(use, str):
@@ -59,28 +82,67 @@ class Code:
         self._needed.add(path[0])
         return ":".join(path)
 
-    def note_value(self, value: Any) -> None:
+    def note_value(self, value: Any, text: str) -> None:
         """Unpickling it will import modules, and the user's own must go along."""
-        finder = _ModuleFinder(_Nowhere(), protocol=5)
-        finder.modules = self._wanted
+        finder = _ImportFinder(_Nowhere(), protocol=5)
+        finder.modules, finder.names = self._wanted, set()
         finder.dump(value)
+        if finder.names:
+            self._in_values[text] = finder.names
 
     def fields(self, include: Iterable[str], module: str) -> Json:
         """`source`, `functions` and `bundle`. `include` is relative to the folder of `module`."""
         if not self._submission.standalone:
-            _refuse_while_importing(self._needed)
-        source = self._extractor.source()
+            _refuse_while_importing(self.modules)
+        self.source = self._extractor.source()
         bundle = Bundle()
         bundle.add_modules(self._needed, required=True)
         bundle.add_modules(self._wanted)
-        bundle.add_imports_of(source)
+        bundle.add_imports_of(self.source)
         file = getattr(sys.modules.get(module), "__file__", None)  # a notebook has none
         bundle.add_paths(Path(file).absolute().parent if file else Path.cwd(), include)
+        self._reach = Reach(bundle.files, self.source)
         return {
-            "source": source or None,
+            "source": self.source,
             "functions": {name: text for text, name in self._pickled.items()},
             "bundle": self._submission.payload(bundle.archive()) if bundle.files else None,
         }
+
+    def version(self, task: Json) -> str:
+        """A digest of the code that a task can reach from its function, its executor and its arguments."""
+        call, executor = task["call"], task.get("executor", {}).get("use", "")
+        others = {executor.replace(":", ".")} if ":" in executor else set()
+        if self._in_values:
+            for each in references.find(
+                [task.get("args"), [*task.get("kwargs", {}).values()], task.get("forEach")]
+            ):
+                others |= self._in_values.get(each.target, set())
+        if (key := (call, frozenset(others))) not in self._versions:
+            if found := self._fingerprints.get(call):
+                text = found.digest + self._reach.digest(others | found.imports)
+            else:
+                text = self._reach.digest(
+                    others, call.replace(":", ".") if ":" in call else f"{SOURCE}.{call}"
+                )
+            self._versions[key] = encoded.digest_of(text.encode())[:24]
+        return self._versions[key]
+
+
+class InheritedCode(Code):
+    """The code of a child Dispatch, which is built in a worker and has its parent's source and bundle."""
+
+    def _is_in_source(self, function: Callable[..., Any]) -> bool:
+        found = getattr(sys.modules.get(SOURCE), getattr(function, "__name__", ""), None)
+        return getattr(found, "__towline_function__", found) is function
+
+    def fields(self, include: Iterable[str], module: str) -> Json:
+        self.source = "".join(linecache.getlines("<spec.source>"))
+        files = {}
+        if root := sources.bundle_directory:
+            found = (path for path in Path(root).rglob("*") if "__pycache__" not in path.parts)
+            files = {path.relative_to(root).as_posix(): path for path in found if path.is_file()}
+        self._reach = Reach(files, self.source)
+        return {"functions": {name: text for text, name in self._pickled.items()}}
 
 
 def _refuse_while_importing(modules: set[str]) -> None:
@@ -99,17 +161,21 @@ class _Nowhere:
         pass
 
 
-class _ModuleFinder(cloudpickle.Pickler):  # type: ignore[misc]
-    """Walks a value as pickling does, and notes the modules that it refers to."""
+class _ImportFinder(cloudpickle.Pickler):  # type: ignore[misc]
+    """Walks a value as pickling does, and notes the modules and the dotted names that it refers to."""
 
     modules: set[str]
+    names: set[str]
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, ModuleType):
             self.modules.add(value.__name__)
+            self.names.add(value.__name__)
         elif isinstance(value, CodeType):
-            steps = (step for code in nested_code(value) for step in dis.get_instructions(code))
-            self.modules.update(step.argval for step in steps if step.opname == "IMPORT_NAME")
+            self.modules |= (imported := imported_inside(value))
+            self.names |= imported
         elif callable(value):
             self.modules.add(str(getattr(value, "__module__", "")))
+            if path := import_path(value):
+                self.names.add(".".join(path))
         return super().reducer_override(value)

@@ -19,7 +19,9 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from towline import limits
+from towline.authoring.options import as_options
 from towline.authoring.tasks import Task
+from towline.authoring.workflows import Workflow
 
 _SOURCE_BYTES = limits.SOURCE_BYTES // 4
 _BUILT_IN = object()
@@ -35,7 +37,11 @@ def import_path(value: Any) -> tuple[str, str] | None:
         return None
     for part in name.split("."):
         found = getattr(found, part, None)
-    return (module, name) if found is value or (isinstance(found, Task) and found.fn is value) else None
+    return (
+        (module, name)
+        if found is value or (isinstance(found, Task | Workflow) and found.fn is value)
+        else None
+    )
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
@@ -43,6 +49,11 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from nested_code(constant)
+
+
+def imported_inside(code: CodeType) -> set[str]:
+    steps = (step for each in nested_code(code) for step in dis.get_instructions(each))
+    return {step.argval for step in steps if step.opname == "IMPORT_NAME" and step.argval}
 
 
 class _Unsound(Exception):
@@ -58,17 +69,17 @@ class Extractor:
     def __init__(self) -> None:
         self._bindings: dict[str, _Binding] = {}
         self._submodules: set[str] = set()
-        self._tasks: set[str] = set()  # functions that others use as tasks
+        self._decorated: dict[str, str] = {}  # statements for functions that others use as tasks or workflows
 
     def add(self, function: Any) -> bool:
         """Whether the source now defines it under its own name."""
-        before = dict(self._bindings), set(self._submodules), set(self._tasks)
+        before = dict(self._bindings), set(self._submodules), dict(self._decorated)
         with suppress(_Unsound, RecursionError):
             if isinstance(function, FunctionType):
                 self._bind(function.__name__, function, set())
                 if len(self.source()) <= _SOURCE_BYTES:
                     return True
-        self._bindings, self._submodules, self._tasks = before
+        self._bindings, self._submodules, self._decorated = before
         return False
 
     def source(self) -> str:
@@ -78,14 +89,14 @@ class Extractor:
             return ""
         head = sorted(set(statements) - set(functions), key=lambda each: (" = " in each, each))
         head += [f"__import__({name!r})" for name in sorted(self._submodules)]
-        tail = [f"{name} = __import__('towline').task({name})" for name in sorted(self._tasks)]
+        tail = sorted(self._decorated.values())
         # Annotations are then never evaluated, so the names in them need not be defined.
         blocks = ["from __future__ import annotations", "\n".join(head), *functions, "\n".join(tail)]
         return "\n\n".join(filter(None, blocks)) + "\n"
 
     def _bind(self, name: str, value: Any, attributes: set[str]) -> None:
-        if isinstance(value, Task) and not (import_path(value) or import_path(value.fn)):
-            self._tasks.add(name)
+        if isinstance(value, Task | Workflow) and not (import_path(value) or import_path(value.fn)):
+            self._decorated[name] = _decoration(name, value)
             value = value.fn
         if isinstance(value, ModuleType):
             self._submodules |= _submodules_used(value.__name__, attributes)
@@ -108,6 +119,16 @@ class Extractor:
                 if step.argval.startswith("__") or step.argval in ("globals", "eval", "exec"):
                     raise _Unsound
                 self._bind(step.argval, function.__globals__.get(step.argval, _BUILT_IN), attributes)
+
+
+def _decoration(name: str, value: Task[..., Any] | Workflow[..., Any]) -> str:
+    """The options count where a task goes on to build a workflow."""
+    decorator, options = (
+        ("task", as_options(value.fields)) if isinstance(value, Task) else ("workflow", value.options)
+    )
+    if not _is_literal(options, limits.NESTING) or (isinstance(value, Task) and value.predecessors):
+        raise _Unsound
+    return f"{name} = __import__('towline').{decorator}({name}{f', **{options!r}' if options else ''})"
 
 
 def _statement(name: str, value: Any) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -10,7 +12,7 @@ from typing import Any, Literal, TypedDict
 Duration = float | str | timedelta
 Per = Literal["process", "worker", "host"]
 
-_USERS_KEYS = frozenset(("env", "custom", "labels", "options", "template", "capacity", "args", "kwargs"))
+_USERS_KEYS = ("env", "custom", "labels", "options", "template", "capacity", "args", "kwargs", "inputs")
 
 
 class Defaults(TypedDict, total=False):
@@ -25,12 +27,24 @@ class Defaults(TypedDict, total=False):
     priority: int
     expected_duration: Duration | None
     stealable: bool
+    cache: bool
+    cache_ttl: Duration | None
+    keep_workdir: Literal["never", "onFailure", "on_failure"]
 
 
 class TaskOptions(Defaults, total=False):
     name: str
     run_on: Literal["everyWorker", "everyHost", "every_worker", "every_host"] | None
     gang: int | Mapping[str, Any] | None
+    group: str | None
+    when: bool | None
+    run_if: Literal["succeeded", "failed", "always"]
+    tolerated_failures: int | str
+    inputs: Mapping[str, Any]
+    outputs: Mapping[str, str | os.PathLike[str]]
+    stdout: str | os.PathLike[str] | None
+    service: bool | Mapping[str, Any] | None
+    version: str | None
 
 
 @dataclass(frozen=True)
@@ -50,6 +64,14 @@ class WorkflowOptions(TypedDict, total=False):
     name: str
     labels: Mapping[str, str]
     parallelism: int | None
+    fail_fast: bool
+    timeout: Duration | None
+    allocation: Mapping[str, Any] | None
+    open: bool
+    suspend: bool
+    concurrency_key: str | None
+    ttl_after_finished: Duration | None
+    archive_after: Duration | None
     defaults: Defaults
     setup: Sequence[Callable[..., Any] | SetupStep]
     pools: Mapping[str, Mapping[str, Any]]
@@ -77,23 +99,40 @@ def as_fields(options: Mapping[str, Any]) -> dict[str, Any]:
     for name, key in (("retries", "on_error"), ("gang", "size"), ("executor", "use")):
         if fields.get(name) is not None and not isinstance(fields[name], Mapping):
             fields[name] = {key: fields[name]}
-    if isinstance(fields.get("run_on"), str):
-        fields["run_on"] = _camel(fields["run_on"])
-    return dict(_respelt(fields))
+    for name in ("run_on", "keep_workdir"):
+        if isinstance(fields.get(name), str):
+            fields[name] = _camel(fields[name])
+    if isinstance(fields.get("service"), bool):
+        fields["service"] = {} if fields["service"] else None
+    outputs = fields.pop("outputs", None)
+    if isinstance(outputs, Mapping):
+        outputs = {name: _respelt(path) for name, path in outputs.items()}
+    return dict(_respelt(fields)) | ({} if outputs is None else {"outputs": outputs})
+
+
+def as_options(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Options from which `as_fields` makes these fields again."""
+    return {re.sub("[A-Z]", lambda match: f"_{match[0].lower()}", key): each for key, each in fields.items()}
 
 
 def _respelt(value: Any) -> Any:
     if isinstance(value, timedelta):
         return value.total_seconds()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if isinstance(value, list | tuple):
         return [_respelt(item) for item in value]
     if not isinstance(value, Mapping):
         return value
     return {
-        _camel(str(key)): item if key in _USERS_KEYS else _respelt(item)
+        _camel(str(key)): _plain(item) if key in _USERS_KEYS else _respelt(item)
         for key, item in value.items()
         if item is not None
     }
+
+
+def _plain(value: Any) -> Any:
+    return dict(value) if isinstance(value, Mapping) else value
 
 
 def _camel(name: str) -> str:

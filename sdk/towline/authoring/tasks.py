@@ -30,17 +30,19 @@ class Task(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if builder := building.get():
             return cast(R, builder.call(self, args, kwargs))
-        return self.fn(*args, **kwargs)
+        return self.fn(*args, **kwargs) if self.fields.get("when", True) else cast(R, None)
 
     def map(self, items: Iterable[Any], /, *args: Any, **kwargs: Any) -> list[R]:
         """Call it for each item, in parallel. The item is the first argument, and these follow it."""
         if builder := building.get():
             return cast(list[R], builder.map(self, items, args, kwargs))
+        if not self.fields.get("when", True):
+            return cast(list[R], None)
         function: Callable[..., R] = self.fn
         return [function(item, *args, **kwargs) for item in items]
 
     def after(self, *results: Any) -> Self:
-        """A copy that waits for the tasks of these results, without being given them."""
+        """A copy that waits for these results, stages, pipelines or named groups, without their values."""
         changed = copy.copy(self)
         changed.predecessors += results
         return changed
@@ -49,6 +51,7 @@ class Task(Generic[P, R]):
         """A copy with other options. Maps merge by key, and None unsets an option."""
         check_names(options, TaskOptions, "a task")
         unset = as_fields({name: True for name, value in options.items() if value is None})
+        unset |= {"service": {}} if options.get("service") is False else {}
         changed = copy.copy(self)
         changed.fields = {k: v for k, v in merge(self.fields, as_fields(options)).items() if k not in unset}
         return changed
@@ -63,10 +66,21 @@ class Task(Generic[P, R]):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """By name where a module has it, like a function: its code then need not be pickled."""
-        name = getattr(self, "__qualname__", "")
-        if self.__module__ != "__main__" and getattr(sys.modules.get(self.__module__), name, None) is self:
-            return name
-        return super().__reduce_ex__(protocol)
+        return importable_name(self) or super().__reduce_ex__(protocol)
+
+
+def importable_name(value: Any) -> str | None:
+    name, module = getattr(value, "__qualname__", ""), sys.modules.get(value.__module__)
+    importable = value.__module__ != "__main__" and getattr(module, "__spec__", None)
+    return name if importable and getattr(module, name, None) is value else None
+
+
+def call_carried(function: Callable[..., Any], /, *args: Any, task_metadata: Any, **kwargs: Any) -> Any:
+    """Runs a task that was added to an open run, and brought its function along as an argument."""
+    from towline.executors.calling import prepare_call
+
+    plain, all_args, all_kwargs = prepare_call(function, args, kwargs, task_metadata)
+    return plain(*all_args, **all_kwargs)
 
 
 @overload

@@ -5,14 +5,20 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
 from towline.authoring.options import Defaults, WorkflowOptions, check_names
 from towline.authoring.pending import building
+from towline.authoring.tasks import importable_name
+from towline.context import NotInTask, task_metadata
+from towline.errors import InvalidWorkflow
 
 if TYPE_CHECKING:
+    from towline.authoring.builder import Builder
     from towline.client.run import Run
 
 P = ParamSpec("P")
@@ -36,11 +42,22 @@ class Workflow(Generic[P, R]):
         self.options = _checked(options)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Inside another workflow, add its tasks to that one. Elsewhere, call them in this process."""
+        """Inside another workflow, add its tasks to that one. Outside any run, call them in this process.
+
+        Inside a running task, give something to return: the workflow then runs as a child of this run.
+        """
         if builder := building.get():
-            with builder.within(self.options):
-                return self.fn(*args, **kwargs)
-        return self.fn(*args, **kwargs)
+            return self.inline(builder, args, kwargs)
+        try:
+            task_metadata()
+        except NotInTask:
+            return self.fn(*args, **kwargs)
+        inspect.signature(self.fn).bind(*args, **kwargs)  # a wrong call fails on its own line
+        return cast(R, ChildCall(self, args, kwargs))
+
+    def inline(self, builder: Builder, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> R:
+        with builder.within(self.options):
+            return self.fn(*args, **kwargs)
 
     def with_options(self, **options: Unpack[WorkflowOptions]) -> Self:
         """A copy with these options in place of its own."""
@@ -54,12 +71,14 @@ class Workflow(Generic[P, R]):
         try:
             handle.echo()
         finally:
-            handle.backend.release(handle.snapshot)  # after an interrupt, this cancels it
+            handle.backend.release(
+                handle.snapshot
+            )  # after an interrupt, this cancels it; a second one kills it
         return handle.result()
 
     def submit(self, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
         """Start it on the cluster, and return at once."""
-        from towline.authoring.builder import build
+        from towline.authoring.dispatches import build
         from towline.client.backend import connect
         from towline.client.local import LocalBackend
         from towline.client.run import Run
@@ -72,7 +91,7 @@ class Workflow(Generic[P, R]):
 
     def manifest(self, *args: P.args, **kwargs: P.kwargs) -> str:
         """YAML for `kubectl apply`, with the code and the arguments inside it."""
-        from towline.authoring.builder import build
+        from towline.authoring.dispatches import build
 
         with closing(build(self, args, kwargs, standalone=True)) as submission:
             return submission.to_yaml()
@@ -80,13 +99,46 @@ class Workflow(Generic[P, R]):
     def __repr__(self) -> str:
         return f"<towline.Workflow {getattr(self, '__name__', self.fn)}>"
 
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return importable_name(self) or super().__reduce_ex__(protocol)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ChildCall:
+    """What calling a workflow gives inside a running task. It is good for one thing: to be returned."""
+
+    workflow: Workflow[..., Any]
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+
+    def __towline_dispatch__(self, directory: Path) -> tuple[dict[str, Any], dict[str, Path]]:
+        from towline.authoring.dispatches import build_child
+
+        return build_child(self.workflow, self.args, self.kwargs, directory)
+
+    def _refuse(self, *_: object) -> NoReturn:
+        name = getattr(self.workflow, "__name__", "workflow")
+        raise InvalidWorkflow(
+            f"inside a task, {name}(...) has no value: return it as it is, and it runs as a child workflow; "
+            f"to run its tasks here, one by one, call {name}.fn(...)"
+        )
+
+    __bool__ = __iter__ = __getitem__ = __len__ = __str__ = __format__ = __reduce_ex__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __lt__ = __gt__ = _refuse
+
 
 def _checked(options: WorkflowOptions) -> WorkflowOptions:
     check_names(options, WorkflowOptions, "a workflow")
     check_names(options.get("defaults", ()), Defaults, "defaults")
     for name in ("workers", "slots"):
         if (count := options.get(name)) is not None and (type(count) is not int or count < 1):
-            raise ValueError(f"{name} must be a whole number from 1, not {count!r}")
+            hint = "; to describe a run's own workers, use allocation" * isinstance(count, Mapping)
+            raise ValueError(f"{name} must be a whole number from 1, not {count!r}{hint}")
     for name in ("setup", "include"):
         if not isinstance(options.get(name, ()), list | tuple):
             raise TypeError(f"{name} takes a list")

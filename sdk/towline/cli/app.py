@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -17,10 +18,12 @@ from towline.cli.options import (
     Parameters,
     RunName,
     RunNames,
+    Slots,
     TaskName,
+    Watch,
+    Workers,
 )
 from towline.errors import RunFailed, TowlineError
-from towline.limits import WORKERS
 from towline.version import VERSION
 
 if TYPE_CHECKING:
@@ -69,12 +72,8 @@ def _find(name: str, local: bool, namespace: str | None, context: str | None) ->
 def run(
     file: File,
     parameter: Parameters = None,
-    workers: Annotated[
-        int | None, typer.Option(min=1, max=WORKERS, help="Start this many workers before the first task.")
-    ] = None,
-    slots: Annotated[
-        int | None, typer.Option(min=1, max=1024, help="Tasks that a worker runs at once.")
-    ] = None,
+    workers: Workers = None,
+    slots: Slots = None,
     output: Output = None,
 ) -> None:
     """Run a workflow on this machine, and print its result."""
@@ -87,7 +86,7 @@ def run(
 def submit(
     file: File,
     parameter: Parameters = None,
-    watch: Annotated[bool, typer.Option("--watch", "-w", help="Wait, and print the result.")] = False,
+    watch: Watch = False,
     namespace: Namespace = None,
     context: Context = None,
     output: Output = None,
@@ -96,6 +95,28 @@ def submit(
     from towline.cli import starting
 
     starting.submit(file, parameter or [], watch, namespace, context, output)
+
+
+@app.command()
+def retry(
+    name: RunName,
+    file: Annotated[
+        str | None, typer.Argument(metavar="FILE", help="Corrected code: a manifest, or file.py:workflow.")
+    ] = None,
+    parameter: Parameters = None,
+    watch: Watch = False,
+    workers: Workers = None,
+    slots: Slots = None,
+    local: Local = False,
+    namespace: Namespace = None,
+    context: Context = None,
+    output: Output = None,
+) -> None:
+    """Start a run that reuses what has succeeded in an earlier one, and runs the rest."""
+    from towline.cli import starting
+
+    earlier = _find(name, local, namespace, context)
+    starting.retry(earlier, file, parameter or [], watch, workers, slots, output)
 
 
 @app.command()
@@ -113,12 +134,16 @@ def lint(
 
 @app.command("list")
 def list_runs(
-    local: Local = False, namespace: Namespace = None, context: Context = None, output: Output = None
+    every: Annotated[bool, typer.Option("--all", "-a", help="List child runs too.")] = False,
+    local: Local = False,
+    namespace: Namespace = None,
+    context: Context = None,
+    output: Output = None,
 ) -> None:
     """List runs, oldest first."""
     from towline.cli import views
 
-    views.list_runs(_backend(local, namespace, context), output)
+    views.list_runs(_backend(local, namespace, context), every, output)
 
 
 @app.command()
@@ -196,17 +221,99 @@ def explain(
 
 
 @app.command()
+def download(
+    name: RunName,
+    task: AnyTaskName = None,
+    directory: Annotated[
+        Path | None, typer.Option("--to", "-d", help="Where to put them. Default: a folder named as the run.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
+    local: Local = False,
+    namespace: Namespace = None,
+    context: Context = None,
+) -> None:
+    """Fetch the tasks' outputs, and the kept directories of those that failed."""
+    from towline.cli import steering
+
+    steering.download(_find(name, local, namespace, context), task, directory, force)
+
+
+@app.command()
 def cancel(
+    name: RunName,
+    tasks: Annotated[
+        list[str] | None, typer.Argument(metavar="TASK", help="Only these tasks. Or the names of more runs.")
+    ] = None,
+    local: Local = False,
+    namespace: Namespace = None,
+    context: Context = None,
+) -> None:
+    """Stop a run, or some of its tasks. Records and logs stay."""
+    from towline.cli import steering
+
+    steering.cancel(_backend(local, namespace, context), name, tasks or [])
+
+
+@app.command()
+def suspend(
     names: RunNames, local: Local = False, namespace: Namespace = None, context: Context = None
 ) -> None:
-    """Stop runs. Their records and logs stay."""
-    from towline.client.run import find_run
+    """Start no more tasks. Those that run go on."""
+    from towline.cli import steering
 
-    backend = _backend(local, namespace, context)
-    for each in [find_run(backend, name) for name in names]:
-        each.cancel()
-        phase = each.snapshot.status.phase
-        print(f"{each.name} had already ended: {phase}" if phase.terminal else f"{each.name} cancelled")
+    steering.change(_backend(local, namespace, context), names, lambda each: each.suspend(), "suspended")
+
+
+@app.command()
+def resume(
+    names: RunNames, local: Local = False, namespace: Namespace = None, context: Context = None
+) -> None:
+    """Let suspended runs go on."""
+    from towline.cli import steering
+
+    steering.change(_backend(local, namespace, context), names, lambda each: each.resume(), "resumed")
+
+
+@app.command()
+def close(
+    names: RunNames, local: Local = False, namespace: Namespace = None, context: Context = None
+) -> None:
+    """Let open runs end, once the tasks that they have are done."""
+    from towline.cli import steering
+
+    steering.change(_backend(local, namespace, context), names, lambda each: each.close(), "closed")
+
+
+@app.command(context_settings={"ignore_unknown_options": True})  # a priority may be negative
+def prioritize(
+    name: RunName,
+    task: TaskName,
+    priority: Annotated[int, typer.Argument(help="Among the tasks that are ready, higher starts first.")],
+    local: Local = False,
+    namespace: Namespace = None,
+    context: Context = None,
+) -> None:
+    """Change the priority of one task."""
+    from towline.cli import steering
+
+    found = _find(name, local, namespace, context)
+    steering.edit(found, task, {"priority": priority}, f"has priority {priority}")
+
+
+@app.command()
+def add(
+    name: RunName,
+    files: Annotated[
+        list[str], typer.Argument(metavar="FILE", help="Node manifests (- for standard input).")
+    ],
+    local: Local = False,
+    namespace: Namespace = None,
+    context: Context = None,
+) -> None:
+    """Add tasks to a run that is open."""
+    from towline.cli import steering
+
+    steering.add(_find(name, local, namespace, context), files)
 
 
 @app.command()

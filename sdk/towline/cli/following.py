@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from typing import Any
 
@@ -10,16 +10,30 @@ from towline.cli import results
 from towline.cli.options import Format
 from towline.cli.progress import choose_display
 from towline.cli.terminal import one_line, output_line, say
-from towline.client.logs import Lines
+from towline.client.logs import Lines, LogReader
 from towline.client.run import Run
 from towline.errors import TowlineError, Unreachable
 
 _OUTPUT_RETRY_SECONDS = 30
 
 
-def follow(run: Run[Any]) -> None:
-    """Show progress and the tasks' output on standard error until the run has ended."""
-    reader, joiner, retry_at = run.log_reader(), Lines(), 0.0
+def follow(run: Run[Any], on_interrupt: Callable[[], None] | None = None) -> None:
+    """Show progress and the tasks' output on standard error until the run has ended.
+
+    A first Ctrl-C calls `on_interrupt`, if it is given, and is raised only at that end.
+    """
+    reader, joiner = run.log_reader(), Lines()
+    try:
+        _show(run, reader, joiner)
+    except KeyboardInterrupt:
+        if on_interrupt:
+            on_interrupt()
+            _show(run, reader, joiner)
+        raise
+
+
+def _show(run: Run[Any], reader: LogReader, joiner: Lines) -> None:
+    retry_at = 0.0
     with closing(choose_display(run)) as display:
         for status in run.watch():
             if status.phase.terminal or time.monotonic() >= retry_at:
@@ -48,11 +62,12 @@ def watch(run: Run[Any], output: Format | None) -> None:
 
 def logs(run: Run[Any], task: str | None, follow: bool) -> None:
     reader, joiner = run.log_reader(task), Lines()
-    bare = task is not None and not run.graph.vertices[run.node_id(task)].task.has_items
+    single = task is not None and not run.vertex(task).task.has_items
     attempt = 1
     for last in _rounds(run, task) if follow else [True]:
         try:
             for entry in (reader.read if last else reader.poll)(run.snapshot):
+                bare = single and entry.task == task  # and not a task of its child
                 if bare and entry.attempt != attempt:
                     say(f"--- attempt {(attempt := entry.attempt)} ---")
                 if not bare:
@@ -76,7 +91,7 @@ def _rounds(run: Run[Any], task: str | None) -> Iterator[bool]:
             break
         if task is not None and (now := time.monotonic()) >= next_look:
             with suppress(Unreachable):
-                if run.tasks(refresh=False)[run.node_id(task)].status.phase.terminal:
+                if run.task(task, refresh=False).status.phase.terminal:
                     break
             next_look = now + max(1, 20 * (time.monotonic() - now))  # a large run has many Nodes to read
         yield False

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from towline.limits import WORKERS
+
 
 class Exit(IntEnum):
     SUCCEEDED = 0
@@ -20,6 +22,7 @@ class Format(StrEnum):
 
 def _complete(context: typer.Context, incomplete: str, run: str | None = None) -> list[str]:
     from towline.client.backend import connect
+    from towline.client.family import topmost
     from towline.client.run import LATEST, find_run
     from towline.errors import TowlineError
 
@@ -27,9 +30,7 @@ def _complete(context: typer.Context, incomplete: str, run: str | None = None) -
     try:
         backend = connect(local=bool(context.params.get("local")), **where)
         words = (
-            list(find_run(backend, run).graph.ids)
-            if run
-            else [LATEST, *(d.name for d in backend.dispatches())]
+            list(find_run(backend, run).graph.ids) if run else [LATEST, *(d.name for d in topmost(backend))]
         )
     except TowlineError:
         return []
@@ -64,4 +65,9 @@ Parameters = Annotated[
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Default: that of the context.")]
 Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context to use.")]
 Local = Annotated[bool, typer.Option("--local", help="Act on the runs of this machine.")]
+Watch = Annotated[bool, typer.Option("--watch", "-w", help="Wait, and print the result.")]
+Workers = Annotated[
+    int | None, typer.Option(min=1, max=WORKERS, help="Start this many workers before the first task.")
+]
+Slots = Annotated[int | None, typer.Option(min=1, max=1024, help="Tasks that a worker runs at once.")]
 Output = Annotated[Format | None, typer.Option("--output", "-o", help="Print as JSON or YAML.")]

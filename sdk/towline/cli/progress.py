@@ -36,7 +36,9 @@ def counts(status: DispatchStatus) -> str:
     if status.items and status.items.total:
         parts.append(f"{status.items.finished}/{status.items.total} items")
     parts += [
-        f"{count} {word}" for word in ("running", "failed", "skipped") if (count := getattr(tasks, word))
+        f"{count} {word}"
+        for word in ("running", "reused", "failed", "skipped")
+        if (count := getattr(tasks, word))
     ]
     return ", ".join(parts)
 

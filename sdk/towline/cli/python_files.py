@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import towline
-from towline.authoring.builder import build
+from towline.authoring.dispatches import build
 from towline.authoring.workflows import Workflow
 from towline.cli.terminal import say
 from towline.errors import InvalidWorkflow

@@ -15,7 +15,8 @@ from towline import encoded, limits
 from towline.cli.options import Exit, Format
 from towline.cli.progress import counts
 from towline.cli.terminal import elapsed, print_data, say
-from towline.client.run import Run, describe_failure
+from towline.client.failures import describe_failure
+from towline.client.run import Run
 from towline.errors import TowlineError
 from towline.resources.dispatch import DispatchPhase
 
@@ -58,6 +59,8 @@ def _print_outcome(run: Run[Any], output: Format | None) -> None:
         say(f"{run.name} Failed: {describe_failure(status)}")
         if status.error and status.error.task:
             say(f"to see every task: {command(run, 'get')}")
+    if status.tasks.succeeded or (status.items and status.items.finished):
+        say(f"to go on from what has succeeded: {command(run, 'retry')}")
     raise typer.Exit(Exit.FAILED)
 
 

@@ -1,14 +1,17 @@
-"""`run` and `submit`."""
+"""`run`, `submit` and `retry`."""
 
+from contextlib import closing
 from typing import Any
 
 from towline.cli import following, loading, results
 from towline.cli.options import Format
 from towline.cli.terminal import print_data, say
+from towline.client import retrying
 from towline.client.backend import connect
 from towline.client.local import LocalBackend
 from towline.client.run import Run
 from towline.errors import InvalidWorkflow
+from towline.manifest import parameters
 from towline.manifest.submission import Submission
 
 
@@ -16,12 +19,25 @@ def run(
     file: str, assignments: list[str], workers: int | None, slots: int | None, output: Format | None
 ) -> None:
     submission = loading.load(file, assignments)
+    _run_here(submission, workers, slots, output)
+
+
+def _run_here(submission: Submission, workers: int | None, slots: int | None, output: Format | None) -> None:
     backend = LocalBackend(workers or submission.target.workers, slots or submission.target.slots)
+    is_open = submission.spec.get("open")
     started: Run[Any] = Run.start(backend, submission)
-    try:
-        following.follow(started)
-    except KeyboardInterrupt:
+
+    def cancel() -> None:
         say(f"cancelling {started.name} (Ctrl-C again to kill it)")
+        started.cancel()
+
+    try:
+        if is_open:
+            say(f"{started.name} is open; to let it end: {results.command(started, 'close')}")
+        following.follow(started, cancel)
+    except KeyboardInterrupt:
+        if not started.snapshot.status.phase.terminal:
+            backend.terminate(started.snapshot)
         raise
     finally:
         backend.release(started.snapshot)  # which cancels a run that has not ended
@@ -41,7 +57,36 @@ def submit(
         namespace=namespace or submission.target.namespace or _namespace_in(file, submission),
         context=context or submission.target.context,
     )
-    started: Run[Any] = Run.start(backend, submission)
+    _announce(Run.start(backend, submission), watch, output)
+
+
+def retry(
+    earlier: Run[Any],
+    file: str | None,
+    assignments: list[str],
+    watch: bool,
+    workers: int | None,
+    slots: int | None,
+    output: Format | None,
+) -> None:
+    if (workers or slots) and not earlier.backend.is_local:
+        raise InvalidWorkflow("--workers and --slots go with --local; on a cluster, the pool decides")
+    retrying.await_end(earlier)
+    with closing(loading.load(file, assignments) if file else retrying.as_submitted(earlier)) as submission:
+        if assignments and not file:
+            if not submission.spec.get("parameters"):
+                raise InvalidWorkflow(
+                    f"{earlier.name} has no parameters; for a Python workflow, name its file too"
+                )
+            parameters.override(submission, assignments)
+        retrying.continuing(earlier, submission)
+        if earlier.backend.is_local:
+            _run_here(submission, workers, slots, output)
+        else:
+            _announce(Run.start(earlier.backend, submission), watch, output)
+
+
+def _announce(started: Run[Any], watch: bool, output: Format | None) -> None:
     if watch:
         following.watch(started, output)
     elif output:

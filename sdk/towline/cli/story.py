@@ -7,6 +7,7 @@ from towline.cli.options import Format
 from towline.cli.terminal import elapsed, one_line, print_data, printable, say
 from towline.client.run import Run
 from towline.errors import NotFound, Unreachable
+from towline.graph import ALL_TASKS
 from towline.resources.node import NodeStatus
 
 _NAMED_PARENTS = 10
@@ -24,6 +25,8 @@ def explain(run: Run[Any], task: str, output: Format | None) -> None:
         if items
         else f"attempt {status.attempt}" * (status.attempt > 1),
         f"on {status.worker}" + (f" ({status.host})" if status.host else "") if status.worker else "",
+        f"reused from {status.reused_from}" if status.reused_from else "",
+        f"child {status.child.name}" if status.child else "",
         elapsed(status.started_at, status.finished_at, status.phase.terminal),
     ]
     print(one_line(", ".join(filter(None, facts))))
@@ -43,7 +46,7 @@ def explain(run: Run[Any], task: str, output: Format | None) -> None:
 
 def _account(run: Run[Any], task: str) -> tuple[NodeStatus, list[str]]:
     """The scheduler knows more than a Node that is not written yet, so it is asked first."""
-    node_id = run.node_id(task)
+    run.vertex(task)
     if not run.snapshot.status.phase.terminal:
         try:
             answer = run.backend.explain(run.snapshot, task)
@@ -52,9 +55,11 @@ def _account(run: Run[Any], task: str) -> tuple[NodeStatus, list[str]]:
             if not run.status().phase.terminal:
                 say(f"the scheduler cannot be asked, so this is only what is recorded: {error}")
     states = {state.name: state for state in run.tasks()}
-    state = states[run.graph.vertices[node_id].task.name]
-    unfinished = [name for name in state.parents if not states[name].status.phase.terminal]
-    reasons = [f"task {name!r}, which is {states[name].status.phase}" for name in unfinished[:_NAMED_PARENTS]]
+    state = states[task]
+    parents = (each for each in states.values() if each.name in state.parents or each.group in state.parents)
+    unfinished = [each for each in parents if not each.status.phase.terminal][:_NAMED_PARENTS]
+    reasons = [f"task {each.name!r}, which is {each.status.phase}" for each in unfinished]
+    reasons += ["all other tasks"] * (ALL_TASKS in state.parents and state.status.phase == "Waiting")
     return state.status, [] if state.status.phase.terminal else reasons
 
 

@@ -15,6 +15,7 @@ MARKS = {
     "Waiting": ("○", "dim"),
     "Pending": ("◌", "yellow"),
     "Running": ("●", "cyan"),
+    "Suspended": ("‖", "yellow"),
     "Succeeded": ("✔", "green"),
     "Failed": ("✘", "red"),
     "Skipped": ("-", "dim"),

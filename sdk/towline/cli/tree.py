@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from towline.cli.terminal import MARKS, elapsed, one_line
-from towline.client.run import TaskState
+from towline.client.tasks import TaskState
+from towline.graph import ALL_TASKS
 from towline.resources.node import NodeStatus
 
 _DEEPEST = 8  # levels of indentation
@@ -30,9 +31,11 @@ def lines(tasks: list[TaskState]) -> list[Text]:
 
 def _branches(tasks: list[TaskState]) -> Iterator[tuple[str, TaskState]]:
     position = {task.name: index for index, task in enumerate(tasks)}
+    last = {task.group: task.name for task in tasks if task.group}  # stands for its group
     children: dict[str | None, list[TaskState]] = defaultdict(list)
     for task in tasks:
-        shown = [parent for parent in task.parents if parent in position]
+        named = (last.get(parent, parent) for parent in task.parents if parent != ALL_TASKS)
+        shown = [parent for parent in named if parent in position]
         children[max(shown, key=position.__getitem__, default=None)].append(task)
     stack = [("", "", task) for task in reversed(children[None])]  # a chain is too deep for recursion
     while stack:
@@ -46,12 +49,15 @@ def _branches(tasks: list[TaskState]) -> Iterator[tuple[str, TaskState]]:
 def _details(status: NodeStatus) -> str:
     parts = []
     if items := status.items:
-        parts.append(
-            f"{items.succeeded}/{items.total} items" + (f", {items.failed} failed" if items.failed else "")
-        )
+        parts.append(f"{items.succeeded}/{items.total} items")
+        parts += [f"{count} {word}" for word in ("failed", "skipped") if (count := getattr(items, word))]
+    if status.reused_from:
+        parts.append(f"reused from {status.reused_from}")
+    if status.child:
+        parts.append(f"child {status.child.name}")
     if status.attempt > 1:
         parts.append(f"attempt {status.attempt}")
-    if status.worker and status.phase == "Running":
+    if status.worker and status.phase == "Running" and not status.child:
         parts.append(f"on {status.worker}")
     if status.error and status.phase not in ("Succeeded", "Cancelled"):
         item = "" if status.error.index is None else f"item {status.error.index}: "

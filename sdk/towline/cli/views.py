@@ -11,10 +11,14 @@ from towline.cli import tree
 from towline.cli.options import Format
 from towline.cli.progress import counts
 from towline.cli.terminal import MARKS, duration, elapsed, one_line, print_data, printable, say
+from towline.client import family
 from towline.client.backend import Backend, Snapshot
-from towline.client.run import Run, TaskState, describe_failure
+from towline.client.failures import describe_failure
+from towline.client.run import Run
+from towline.client.tasks import TaskState
 from towline.errors import NotFound
 from towline.resources.fields import parse_time
+from towline.resources.node import NodePhase, NodeStatus
 
 _SHOWN_TASKS = 200
 _INTEREST = ("Failed", "Running", "Pending", "Cancelled", "Waiting", "Skipped", "Succeeded")
@@ -28,8 +32,8 @@ def _age(dispatch: Snapshot) -> str:
     return duration(time.time() - parse_time(dispatch.metadata["creationTimestamp"]))
 
 
-def list_runs(backend: Backend, output: Format | None) -> None:
-    dispatches = backend.dispatches()
+def list_runs(backend: Backend, every: bool, output: Format | None) -> None:
+    dispatches = backend.dispatches() if every else family.topmost(backend)
     if output:
         print_data([each.to_json() for each in dispatches], output)
         return
@@ -57,14 +61,20 @@ def get(run: Run[Any], every: bool, output: Format | None) -> None:
         tasks = run.tasks(refresh=False)
     except NotFound:
         tasks = []  # an invalid graph, or one still on its way; the status says which
+    below = family.descendants(run.backend, run.snapshot)
     if output:
         states = [{"name": t.name, "parents": list(t.parents), "status": t.status.to_json()} for t in tasks]
-        print_data(run.snapshot.to_json() | {"tasks": states}, output)
+        print_data(
+            run.snapshot.to_json() | {"tasks": states, "children": [each.to_json() for each in below]}, output
+        )
         return
     status, console = run.snapshot.status, _console()
+    spec = run.graph.spec if tasks else None
     facts = {
         "Name": run.name,
         "Namespace": run.namespace,
+        "Parent": spec.parent.name if spec and spec.parent else None,
+        "Retry of": spec.retry_of if spec else None,
         "Phase": status.phase,
         "Progress": counts(status),
         "Created": f"{_age(run.snapshot)} ago",
@@ -81,8 +91,28 @@ def get(run: Run[Any], every: bool, output: Format | None) -> None:
         console.print(Text("\n").join([Text(), *tree.lines(shown)]))
     if len(shown) < len(tasks):
         console.print(f"and {len(tasks) - len(shown):,} more tasks, which --all shows")
+    if below:
+        rows = _children(run, below)
+        console.print(
+            Text("\n").join([Text("\nChild runs:", "bold"), *rows[: None if every else _SHOWN_TASKS]])
+        )
+        if len(rows) > _SHOWN_TASKS and not every:
+            console.print(f"and {len(rows) - _SHOWN_TASKS:,} more, which --all shows")
     if status.error and status.error.traceback:
         console.print(Text(f"\n{printable(status.error.traceback.rstrip())}"))
+
+
+def _children(run: Run[Any], below: list[Snapshot]) -> list[Text]:
+    """Each run is drawn as if it were a task that follows its parent."""
+    names = {each.uid: each.name for each in below}
+    states = []
+    for each in below:
+        status = each.status
+        phase = NodePhase.WAITING if status.phase == "Suspended" else NodePhase(status.phase)
+        shown = NodeStatus(phase=phase, started_at=status.started_at, finished_at=status.finished_at)
+        shown.message, shown.error = counts(status), status.error
+        states.append(TaskState(each.name, (names.get(family.parent_uid(each) or "", run.name),), shown))
+    return tree.lines(states)
 
 
 def _most_telling(tasks: list[TaskState]) -> list[TaskState]:

@@ -58,10 +58,27 @@ class Backend(Protocol):
 
     def spec(self, dispatch: Snapshot) -> Json: ...
 
-    def nodes(self, dispatch: Snapshot) -> dict[int, Json]:
-        """The status of each Node that is written, by id."""
+    def children(self, parents: list[Snapshot]) -> list[Snapshot]:
+        """The Dispatches right below these."""
 
-    def cancel(self, dispatch: Snapshot) -> None: ...
+    def pools(self, dispatch: Snapshot) -> list[Json]:
+        """The pools that a retry must bring along again."""
+
+    def nodes(self, dispatch: Snapshot, applied: bool) -> list[Json]:
+        """Each Node that is written. With `applied`, also those of users that are not taken up yet."""
+
+    def patch(self, dispatch: Snapshot, fields: Json) -> None:
+        """Change fields of its spec."""
+
+    def add_node(self, dispatch: Snapshot, task: str, fields: Json) -> None: ...
+
+    def edit_node(self, dispatch: Snapshot, task: str, fields: Json, name: str | None) -> None:
+        """`name` is that of the Node, if it is written."""
+
+    def is_stopping(self, dispatch: Snapshot) -> bool: ...
+
+    def settle(self, dispatch: Snapshot) -> None:
+        """Make sure that nothing of a run that has ended goes on."""
 
     def delete(self, dispatch: Snapshot) -> None: ...
 

@@ -23,6 +23,8 @@ OPERATOR_SECONDS = 60.0  # how long an upload waits for the operator to take the
 OUTAGE_SECONDS = 600.0  # how long a watch bears an API server that does not answer
 
 _WRITE = {"fieldValidation": "Strict", "fieldManager": "towline"}
+_MERGE = {"Content-Type": "application/merge-patch+json"}
+_PARENTS_PER_QUERY = 50
 _SUBMISSION = f"{names.GROUP}/submission"
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
 _PROXY_PATH = re.compile(r"/api/v1/namespaces/[-a-z0-9]+/(services|pods)/[-a-z0-9.:]+/proxy")
@@ -38,6 +40,7 @@ class ClusterBackend:
             raise TowlineError(f"{self.namespace!r} cannot be the name of a namespace")
         self._root = f"/apis/{names.API_VERSION}/namespaces/{self.namespace}"
         self._dispatches = f"{self._root}/dispatches"
+        self._nodes = f"{self._root}/dispatchnodes"
 
     def create(self, submission: Submission) -> Snapshot:
         for pool in submission.pools:
@@ -46,6 +49,8 @@ class ClusterBackend:
         try:
             if submission.uploads:
                 created = self._upload(created, submission.uploads)
+            for task, fields in submission.nodes.items():
+                self.add_node(created, task, fields)
         except BaseException:
             with suppress(TowlineError):
                 self.delete(created)  # it would wait for ever
@@ -165,17 +170,68 @@ class ClusterBackend:
             raise NotFound(f"{dispatch.name} was deleted")
         return dict(found["spec"])
 
-    def nodes(self, dispatch: Snapshot) -> dict[int, Json]:
-        selector = f"{names.DISPATCH_UID_LABEL}={dispatch.uid}"
-        nodes = self._api.pages(f"{self._root}/dispatchnodes", labelSelector=selector)
-        return {node["spec"]["nodeId"]: node["status"] for node in nodes if node.get("status")}
+    def children(self, parents: list[Snapshot]) -> list[Snapshot]:
+        found: list[Snapshot] = []
+        for start in range(0, len(parents), _PARENTS_PER_QUERY):
+            uids = ",".join(each.uid for each in parents[start : start + _PARENTS_PER_QUERY])
+            selector = f"{names.PARENT_UID_LABEL} in ({uids})"
+            found += map(Snapshot.of, self._api.pages(self._dispatches, labelSelector=selector))
+        return found
 
-    def cancel(self, dispatch: Snapshot) -> None:
-        patch = {"metadata": {"uid": dispatch.uid}, "spec": {"cancel": True}}
-        headers = {"Content-Type": "application/merge-patch+json"}
+    def pools(self, dispatch: Snapshot) -> list[Json]:
+        return []
+
+    def nodes(self, dispatch: Snapshot, applied: bool) -> list[Json]:
+        # These come first, so that one which is taken up between the two requests is not missed.
+        untaken = f"!{names.DISPATCH_UID_LABEL},{names.FINISHED_LABEL}!=true"
+        found = [
+            node
+            for node in (self._api.pages(self._nodes, labelSelector=untaken) if applied else ())
+            if node["spec"]["dispatch"] == dispatch.name
+        ]
+        found += self._api.pages(self._nodes, labelSelector=f"{names.DISPATCH_UID_LABEL}={dispatch.uid}")
+        return list({node["spec"]["task"]: node for node in found}.values())
+
+    def patch(self, dispatch: Snapshot, fields: Json) -> None:
+        patch = {"metadata": {"uid": dispatch.uid}, "spec": fields}
         self._api.call(
-            "PATCH", f"{self._dispatches}/{dispatch.name}", params=_WRITE, json=patch, headers=headers
+            "PATCH", f"{self._dispatches}/{dispatch.name}", params=_WRITE, json=patch, headers=_MERGE
         )
+
+    def add_node(self, dispatch: Snapshot, task: str, fields: Json) -> None:
+        try:
+            self._create_node(dispatch, task, fields)
+        except Conflict:  # perhaps with our own request, sent twice
+            path = f"{self._nodes}/{names.node_name(dispatch.name, dispatch.uid, task)}"
+            if self._api.call("GET", path)["spec"].get("definition") != fields["definition"]:
+                raise Conflict(
+                    f"{dispatch.name} has another task named {task!r}; choose a new name"
+                ) from None
+
+    def edit_node(self, dispatch: Snapshot, task: str, fields: Json, name: str | None) -> None:
+        if name is None:
+            with suppress(Conflict):  # the operator has written it meanwhile
+                return self._create_node(dispatch, task, fields)
+        path = f"{self._nodes}/{name or names.node_name(dispatch.name, dispatch.uid, task)}"
+        self._api.call("PATCH", path, params=_WRITE, json={"spec": fields}, headers=_MERGE)
+
+    def _create_node(self, dispatch: Snapshot, task: str, fields: Json) -> None:
+        owner = {
+            "apiVersion": names.API_VERSION,
+            "kind": "Dispatch",
+            "name": dispatch.name,
+            "uid": dispatch.uid,
+        }
+        metadata = {"name": names.node_name(dispatch.name, dispatch.uid, task), "ownerReferences": [owner]}
+        spec = fields | {"dispatch": dispatch.name, "task": task}
+        body = {"apiVersion": names.API_VERSION, "kind": "Node", "metadata": metadata, "spec": spec}
+        self._api.call("POST", self._nodes, params=_WRITE, json=body)
+
+    def is_stopping(self, dispatch: Snapshot) -> bool:
+        return bool(self.spec(dispatch).get("cancel"))
+
+    def settle(self, dispatch: Snapshot) -> None:
+        """The operator sees to that."""
 
     def delete(self, dispatch: Snapshot) -> None:
         options = {"preconditions": {"uid": dispatch.uid}, "propagationPolicy": "Background"}

@@ -9,19 +9,21 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from towline.client import engine
+from towline import names
+from towline.client import engine, orphans
 from towline.client.backend import Json, Snapshot
 from towline.errors import NotFound, TowlineError, Unreachable
 from towline.home import Home, NewerFormat
-from towline.manifest.submission import Submission
+from towline.manifest.submission import TTL_ANNOTATION, Submission
 from towline.references import suggest
 from towline.resources.dispatch import DispatchPhase
-from towline.resources.fields import format_time
+from towline.resources.fields import format_time, parse_duration, parse_time
 from towline.resources.node import Error
 from towline.store import files, layout
 
 _POLL_SECONDS = 0.02
 _STOP_SECONDS = 60
+_ENGINE_STOPPED = "EngineStopped"
 
 
 class LocalBackend:
@@ -45,7 +47,11 @@ class LocalBackend:
 
     def create(self, submission: Submission) -> Snapshot:
         uid, spec = str(uuid.uuid4()), submission.sendable_spec()
-        metadata = submission.sendable_metadata() | {"uid": uid, "namespace": self.namespace}
+        metadata: Json = submission.sendable_metadata() | {"uid": uid, "namespace": self.namespace}
+        if "ttlAfterFinished" in spec:
+            ttl = {TTL_ANNOTATION: str(parse_duration(spec["ttlAfterFinished"]))}
+            metadata["annotations"] = metadata.get("annotations", {}) | ttl
+        self._remove_expired(spared=spec.get("retryOf"))
         # The lock comes first, so that nobody sees the run without it and takes it for dead.
         with self._using_home(), self._home.lock_run(uid) as lock:
             while "name" not in metadata or self._home.dispatches(name=metadata["name"]):
@@ -54,6 +60,8 @@ class LocalBackend:
             self._home.add(metadata, spec, submission.pools)
             for digest, path in submission.uploads.items():
                 files.link_or_copy(path, self._data(uid) / layout.object_name(digest))
+            for task, fields in submission.nodes.items():
+                self._home.apply(uid, task, fields)
             engine.start(self._home, uid, lock, self._workers, self._slots)
         return Snapshot.of({"metadata": metadata})
 
@@ -65,8 +73,31 @@ class LocalBackend:
         raise NotFound(f"there is no local run named {name!r}{suggest(name, known)}")
 
     def dispatches(self) -> list[Snapshot]:
+        self._remove_expired()
         with self._using_home():
             return [self._judged(each) for each in self._home.dispatches()]
+
+    def _remove_expired(self, spared: str | None = None) -> None:
+        """Nothing runs between local runs, so they expire when another starts or when they are listed."""
+        with self._using_home():
+            found = [
+                each
+                for each in self._home.dispatches()
+                if TTL_ANNOTATION in each["metadata"].get("annotations", ())
+            ]
+            for each in map(self._judged, found):
+                status, ttl = each.status, float(each.metadata["annotations"][TTL_ANNOTATION])
+                ended = status.finished_at or parse_time(each.metadata["creationTimestamp"])
+                over = status.phase.terminal and not self._home.is_alive(each.uid) and each.name != spared
+                # One whose engine was killed has no known end, and is just what `towline retry` is for.
+                killed = status.error and status.error.reason == _ENGINE_STOPPED and not status.finished_at
+                if over and not killed and time.time() >= ended + ttl:
+                    self._remove(each.uid)
+
+    def children(self, parents: list[Snapshot]) -> list[Snapshot]:
+        with self._using_home():
+            uids = [uid for parent in parents for uid in self._home.children(parent.uid)]
+            return [self._judged(each) for uid in uids for each in self._home.dispatches(uid=uid)]
 
     def _judged(self, dispatch: Json) -> Snapshot:
         """Nothing will ever finish a run whose engine is gone, so it counts as failed."""
@@ -78,7 +109,7 @@ class LocalBackend:
         if not (status := snapshot.status).phase.terminal:
             status.phase, status.message = DispatchPhase.FAILED, "its engine stopped before the run had ended"
             log = engine.last_words(self._home, snapshot.uid)
-            status.error = Error(reason="EngineStopped", message=status.message, traceback=log)
+            status.error = Error(reason=_ENGINE_STOPPED, message=status.message, traceback=log)
         return snapshot
 
     def watch(self, dispatch: Snapshot) -> Generator[Snapshot, None, None]:
@@ -96,37 +127,86 @@ class LocalBackend:
                 raise NotFound(f"{dispatch.name} was deleted")
             return self._home.spec(dispatch.uid)[0]
 
-    def nodes(self, dispatch: Snapshot) -> dict[int, Json]:
+    def pools(self, dispatch: Snapshot) -> list[Json]:
         with self._using_home():
-            return {node_id: status for node_id, _, status in self._home.nodes(dispatch.uid)}
+            return self._home.spec(self._home.root(dispatch.uid))[1]
 
-    def cancel(self, dispatch: Snapshot) -> None:
+    def nodes(self, dispatch: Snapshot, applied: bool) -> list[Json]:
         with self._using_home():
-            self._home.patch(dispatch.uid, {"cancel": True})
+            written, edits = self._home.nodes(dispatch.uid), self._home.node_specs(dispatch.uid)
+        found: dict[str, Json] = {task: {"spec": spec | {"task": task}} for task, spec in edits.items()}
+        for node_id, task, status in written:
+            found[task] = {"spec": edits.get(task, {}) | {"task": task, "nodeId": node_id}, "status": status}
+        return [
+            node | {"metadata": {"name": names.node_name(dispatch.name, dispatch.uid, task)}}
+            for task, node in found.items()
+        ]
+
+    def patch(self, dispatch: Snapshot, fields: Json) -> None:
+        with self._using_home():
+            self._home.patch(dispatch.uid, fields)
+
+    def add_node(self, dispatch: Snapshot, task: str, fields: Json) -> None:
+        with self._using_home():
+            self._home.apply(dispatch.uid, task, fields)
+
+    def edit_node(self, dispatch: Snapshot, task: str, fields: Json, name: str | None) -> None:
+        self.add_node(dispatch, task, fields)
+
+    def is_stopping(self, dispatch: Snapshot) -> bool:
+        with self._using_home():
+            abandoned = engine.is_abandoned(self._home, self._home.root(dispatch.uid))
+        return abandoned or bool(self.spec(dispatch).get("cancel"))
+
+    def settle(self, dispatch: Snapshot) -> None:
+        with self._using_home():
+            if self._home.is_alive(dispatch.uid):
+                return
+            orphans.end(self._home.root(dispatch.uid))
+            for uid in self._home.family(dispatch.uid):
+                for found in self._home.dispatches(uid=uid):
+                    if not Snapshot.of(found).status.phase.terminal:
+                        status = self._judged(found).status
+                        status.finished_at = time.time()
+                        self._home.write_status(uid, status.to_json())
+
+    def _has_ended(self, uid: str) -> bool:
+        with self._using_home():
+            return all(self._judged(each).status.phase.terminal for each in self._home.dispatches(uid=uid))
 
     def delete(self, dispatch: Snapshot) -> None:
-        self.cancel(dispatch)
+        self.patch(dispatch, {"cancel": True})
         self.release(dispatch)
-        deadline = time.monotonic() + _STOP_SECONDS
-        while self._home.is_alive(dispatch.uid):  # its workers may still write to the store
+        deadline, is_root = time.monotonic() + _STOP_SECONDS, self._home.root(dispatch.uid) == dispatch.uid
+        # Its workers may still write to the store.
+        while self._home.is_alive(dispatch.uid) and (is_root or not self._has_ended(dispatch.uid)):
             if time.monotonic() > deadline:
                 raise TowlineError(f"{dispatch.name} is cancelled but has not stopped yet; try again")
             time.sleep(_POLL_SECONDS)
+        orphans.end(dispatch.uid)
         with self._using_home():
-            for directory in (self._data(dispatch.uid), self._home.run_directory(dispatch.uid)):
-                with suppress(FileNotFoundError):
-                    shutil.rmtree(directory)
-            self._home.delete(dispatch.uid)
+            self._remove(dispatch.uid)
+
+    def _remove(self, uid: str) -> None:
+        for directory in (*map(self._data, self._home.family(uid)), self._home.run_directory(uid)):
+            with suppress(FileNotFoundError):
+                shutil.rmtree(directory)
+        self._home.delete(uid)
 
     def release(self, dispatch: Snapshot) -> None:
-        engine.stop(self._home, dispatch.uid)
+        engine.stop(self._home, dispatch.uid, lambda: self._has_ended(dispatch.uid))
+
+    def terminate(self, dispatch: Snapshot) -> None:
+        engine.terminate(self._home, dispatch.uid)
 
     def _data(self, uid: str) -> Path:
         return self._home.store / layout.prefix(self.namespace, uid)
 
     def fetch(self, dispatch: Snapshot, digest: str, directory: Path) -> Path:
         name = layout.object_name(digest)
-        if not layout.is_name(name) or not (path := self._data(dispatch.uid) / name).is_file():
+        with self._using_home():
+            root = self._home.root(dispatch.uid)
+        if not layout.is_name(name) or not (path := self._data(root) / name).is_file():
             raise NotFound(f"the store has no object {digest} of {dispatch.name}")
         return path
 

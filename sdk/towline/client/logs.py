@@ -1,10 +1,13 @@
 """Reads the output of tasks from the store."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import groupby
 
 import msgspec
 
+from towline.client import family
 from towline.client.backend import Backend, Snapshot
 from towline.store import layout
 from towline.store.layout import LogEntry
@@ -15,25 +18,65 @@ _decode = msgspec.json.Decoder(LogEntry).decode
 
 
 class LogReader:
-    """Gives each piece of output once, however often it is asked."""
+    """Gives each piece of output once, however often it is asked. A child's tasks are named CHILD/TASK.
 
-    def __init__(self, backend: Backend, node_id: int | None = None) -> None:
-        self._backend = backend
+    With `task`, it reads that one's output, and that of the child Dispatches which `children` names.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        task: str | None = None,
+        node_id: int | None = None,
+        children: Callable[[], set[str]] | None = None,
+    ) -> None:
+        self._backend, self._task, self._children = backend, task, children
         self._prefix = layout.logs_prefix(node_id)
-        self._seen: set[str] = set()
+        self._seen: dict[str, set[str]] = {}  # names, by the UID of their Dispatch
+        self._drained: set[str] = set()  # children that have ended, and were read to their end
         self._next_poll = 0.0
 
     def read(self, dispatch: Snapshot) -> Iterator[LogEntry]:
         """What was written since the last call, oldest first."""
         started = time.monotonic()
-        names = [name for name in self._backend.log_names(dispatch, self._prefix) if name not in self._seen]
+        below = self._below(dispatch)
+        pieces = [
+            (each, name)
+            for each in (dispatch, *below)
+            for name in self._backend.log_names(
+                each, self._prefix if each is dispatch else layout.logs_prefix()
+            )
+            if name not in self._seen.setdefault(each.uid, set())
+        ]
         # A listing grows with the run, so the longer it takes the less often we ask.
         self._next_poll = started + max(_POLL_SECONDS, 10 * (time.monotonic() - started))
-        names.sort(key=lambda name: name.rpartition("/")[2])
+        pieces.sort(key=lambda piece: piece[1].rpartition("/")[2])
+        for owner, run in groupby(pieces, key=lambda piece: piece[0]):
+            yield from self._entries(owner, [name for _, name in run], owner is dispatch)
+        for each in below:
+            if each.status.phase.terminal:
+                self._drained.add(each.uid)
+                self._seen.pop(each.uid, None)
+
+    def _below(self, dispatch: Snapshot) -> list[Snapshot]:
+        own = cache(self._children) if self._children else None
+
+        def wanted(child: Snapshot) -> bool:
+            if child.uid in self._drained:
+                return False
+            return own is None or family.parent_uid(child) != dispatch.uid or child.name in own()
+
+        return family.descendants(self._backend, dispatch, wanted)
+
+    def _entries(self, owner: Snapshot, names: list[str], is_top: bool) -> Iterator[LogEntry]:
         for start in range(0, len(names), _BATCH):
             batch = names[start : start + _BATCH]
-            yield from (_decode(line) for line in self._backend.log_lines(dispatch, batch) if line.strip())
-            self._seen.update(batch)
+            for entry in (_decode(line) for line in self._backend.log_lines(owner, batch) if line.strip()):
+                if not is_top:
+                    yield msgspec.structs.replace(entry, task=f"{owner.name}/{entry.task}")
+                elif self._task in (None, entry.task):
+                    yield entry
+            self._seen[owner.uid].update(batch)
 
     def poll(self, dispatch: Snapshot) -> Iterator[LogEntry]:
         """Like `read`, for a caller that asks again and again until the run has ended."""

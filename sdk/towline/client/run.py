@@ -1,37 +1,36 @@
 """The handle of a run."""
 
+import base64
+import os
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
 from towline import encoded
-from towline.client.backend import Backend, Snapshot, connect
+from towline.client import control, downloads, family, retrying, tasks
+from towline.client.backend import Backend, Json, Snapshot, connect
+from towline.client.failures import exception_for
 from towline.client.logs import Lines, LogReader
-from towline.errors import NotFound, RemoteTraceback, RunCancelled, RunFailed, TowlineError
-from towline.graph import Graph, compile_graph
+from towline.client.tasks import TaskState
+from towline.errors import NotFound, RunFailed, TowlineError
+from towline.graph import Graph, Vertex, compile_graph
 from towline.manifest.submission import Submission
 from towline.references import suggest
 from towline.resources.dispatch import DispatchPhase, DispatchStatus
-from towline.resources.node import NodePhase, NodeStatus
 from towline.resources.problems import Invalid
+from towline.store import archive
+
+if TYPE_CHECKING:
+    from towline.authoring.additions import Additions
+    from towline.authoring.workflows import Workflow
 
 R = TypeVar("R", covariant=True)
 LATEST = "@latest"
-
-
-@dataclass(frozen=True)
-class TaskState:
-    """A task of a run, and how far it has come."""
-
-    name: str
-    parents: tuple[str, ...]
-    status: NodeStatus
 
 
 class Run(Generic[R]):
@@ -86,13 +85,81 @@ class Run(Generic[R]):
         """Wait for the result. A task's exception is raised here, with its remote traceback as the cause."""
         status = self.wait(timeout)
         if status.phase != DispatchPhase.SUCCEEDED:
-            raise self._exception(status)
+            raise exception_for(self.name, status, self.decode)
         return cast(R, self.decode(status.result or encoded.NULL))
 
-    def cancel(self) -> None:
-        """Ask it to stop. Does nothing if it has ended."""
+    def cancel(self, task: str | None = None) -> None:
+        """Ask the run, or one of its tasks, to stop. Does nothing if that has ended."""
+        if task is None:
+            self._patch(cancel=True)
+        else:
+            control.edit_task(self, task, {"cancel": True})
+
+    def suspend(self) -> None:
+        """Start no more tasks until `resume`. Those that run go on."""
+        self._patch(suspend=True)
+
+    def resume(self) -> None:
+        self._patch(suspend=False)
+
+    def prioritize(self, task: str, priority: int) -> None:
+        """Among the tasks that are ready, a higher priority starts first."""
+        control.edit_task(self, task, {"priority": priority})
+
+    def add(self, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call a task, or a function that calls tasks, in an open run. Gives the pending result."""
+        taken = [*self.graph.groups, *(each.name for each in self.tasks())]
+        returned, definitions = self._additions.gather(taken, body, args, kwargs)
+        control.add_nodes(self, {task: {"definition": each} for task, each in definitions.items()})
+        return returned
+
+    def pending(self, task: str) -> Any:
+        """For the arguments of `add`: the result of the task of this name, which may be added later."""
+        return self._additions.pending(task)
+
+    @cached_property
+    def _additions(self) -> "Additions":
+        from towline.authoring.additions import Additions
+
+        bundle = self.graph.spec.bundle
+        return Additions(lambda: self._bytes_of(bundle.digest, bundle.data) if bundle else None)
+
+    def close(self) -> None:
+        """Let an open run end, once the tasks that it has are done."""
+        if self.graph.spec.open is None:
+            raise TowlineError(f"{self.name} was never open, so it ends by itself")
+        self._patch(open=False)
+
+    def _patch(self, **fields: bool) -> None:
         if not self.status().phase.terminal:
-            self.backend.cancel(self.snapshot)
+            self.backend.patch(self.snapshot, fields)
+
+    def retry(self, workflow: "Workflow[..., Any] | None" = None, /, *args: Any, **kwargs: Any) -> "Run[Any]":
+        """Start a run that reuses all that has succeeded in this one, which must have ended.
+
+        It has the code of `workflow`, called with these arguments, or else this run's own. Keywords then
+        set the parameters of a manifest.
+        """
+        from towline.authoring.dispatches import build
+        from towline.manifest import parameters
+
+        retrying.await_end(self)
+        with closing(
+            build(workflow, args, kwargs) if workflow else retrying.as_submitted(self)
+        ) as submission:
+            if not workflow:
+                parameters.replace(submission, kwargs)
+            return Run.start(self.backend, retrying.continuing(self, submission))
+
+    def download(
+        self, directory: str | os.PathLike[str] | None = None, task: str | None = None, *, force: bool = False
+    ) -> list[Path]:
+        """Fetch the tasks' files into `directory` (by default, the run's name), as TASK[/INDEX]/NAME."""
+        return downloads.download(self, Path(self.name if directory is None else directory), task, force)
+
+    def children(self) -> "list[Run[Any]]":
+        """The runs of the workflows that its tasks have returned."""
+        return [Run(self.backend, each) for each in self.backend.children([self.snapshot])]
 
     def delete(self) -> None:
         """Stop it, and remove it with its results and logs."""
@@ -116,55 +183,84 @@ class Run(Generic[R]):
         sys.stderr.write(_labelled(joiner.flush()))
 
     def log_reader(self, task: str | None = None) -> LogReader:
-        return LogReader(self.backend, None if task is None else self.node_id(task))
+        if task is None:
+            return LogReader(self.backend)
+
+        def children() -> set[str]:
+            with self.fetching() as fetch:
+                found = family.records(self.task(task, refresh=False).status, fetch)
+                return {record.child.name for _, record in found if record.child}
+
+        self.vertex(task)  # the id of one that was applied is the operator's to choose
+        return LogReader(self.backend, task, self.graph.ids.get(task), children)
+
+    def nodes(self) -> list[Json]:
+        """The Nodes that are written, from wherever they are by now."""
+        if self.snapshot.status.archive is None:
+            found = self.backend.nodes(self.snapshot, self.graph.spec.open is not None)
+            if self.backend.is_local or not self.snapshot.status.phase.terminal:
+                return found
+            # They may have been on their way to the archive while we read them.
+            if (latest := self.backend.find(self.name)).uid != self.snapshot.uid or not latest.status.archive:
+                return found
+            self.snapshot = latest
+        assert self.snapshot.status.archive
+        return archive.unpack(self._bytes_of(self.snapshot.status.archive.digest))
 
     def tasks(self, *, refresh: bool = True) -> list[TaskState]:
         """Every task, in the order of the manifest, whether or not its Node is written yet."""
         ended = (self.status() if refresh else self.snapshot.status).phase.terminal
-        graph, written = self.graph, self.backend.nodes(self.snapshot)
-        statuses: dict[int, NodeStatus] = {}
-        for node_id in graph.order:
-            parents = [statuses[parent].phase for parent in graph.vertices[node_id].parents]
-            status = NodeStatus.model_validate(written.get(node_id) or {"phase": _implied_phase(parents)})
-            if ended and not status.phase.terminal:
-                status.phase = NodePhase.CANCELLED
-            statuses[node_id] = status
-        names = [vertex.task.name for vertex in graph.vertices]
-        return [
-            TaskState(
-                names[vertex.id], tuple(names[parent] for parent in vertex.parents), statuses[vertex.id]
-            )
-            for vertex in graph.vertices
-        ]
+        nodes = self.nodes()
+        applied = tasks.applied_definitions(nodes)
+        graph = self.compiled() if applied else self.graph
+        return tasks.states(graph, nodes, tasks.join(graph, applied), ended)
+
+    def task(self, name: str, *, refresh: bool = True) -> TaskState:
+        found = {each.name: each for each in self.tasks(refresh=refresh)}
+        if name not in found:
+            raise NotFound(f"{self.name} has no task {name!r}{suggest(name, found)}")
+        return found[name]
 
     def task_result(self, task: str) -> Any:
         """The result of one task that has succeeded, whatever became of the others."""
         return self.decode(self.encoded_result(task))
 
     def encoded_result(self, task: str) -> str:
-        node_id = self.node_id(task)
-        status = self.tasks()[node_id].status
-        if status.phase == NodePhase.SUCCEEDED:
+        status = self.task(task).status
+        if status.is_good:
             return status.result or encoded.NULL
         message = f"task {task!r} of {self.name} has no result: it is {status.phase}"
         if not status.phase.terminal:
             raise TowlineError(message)
         raise RunFailed(f"{message}: {status.error.message}" if status.error else message, status.error)
 
-    def node_id(self, task: str) -> int:
-        if task not in self.graph.ids:
-            raise NotFound(f"{self.name} has no task {task!r}{suggest(task, self.graph.ids)}")
-        return self.graph.ids[task]
+    def vertex(self, task: str) -> Vertex:
+        graph = self.graph
+        if task not in graph.ids and graph.spec.open is not None:
+            tasks.join(graph := self.compiled(), tasks.applied_definitions(self.nodes()))
+        if task not in graph.ids:
+            raise NotFound(f"{self.name} has no task {task!r}{suggest(task, graph.ids)}")
+        return graph.vertex(graph.ids[task])
 
     @cached_property
     def graph(self) -> Graph:
+        """As submitted, without the tasks that were applied later."""
+        return self.compiled()
+
+    @cached_property
+    def _submitted(self) -> tuple[Json, bytes | None]:
         spec = self.backend.spec(self.snapshot)
-        packed, stored = spec.get("packedTasks"), None
-        if packed and "data" not in packed:
-            with self.fetching() as fetch:
-                stored = fetch(packed["digest"]).read_bytes()
+        packed = spec.get("packedTasks")
+        return spec, self._bytes_of(packed["digest"]) if packed and "data" not in packed else None
+
+    def _bytes_of(self, digest: str, inline: str | None = None) -> bytes:
+        with self.fetching() as fetch:
+            return fetch(digest).read_bytes() if inline is None else base64.b64decode(inline)
+
+    def compiled(self) -> Graph:
+        """A graph of the caller's own, to extend."""
         try:
-            return compile_graph(spec, stored)
+            return compile_graph(*self._submitted)
         except Invalid as invalid:
             raise NotFound(f"{self.name} has no tasks, because it is not valid: {invalid}") from None
 
@@ -181,48 +277,15 @@ class Run(Generic[R]):
         with self.fetching() as fetch:
             return values.decode(text, fetch)
 
-    def _exception(self, status: DispatchStatus) -> BaseException:
-        error = status.error
-        if status.phase == DispatchPhase.CANCELLED:
-            return RunCancelled(f"{self.name} was cancelled", error)
-        summary = f"{self.name} failed: {describe_failure(status)}"
-        exception: BaseException = RunFailed(summary, error)
-        if error and error.exception:
-            with suppress(Exception):  # its class may exist only on the worker
-                # A task's SystemExit or KeyboardInterrupt must not end the caller's program.
-                if isinstance(original := self.decode(error.exception), Exception):
-                    original.add_note(f"Raised by {_subject(status)} of the Towline run {self.name}")
-                    exception = original
-        if error and error.traceback:
-            exception.__cause__ = RemoteTraceback(f"\n{error.traceback.rstrip()}")
-        return exception
-
 
 def _labelled(lines: Iterable[tuple[str, str]]) -> str:
     return "".join(f"{source} | {line}\n" for source, line in lines)
 
 
-def _implied_phase(parents: list[NodePhase]) -> NodePhase:
-    if NodePhase.FAILED in parents or NodePhase.SKIPPED in parents:
-        return NodePhase.SKIPPED
-    return NodePhase.PENDING if all(each == NodePhase.SUCCEEDED for each in parents) else NodePhase.WAITING
-
-
-def _subject(status: DispatchStatus) -> str:
-    assert status.error
-    return f"task {status.error.task!r}{'' if status.error.index is None else f', item {status.error.index}'}"
-
-
-def describe_failure(status: DispatchStatus) -> str:
-    if status.error is None:
-        return status.message or "no reason was recorded"
-    return f"{_subject(status)}: {status.error.message}" if status.error.task else status.error.message
-
-
 def find_run(backend: Backend, name: str) -> Run[Any]:
     if name != LATEST:
         return Run(backend, backend.find(name))
-    if not (dispatches := backend.dispatches()):
+    if not (dispatches := family.topmost(backend)):
         raise NotFound(f"there are no runs in the namespace {backend.namespace!r}")
     return Run(backend, dispatches[-1])
 

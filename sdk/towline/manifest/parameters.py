@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from towline import encoded
@@ -71,7 +71,15 @@ def override(submission: Submission, assignments: Iterable[str], floats: Collect
     """Set parameters of a manifest. `floats` names those that take a float whatever they hold."""
     declared = submission.spec.get("parameters", {})
     types = {name: float if name in floats else _declared_type(value) for name, value in declared.items()}
-    if values := parse(assignments, types):
+    replace(submission, parse(assignments, types))
+
+
+def replace(submission: Submission, values: Mapping[str, Any]) -> None:
+    declared = submission.spec.get("parameters", {})
+    for name in values.keys() - declared.keys():
+        known = f"; the workflow has {', '.join(declared) or 'none'}"
+        raise InvalidWorkflow(f"there is no parameter {name!r}{suggest(name, declared) or known}")
+    if values:
         given = {name: template_of(value, submission) for name, value in values.items()}
         submission.spec["parameters"] = declared | given
 

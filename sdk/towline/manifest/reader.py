@@ -6,25 +6,35 @@ import sys
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from towline import limits, names
 from towline.errors import InvalidWorkflow
 from towline.graph import compile_graph
-from towline.manifest import documents
+from towline.manifest import documents, inputs
 from towline.manifest.documents import Document, Location, Place
 from towline.manifest.submission import Submission
 from towline.references import suggest
 from towline.resources.fields import Metadata
+from towline.resources.node import NodeSpec
 from towline.resources.pool import WorkerPoolSpec
 from towline.resources.problems import Invalid, validate
 
-_KINDS = ("Dispatch", "WorkerPool")
+_KINDS = ("Dispatch", "WorkerPool", "Node")
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 # Elsewhere the schema says what type is meant, so `stealable: no` and `cpu: 1.0` surprise nobody.
 _FREE_FORM = frozenset(("parameters", "args", "kwargs", "command", "env", "forEach", "result", "options"))
-_DURATIONS = ("timeout", "backoff", "maxBackoff", "expectedDuration", "idleTimeout", "pendingTimeout")
+_DURATIONS: tuple[str, ...] = (
+    "timeout",
+    "backoff",
+    "maxBackoff",
+    "expectedDuration",
+    "idleTimeout",
+    "pendingTimeout",
+)
+_DURATIONS += ("maxLifetime", "cacheTtl", "archiveAfter", "ttlAfterFinished")
 _SHOWN = 50
 
 
@@ -45,11 +55,17 @@ class Manifest:
     file: str
     dispatches: list[Document] = field(default_factory=list)
     pools: list[Document] = field(default_factory=list)
+    nodes: list[Document] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
     @property
     def is_valid(self) -> bool:
         return all(finding.severity != "error" for finding in self.findings)
+
+    @property
+    def folder(self) -> Path:
+        """What `file:` inputs are relative to. For standard input it is the working directory."""
+        return Path(self.file).parent
 
     def report(self) -> str:
         """The findings by line. If there are too many to show, errors come before warnings."""
@@ -60,11 +76,28 @@ class Manifest:
     def submission(self) -> Submission:
         if not self.is_valid:
             raise InvalidWorkflow(self.report())
+        if self.nodes and not self.dispatches:
+            raise InvalidWorkflow(f"{self.file} has only Nodes; give them to an open run with `towline add`")
         if len(self.dispatches) != 1:
             raise InvalidWorkflow(f"{self.file} has {len(self.dispatches)} Dispatches; a run needs just one")
         if self.dispatches[0].data["spec"].get("uploads"):
             raise InvalidWorkflow(f"{self.file} lists spec.uploads, whose bytes only their submitter has")
-        return Submission(self.dispatches[0].data, [pool.data for pool in self.pools])
+        submission = Submission(self.dispatches[0].data, [pool.data for pool in self.pools])
+        submission.nodes = self.node_specs()
+        tasks = [
+            *submission.spec.get("tasks", ()),
+            *(each.get("definition") for each in submission.nodes.values()),
+        ]
+        inputs.upload(tasks, self.folder, submission)
+        return submission
+
+    def node_specs(self) -> dict[str, dict[str, Any]]:
+        """What each Node asks for, by task."""
+        specs = (node.data["spec"] for node in self.nodes)
+        return {
+            spec["task"]: {key: spec[key] for key in ("definition", "cancel", "priority") if key in spec}
+            for spec in specs
+        }
 
     def float_parameters(self) -> set[str]:
         """The parameters that were written as floats, though 1.0 is read as an integer."""
@@ -95,6 +128,8 @@ def read(file: str, *, syntax: str = "warning") -> Manifest:
     else:
         for document in found:
             _check(manifest, document, syntax)
+        if manifest.is_valid:
+            _check_nodes(manifest)
         if not found:
             manifest.add(0, "it is empty; it needs a Dispatch")
     return manifest
@@ -122,8 +157,11 @@ def _check(manifest: Manifest, document: Document, syntax: str) -> None:
     document.data = data = _without_nulls(document.data)
     problems = _envelope_problems(data)
     if data.get("kind") in _KINDS:
-        (manifest.dispatches if data["kind"] == "Dispatch" else manifest.pools).append(document)
-        problems += _spec_problems(data) or list(_fractional_durations(data.get("spec"), ("spec",)))
+        kinds = {"Dispatch": manifest.dispatches, "WorkerPool": manifest.pools, "Node": manifest.nodes}
+        kinds[data["kind"]].append(document)
+        spec, missing = inputs.stand_ins(data.get("spec", {}), manifest.folder)
+        problems += missing
+        problems += _spec_problems(data["kind"], spec) or list(_fractional_durations(spec, ("spec",)))
         _check_source(manifest, document, syntax)
     for location, text in problems:
         manifest.add(document.place(location).line, text)
@@ -133,6 +171,24 @@ def _check(manifest: Manifest, document: Document, syntax: str) -> None:
             manifest.add(remark.line, remark.text)
         elif remark.location in faulty or _FREE_FORM.intersection(remark.location):
             manifest.add(remark.line, remark.text, "warning")
+
+
+def _check_nodes(manifest: Manifest) -> None:
+    """Nodes beside a Dispatch are meant for it."""
+    dispatches = {each.data["metadata"].get("name"): each.data["spec"] for each in manifest.dispatches}
+    taken = {(name, task["name"]) for name, spec in dispatches.items() for task in spec.get("tasks", ())}
+    for node in manifest.nodes:
+        spec = node.data["spec"]
+        name, task, line = spec["dispatch"], spec["task"], node.place(("spec", "task")).line
+        if "definition" not in spec:
+            manifest.add(line, f"the Node of task {task!r} needs spec.definition, which says what to run")
+        elif (name, task) in taken:
+            manifest.add(line, f"task {task!r}: another task has the same name")
+        elif dispatches and name not in dispatches:
+            manifest.add(line, f"task {task!r} is for the Dispatch {name!r}, which is not in this file")
+        elif dispatches and not dispatches[name].get("open"):
+            manifest.add(line, f"task {task!r} is a Node, so the Dispatch {name!r} needs `open: true`")
+        taken.add((name, task))
 
 
 def _without_nulls(data: Any) -> Any:
@@ -149,7 +205,9 @@ def _envelope_problems(data: dict[str, Any]) -> list[tuple[Location, str]]:
     kind = data.get("kind")
     if kind not in _KINDS:
         hint = suggest(str(kind).title(), _KINDS) or ("; apply other kinds with kubectl" if kind else "")
-        return [(("kind",), f"kind must be Dispatch or WorkerPool{f', not {kind!r}' if kind else ''}{hint}")]
+        return [
+            (("kind",), f"kind must be Dispatch, WorkerPool or Node{f', not {kind!r}' if kind else ''}{hint}")
+        ]
     problems: list[tuple[Location, str]] = [
         ((key,), f"unknown field {key!r}{suggest(key, _TOP_LEVEL)}") for key in data if key not in _TOP_LEVEL
     ]
@@ -159,7 +217,7 @@ def _envelope_problems(data: dict[str, Any]) -> list[tuple[Location, str]]:
         metadata = validate(Metadata, data.get("metadata", {}), ("metadata",), "metadata")
     except Invalid as invalid:
         return problems + invalid.problems
-    generated = kind == "Dispatch" and not metadata.name and metadata.generate_name
+    generated = kind != "WorkerPool" and not metadata.name and metadata.generate_name
     name = f"{metadata.generate_name}x" if generated else metadata.name
     if not name:
         problems.append((("metadata",), f"a {kind} needs metadata.name"))
@@ -170,10 +228,11 @@ def _envelope_problems(data: dict[str, Any]) -> list[tuple[Location, str]]:
     return problems
 
 
-def _spec_problems(data: dict[str, Any]) -> list[tuple[Location, str]]:
-    spec = data.get("spec", {})
+def _spec_problems(kind: str, spec: Any) -> list[tuple[Location, str]]:
     try:
-        if data["kind"] == "WorkerPool":
+        if kind == "Node":
+            validate(NodeSpec, spec, ("spec",), "spec")
+        elif kind == "WorkerPool":
             validate(WorkerPoolSpec, spec, ("spec",), "spec")
         else:
             compile_graph(*Submission({"spec": spec}).checkable())

@@ -1,6 +1,7 @@
 """All that one run needs: its Dispatch, its pools, and the objects that go to the store."""
 
 import base64
+import re
 import secrets
 import tempfile
 from dataclasses import dataclass, field
@@ -8,12 +9,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from towline import encoded, limits
+from towline import archives, encoded, limits, names
 from towline.errors import InvalidWorkflow
-from towline.graph import pack_tasks
+from towline.graph import pack_tasks, store_url
 from towline.manifest import writer
 
 Json = dict[str, Any]
+
+TTL_ANNOTATION = f"{names.GROUP}/ttl-seconds"  # on a local run, so that listing need not read every spec
 
 # The operator reads the whole Dispatch again at each change of its status, so a small one is quicker.
 _PLAIN_TASKS_BYTES = 64 * limits.KIB
@@ -39,6 +42,9 @@ class Submission:
     uploads: dict[str, Path] = field(default_factory=dict)  # by digest
     target: Target = Target()
     standalone: bool = False  # it is for kubectl, which cannot upload
+    nodes: dict[str, Json] = field(default_factory=dict)  # for an open Dispatch: the specs of Nodes, by task
+    given_directory: Path | None = None  # for the uploads, if they must outlast this object
+    _urls: dict[Path, str] = field(default_factory=dict)
 
     @property
     def spec(self) -> Json:
@@ -63,7 +69,7 @@ class Submission:
     @property
     def directory(self) -> Path:
         """Where uploads wait until `close`."""
-        return Path(self._scratch.name)
+        return self.given_directory or Path(self._scratch.name)
 
     def close(self) -> None:
         if "_scratch" in vars(self):
@@ -74,9 +80,26 @@ class Submission:
         digest = encoded.digest_of(data)
         if len(data) <= self.inline_bytes:
             return {"digest": digest, "data": base64.b64encode(data).decode()}
+        self.directory.mkdir(parents=True, exist_ok=True)
         self.uploads[digest] = self.directory / digest
         self.uploads[digest].write_bytes(data)
         return {"digest": digest}
+
+    def upload(self, path: Path) -> str:
+        """Send a file or a directory along, as it is now. Gives its URL, for `inputs`."""
+        if (path := path.absolute()) not in self._urls:
+            try:
+                packed = archives.pack(path, self.directory)
+                executable = "executable" in archives.marker(packed, path)[encoded.STORED]
+            except (OSError, ValueError) as error:
+                reason = getattr(error, "strerror", None) or error
+                raise InvalidWorkflow(f"the input {path} cannot be sent: {reason}") from None
+            self.uploads[packed.digest] = packed.path
+            directory = packed.format == archives.DIRECTORY
+            self._urls[path] = store_url(
+                packed.digest, packed.size, directory=directory, executable=executable
+            )
+        return self._urls[path]
 
     def checkable(self) -> tuple[Json, bytes | None]:
         """The arguments for `compile_graph`, which takes only so many tasks unpacked."""
@@ -91,11 +114,14 @@ class Submission:
         spec, tasks = self.spec, self.spec.get("tasks", [])
         if len(encoded.dumps(tasks)) > _PLAIN_TASKS_BYTES:
             spec = self._with_packed(self.payload(pack_tasks(tasks)))
-        return spec | ({"uploads": sorted(self.uploads)} if self.uploads else {})
+        uploads = sorted({*spec.get("uploads", ()), *self.uploads})  # a retry lists those of the earlier run
+        return spec | ({"uploads": uploads} if uploads else {})
 
     def to_yaml(self) -> str:
         """For kubectl."""
         dispatch = self.dispatch | {"spec": self.sendable_spec()}
+        if self._urls:
+            raise InvalidWorkflow("a manifest cannot hold input files; use submit(), which uploads them")
         if self.uploads:
             raise InvalidWorkflow(
                 f"the code, the graph or an argument is larger than the {self.inline_bytes >> 10} KiB "
@@ -111,5 +137,12 @@ class Submission:
         metadata = self.dispatch["metadata"]
         annotations = dict(metadata.get("annotations", {}))
         annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
-        kept = {"labels": metadata.get("labels"), "annotations": annotations}
-        return {key: value for key, value in kept.items() if value}
+        annotations.pop(TTL_ANNOTATION, None)
+        ours = (names.PARENT_UID_LABEL, names.FINISHED_LABEL)
+        labels = {key: value for key, value in metadata.get("labels", {}).items() if key not in ours}
+        return {key: value for key, value in (("labels", labels), ("annotations", annotations)) if value}
+
+
+def name_stem(name: str) -> str:
+    """A run's name, less what `new_name` added."""
+    return re.sub(f"-[{_SUFFIX_LETTERS}]{{5}}$", "", name)

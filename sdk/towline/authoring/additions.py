@@ -1,0 +1,81 @@
+"""Tasks for a run that is open. They become Nodes, which must make do with the code that the run has."""
+
+import io
+import zipfile
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
+from functools import cache
+from typing import Any
+
+from towline.authoring.builder import Builder
+from towline.authoring.bundle import Bundle
+from towline.authoring.code import Code
+from towline.authoring.commands import Program
+from towline.authoring.extraction import import_path
+from towline.authoring.pending import Pending
+from towline.authoring.tasks import call_carried
+from towline.errors import InvalidWorkflow
+from towline.manifest.submission import Json, Submission
+
+
+class Additions(Builder):
+    """`bundle` gives the run's bundle, if it has one."""
+
+    def __init__(self, bundle: Callable[[], bytes | None]) -> None:
+        submission = Submission({"spec": {}}, standalone=True)
+        super().__init__(submission, Code(submission))
+        self._bundled = cache(
+            lambda: set(zipfile.ZipFile(io.BytesIO(data)).namelist() if (data := bundle()) else ())
+        )
+
+    def gather(
+        self, taken: Iterable[str], body: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> tuple[Any, dict[str, Json]]:
+        """What `body` returns, and the definition of each task that it calls."""
+        for name in taken:
+            self.names.reserve(name)
+        self.submission = Submission({"spec": {}}, standalone=True)
+        self.code, self.tasks = Code(self.submission), {}
+        with closing(self.submission), self.active():
+            returned = body(*args, **kwargs)
+        if not self.tasks:
+            raise InvalidWorkflow(f"{body!r} calls no task; mark one with @towline.task")
+        if self.submission.uploads:
+            raise InvalidWorkflow(
+                "a run takes no uploads once it has started, so an added task has no local input files "
+                f"and no argument over {self.submission.inline_bytes >> 10} KiB; let a task produce it"
+            )
+        self._check_modules()
+        return returned, {task.pop("name"): task for task in self.tasks.values()}
+
+    def pending(self, task: str) -> Pending:
+        return Pending(self, task)
+
+    def _check_modules(self) -> None:
+        needed = Bundle()
+        needed.add_modules(self.code.modules)
+        if missing := sorted(
+            name for name in needed.files if name.endswith(".py") and name not in self._bundled()
+        ):
+            raise InvalidWorkflow(
+                f"the run was started without {missing[0]}, and code cannot be added to it; "
+                "name that file in the workflow's `include`"
+            )
+
+    def _invocation(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> Json:
+        if not (isinstance(function, Program) or import_path(function)):
+            function, args = call_carried, (function, *args)
+        return super()._invocation(function, args, kwargs)
+
+    def _items(self, items: Iterable[Any]) -> Any:
+        """A Node cannot use `$each`."""
+        return self._reference(items) if isinstance(items, Pending) else super()._items(items)
+
+    def order(self, later: Pending, earlier: Iterable[Any]) -> None:
+        if later._task not in self.tasks:
+            raise InvalidWorkflow(
+                f"{later._task!r} is in the run already; write task.after(...) when you add it"
+            )
+        super().order(later, earlier)

@@ -1,0 +1,75 @@
+"""The commands that change a run while it goes on, and `download`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from towline.cli.options import Exit
+from towline.cli.terminal import one_line, say
+from towline.client import control
+from towline.client.backend import Backend
+from towline.client.run import Run, find_run
+from towline.errors import InvalidWorkflow, NotFound
+from towline.manifest import inputs, reader
+
+
+def change(backend: Backend, names: list[str], action: Callable[[Run[Any]], None], done: str) -> None:
+    for run in [find_run(backend, name) for name in names]:
+        action(run)
+        phase = run.snapshot.status.phase
+        print(f"{run.name} had already ended: {phase}" if phase.terminal else f"{run.name} {done}")
+
+
+def cancel(backend: Backend, name: str, rest: list[str]) -> None:
+    """The words after the first run are its tasks, or else further runs."""
+    run = find_run(backend, name)
+    try:
+        for word in rest:
+            run.vertex(word)
+    except NotFound as no_task:
+        try:
+            return change(backend, [name, *rest], Run.cancel, "cancelled")
+        except NotFound:
+            raise no_task from None
+    for task in rest:
+        edit(run, task, {"cancel": True}, "cancelled")
+    if not rest:
+        change(backend, [run.name], Run.cancel, "cancelled")
+
+
+def edit(run: Run[Any], task: str, fields: dict[str, Any], done: str) -> None:
+    outcome = done if control.edit_task(run, task, fields) else "had already ended"
+    print(one_line(f"task {task!r} of {run.name} {outcome}"))
+
+
+def add(run: Run[Any], files: list[str]) -> None:
+    specs: dict[str, dict[str, Any]] = {}
+    for manifest in map(reader.read, files):
+        if manifest.findings:
+            say(manifest.report())
+        if not manifest.is_valid:
+            raise typer.Exit(Exit.BAD_INPUT)
+        if not manifest.nodes:
+            raise InvalidWorkflow(f"{manifest.file} has no Node; a new run is started with `towline submit`")
+        for task, spec in manifest.node_specs().items():
+            if specs.setdefault(task, spec) != spec:
+                raise InvalidWorkflow(f"{manifest.file}: an earlier file has another task named {task!r}")
+            if any(inputs.local_files(spec["definition"])):
+                raise InvalidWorkflow(
+                    f"{manifest.file}: task {task!r} has a local input file, but a run takes no uploads "
+                    "once it has started; let a task produce the file"
+                )
+    control.add_nodes(run, specs)
+    for task in specs:
+        print(one_line(f"task {task!r} added to {run.name}"))
+
+
+def download(run: Run[Any], task: str | None, directory: Path | None, force: bool) -> None:
+    paths = run.download(directory, task, force=force)
+    for path in paths:
+        print(one_line(str(path)))
+    if not paths:
+        subject = run.name if task is None else f"task {task!r}"
+        say(f"{subject} has left no files: only `outputs` and, after a failure, `keepWorkdir` are saved")

@@ -1,0 +1,45 @@
+"""Changes to single tasks of a run that goes on."""
+
+from typing import TYPE_CHECKING, Any
+
+from towline.client import tasks
+from towline.client.backend import Json
+from towline.errors import InvalidWorkflow, TowlineError
+from towline.graph import names_needed
+from towline.resources.node import NodeSpec
+from towline.resources.problems import Invalid, validate
+
+if TYPE_CHECKING:
+    from towline.client.run import Run
+
+
+def edit_task(run: "Run[Any]", task: str, fields: Json) -> bool:
+    """False if the task has ended already."""
+    try:
+        validate(NodeSpec, fields | {"dispatch": run.name, "task": task or "-"})
+    except Invalid as invalid:
+        raise TowlineError(str(invalid)) from None
+    if run.task(task).status.phase.terminal:
+        return False
+    found = (node["metadata"]["name"] for node in run.nodes() if node["spec"]["task"] == task)
+    run.backend.edit_node(run.snapshot, task, fields, next(found, None))
+    return True
+
+
+def add_nodes(run: "Run[Any]", specs: dict[str, Json]) -> None:
+    """All are checked before any is sent. One that is there already, just as it is here, is passed over."""
+    if run.status().phase.terminal or not run.backend.spec(run.snapshot).get("open"):
+        raise TowlineError(f"{run.name} is not open, so it takes no more tasks")
+    there, graph = tasks.applied_definitions(run.nodes()), run.compiled()
+    new = {task: spec for task, spec in specs.items() if there.get(task) != spec["definition"]}
+    for task in new:
+        if task in there or task in graph.ids or task in graph.groups:
+            raise InvalidWorkflow(f"{run.name} has another task or group named {task!r}; choose a new name")
+    problems = tasks.join(graph, there | {task: spec["definition"] for task, spec in new.items()})
+    for task, spec in new.items():
+        # One whose parents are still to come cannot be judged yet.
+        parents = names_needed(spec["definition"])
+        if task in problems and parents <= (graph.ids.keys() | graph.groups.keys()) - problems.keys():
+            raise InvalidWorkflow(problems[task])
+    for task, spec in new.items():
+        run.backend.add_node(run.snapshot, task, spec)

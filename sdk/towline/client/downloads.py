@@ -1,0 +1,100 @@
+"""Fetches the files that tasks have left: their outputs, and the kept directories of failed attempts."""
+
+import json
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import quote
+
+from towline import archives, encoded
+from towline.client import family
+from towline.errors import NotFound, TowlineError
+from towline.resources.node import Record
+
+if TYPE_CHECKING:
+    from towline.client.run import Run
+
+KEPT_WORKDIR = "failed-workdir"
+
+
+class _File(NamedTuple):
+    run: "Run[Any]"
+    marker: dict[str, Any]
+    target: Path
+
+
+def download(run: "Run[Any]", directory: Path, task: str | None, force: bool) -> list[Path]:
+    if task is not None:
+        run.vertex(task)
+    found = list(_files(run, directory, task))
+    for each in found:
+        if os.path.lexists(each.target) and not force:
+            raise TowlineError(
+                f"{each.target} exists; choose another directory, or use --force to replace it"
+            )
+    for each in found:
+        try:
+            _write(each, directory)
+        except (OSError, archives.BadArchive) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise TowlineError(f"{each.target} cannot be written: {reason}") from None
+    return [each.target for each in found]
+
+
+def _files(run: "Run[Any]", directory: Path, task: str | None) -> Iterator[_File]:
+    """As DIRECTORY/TASK[/INDEX]/NAME. The tasks of a child workflow lie below the task that returned it."""
+    from towline.client.run import Run
+
+    pending = [(run, directory, task)]
+    while pending:
+        run, directory, task = pending.pop()
+        with run.fetching() as fetch:
+            for state in (each for each in run.tasks() if task in (None, each.name)):
+                for index, record in family.records(state.status, fetch):
+                    folder = directory / _safe(state.name) / ("" if index is None else str(index))
+                    yield from (_File(run, marker, folder / _safe(name)) for name, marker in _left_by(record))
+                    if record.child:
+                        try:
+                            pending.append(
+                                (Run(run.backend, run.backend.find(record.child.name)), folder, None)
+                            )
+                        except NotFound:
+                            if record.phase.terminal and record.is_good:
+                                _warn_of(record.child.name, state.name)
+
+
+def _warn_of(child: str, task: str) -> None:
+    logging.getLogger("towline").warning(
+        "the child run %s of task %r was deleted, with its files", child, task
+    )
+
+
+def _left_by(record: Record) -> Iterator[tuple[str, dict[str, Any]]]:
+    texts = dict(record.files or {})
+    if record.error and record.error.workdir and not record.is_good:
+        texts[KEPT_WORKDIR] = record.error.workdir
+    return ((name, json.loads(text)[encoded.STORED]) for name, text in texts.items())
+
+
+def _safe(name: str) -> Path:
+    """A name is any text. Its slashes make folders, but never lead upwards."""
+    parts = name.replace("\0", "%00").split("/")
+    return Path(quote(name, safe="").replace(".", "%2E")) if {"", ".", ".."} & set(parts) else Path(*parts)
+
+
+def _write(file: _File, directory: Path) -> None:
+    if not file.target.parent.resolve().is_relative_to(directory.resolve()):
+        raise archives.LeadsOut("a link on the way leads out of the directory")
+    file.target.parent.mkdir(parents=True, exist_ok=True)
+    with file.run.fetching() as fetch, tempfile.TemporaryDirectory(dir=file.target.parent) as scratch:
+        draft, marker = Path(scratch, "draft"), file.marker
+        executable = bool(marker.get("executable"))
+        archives.unpack(fetch(marker["digest"]), marker["format"], draft, executable=executable)
+        if file.target.is_dir() and not file.target.is_symlink():
+            shutil.rmtree(file.target)
+        file.target.unlink(missing_ok=True)
+        draft.replace(file.target)

@@ -1,0 +1,35 @@
+"""How a run that has no result is told of: as a sentence, and as an exception."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from towline.errors import RemoteTraceback, RunCancelled, RunFailed
+from towline.resources.dispatch import DispatchPhase, DispatchStatus
+
+
+def _subject(status: DispatchStatus) -> str:
+    assert status.error
+    return f"task {status.error.task!r}{'' if status.error.index is None else f', item {status.error.index}'}"
+
+
+def describe_failure(status: DispatchStatus) -> str:
+    if status.error is None:
+        return status.message or "no reason was recorded"
+    return f"{_subject(status)}: {status.error.message}" if status.error.task else status.error.message
+
+
+def exception_for(name: str, status: DispatchStatus, decode: Callable[[str], Any]) -> BaseException:
+    error = status.error
+    if status.phase == DispatchPhase.CANCELLED:
+        return RunCancelled(f"{name} was cancelled", error)
+    exception: BaseException = RunFailed(f"{name} failed: {describe_failure(status)}", error)
+    if error and error.exception:
+        with suppress(Exception):  # its class may exist only on the worker
+            # A task's SystemExit or KeyboardInterrupt must not end the caller's program.
+            if isinstance(original := decode(error.exception), Exception):
+                original.add_note(f"Raised by {_subject(status)} of the Towline run {name}")
+                exception = original
+    if error and error.traceback:
+        exception.__cause__ = RemoteTraceback(f"\n{error.traceback.rstrip()}")
+    return exception

@@ -1,0 +1,31 @@
+"""Ends the processes that a local run has left behind, when its engine was killed."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+MARK = "TOWLINE_LOCAL_RUN"  # in the engine's environment, from where all that it starts inherit it
+
+_GRACE_SECONDS = 5.0
+
+
+def end(uid: str) -> None:
+    """Where there is no /proc, the workers' own watch on the engine is all there is."""
+    started, asked = time.monotonic(), set[int]()
+    while (found := _marked(uid)) and (waited := time.monotonic() - started) < 2 * _GRACE_SECONDS:
+        for pid in found if waited > _GRACE_SECONDS else found - asked:
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL if waited > _GRACE_SECONDS else signal.SIGTERM)
+        asked |= found
+        time.sleep(0.05)
+
+
+def _marked(uid: str) -> set[int]:
+    mark, found = f"{MARK}={uid}".encode(), set()
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # it has gone, or is somebody else's
+            if mark in (folder / "environ").read_bytes().split(b"\0"):
+                found.add(int(folder.name))
+    return found - {os.getpid()}

@@ -1,0 +1,71 @@
+"""Makes the submission that takes up where a finished run has left off."""
+
+from typing import TYPE_CHECKING, Any
+
+from towline.client import tasks
+from towline.client.backend import Json
+from towline.errors import InvalidWorkflow, TowlineError
+from towline.graph import compile_graph, unpack_tasks
+from towline.manifest.submission import Submission, name_stem
+from towline.resources.dispatch import Payload
+from towline.resources.problems import Invalid
+
+if TYPE_CHECKING:
+    from towline.client.run import Run
+
+_OF_ONE_RUN = ("cancel", "suspend", "parent")
+_STOP_SECONDS = 120
+
+
+def await_end(run: "Run[Any]") -> None:
+    """A run that is on its way to a stop is waited for. One that goes on is refused."""
+    if not run.status().phase.terminal and run.backend.is_stopping(run.snapshot):
+        try:
+            run.wait(_STOP_SECONDS)
+        except TimeoutError as error:
+            raise TowlineError(f"{error}; try again when its tasks have stopped") from None
+    if not (phase := run.status().phase).terminal:
+        raise TowlineError(f"{run.name} is still {phase}; wait for it or cancel it, and then retry it")
+    run.backend.settle(run.snapshot)
+
+
+def as_submitted(run: "Run[Any]") -> Submission:
+    metadata = run.snapshot.metadata | {"name": name_stem(run.name)}
+    spec = {key: value for key, value in run.backend.spec(run.snapshot).items() if key not in _OF_ONE_RUN}
+    return Submission({"metadata": metadata, "spec": spec}, run.backend.pools(run.snapshot))
+
+
+def continuing(run: "Run[Any]", submission: Submission) -> Submission:
+    submission.spec["retryOf"] = run.name
+    if "open" in submission.spec and (was_open := run.backend.spec(run.snapshot).get("open")) is not None:
+        submission.spec["open"] = was_open and submission.spec["open"]
+        given = {task: spec["definition"] for task, spec in submission.nodes.items()}
+        try:
+            _fold(run, submission, tasks.applied_definitions(run.nodes()) | given)
+        except Invalid as invalid:
+            raise InvalidWorkflow(str(invalid)) from None
+    return submission
+
+
+def _fold(run: "Run[Any]", submission: Submission, definitions: dict[str, Json]) -> None:
+    """The tasks that were applied to an open run are in the spec of its retry from the start."""
+    spec = submission.spec
+    if packed := spec.pop("packedTasks", None):
+        with run.fetching() as fetch:
+            stored = None if "data" in packed else fetch(packed["digest"]).read_bytes()
+        spec["tasks"] = unpack_tasks(Payload.model_validate(packed), stored)
+    graph = compile_graph(*submission.checkable())
+    own = len(graph.ids)
+    problems = tasks.join(graph, definitions)
+    if problems and not spec["open"]:
+        raise InvalidWorkflow(
+            f"{next(iter(problems.values()))}; give retry a file with the Node that mends this"
+        )
+    submission.nodes, added = {}, []
+    for name in list(graph.ids)[own:]:
+        parents = (graph.vertex(each).task.name for each in graph.vertex(graph.ids[name]).parents)
+        if name in problems or any(each in submission.nodes for each in parents):
+            submission.nodes[name] = {"definition": definitions[name]}
+        else:
+            added.append(definitions[name] | {"name": name})
+    spec["tasks"] = [*spec.get("tasks", ()), *added]

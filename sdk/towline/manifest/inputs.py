@@ -1,0 +1,48 @@
+"""`inputs: {PATH: "file:..."}`: files of this machine, which become uploads."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from towline.graph import store_url
+from towline.manifest.documents import Location
+from towline.manifest.submission import Submission
+
+_SCHEME = "file:"
+_STAND_IN = store_url("0" * 64, 0)
+
+
+def local_files(task: Any) -> Iterator[tuple[str, Path]]:
+    """Each path in the working directory that is to hold a local file, with that file as it is written."""
+    inputs = task.get("inputs") if isinstance(task, dict) else None
+    for path, source in inputs.items() if isinstance(inputs, dict) else ():
+        if isinstance(source, str) and source.startswith(_SCHEME):
+            yield path, Path(source.removeprefix(_SCHEME).removeprefix("//"))
+
+
+def stand_ins(spec: Any, folder: Path) -> tuple[Any, list[tuple[Location, str]]]:
+    """A copy of a Dispatch's or a Node's spec as if its files were sent, and the files that are missing."""
+    missing: list[tuple[Location, str]] = []
+
+    def replaced(task: Any, at: Location) -> Any:
+        files = dict(local_files(task))
+        for path, file in files.items():
+            if not os.path.exists(folder / file):
+                missing.append(((*at, "inputs", path), f"input {path!r}: there is no file {folder / file}"))
+        return task | {"inputs": task["inputs"] | dict.fromkeys(files, _STAND_IN)} if files else task
+
+    if isinstance(spec, dict) and isinstance(spec.get("tasks"), list):
+        spec = spec | {
+            "tasks": [replaced(each, ("spec", "tasks", at)) for at, each in enumerate(spec["tasks"])]
+        }
+    elif isinstance(spec, dict) and "definition" in spec:
+        spec = spec | {"definition": replaced(spec["definition"], ("spec", "definition"))}
+    return spec, missing
+
+
+def upload(tasks: Iterable[Any], folder: Path, submission: Submission) -> None:
+    """Changes the tasks, so that they name the uploads."""
+    for task in tasks:
+        for path, file in list(local_files(task)):
+            task["inputs"][path] = submission.upload(folder / file)
