@@ -64,7 +64,10 @@ def stored_objects(text: str) -> dict[str, int]:
     """The size of each object that an encoded value names, by digest."""
     if STORED not in text:
         return {}
-    return {body["digest"]: body["size"] for key, body in markers(json.loads(text)) if key == STORED}
+    sizes = {body["digest"]: body["size"] for key, body in markers(json.loads(text)) if key == STORED}
+    if not all(type(size) is int and 0 <= size <= limits.OBJECT_BYTES for size in sizes.values()):
+        raise ValueError("a stored object has no valid size")
+    return sizes
 
 
 def spill(text: str, length: int | None = None) -> tuple[str, bytes | None]:

@@ -9,6 +9,8 @@ INLINE_TASKS = 10_000  # in `spec.tasks`; larger graphs travel in `spec.packedTa
 EDGES = 2_000_000
 ITEMS = 5_000_000
 NESTING = 64
+SECONDS = 100 * 365 * 86400
+QUANTITY = 10**18
 WORKERS = 5_000
 GANG = 1_000
 COUNTERS = 10_000
@@ -29,6 +31,17 @@ STEAL_ENTRIES = 5
 
 LOG_HEAD_BYTES = 8 * MIB  # of an attempt's output, the beginning and the end are kept
 LOG_TAIL_BYTES = 256 * KIB
+
+
+def is_too_deep(tree: object) -> bool:
+    """Whether a spec is nested further than its values may be, so that walking it could exhaust the stack."""
+    level = [tree]
+    for _ in range(NESTING + 8):  # the fields above a value
+        nested = (each for each in level if isinstance(each, dict | list))
+        level = [child for each in nested for child in (each.values() if isinstance(each, dict) else each)]
+        if not level:
+            return False
+    return True
 
 
 def _storable(text: str) -> str:

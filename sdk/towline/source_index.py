@@ -3,8 +3,10 @@
 import ast
 import hashlib
 from collections import defaultdict
+from contextlib import suppress
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_IMPORTS = (ast.Import, ast.ImportFrom)
 
 
 class SourceIndex:
@@ -23,9 +25,10 @@ class SourceIndex:
     def version(self, name: str) -> str:
         """A digest of all the code that `name` may run. Comments, layout and other functions do not count."""
         if name not in self._versions:
-            text = (
-                self._source if self.names is None else "\n".join(map(ast.unparse, self.reached_from(name)))
-            )
+            text = self._source
+            if self.names is not None:
+                with suppress(RecursionError):
+                    text = "\n".join(map(ast.unparse, self.reached_from(name)))
             self._versions[name] = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
         return self._versions[name]
 
@@ -33,9 +36,10 @@ class SourceIndex:
         """The definitions that a name leads to, and every statement that might do more than define."""
         defining: dict[str, list[ast.stmt]] = defaultdict(list)
         reached: set[ast.stmt] = set()
+        own = {name for each in self._statements if not isinstance(each, _IMPORTS) for name in _top(each)}
         for statement in self._statements:
-            if _only_defines(statement):
-                for bound in [statement.name] if isinstance(statement, _DEFINITIONS) else _bound(statement):
+            if _only_defines(statement, own):
+                for bound in _top(statement):
                     defining[bound].append(statement)
             else:
                 reached.add(statement)
@@ -43,15 +47,35 @@ class SourceIndex:
         while wanted:
             for statement in defining.pop(wanted.pop(), ()):
                 reached.add(statement)
-                wanted += _used(statement)
+                wanted += _used(statement) | _called_by_name(statement)
         return [statement for statement in self._statements if statement in reached]
 
 
-def _only_defines(statement: ast.stmt) -> bool:
+def _only_defines(statement: ast.stmt, own: set[str]) -> bool:
+    """Not if it runs the module's `own` code, as a decorator or in a call: that may register something."""
     if isinstance(statement, ast.Assign):
-        return all(isinstance(target, ast.Name) for target in statement.targets)
+        calls = [node.func for node in ast.walk(statement) if isinstance(node, ast.Call)]
+        plain = all(isinstance(target, ast.Name) for target in statement.targets)
+        return plain and not any(isinstance(each, ast.Name) and each.id in own for each in calls)
+    if isinstance(statement, _DEFINITIONS):
+        decorators = (each.func if isinstance(each, ast.Call) else each for each in statement.decorator_list)
+        return not any(_used(each) & own for each in decorators)
     is_docstring = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
-    return is_docstring or isinstance(statement, (*_DEFINITIONS, ast.Import, ast.ImportFrom))
+    return is_docstring or isinstance(statement, _IMPORTS)
+
+
+def _top(statement: ast.stmt) -> set[str]:
+    return {statement.name} if isinstance(statement, _DEFINITIONS) else _bound(statement)
+
+
+def _called_by_name(statement: ast.stmt) -> set[str]:
+    """Functions that the tasks of a returned workflow may call."""
+    nodes = list(ast.walk(statement))
+    strings = {each.value for each in nodes if isinstance(each, ast.Constant) and isinstance(each.value, str)}
+    builds_tasks = "call" in strings or any(
+        isinstance(each, ast.keyword) and each.arg == "call" for each in nodes
+    )
+    return strings if builds_tasks else set()
 
 
 def _bound(statement: ast.stmt) -> set[str]:
@@ -66,5 +90,5 @@ def _bound(statement: ast.stmt) -> set[str]:
     return names
 
 
-def _used(statement: ast.stmt) -> set[str]:
+def _used(statement: ast.AST) -> set[str]:
     return {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}

@@ -200,7 +200,7 @@ class Api:
 
     def _do_LookUp(self, operator, command):
         def look():
-            record = at_once(cache.look_up(self.store, command.dispatch, command.key))
+            record = at_once(cache.look_up(self.store, command))
             operator.submit(events.LookedUp(command.dispatch.uid, command.node_id, command.index, record))
 
         self._soon(operator, look)

@@ -63,7 +63,8 @@ class Checkers:
                 assert status.is_good if vertex.task.run_if == "succeeded" else status.phase.terminal, early
 
     def one_run_has_the_turn(self, attempt):
-        key = self.world.dispatches[attempt.dispatch].spec.get("concurrencyKey")
+        spec = self.world.dispatches[attempt.dispatch].spec
+        key = None if "parent" in spec else spec.get("concurrencyKey")
         for uid, other in self.world.dispatches.items() if key else ():
             if uid != attempt.dispatch and other.spec.get("concurrencyKey") == key and not other.deleted:
                 stale = attempt.worker.lost or self.world.dispatches[attempt.dispatch].deleted

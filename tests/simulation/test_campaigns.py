@@ -350,3 +350,59 @@ def test_nodes_are_archived_late_or_when_there_are_many_and_still_serve_a_retry(
     )
     world.run_for(3600)
     assert first.deleted
+
+
+def test_a_cached_outcome_is_not_used_with_other_setup_an_earlier_expiry_or_for_a_part_that_it_lacks(world):
+    def runs(*more, model="a", **fields):
+        setup = [{"call": "sim:load", "args": [{"$param": "model"}]}]
+        graph = [task("big", bytes=10**6, fields={"cache": True} | fields), *more]
+        dispatch = world.apply(graph, setup=setup, parameters={"model": model})
+        world.finish(dispatch)
+        world.run_for(2)
+        return ("big", None) in started(world, dispatch)
+
+    picking = task("pick", fields={"forEach": {"$from": "big", "path": ["ids"]}})
+    assert [runs(), runs(), runs(model="b"), runs(cacheTtl="1s"), runs(picking)] == [
+        True,
+        False,
+        True,
+        True,
+        True,
+    ]
+
+
+def test_tasks_that_must_share_a_place_are_reused_all_or_none(world):
+    near = {"placement": {"required": {"withTasks": ["download"]}}}
+    first = world.apply([task("download"), task("use", after=["download"], fails=9, fields=near)])
+    world.finish(first)
+    world.run_for(120)
+    second = world.apply(
+        [task("download"), task("use", after=["download"], fields=near)], retryOf=first.ref.name
+    )
+    world.finish(second)
+    assert second.status.phase == "Succeeded"
+    assert second.node("download").worker == second.node("use").worker
+
+
+def test_a_service_outlasts_a_cancel_for_the_handler_that_uses_it(world):
+    tidy = task("tidy", 1, uses=["db"], after=["work"], fields={"runIf": "always"})
+    dispatch = world.apply([task("db", fields={"service": {}}), task("work", FOREVER, uses=["db"]), tidy])
+    world.run_for(10)
+    world.patch(dispatch, cancel=True)
+    world.finish(dispatch)
+    assert world.attempts_of("db")[0].ended > world.attempts_of("tidy")[0].ended
+
+
+def test_a_child_needs_no_turn_under_its_parents_key(world):
+    child = {"$literal": {"tasks": tasks(1), "concurrencyKey": "key"}}
+    dispatch = world.apply([task("parent", child=child)], concurrencyKey="key")
+    world.finish(dispatch, limit=10)
+    assert dispatch.status.phase == "Succeeded"
+
+
+def test_a_for_each_over_a_task_that_was_left_out_is_left_out(world):
+    dispatch = world.apply(
+        [task("list", fields={"when": False}), task("map", fields={"forEach": {"$from": "list"}})]
+    )
+    world.finish(dispatch)
+    assert (dispatch.status.phase, phases(dispatch)["map"]) == ("Succeeded", "Skipped")

@@ -109,3 +109,16 @@ def test_a_functions_version_follows_the_code_that_it_can_reach(old, new, same):
     assert (
         SourceIndex(SOURCE).version("fit") == SourceIndex(SOURCE.replace(old, new)).version("fit")
     ) == same
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from functools import singledispatch as s\n@s\ndef f(x): ...\n@f.register\ndef _(x: int): return {}",
+        "TABLE = []\ndef add(g): TABLE.append(g)\n@add\ndef g(): return {}\ndef f(): return TABLE[0]()",
+        "TABLE = []\ndef fill(): TABLE.append({})\ndone = fill()\ndef f(): return TABLE",
+        "def inner(): return {}\ndef f(): return dict(spec=dict(tasks=[dict(name='x', call='inner')]))",
+    ],
+)
+def test_a_functions_version_follows_code_that_it_reaches_without_naming_it(source):
+    assert SourceIndex(source.format(1)).version("f") != SourceIndex(source.format(2)).version("f")

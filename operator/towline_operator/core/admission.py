@@ -104,16 +104,26 @@ def loaded(state: State, event: DispatchLoaded) -> None:
         endings.reject(state, run, "CannotLoad", event.error)
         return
     run.loaded = event
-    if run.status.phase is not DispatchPhase.PENDING or not run.spec.get("concurrencyKey"):
+    if run.status.phase is not DispatchPhase.PENDING or not _turn_key(state, run):
         begin(state, run)
+
+
+def _turn_key(state: State, run: Run) -> Key | None:
+    """A child needs no turn under a key that a Dispatch above it holds."""
+    key, above = run.spec.get("concurrencyKey"), run
+    for _ in range(run.parent.depth if key and run.parent else 0):
+        above = state.runs.get(above.parent.uid, above) if above.parent else above
+        if above is not run and above.spec.get("concurrencyKey") == key:
+            return None
+    return Key(run.ref.namespace, str(key)) if key else None
 
 
 def take_turns(state: State) -> None:
     """Of the runs with one `concurrencyKey`, the one that has begun goes on, and else the oldest begins."""
     queues: dict[Key, list[Run]] = {}
     for run in state.runs.values():
-        if key := run.spec.get("concurrencyKey"):
-            queues.setdefault(Key(run.ref.namespace, str(key)), []).append(run)
+        if key := _turn_key(state, run):
+            queues.setdefault(key, []).append(run)
     for runs in queues.values():
         first = min(runs, key=lambda run: (run.status.phase is DispatchPhase.PENDING, run.created))
         for run in runs:
@@ -131,13 +141,15 @@ def begin(state: State, run: Run) -> None:
     try:
         graph = compile_graph(run.spec, event.objects.get(_stored_tasks(run) or ""))
         run.definition = definitions.of_dispatch(run.ref, graph)
-    except (Invalid, ValueError, RecursionError) as error:
-        endings.reject(state, run, "Invalid", str(error))
+        wire.encode(run.definition)
+        if run.status.counters:
+            counters.restore(run, event.objects[run.status.counters])
+    except Exception as error:  # all of this is worked out from one user's data, which must harm no other
+        text = str(error) if isinstance(error, Invalid) else f"it cannot be read: {error!r}"
+        endings.reject(state, run, "Invalid", text)
         return
     run.spec = {name: run.spec.get(name) for name in _READ_LATER}
     run.status.phase, run.status.started_at = DispatchPhase.RUNNING, run.status.started_at or state.now
-    if run.status.counters:
-        counters.restore(run, event.objects[run.status.counters])
     for source, earlier in event.previous:
         run.previous.setdefault(earlier.spec["task"], []).append((source, earlier))
     own = {each.node_id: each for each in event.nodes if 0 <= each.node_id < len(graph.vertices)}

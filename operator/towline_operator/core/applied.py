@@ -81,7 +81,8 @@ def restore(state: State, run: Run, stored: list[StoredNode]) -> None:
 def _offer(state: State, run: Run, task: str, applied: Applied) -> None:
     """A Node waits until all that it names has joined."""
     assert run.graph
-    needed = names_needed(applied.spec["definition"])
+    definition = applied.spec["definition"]
+    needed = set() if limits.is_too_deep(definition) else names_needed(definition)
     applied.missing = {name for name in needed if name not in run.graph.ids and name not in run.graph.groups}
     run.waiting[task] = applied
     for name in applied.missing:

@@ -13,7 +13,7 @@ _SHRINK_INTERVAL = 1.0  # while idle workers are kept for what is to come
 
 
 def scale(state: State, pool: Pool) -> None:
-    if pool.missing_since is not None:
+    if pool.missing_since is not None or pool.outgrown:
         _request(state, pool)
     if pool.unheard or pool.invalid:
         return

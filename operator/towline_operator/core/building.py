@@ -46,6 +46,7 @@ def add_node(state: State, run: Run, vertex: Vertex) -> Node:
         run.tasks.append(node)
         run.unrecorded += 1
         run.phases[NodePhase.WAITING] += 1
+        pool.outgrown |= pool.implied and bool(task.resources.amounts() or task.gang)
         if run not in pool.runs:
             if pool.missing_since is not None and not pool.runs:
                 pool.missing_since = state.now

@@ -54,6 +54,7 @@ class LookUp:
     node_id: int
     index: int | None
     key: str
+    since: float  # an older entry will not do
 
 
 @dataclass(slots=True)
@@ -87,6 +88,7 @@ class DeleteDispatch:
 
 class CacheEntry(NamedTuple):
     key: str
+    at: float
     expires: float
     record: Record
 

@@ -89,9 +89,7 @@ def _service(task: Task) -> wire.Service | None:
 
 def _failures(run: Run) -> str:
     """What went wrong so far: first the failures, then what stopped the run, if not a failure."""
-    errors = [
-        node.outcome.error for node in run.tasks if node.outcome and node.outcome.error and not node.is_good
-    ]
+    errors = list(run.errors)
     if run.status.error and not run.status.error.task:
         errors.append(run.status.error)
     if run.cancel:

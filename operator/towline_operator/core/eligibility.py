@@ -40,7 +40,7 @@ def needs_of(job: Job) -> Needs:
     own: tuple[int, int | None] | None = None
     if job.pod or task.run_on:
         own = (node.id, job.index)
-    elif bound or task.gang or task.service:
+    elif node.required or task.gang or task.service:
         own = (node.id, None)
     return Needs(
         amounts=tuple(sorted(amounts.items())),
@@ -51,6 +51,7 @@ def needs_of(job: Job) -> Needs:
         alone=job.alone,
         pod=pod,
         secrets=frozenset(node.vertex.secrets),
+        services=tuple(service.id for service in node.services),
         own=own,
     )
 

@@ -5,7 +5,7 @@ from towline.resources.dispatch import DispatchPhase
 from towline.resources.fields import format_duration
 from towline.resources.node import Error, NodePhase, Record
 from towline_operator.core import holds, progress, results
-from towline_operator.core.state import Run, State
+from towline_operator.core.state import Node, Run, State
 
 
 def halt(state: State, run: Run) -> None:
@@ -15,8 +15,13 @@ def halt(state: State, run: Run) -> None:
     run.halted, run.cut_short = True, run.open
     holds.update_pause(state, run)
     for node in run.tasks:
-        if not node.outcome and node.task.run_if == "succeeded":
+        if not node.outcome and node.task.run_if == "succeeded" and not _serves_a_handler(node):
             progress.stop(state, node, Record(phase=NodePhase.CANCELLED))
+
+
+def _serves_a_handler(node: Node) -> bool:
+    handlers = (child for child in node.children if child.task.run_if != "succeeded" and not child.outcome)
+    return bool(node.task.service and node.announced and any(handlers))
 
 
 def check_deadline(state: State, run: Run) -> None:
@@ -43,7 +48,7 @@ def finish_if_done(state: State, run: Run) -> None:
     else:
         try:
             run.status.result = results.result_of(run)
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             reject(state, run, "BadResult", f"spec.result: {error}")
         else:
             run.status.error = None

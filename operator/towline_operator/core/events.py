@@ -111,7 +111,7 @@ class Archived:
 class PoolSeen:
     pool: Key
     spec: dict[str, Any]
-    any_secret: bool = False  # nobody described it, so nobody has limited them
+    implied: bool = False  # by its tasks: it allows any secret, and is requested again when more join
 
 
 @dataclass(slots=True)

@@ -9,7 +9,7 @@ MISSING_POOL_SECONDS = 30.0  # a pool may be applied just after the Dispatch tha
 
 
 def check(state: State, pool: Pool) -> None:
-    if pool.unheard:
+    if pool.unheard or pool.outgrown:
         return
     if pool.revision and pool.missing_since is None:
         _check_ahead(state, pool)
@@ -41,6 +41,9 @@ def _impossible(state: State, job: Job) -> str | None:
         return (
             f"WorkerPool {job.node.pool.key.name!r} does not list the Secret {refused[0]!r} in spec.secrets"
         )
+    gpus, most = job.node.task.resources.gpu, state.config.pod_gpus
+    if most is not None and gpus > most:
+        return f"it needs {gpus} gpu, and this machine has {most}"
     return _too_big(job) or _misplaced(state, job) or _impossible_gang(state, job)
 
 
@@ -116,8 +119,9 @@ def _misplaced(state: State, job: Job) -> str | None:
 
 
 def _may_grow_hosts(pool: Pool, labels: tuple[tuple[str, str], ...]) -> bool:
-    selector = (pool.spec.template.get("spec") or {}).get("nodeSelector") or {}
-    return bool(labels) and all(value in (selector.get(key), pool.labels.get(key)) for key, value in labels)
+    return bool(labels) and all(
+        value in (pool.selector.get(key), pool.labels.get(key)) for key, value in labels
+    )
 
 
 def _impossible_gang(state: State, job: Job) -> str | None:

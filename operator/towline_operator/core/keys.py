@@ -2,13 +2,15 @@
 
 import hashlib
 import json
+import re
+from collections.abc import Iterator
 from typing import Any
 
 from towline import encoded
 from towline.graph import Graph
 from towline.resources.pool import worker_container
 from towline.resources.task import Invocation
-from towline_operator.core.state import Node
+from towline_operator.core.state import Node, Run, State
 
 
 def digest(*parts: Any) -> str:
@@ -28,22 +30,40 @@ def _lineage(node: Node) -> str | None:
     return node.outcome.key if node.outcome and not node.task.service else node.key
 
 
-def of_node(node: Node, inputs: dict[str, str], files: dict[str, str]) -> tuple[str, str]:
+def services_above(state: State, run: Run) -> Iterator[Node]:
+    """Those of the Dispatches above a child, whose addresses may have been handed down as plain text."""
+    while run.parent and (above := state.runs.get(run.parent.uid)):
+        yield from (run := above).services
+
+
+def _without_addresses(state: State, run: Run, *parts: Any) -> str:
+    """A service has a new address in each run, and is the same service still."""
+    text = json.dumps(parts, sort_keys=True)
+    for service in services_above(state, run):
+        if service.address and service.key:
+            text = re.sub(f"{re.escape(json.loads(service.address))}(?![0-9])", service.key, text)
+    return text
+
+
+def of_node(state: State, node: Node, inputs: dict[str, str], files: dict[str, str]) -> tuple[str, str]:
     """The digest of a task's code and inputs; and that with the keys of tasks that it merely follows.
 
     A retry uses the second: a parent that passes no value may have left its work on a volume.
     """
     task, vertex, graph = node.task, node.vertex, node.run.graph
     assert graph
-    own = digest(
+    described = _without_addresses(
+        state,
+        node.run,
         [task.version or _code(graph, task), task.call, task.args, task.kwargs, task.command, task.env],
         [task.parse, task.stdout, task.outputs, task.executor and task.executor.to_json()],
         [task.run_on, task.gang and task.gang.size],
         [(step.to_json(), task.version or _code(graph, step)) for step in graph.spec.setup],
-        [graph.spec.parameters[name] for name in vertex.parameters],
+        [graph.spec.parameters[name] for name in (*vertex.parameters, *graph.setup_parameters)],
         inputs | {service.task.name: service.key for service in node.services if service.id in vertex.inputs},
         files,
     )
+    own = digest(described)
     used = {*vertex.inputs, vertex.each, *(source.parent for source in vertex.files.values())}
     followed = [_lineage(node.run.nodes[parent]) for parent in vertex.parents if parent not in used]
     return own, digest(own, sorted(map(str, followed))) if followed else own
@@ -82,4 +102,6 @@ def for_cache(node: Node, index: int | None) -> str | None:
     task = node.task
     if not task.cache or task.gang or task.run_on or task.service or task.run_if != "succeeded":
         return None
+    if any(relation.together for relation in node.required):
+        return None  # it leaves something where it runs, or finds something there
     return digest(of_job(node, index, node.own_key), worker_container(node.pool.spec.template).get("image"))

@@ -33,7 +33,9 @@ def look_up(state: State, pool: Pool) -> None:
     jobs, pool.looking = pool.looking, []
     for job in jobs:
         if job.step is Step.LOOKING and (key := keys.for_cache(job.node, job.index)):
-            state.commands.append(LookUp(job.node.run.ref, job.node.id, job.index, key))
+            state.commands.append(
+                LookUp(job.node.run.ref, job.node.id, job.index, key, state.now - job.node.task.cache_ttl)
+            )
 
 
 def enqueue(state: State, job: Job) -> None:

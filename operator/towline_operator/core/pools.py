@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from towline import names, references
+from towline import limits, names, references
 from towline.resources.fields import parse_quantity
 from towline.resources.pool import WorkerPoolSpec, worker_container
 from towline.resources.problems import validate
@@ -30,15 +30,18 @@ def seen(state: State, event: PoolSeen) -> None:
     pool = state.pool(event.pool)
     pool.missing_since = pool.requested_at = None
     try:
+        if limits.is_too_deep(event.spec):
+            raise ValueError(f"it is nested more than {limits.NESTING} deep")
         spec = validate(WorkerPoolSpec, event.spec)
         _check_setup(spec)
         declared = _declared_capacity(spec)
         labels = dict((spec.template.get("metadata") or {}).get("labels") or {})
+        selector = dict((spec.template.get("spec") or {}).get("nodeSelector") or {})
     except (ValueError, TypeError, AttributeError, LookupError) as error:
         pool.invalid = f"its spec is invalid: {error}"  # its workers go on under the last valid one
         return
     pool.spec, pool.capacity, pool.invalid = spec, declared, None
-    pool.any_secret = event.any_secret
+    pool.selector, pool.implied, pool.outgrown = selector, event.implied, False
     pool.labels = labels | {names.POOL_LABEL: names.label_value(pool.key.name)}
     setup = [step.to_json() for step in spec.setup]
     revision = definitions.fingerprint(

@@ -129,12 +129,14 @@ def end(state: State, node: Node, outcome: Record) -> None:
 
 
 def set_outcome(node: Node, outcome: Record) -> None:
-    node.outcome = outcome
+    known, node.outcome = node.outcome is not None, outcome
     node.set_phase(outcome.phase)
     node.run.reused += outcome.reused_from is not None
     note_place(node, outcome)
     if not outcome.is_good:
         node.run.status.error = node.run.status.error or outcome.error
+        if outcome.error and not known and len(node.run.errors) < limits.FAILURES_SHOWN:
+            node.run.errors.append(outcome.error)
 
 
 def error_in(node: Node, reason: str, message: str) -> Error:

@@ -44,7 +44,7 @@ def remember(state: State, job: Job, record: Record) -> None:
     if node.task.cache and (key := keys.for_cache(node, job.index)):
         entry = record.model_copy(update={"reused_from": node.run.ref.name})
         must_write(state, node, soon=True).cached.append(
-            CacheEntry(key, state.now + node.task.cache_ttl, entry)
+            CacheEntry(key, state.now, state.now + node.task.cache_ttl, entry)
         )
 
 

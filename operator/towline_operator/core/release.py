@@ -1,12 +1,10 @@
 """A node has all that it waited for: it is left out, takes an earlier outcome, or gets its jobs."""
 
-from towline import encoded, limits
+from towline import encoded, limits, wire
 from towline.references import BadReference
 from towline.resources.node import NodePhase, Record
 from towline_operator.core import definitions, keys, progress, recording, recovery, results, reuse, streams
 from towline_operator.core.state import ItemSet, Node, State
-
-_INPUT_CHARS = limits.MESSAGE_BYTES // 2  # of the small values that travel with a task
 
 
 def release(state: State, node: Node) -> None:
@@ -30,8 +28,8 @@ def release(state: State, node: Node) -> None:
 def _why_left_out(node: Node) -> str | None:
     if node.task.run_if == "failed" and not node.tainted:
         return "it runs only after a failure, and there was none"
-    if node.followed and node.followed.items is None:
-        return f"it follows the items of {node.followed.task.name!r}, which has none"
+    if source := results.left_out_source(node):
+        return limits.head(f"it goes over the items of {source.task.name!r}, which has none")
     return None if results.condition_holds(node) else "its condition is false"
 
 
@@ -45,20 +43,21 @@ def _open(state: State, node: Node) -> bool:
             return False
         field = "forEach"
         values, files = definitions.values_for(node), definitions.files_for(node)
-        if sum(map(len, (*values.values(), *files.values()))) > _INPUT_CHARS:
-            text = f"its inputs come to more than the limit of {_INPUT_CHARS >> 20} MiB; merge them in steps"
-            progress.fail(state, node, "BadInput", text)
-            return False
         node.inputs = definitions.stored_inputs(node, [*values.values(), *files.values()]) or None
-        node.own_key, node.key = keys.of_node(node, values, files)
+        node.own_key, node.key = keys.of_node(state, node, values, files)
         if node.followed and node.followed.items:
             progress.set_items(node, ItemSet([None] * len(node.followed.items.results)))
         elif task.for_each is not None:
             progress.set_items(node, results.items_of(node))
         elif task.gang:
             progress.set_items(node, ItemSet([None] * task.gang.size))
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        text = f"{field}: {error}" if isinstance(error, BadReference) else f"a $value is malformed: {error!r}"
+        if len(wire.encode([definitions.of_task(node), node.vertex.parts])) > limits.MESSAGE_BYTES // 2:
+            field = "its inputs"
+            raise BadReference(
+                f"they are over the limit of {limits.MESSAGE_BYTES >> 21} MiB; merge them in steps"
+            )
+    except Exception as error:  # all of this is worked out from one user's data, which must harm no other
+        text = f"{field}: {error}" if isinstance(error, BadReference) else f"it cannot be read: {error!r}"
         progress.fail(state, node, "BadInput", text)
         return False
     node.set_phase(NodePhase.PENDING)

@@ -81,6 +81,15 @@ def condition_holds(node: Node) -> bool:
     return verdict
 
 
+def left_out_source(node: Node) -> Node | None:
+    """The task that a forEach would have walked, if that was left out."""
+    template, graph = node.task.for_each, node.run.graph
+    if graph and references.key_of(template) == "$from":
+        source = node.run.nodes[graph.ids[template["$from"]]]
+        return source if source.phase is NodePhase.SKIPPED else None
+    return node.followed if node.followed and node.followed.items is None else None
+
+
 def items_of(node: Node) -> ItemSet:
     """The items of a forEach whose parents have succeeded."""
     template = node.task.for_each
@@ -103,6 +112,16 @@ def _keep(text: str, length: int | None, objects: list[bytes]) -> str:
     if data:
         objects.append(data)
     return text
+
+
+def has_parts(node: Node, index: int | None, record: Record) -> bool:
+    """Whether an outcome from another graph can give the parts that this one needs."""
+    try:
+        for path in node.vertex.parts if index is None else item_paths(node, index):
+            _part(record.result or encoded.NULL, record.parts, path)
+    except BadReference:
+        return False
+    return True
 
 
 def item_paths(node: Node, index: int) -> list[Path]:
@@ -149,8 +168,8 @@ def is_well_formed(value: str) -> bool:
     if value.isdecimal() and value.isascii() and len(value) < 20 and value[0] != "0":
         return True
     try:
-        sizes = encoded.stored_objects(value).values()
+        encoded.stored_objects(value)
         encoded.dumps(json.loads(value))
     except (ValueError, TypeError, KeyError, RecursionError):
         return False
-    return len(value) <= limits.INLINE_VALUE_BYTES and all(type(size) is int for size in sizes)
+    return len(value) <= limits.INLINE_VALUE_BYTES

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from towline.resources.node import NodePhase, Record
-from towline_operator.core import children, keys, lanes, progress
+from towline_operator.core import children, keys, lanes, progress, results
 from towline_operator.core.events import LookedUp
 from towline_operator.core.state import Job, Node, State, Step
 
-_KEPT = ("result", "parts", "files", "child", "key", "started_at", "finished_at")
+_KEPT = ("result", "parts", "files", "child", "key", "worker", "host", "started_at", "finished_at")
 
 
 def _as_reused(record: Record, source: str) -> Record:
@@ -19,9 +19,17 @@ def _is_reusable(node: Node) -> bool:
     return node.task.name in node.run.previous and node.task.run_if == "succeeded" and not node.task.service
 
 
+def _companions_succeeded(node: Node) -> bool:
+    """Tasks that must run in one place are reused all or none, since that place may be gone."""
+    companions = (other for relation in node.required if relation.together for other in relation.others)
+    return all(any(record.is_good for _, record in other.earlier(None)) for other in companions)
+
+
 def _matching(node: Node, index: int | None) -> Iterator[tuple[str, Record]]:
     key = keys.of_job(node, index)
-    return ((source, record) for source, record in node.earlier(index) if record.key == key)
+    for source, record in node.earlier(index) if _companions_succeeded(node) else ():
+        if record.key == key and (record.result is None or results.has_parts(node, index, record)):
+            yield source, record
 
 
 def take_earlier_outcomes(state: State, node: Node) -> None:
@@ -47,6 +55,8 @@ def take(state: State, node: Node, index: int | None) -> bool:
     if done := next((each for each in found if each[1].phase is NodePhase.SUCCEEDED), None):
         progress.conclude(state, Job(node, index), _as_reused(done[1], done[0]))
         return True
+    if found and (node.services or any(keys.services_above(state, node.run))):
+        return False  # the workflow that it returned may hold an address that is no more
     if begun := next((record for _, record in found if record.child), None):
         assert begun.child
         job = node.jobs[index] = Job(node, index)
@@ -62,7 +72,7 @@ def looked_up(state: State, event: LookedUp) -> None:
     if job is None or job.step is not Step.LOOKING:
         return
     node = job.node
-    if event.record is None:
+    if event.record is None or not results.has_parts(node, job.index, event.record):
         lanes.enqueue(state, job)
         return
     record = _as_reused(event.record, "the cache")

@@ -33,6 +33,7 @@ class Config:
     early_delay: float = 2.0  # how long a change waits before an unfinished Node is written
     early_rate: float = 20.0  # such writes a second, over all Dispatches
     worker_startup: float = 5.0  # until it is measured
+    pod_gpus: int | None = None  # the most that a dedicated worker can have, if that is known
     wait_for_minimum: bool = False  # a pool's first task starts only once its `minWorkers` are ready
     archive_after: float | None = None  # unless a Dispatch says otherwise; None if Nodes are never archived
     finished_nodes: int = 20_000  # while more are kept, the oldest Dispatches are archived early
@@ -66,6 +67,7 @@ class Needs(NamedTuple):
     alone: bool = False
     pod: bool = False
     secrets: frozenset[str] = frozenset()
+    services: tuple[int, ...] = ()
     own: tuple[int, int | str | None] | None = None  # set if it has rules that no other job shares
 
 
@@ -302,6 +304,7 @@ class Run:
     pools: list[Pool] = field(default_factory=list)
     phases: Counter[NodePhase] = field(default_factory=Counter)
     unrecorded: int = 0
+    errors: list[Error] = field(default_factory=list)  # the first few
     reused: int = 0
     items_total: int = 0
     items_finished: int = 0
@@ -411,7 +414,9 @@ class Pool:
     missing_since: float | None  # None once it exists
     invalid: str | None = None
     private: tuple[DispatchRef, dict[str, Any]] | None = None
-    any_secret: bool = False
+    implied: bool = False
+    outgrown: bool = False  # it is implied, and a task with needs has joined since
+    selector: dict[str, str] = field(default_factory=dict)  # of its hosts
     revision: str = ""
     capacity: dict[str, float] = field(default_factory=dict)  # of each worker, as declared
     labels: dict[str, str] = field(default_factory=dict)  # of each worker's pod
@@ -441,7 +446,7 @@ class Pool:
     write_due: float = 0.0
 
     def refused_secrets(self, needs: Needs) -> list[str]:
-        return [] if self.any_secret else sorted(needs.secrets.difference(self.spec.secrets))
+        return [] if self.implied else sorted(needs.secrets.difference(self.spec.secrets))
 
 
 @dataclass(slots=True)

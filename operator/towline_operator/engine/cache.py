@@ -11,7 +11,7 @@ from towline import encoded
 from towline.resources.fields import Status, Time
 from towline.resources.node import Record
 from towline.store import layout
-from towline_operator.core.commands import CacheEntry
+from towline_operator.core.commands import CacheEntry, LookUp
 from towline_operator.core.events import DispatchRef
 from towline_operator.engine.loading import object_key
 from towline_operator.store.base import NoSuchObject, Store, StoreError, read_whole
@@ -23,6 +23,7 @@ _ENTRY = "entry"
 
 class Entry(Status):
     version: Literal[1] = 1
+    at: Time
     expires: Time
     objects: list[str]
     record: Record
@@ -36,9 +37,10 @@ async def _read(store: Store, prefix: str) -> Entry | None:
     return entry if entry.expires > time.time() else None
 
 
-async def look_up(store: Store, dispatch: DispatchRef, key: str) -> Record | None:
-    prefix = layout.cache_prefix(dispatch.namespace, key)
-    if (entry := await _read(store, prefix)) is None:
+async def look_up(store: Store, wanted: LookUp) -> Record | None:
+    dispatch = wanted.dispatch
+    prefix = layout.cache_prefix(dispatch.namespace, wanted.key)
+    if (entry := await _read(store, prefix)) is None or entry.at < wanted.since:
         return None
     try:
         for digest in entry.objects:
@@ -62,7 +64,7 @@ async def remember(store: Store, dispatch: DispatchRef, cached: CacheEntry) -> N
                     digests[body["digest"]] = None
         for digest in digests:
             await store.copy(object_key(dispatch, digest), prefix + layout.object_name(digest))
-        entry = Entry(expires=cached.expires, objects=list(digests), record=record)
+        entry = Entry(at=cached.at, expires=cached.expires, objects=list(digests), record=record)
         await store.put(prefix + _ENTRY, encoded.dumps(entry.to_json()).encode())
     except (StoreError, NoSuchObject, ValueError, KeyError, TypeError) as error:
         log.warning("An outcome of %s was not cached: %r", dispatch.name, error)

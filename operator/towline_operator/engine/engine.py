@@ -244,7 +244,7 @@ class Engine:
     async def _look_up(self, command: commands.LookUp) -> None:
         self.used_cache = True
         async with self._load_slots:
-            record = await persist(lambda: cache.look_up(self._store, command.dispatch, command.key))
+            record = await persist(lambda: cache.look_up(self._store, command))
         self.submit(events.LookedUp(command.dispatch.uid, command.node_id, command.index, record))
 
     async def _create_child(self, create: commands.CreateChild) -> None:
@@ -263,7 +263,10 @@ class Engine:
         self.submit(events.AppliedListed(command.dispatch.uid, command.closing))
 
     async def _archive(self, command: commands.ArchiveDispatch) -> None:
-        await chores.archive_nodes(self._records, self._store, command)
+        try:
+            await chores.archive_nodes(self._records, self._store, command)
+        except Rejected as error:
+            log.warning("%s is not archived: %s", command.dispatch.name, error)
         self.submit(events.Archived(command.dispatch.uid))
 
     async def _create_worker(self, create: commands.CreateWorker) -> None:
@@ -271,6 +274,8 @@ class Engine:
             await self._workers.create(create)
         except Unavailable as error:
             self.submit(events.WorkerEnded(create.worker, str(error)))
+        except (ValueError, TypeError, LookupError, AttributeError) as error:
+            self.submit(events.WorkerEnded(create.worker, f"the pool's template cannot be used: {error!r}"))
         finally:
             del self._creating[create.worker]
 

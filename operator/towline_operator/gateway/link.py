@@ -93,7 +93,10 @@ class WorkerLink:
                 messages, self._unsent = self._unsent, []
                 await self._write_frames(messages)
         except ConnectionError:
-            self.hang_up()
+            pass
+        except Exception:
+            log.exception("A message to worker %s/%s was not sent", *self._worker)
+        self.hang_up()
 
     async def _write_frames(self, messages: list[wire.ToWorker]) -> None:
         frame = wire.encode(messages)

@@ -8,7 +8,7 @@ from towline import names
 from towline.resources.node import NodeStatus
 from towline_operator.core.commands import RefuseNode, WriteNode
 from towline_operator.core.events import DispatchRef, Event, NodeSeen, StoredNode
-from towline_operator.engine.platform import Conflict, Unavailable
+from towline_operator.engine.platform import Conflict, Rejected, Unavailable
 from towline_operator.kube.api import NODES, Api, Object, Refused, owner_reference
 from towline_operator.kube.mirror import Mirror, key_of
 
@@ -28,7 +28,11 @@ class KubeNodes:
 
     async def read_nodes(self, dispatch: DispatchRef) -> list[StoredNode]:
         found = self._api.list(NODES, dispatch.namespace, labelSelector=_nodes_of(dispatch.uid))
-        return [_stored(node, node["spec"]["nodeId"]) async for node in found if _belongs(node, dispatch)]
+        nodes = [node async for node in found if _belongs(node, dispatch)]
+        try:
+            return [_stored(node, node["spec"]["nodeId"]) for node in nodes]
+        except Unavailable as error:  # waiting for that one would keep the operator closed to all
+            raise Rejected(str(error)) from None
 
     async def read_applied(self, dispatch: DispatchRef) -> list[NodeSeen]:
         untaken = f"!{names.DISPATCH_UID_LABEL},{_UNFINISHED}"

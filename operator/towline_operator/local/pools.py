@@ -26,10 +26,17 @@ class Sizing:
 
 def implied(tasks: list[Task], sizing: Sizing) -> dict[str, Any]:
     """A pool that the manifest does not describe has this machine, shared out among its workers."""
-    spec: dict[str, Any] = {"maxWorkers": max([cores(), *(task.gang.size for task in tasks if task.gang)])}
-    if any(task.resources.amounts() and task.isolation != "pod" for task in tasks) and not sizing.workers:
+    shared = [task for task in tasks if task.isolation != "pod" and not task.service]
+    gangs = [task.gang for task in shared if task.gang]
+    spec: dict[str, Any] = {"maxWorkers": max([cores(), *(gang.size for gang in gangs)])}
+    spread = any(gang.spread for gang in gangs)
+    if any(task.resources.amounts() for task in shared) and not (sizing.workers or spread):
         spec = {"maxWorkers": 1, "slots": spec["maxWorkers"]}  # one worker keeps the books for the machine
     spec = sizing.apply(spec)
-    if any(task.resources.gpu and task.isolation != "pod" for task in tasks):
-        spec["capacity"] = {"gpu": len(GPUS) // spec["maxWorkers"]}
+    if any(
+        task.resources.gpu for task in shared
+    ):  # a worker keeps its GPUs, so some are set aside for others
+        services = sum(task.resources.gpu for task in tasks if task.service)
+        isolated = max((task.resources.gpu for task in tasks if task.isolation == "pod"), default=0)
+        spec["capacity"] = {"gpu": max(0, len(GPUS) - services - isolated) // spec["maxWorkers"]}
     return spec

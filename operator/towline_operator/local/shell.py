@@ -29,7 +29,7 @@ from towline_operator.gateway.app import make_app
 from towline_operator.gateway.keys import Keys
 from towline_operator.local import pools
 from towline_operator.local.records import LocalRecords
-from towline_operator.local.workers import HOST, LocalWorkers
+from towline_operator.local.workers import GPUS, HOST, LocalWorkers
 from towline_operator.store.base import Store, StoreError
 from towline_operator.store.directory import DirectoryStore
 
@@ -56,7 +56,7 @@ class LocalShell:
             epoch=_CONFIG.epoch,
             access=lambda ref: Access(url=url + layout.route(ref.namespace, ref.uid), key=keys.key_for(ref)),
             tracer=tracing.from_environment(),
-            config=replace(_CONFIG, wait_for_minimum=sizing.workers is not None),
+            config=replace(_CONFIG, wait_for_minimum=sizing.workers is not None, pod_gpus=len(GPUS)),
         )
         app = make_app(self.engine, self._store, self._workers.authenticate, keys)
         self._server = web.AppRunner(app, access_log=None)
@@ -129,8 +129,8 @@ class LocalShell:
             self._report(events.PoolSeen(request.pool, self._sizing.apply(request.private[1])))
         elif pool := self.engine.core.state.pools.get(request.pool):
             tasks = [node.task for run in pool.runs for node in run.tasks if node.pool is pool]
-            spec = pools.implied([task for task in tasks if not task.service], self._sizing)
-            self._report(events.PoolSeen(request.pool, spec, any_secret=True))
+            spec = pools.implied(tasks, self._sizing)
+            self._report(events.PoolSeen(request.pool, spec, implied=True))
 
     def _listen_to_the_client(self) -> None:
         def cancel() -> None:

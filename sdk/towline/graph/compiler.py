@@ -16,6 +16,7 @@ from towline.source_index import SourceIndex
 
 def compile_graph(raw_spec: Any, stored_tasks: bytes | None = None) -> Graph:
     """Check a spec as it stands in a manifest. Raises `Invalid` with every problem found."""
+    _check_depth(raw_spec, ("spec",))
     spec = validate(DispatchSpec, raw_spec, ("spec",))
     vertices = [Vertex(position, task) for position, task in enumerate(_tasks(spec, raw_spec, stored_tasks))]
     graph = Graph(spec, SourceIndex(spec.source), vertices, raw_spec.get("defaults") or {})
@@ -33,10 +34,16 @@ def compile_graph(raw_spec: Any, stored_tasks: bytes | None = None) -> Graph:
     return graph
 
 
+def _check_depth(tree: Any, at: Location) -> None:
+    if limits.is_too_deep(tree):
+        raise Invalid([(at, f"values are nested more than {limits.NESTING} deep, which is the limit")])
+
+
 def _tasks(spec: DispatchSpec, raw_spec: dict[str, Any], stored: bytes | None) -> list[Task]:
     if not spec.packed_tasks and not spec.defaults:
         return spec.tasks
     raw_tasks = unpack_tasks(spec.packed_tasks, stored) if spec.packed_tasks else raw_spec.get("tasks", [])
+    _check_depth(raw_tasks, ("spec", "tasks"))
     tasks, problems = [], []
     for position, raw in enumerate(raw_tasks):
         try:
@@ -90,6 +97,7 @@ def _check_the_rest(graph: Graph, linker: Linker) -> None:
     for position, step in enumerate(graph.spec.setup):
         linker.enter(("spec", "setup", position), f"setup[{position}]")
         linker.invocation(step, "$param")
+        graph.setup_parameters += linker.parameters_used()
     linker.enter(("spec",), "spec")
     linker.references("parameters", list(graph.spec.parameters.values()))
     for reference in linker.references("result", graph.spec.result, "$param", "$from"):
@@ -170,6 +178,7 @@ def extend(graph: Graph, node_id: int, name: str, definition: dict[str, Any]) ->
 
 def _linked(graph: Graph, node_id: int, name: str, definition: dict[str, Any]) -> Vertex:
     at = ("spec", "definition")
+    _check_depth(definition, at)
     vertex, linker = Vertex(node_id, _task(definition | {"name": name}, graph.defaults, at)), Linker(graph)
     linker.enter(at, f"task {name!r}")
     linker.link(vertex)

@@ -62,13 +62,16 @@ class Linker:
         whole += [parent for parent in self._files(vertex) if parent != vertex.each]
         vertex.streams = vertex.each is not None and vertex.each not in whole
         vertex.parents = tuple(dict.fromkeys(whole + ([] if vertex.each is None else [vertex.each])))
-        vertex.parameters = tuple(sorted({each.target for each in self._found if each.kind == "$param"}))
+        vertex.parameters = tuple(self.parameters_used())
         vertex.secrets = tuple(
             {each.target.partition("/")[0] for each in self._found if each.kind == "$secret"}
         )
         for rule in filter(None, (task.placement.required, task.placement.preferred)):
             for name in (*rule.with_tasks, *rule.away_from_tasks):
                 self._task("placement", name)
+
+    def parameters_used(self) -> list[str]:
+        return sorted({each.target for each in self._found if each.kind == "$param"})
 
     def _task(self, field: str, name: Any) -> Vertex | None:
         graph = self.graph

@@ -54,6 +54,7 @@ class Graph:
     others: dict[int, Vertex] = field(default_factory=dict)  # groups, and tasks that were applied later
     ids: dict[str, int] = field(default_factory=dict)  # of tasks
     groups: dict[str, int] = field(default_factory=dict)
+    setup_parameters: list[str] = field(default_factory=list)
     order: list[int] = field(default_factory=list)  # of all vertices, parents first
 
     def vertex(self, id: int) -> Vertex:

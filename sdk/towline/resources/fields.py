@@ -43,11 +43,14 @@ _DURATION_PART = r"([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d)"
 
 
 def parse_duration(value: Any) -> float:
-    if type(value) in (int, float) and 0 <= value < math.inf:
-        return float(value)
+    seconds = value
     if isinstance(value, str) and re.fullmatch(f"({_DURATION_PART})+", value):
-        return sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_DURATION_PART, value))
-    raise ValueError(f"{value!r} is not a duration; write one like 500ms, 30s, 5m or 1h30m")
+        seconds = sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_DURATION_PART, value))
+    if type(seconds) not in (int, float) or not seconds >= 0:
+        raise ValueError(f"{value!r} is not a duration; write one like 500ms, 30s, 5m or 1h30m")
+    if seconds > limits.SECONDS:
+        raise ValueError("a duration is at most 100 years")
+    return float(seconds)
 
 
 def format_duration(seconds: float) -> str:
@@ -60,13 +63,14 @@ for _power, _letter in enumerate("MGTP", start=2):
 
 
 def parse_quantity(value: Any) -> float:
-    if type(value) in (int, float) and 0 <= value < math.inf:
-        return float(value)
     pattern = r"((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][0-9]{1,2})?)([a-zA-Z]*)"
     match = re.fullmatch(pattern, value) if isinstance(value, str) else None
-    if match and match[2] in _SCALES:
-        return float(Decimal(match[1]) * _SCALES[match[2]])
-    raise ValueError(f"{value!r} is not a quantity; write one like 2, 0.5, 500m, 512Mi or 4Gi")
+    amount = float(Decimal(match[1]) * _SCALES[match[2]]) if match and match[2] in _SCALES else value
+    if type(amount) not in (int, float) or not amount >= 0:
+        raise ValueError(f"{value!r} is not a quantity; write one like 2, 0.5, 500m, 512Mi or 4Gi")
+    if amount and not 0.001 <= amount <= limits.QUANTITY:
+        raise ValueError("a quantity is 0, or from 1m to 1000P")
+    return float(amount)
 
 
 def format_quantity(amount: float) -> str:
