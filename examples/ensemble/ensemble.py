@@ -1,8 +1,8 @@
 """An adaptive ensemble. Each replica cools a sample in rounds, until it is as warm as a shared bath.
 
-    towline run examples/ensemble/ensemble.py -p pause=2    # stop it midway, in any way you like
-    towline retry --local @latest                           # goes on from what has finished
-    towline download --local @latest                        # the trajectory of every round
+    towline run examples/ensemble/ensemble.py:ensemble -p pause=2    # stop it midway, in any way
+    towline retry --local @latest                                    # goes on from what has finished
+    towline download --local @latest                                 # the trajectory of every round
 
 The result is the number of rounds that each replica needed.
 """

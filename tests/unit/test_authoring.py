@@ -175,6 +175,46 @@ def test_a_mistake_is_refused_while_building(body, error, message):
         spec(body)
 
 
+def test_stages_become_groups_and_mapping_a_map_goes_item_by_item():
+    def body():
+        with towline.Pipeline("p") as pipeline:
+            with towline.Stage("one"):
+                echo.map(echo.map([1]))
+            with towline.Stage("empty"):
+                pass
+            with towline.Stage("two") as two:
+                echo(3)
+            two.decide(echo, 4)
+        echo.after(pipeline)(5)
+
+    built = tasks(body)
+    assert built["p/echo-2"]["forEach"] == {"$each": "p/echo"}
+    assert [(task.get("group"), task.get("dependsOn")) for task in built.values()] == [
+        ("p/[one]", None),
+        ("p/[one]", None),
+        ("p/[two]", ["p/[one]"]),
+        ("p/[after two]", ["p/[two]"]),
+        (None, ["p/[after two]"]),
+    ]
+
+
+def test_an_allocation_becomes_a_private_pool():
+    wanted = {"workers": 2, "cpus": 0.5, "gpus": 1, "priority_class": "batch", "labels": {"my_project": "p"}}
+    amounts = {"cpu": "500m", "nvidia.com/gpu": "1"}
+    container = {"name": "worker", "resources": {"limits": amounts, "requests": amounts}}
+    built = spec(lambda: echo(1), allocation=wanted | {"max_lifetime": "1m"}, archive_after=0, parallelism=3)
+    assert (built["archiveAfter"], built["parallelism"]) == ("0s", 3)
+    assert built["workers"] == {
+        "minWorkers": 2,
+        "maxWorkers": 2,
+        "maxLifetime": "60s",
+        "template": {
+            "metadata": {"labels": {"my_project": "p"}},
+            "spec": {"priorityClassName": "batch", "containers": [container]},
+        },
+    }
+
+
 def test_a_result_of_another_run_is_refused():
     kept = []
     spec(lambda: kept.append(echo(1)))

@@ -148,10 +148,13 @@ def test_a_run_that_no_operator_takes_up_is_withdrawn(server, monkeypatch):
 
 
 def test_a_status_cannot_aim_the_callers_credentials_elsewhere(server):
-    server.replies += [dispatch(phase="Succeeded", access=ACCESS | {"url": "/api/v1/secrets?" + DATA})]
+    server.replies += [
+        dispatch(phase="Succeeded", access=ACCESS | {"url": "/api/v1/secrets?" + DATA}),
+        listed(),
+    ]
     with pytest.raises(towline.Forbidden, match="does not lead to its data"):
         towline.get_run("run").logs()
-    assert len(server.requests) == 1
+    assert all(request.path.startswith("/apis/towline.dev/") for request in server.requests)
 
 
 def test_a_damaged_object_is_not_decoded(server):

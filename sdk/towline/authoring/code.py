@@ -93,7 +93,7 @@ class Code:
     def fields(self, include: Iterable[str], module: str) -> Json:
         """`source`, `functions` and `bundle`. `include` is relative to the folder of `module`."""
         if not self._submission.standalone:
-            _refuse_while_importing(self.modules)
+            _refuse_while_importing(self._needed)
         self.source = self._extractor.source()
         bundle = Bundle()
         bundle.add_modules(self._needed, required=True)
@@ -113,9 +113,9 @@ class Code:
         call, executor = task["call"], task.get("executor", {}).get("use", "")
         others = {executor.replace(":", ".")} if ":" in executor else set()
         if self._in_values:
-            for each in references.find(
-                [task.get("args"), [*task.get("kwargs", {}).values()], task.get("forEach")]
-            ):
+            items = task.get("forEach")
+            items = None if isinstance(items, dict) and "$each" in items else items
+            for each in references.find([task.get("args"), [*task.get("kwargs", {}).values()], items]):
                 others |= self._in_values.get(each.target, set())
         if (key := (call, frozenset(others))) not in self._versions:
             if found := self._fingerprints.get(call):

@@ -13,7 +13,16 @@ from towline.authoring.extraction import import_path, imported_inside, nested_co
 from towline.authoring.tasks import Task
 from towline.authoring.workflows import Workflow
 
-_NOT_CONTENT = ("__dict__", "__weakref__", "__module__", "__firstlineno__", "__slotnames__", "_abc_impl")
+# A dataclass makes its docstring from reprs, which may hold addresses or sets.
+_NOT_CONTENT = (
+    "__dict__",
+    "__doc__",
+    "__weakref__",
+    "__module__",
+    "__firstlineno__",
+    "__slotnames__",
+    "_abc_impl",
+)
 
 
 class Fingerprint:

@@ -115,7 +115,8 @@ class Reach:
                     found.add(origin)
             elif isinstance(node, ast.Call) and _called(node) in _IMPORTERS:
                 name = (_text_of(node.args[0]) if node.args else "") or "."
-                found.add(_EVERYTHING if name.startswith(".") else name)
+                unused = any(isinstance(each, ast.Expr) and each.value is node for each in statements)
+                found.add(_EVERYTHING if name.startswith(".") else name + "." * unused)
         chains = [*_chains(statements), *([path] if path else [[name] for name in bound])]
         # Cut short, or two modules that import a name from each other could lengthen it for ever.
         return found | {
