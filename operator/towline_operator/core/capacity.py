@@ -17,7 +17,7 @@ def reindex(state: State, worker: Worker) -> None:
     """Call after any change to a worker."""
     pool, load = worker.pool, worker.load
     prepared = not pool.spec.setup or worker.prepared.get(wire.POOL_SETUP, "") is None
-    serving = worker.connected and not worker.retiring
+    serving = worker.connected and not worker.retiring and worker.revision == pool.revision
     worker.ready = serving and prepared
     shares = worker.ready and not (worker.held and next(iter(worker.held.values())).needs.alone)
     for index, belongs in (

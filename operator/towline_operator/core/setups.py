@@ -21,7 +21,7 @@ def _turn(worker: Worker, setup: str, steps: list[SetupStep]) -> bool | None:
 
 def prepare_pool(state: State, pool: Pool) -> None:
     for worker in pool.unprepared:
-        if wire.POOL_SETUP not in worker.preparing and worker.revision == pool.revision:
+        if wire.POOL_SETUP not in worker.preparing:
             host_steps = _turn(worker, wire.POOL_SETUP, pool.spec.setup)
             if host_steps is not None:
                 worker.preparing.add(wire.POOL_SETUP)

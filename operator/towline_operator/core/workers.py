@@ -152,7 +152,7 @@ def _check_setup(state: State, worker: Worker) -> None:
     if (error := worker.prepared.get(wire.POOL_SETUP)) and not worker.retiring:
         _failed_to_start(state, worker, f"its setup failed: {error}")
         retire(state, worker)
-    elif worker.ready and worker.revision == pool.revision:
+    elif worker.ready:
         pool.failure, pool.failures, pool.retry_at = None, 0, 0.0
 
 
