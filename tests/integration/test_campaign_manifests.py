@@ -239,7 +239,7 @@ def test_a_retry_runs_only_what_failed_or_changed(shell):
 
 
 def test_a_retry_ends_what_a_killed_run_left_behind(shell):
-    script = 'test -e "$FOLDER/pid" || { trap "" HUP; sleep 600 & echo $! > "$FOLDER/pid"; wait; }'
+    script = 'test -e "$FOLDER/pid" || { setsid sleep 600 & echo $! > "$FOLDER/pid"; wait; }'
     file = shell.manifest("killed", tasks=[{"name": "long", "command": ["sh", "-c", script]}])
     with shell.started("run", file, "--workers", "1") as job:
         pid = wait_until(lambda: (shell.folder / "pid").exists() and (shell.folder / "pid").read_text())

@@ -186,6 +186,9 @@ def test_a_notebook_runs_its_own_functions_inside_its_running_loop(shell):
         "@towline.workflow\ndef flow(n):\n    return add(root.map([n, 16]))",
         "assert 'def root(x):' in flow.manifest(9)",
         "assert flow.run(9) == Total(7)",
+        "@towline.task\ndef decide(n):\n    return again(n) if n > 2 else flow(n)",
+        "@towline.workflow(workers=1)\ndef again(n):\n    return decide(root(n))",
+        "assert again.run(16) == Total(5)",
     ]
     env = shell.env | {"IPYTHONDIR": str(shell.folder / "ipython")}
     manager, kernel = start_new_kernel(cwd=shell.folder, env=env)
