@@ -56,6 +56,23 @@ def map_items(bench: Bench, count: int = 100_000) -> Figures:
     return {"Towline, items/s": count / timed.seconds, "API writes per 100 items": 100 * timed.writes / count}
 
 
+def group(bench: Bench, count: int = 1000) -> Figures:
+    loose = [_increment(f"t{x}", x) for x in range(2 * count)]
+    staged = [task | {"group": "first"} for task in loose[:count]]
+    staged += [task | {"dependsOn": ["first"]} for task in loose[count:]]
+
+    def seconds(tasks: list[dict[str, Any]]) -> float:
+        with bench.timed({"source": SOURCE, "tasks": tasks}) as timed:
+            check([task.status.result for task in timed.run.tasks()], [str(x + 1) for x in range(2 * count)])
+        return timed.seconds
+
+    with bench.pool(workers=2):
+        # In this order, neither gains from a machine that warms up or slows down meanwhile.
+        first, second, third, fourth = map(seconds, (staged, loose, loose, staged))
+    grouped, free = (first + fourth) / 2, (second + third) / 2
+    return {"through a group, s": grouped, "with no edges, s": free, "times no edges": grouped / free}
+
+
 def first_result(bench: Bench) -> Figures:
     bare = bench.bare_pod()
     with (
@@ -70,6 +87,7 @@ WORKLOADS: dict[str, Callable[[Bench], Figures]] = {
     "fan-out": fan_out,
     "chain": chain,
     "map": map_items,
+    "group": group,
     "first-result": first_result,
     **balance.WORKLOADS,
 }

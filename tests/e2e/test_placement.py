@@ -7,6 +7,13 @@ from tests.e2e.kubectl import wait_until
 
 WHERE = "def where(task_metadata):\n    return task_metadata['host']\n"
 
+PREPARE = """
+import json, socket, urllib.request
+
+def prepare(url):
+    urllib.request.urlopen(url, json.dumps({"pod": socket.gethostname()}).encode()).close()
+"""
+
 GANG = """
 import socket, time
 
@@ -39,7 +46,7 @@ def result(kubectl, name):
     return json.loads(status["result"])
 
 
-def test_a_task_runs_once_on_every_host_of_its_pool(kubectl, hosts):
+def test_a_setup_step_and_a_task_each_run_once_on_every_host(kubectl, witness, hosts):
     spread = {
         "maxSkew": 1,
         "topologyKey": "kubernetes.io/hostname",
@@ -49,10 +56,21 @@ def test_a_task_runs_once_on_every_host_of_its_pool(kubectl, hosts):
     }
     workers = len(hosts) + 1
     kubectl.pool(
-        minWorkers=workers, maxWorkers=workers, template={"spec": {"topologySpreadConstraints": [spread]}}
+        minWorkers=workers,
+        maxWorkers=workers,
+        template={"spec": {"topologySpreadConstraints": [spread]}},
+        source=PREPARE,
+        setup=[
+            {"call": "prepare", "args": [f"{witness.url}/seen/{per}"], "per": per}
+            for per in ("host", "worker")
+        ],
     )
     kubectl.dispatch("each", source=WHERE, tasks=[{"name": "where", "call": "where", "runOn": "everyHost"}])
     assert sorted(result(kubectl, "each")) == hosts
+
+    prepared, pods = witness.wait_for(workers, "worker"), kubectl.workers()
+    assert sorted(each["pod"] for each in prepared) == sorted(pods)
+    assert sorted(pods[each["pod"]]["spec"]["nodeName"] for each in witness.seen("host")) == hosts
 
 
 def test_a_gang_spread_over_hosts_talks_to_its_leader(kubectl, hosts):

@@ -9,6 +9,25 @@ from pathlib import Path
 import pytest
 from tests.e2e.kubectl import wait_until
 
+TESTCLUSTER = Path(__file__).with_name("testcluster")
+own_cluster = pytest.mark.skipif(
+    "OPERATOR_IMAGE" in os.environ, reason="only the test cluster's processes can be killed"
+)
+
+DRAW = """
+import threading, towline
+
+def draw(task_metadata):
+    tickets = towline.counter("tickets")
+    drawn = [tickets.next()]
+    held = threading.Thread(target=hold, args=[task_metadata])
+    held.start()
+    while held.is_alive():
+        drawn.append(tickets.next())
+        held.join(0.1)
+    return [*drawn, tickets.next()]
+"""
+
 
 def epoch(operator):
     return operator.kubectl.get("lease", "towline")["spec"]["leaseTransitions"]
@@ -105,14 +124,38 @@ def test_an_operator_that_loses_its_lease_exits_and_its_pod_takes_a_later_epoch(
     operator.wait_until_ready()
 
 
-@pytest.mark.skipif("OPERATOR_IMAGE" in os.environ, reason="only the test cluster's API server can be killed")
+@own_cluster
+def test_a_counter_repeats_nothing_and_elects_one_leader_across_a_killed_operator(kubectl, witness, operator):
+    kubectl.pool(minWorkers=2, maxWorkers=2, slots=2)
+    task = {"name": "draw", "call": "draw", "forEach": {"range": 8}}  # four start only after the kill
+    kubectl.dispatch("run", source=witness.source + DRAW, tasks=[task])
+    witness.wait_for(4)
+
+    before, pod = epoch(operator), operator.pod()
+    host, container = pod["spec"]["nodeName"], pod["status"]["containerStatuses"][0]["containerID"]
+    subprocess.run(
+        [TESTCLUSTER, "kill-container", host.removeprefix("node"), container.rpartition("/")[2]], check=True
+    )
+    wait_until(lambda: epoch(operator) > before, "the next operator")
+    witness.open_gate()
+
+    drawn = [value for item in json.loads(kubectl.finished("run")["result"]) for value in item]
+    assert len(set(drawn)) == len(drawn) >= 16
+    assert drawn.count(0) == 1
+    assert len(witness.seen("starts")) == 8
+    operator.wait_until_ready()
+    assert operator.pod()["status"]["containerStatuses"][0]["lastState"]["terminated"]["exitCode"] == 137
+    operator.restart()  # or the kubelet would back off before the next test's restart
+
+
+@own_cluster
 def test_killing_the_api_server_loses_no_result_and_starts_no_task_twice(kubectl, witness):
     tasks = chains(width=4, length=25, seconds=0.1)
     kubectl.pool(minWorkers=2, maxWorkers=2, slots=2)
     kubectl.dispatch("run", source=witness.source, tasks=tasks)
     assert len(witness.wait_for(10, "ends")) < len(tasks)
 
-    subprocess.run([Path(__file__).with_name("testcluster"), "restart-api"], check=True)
+    subprocess.run([TESTCLUSTER, "restart-api"], check=True)
     wait_until(lambda: "Succeeded" in kubectl.run("get", "dispatch", "run").stdout, "the run")
 
     starts = collections.Counter(start["task_name"] for start in witness.seen("starts"))

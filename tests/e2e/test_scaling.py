@@ -54,6 +54,64 @@ def worker_with(**fields):
     return {"containers": [{"name": "worker", **fields}]}
 
 
+def test_kubectl_scale_sets_the_minimum_and_each_worker_has_ample_shared_memory(kubectl):
+    kubectl.pool(idleTimeout="1s")
+    kubectl("scale", "wp/default", "--replicas=2")
+    wait_until(lambda: kubectl.status("wp", "default").get("ready") == 2, "two workers with no work")
+
+    fill = ["sh", "-c", "head -c 128M /dev/zero >/dev/shm/a && wc -c </dev/shm/a"]  # a runtime gives 64M
+    kubectl.dispatch("fill", tasks=[{"name": "fill", "command": fill, "parse": "json"}])
+    assert kubectl.finished("fill")["result"] == str(128 << 20)
+
+    kubectl("scale", "wp/default", "--replicas=1")
+    wait_until(lambda: len(kubectl.workers()) == 1, "the new minimum")
+
+
+def test_a_changed_template_replaces_each_worker_once_it_is_idle(kubectl, witness):
+    kubectl.pool(minWorkers=2, maxWorkers=2)
+    kubectl.dispatch("long", source=witness.source, tasks=[{"name": "long", "call": "hold"}])
+    busy = witness.wait_for(1)[0]["worker"]
+    old = wait_until(lambda: len(pods := kubectl.workers()) == 2 and pods.keys(), "both workers")
+
+    template = {"spec": worker_with(env=[{"name": "EDITION", "value": "second"}])}
+    kubectl.patch("wp", "default", {"spec": {"template": template}})
+    wait_until(lambda: kubectl.workers().keys() & old == {busy}, "the idle worker to go")
+    kubectl.dispatch("later", tasks=[{"name": "later", "command": ["printenv", "EDITION"]}])
+    assert kubectl.finished("later")["result"] == '"second"'
+    assert "deletionTimestamp" not in kubectl.workers()[busy]["metadata"]
+
+    witness.open_gate()
+    assert kubectl.finished("long")["phase"] == "Succeeded"
+    assert len(witness.seen("starts")) == 1
+    wait_until(lambda: len(pods := kubectl.workers()) == 2 and not pods.keys() & old, "two new workers")
+
+
+def test_a_waiting_task_is_explained_and_leaves_a_terminating_pod_at_once(kubectl, witness, towline):
+    def explained():
+        return " ".join(towline("explain", "run", "second").stdout.split())
+
+    # With no stealing, only the hand-back can move the task.
+    kubectl.pool(maxWorkers=1, stealing=False, template={"spec": {"terminationGracePeriodSeconds": 600}})
+    tasks = [
+        {"name": "first", "call": "hold", "priority": 1},
+        {"name": "second", "call": "work", "args": [0]},
+    ]
+    kubectl.dispatch("run", source=witness.source, tasks=tasks)
+    leaving = witness.wait_for(1)[0]["worker"]
+    wait_until(lambda: f"a slot on {leaving}" in explained(), "the task to wait on the worker", timeout=30)
+
+    kubectl("delete", "pod", leaving, "--wait=false")
+    kubectl.patch("wp", "default", {"spec": {"maxWorkers": 2}})  # a pod counts until it has gone
+    (ended,) = witness.wait_for(1, "ends")
+    assert (ended["task_name"], ended["attempt"]) == ("second", 1)
+    assert ended["worker"] != leaving
+
+    witness.open_gate()  # the running task has the grace period to finish in
+    assert kubectl.finished("run")["phase"] == "Succeeded"
+    assert len(witness.seen("starts")) == 2
+    wait_until(lambda: leaving not in kubectl.workers(), "the pod to go")
+
+
 @pytest.mark.parametrize(
     ("pod", "reason"),
     [

@@ -36,6 +36,9 @@ def try_patch(kubectl, kind, name, operations, *options):
         (TASK | {"forEach": [1], "runOn": "everyHost"}, "at most one of forEach, runOn and gang"),
         (TASK | {"gang": {"size": 2}, "runOn": "everyHost"}, "at most one of forEach, runOn and gang"),
         (TASK | {"gang": {"size": 2}, "isolation": "pod"}, "cannot have isolation: pod"),
+        (TASK | {"stdout": "out.txt"}, "stdout goes with command"),
+        (TASK | {"service": {}, "forEach": [1]}, "a service cannot have"),
+        (TASK | {"forEach": [1], "toleratedFailures": "101%"}, "spec.tasks[0].toleratedFailures"),
         (TASK | {"retries": {"onError": -1}}, "spec.tasks[0].retries.onError"),
         (TASK | {"timeout": "soon"}, "spec.tasks[0].timeout"),
         (TASK | {"name": "x" * 254}, "spec.tasks[0].name"),
@@ -102,6 +105,9 @@ def applied(kubectl):
         {"op": "replace", "path": "/spec/result/0", "value": 2},
         {"op": "remove", "path": "/spec/result"},
         {"op": "add", "path": "/spec/source", "value": "x = 1"},
+        {"op": "add", "path": "/spec/failFast", "value": True},
+        {"op": "add", "path": "/spec/concurrencyKey", "value": "nightly"},
+        {"op": "add", "path": "/spec/retryOf", "value": "earlier"},
         {"op": "replace", "path": "/spec/defaults/pool", "value": "other"},
     ],
     ids=lambda change: f"{change['op']} {change['path']}",
@@ -110,9 +116,48 @@ def test_the_graph_cannot_change(kubectl, applied, change):
     assert "cannot change once" in refusal(try_patch(kubectl, "dispatch", applied, [change]))
 
 
-def test_parallelism_and_labels_can_change(kubectl, applied):
-    kubectl.patch("dispatch", applied, {"metadata": {"labels": {"a": "b"}}, "spec": {"parallelism": 3}})
-    assert kubectl.get("dispatch", applied)["spec"]["parallelism"] == 3
+def test_the_controls_and_labels_can_change(kubectl, applied):
+    spec = {
+        "parallelism": 3,
+        "suspend": True,
+        "timeout": "2h",
+        "archiveAfter": "3h",
+        "ttlAfterFinished": "7d",
+    }
+    kubectl.patch("dispatch", applied, {"metadata": {"labels": {"a": "b"}}, "spec": spec})
+    assert kubectl.get("dispatch", applied)["spec"].items() >= spec.items()
+
+
+def test_a_dispatch_can_be_closed_but_never_opened(kubectl, applied):
+    def refused(name, op, **value):
+        return refusal(try_patch(kubectl, "dispatch", name, [{"op": op, "path": "/spec/open", **value}]))
+
+    kubectl.dispatch("open", open=True)
+    assert "from true to false" in refused("open", "remove")
+    kubectl.patch("dispatch", "open", {"spec": {"open": False}})
+    assert "from true to false" in refused("open", "replace", value=True)
+    assert "from true to false" in refused(applied, "add", value=True)
+
+
+def test_a_private_pool_is_checked_like_a_pool_and_cannot_change(kubectl):
+    manifest = resource("Dispatch", "private", {"tasks": [TASK], "workers": {"minWorkers": 11}})
+    assert "must not exceed maxWorkers" in refusal(kubectl.run("create", "-f", "-", stdin=manifest))
+
+    workers = {"maxWorkers": 0, "template": {"spec": {"priorityClassName": "low"}}}
+    kubectl.dispatch("private", tasks=[TASK], workers=workers, cancel=True)
+    change = {"op": "replace", "path": "/spec/workers/template/spec/priorityClassName", "value": "high"}
+    assert "workers cannot change" in refusal(try_patch(kubectl, "dispatch", "private", [change]))
+
+
+def test_only_the_archive_of_a_finished_dispatch_can_change(kubectl, applied):
+    def attempt(path, value):
+        change = {"op": "add", "path": path, "value": value}
+        return try_patch(kubectl, "dispatch", applied, [change], "--subresource=status")
+
+    kubectl.finished(applied)
+    assert "terminal status is final" in refusal(attempt("/status/phase", "Running"))
+    assert "terminal status is final" in refusal(attempt("/status/tasks/total", 7))
+    assert attempt("/status/archive", {"digest": "0" * 64}).stderr == ""
 
 
 @pytest.mark.parametrize("change", [{"op": "remove"}, {"op": "replace", "value": False}])
@@ -121,18 +166,38 @@ def test_cancel_cannot_be_unset(kubectl, applied, change):
     assert "cancel cannot be unset" in refusal(done)
 
 
-def test_a_node_keeps_its_spec_and_its_terminal_status(kubectl):
+def test_a_node_keeps_its_identity_and_its_terminal_status(kubectl):
     def refused(op, path, **value):
         return refusal(try_patch(kubectl, "dnode", "record", [{"op": op, "path": path, **value}]))
 
     node = resource("Node", "record", {"dispatch": "d", "task": "t", "nodeId": 0})
     kubectl.create(node | {"status": {"phase": "Running"}})
     assert "status cannot be removed" in refused("remove", "/status")
-    assert "spec cannot change" in refused("replace", "/spec/task", value="u")
+    assert "task cannot change" in refused("replace", "/spec/task", value="u")
+    assert "dispatch cannot change" in refused("replace", "/spec/dispatch", value="e")
+    assert "nodeId cannot change" in refused("replace", "/spec/nodeId", value=1)
+    assert "nodeId cannot change" in refused("remove", "/spec/nodeId")
+    assert "definition cannot change" in refused("add", "/spec/definition", value={"call": "f"})
+
+    kubectl.patch("dnode", "record", {"spec": {"cancel": True, "priority": 5}})
+    assert "cancel cannot be unset" in refused("remove", "/spec/cancel")
 
     kubectl.patch("dnode", "record", {"status": {"phase": "Succeeded", "result": "1"}})
     assert "terminal status is final" in refused("replace", "/status/phase", value="Failed")
     assert "terminal status is final" in refused("replace", "/status/result", value="2")
+
+
+def test_an_applied_node_is_checked_like_a_task_and_keeps_its_definition(kubectl):
+    def node(**definition):
+        return resource("Node", "added", {"dispatch": "absent", "task": "t", "definition": definition})
+
+    assert "exactly one of call and command" in refusal(
+        kubectl.run("create", "-f", "-", stdin=node(args=[1]))
+    )
+    kubectl.create(node(call="f", args=[{"deep": [1, None]}]))
+    kubectl.patch("dnode", "added", {"spec": {"priority": 1}})
+    change = {"op": "replace", "path": "/spec/definition/args/0/deep/0", "value": 2}
+    assert "definition cannot change" in refusal(try_patch(kubectl, "dnode", "added", [change]))
 
 
 def test_an_empty_pool_gets_its_defaults_and_scales_within_its_bounds(kubectl):
@@ -149,7 +214,7 @@ def test_an_empty_pool_gets_its_defaults_and_scales_within_its_bounds(kubectl):
     ("field", "text"),
     [
         ("dispatch.spec.tasks.retries.onLoss", "at most once"),
-        ("dispatch.spec.tasks.forEach", "list of the items"),
+        ("dispatch.spec.tasks.forEach", "list of the results"),
         ("dnode.status.steals.reason", "Why it moved"),
         ("workerpool.spec.idleTimeout", "stays idle"),
     ],

@@ -91,6 +91,15 @@ _RULES: dict[str, list[Schema]] = {
         *_INVOCATION,
         _rule("!has(self.parse) || has(dyn(self).command)", "parse goes with command"),
         _rule(
+            "!has(self.stdout) || has(dyn(self).command) && !has(self.parse)",
+            "stdout goes with command, and not with parse",
+        ),
+        _rule(
+            "!has(self.service) || "
+            "!has(dyn(self).forEach) && !has(self.runOn) && !has(self.gang) && !has(self.group)",
+            "a service cannot have forEach, runOn, gang or group",
+        ),
+        _rule(
             "has(dyn(self).forEach) ? !has(self.runOn) && !has(self.gang) : "
             "!has(self.runOn) || !has(self.gang)",
             "at most one of forEach, runOn and gang may be set",
