@@ -516,6 +516,11 @@ spec:
                     message: args and kwargs go with call; put a command's arguments in command
                   - rule: '!has(self.parse) || has(dyn(self).command)'
                     message: parse goes with command
+                  - rule: '!has(self.stdout) || has(dyn(self).command) && !has(self.parse)'
+                    message: stdout goes with command, and not with parse
+                  - rule: '!has(self.service) || !has(dyn(self).forEach) && !has(self.runOn) && !has(self.gang)
+                      && !has(self.group)'
+                    message: a service cannot have forEach, runOn, gang or group
                   - rule: 'has(dyn(self).forEach) ? !has(self.runOn) && !has(self.gang) : !has(self.runOn) || !has(self.gang)'
                     message: at most one of forEach, runOn and gang may be set
                   - rule: '!has(self.isolation) || self.isolation != ''pod'' || !has(self.runOn) && !has(self.gang)'
