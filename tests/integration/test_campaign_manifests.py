@@ -244,6 +244,7 @@ def test_a_retry_ends_what_a_killed_run_left_behind(shell):
     with shell.started("run", file, "--workers", "1") as job:
         pid = wait_until(lambda: (shell.folder / "pid").exists() and (shell.folder / "pid").read_text())
         orphan = psutil.Process(int(pid))
+        wait_until(lambda: orphan.name() == "sleep")
         kill([each for each in psutil.Process(job.pid).children(recursive=True) if each != orphan])
     assert survivors([orphan])
     shell.local("retry", "--workers", 1)
@@ -251,9 +252,12 @@ def test_a_retry_ends_what_a_killed_run_left_behind(shell):
 
 
 def kill(processes):
-    """All are stopped first, so that none can tidy up after another."""
+    """All are stopped first, so that none can tidy up after another.
+
+    Children go before their parents, whose death would make the kernel wake them.
+    """
     for number in (signal.SIGSTOP, signal.SIGKILL):
-        for process in processes:
+        for process in reversed(processes):
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.send_signal(number)
     wait_until(lambda: not survivors(processes))
