@@ -38,6 +38,13 @@ def test_no_timer_lies_between_a_task_and_the_next(world):
     assert hop == pytest.approx(world.weather.write + 2 * world.weather.network, rel=0.01)
 
 
+def test_an_outcome_that_a_task_waits_for_is_written_ahead_of_a_backlog(world):
+    world.warm(2)
+    world.weather.write = 0.5
+    world.finish(world.apply([*tasks(1000), task("first", 1), task("second", after=["first"])]))
+    assert world.attempts_of("second")[0].started - world.attempts_of("first")[0].ended < 1.5
+
+
 def test_a_failure_skips_descendants_and_lets_other_branches_go_on(world):
     graph = [
         task("bad", fails=9),

@@ -200,6 +200,7 @@ def deleted(state: State, uid: str) -> None:
     if run:
         run.deleted = True
         run.due_nodes.clear()
+        run.awaited_nodes.clear()
         for node in run.tasks:
             progress.stop(state, node, Record(phase=NodePhase.CANCELLED), tear_down=False)
             recording.untouch(state, node)

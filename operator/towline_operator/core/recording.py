@@ -54,9 +54,15 @@ def write_later(state: State, node: Node, due: float) -> None:
 
 
 def make_due(state: State, node: Node) -> None:
-    if node.next_write and not node.writing and not node.run.deleted:
-        node.run.due_nodes[node] = None
-        state.due_runs[node.run] = None
+    """An outcome that is all that a task still waits for goes ahead of any backlog."""
+    run = node.run
+    if node.next_write and not node.writing and not run.deleted and node not in run.awaited_nodes:
+        if node.outcome and any(child.unmet == 1 for child in node.children):
+            run.due_nodes.pop(node, None)
+            run.awaited_nodes[node] = None
+        else:
+            run.due_nodes[node] = None
+        state.due_runs[run] = None
 
 
 def touch(state: State, node: Node, *, active: bool) -> None:
@@ -98,9 +104,9 @@ def write_nodes(state: State) -> None:
     """Runs take turns, so that the backlog of a large one does not hold up a small one."""
     while state.due_runs and state.writes < state.config.node_writes:
         run, _ = state.due_runs.popitem(last=False)
-        if run.due_nodes:
-            _write_node(state, run.due_nodes.popitem(last=False)[0])
-        if run.due_nodes:
+        if nodes := run.awaited_nodes or run.due_nodes:
+            _write_node(state, nodes.popitem(last=False)[0])
+        if run.awaited_nodes or run.due_nodes:
             state.due_runs[run] = None
 
 

@@ -327,7 +327,8 @@ class Run:
     setups_lost: int = 0
     served: int = 0  # the ticket of the last job that it got a slot for
 
-    due_nodes: OrderedDict[Node, None] = field(default_factory=OrderedDict)
+    due_nodes: OrderedDict[Node, None] = field(default_factory=OrderedDict)  # to be written
+    awaited_nodes: OrderedDict[Node, None] = field(default_factory=OrderedDict)  # before those
     troubles: dict[object, str] = field(default_factory=dict)  # what holds it up, by cause
     objects: list[bytes] = field(default_factory=list)  # that its status points to
     written: DispatchStatus | None = None
