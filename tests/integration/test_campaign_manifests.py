@@ -245,7 +245,8 @@ def test_a_retry_ends_what_a_killed_run_left_behind(shell):
         pid = wait_until(lambda: (shell.folder / "pid").exists() and (shell.folder / "pid").read_text())
         orphan = psutil.Process(int(pid))
         wait_until(lambda: orphan.name() == "sleep")
-        kill([each for each in psutil.Process(job.pid).children(recursive=True) if each != orphan])
+        client = psutil.Process(job.pid)  # it too, or it would tidy up when it sees its engine die
+        kill([each for each in (client, *client.children(recursive=True)) if each != orphan])
     assert survivors([orphan])
     shell.local("retry", "--workers", 1)
     assert not survivors([orphan])
