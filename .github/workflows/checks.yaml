@@ -26,6 +26,7 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+        with: {fetch-depth: 0} # the tests install the last release from the history
       - uses: actions/setup-python@v5
         with:
           # The last is the default. The packaging tests use all three.
