@@ -12,7 +12,8 @@ A task's files are `$stored` too, with the format "file" or "directory" (a tar a
 items are a list of such markers, with null for an item that has none.
 
 The last two may have "length", if the value is a sequence that a forEach can walk, and "python" (such as
-"cpython-3.11"), if the pickle holds bytecode, which only that version can load.
+"cpython-3.11"), if the pickle holds bytecode, which only that version can load. The pickle of a NumPy boolean
+or integer has its plain value in "scalar", for `when` and `range`.
 
 "format" is a marker's version: a new encoding gets a new one, and a reader refuses an unknown one.
 """
@@ -132,3 +133,8 @@ def length_of(tree: Any) -> int | None:
         return length if type(length) is int and length >= 0 else None
     data = tree[key] if key else tree
     return len(data) if isinstance(data, list) else None
+
+
+def scalar_of(tree: Any) -> Any:
+    """The plain boolean or integer that a parsed value stands for, or else that value."""
+    return tree[PICKLE].get("scalar", tree) if marker_of(tree) == PICKLE else tree

@@ -20,6 +20,7 @@ QUANTITY = 10**18
 WORKERS = 5_000
 GANG = 1_000
 COUNTERS = 10_000
+CACHED_OBJECTS = 10_000  # that a worker keeps beyond those in use, and that the operator knows it to have
 DEPTH = 200  # of child Dispatches
 FAILURES_SHOWN = 50  # to a `runIf` task
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from types import CodeType, NoneType
 from typing import IO, Any
 
-from towline import encoded, limits, pickling, references, sources
+from towline import encoded, exceptions, limits, pickling, references, sources
 from towline.pickling import cloudpickle
 
 PYTHON = f"{sys.implementation.name}-{sys.version_info.major}.{sys.version_info.minor}"
@@ -138,6 +138,12 @@ def _length(value: Any) -> dict[str, int]:
     return {}
 
 
+def _scalar(value: Any) -> dict[str, Any]:
+    numpy = sys.modules.get("numpy")
+    is_scalar = numpy and isinstance(value, numpy.generic) and value.dtype.kind in "biu"
+    return {"scalar": value.item()} if is_scalar else {}
+
+
 def _spill(text: str, value: Any, directory: Path, objects: dict[str, Path]) -> str:
     if len(text) <= limits.INLINE_VALUE_BYTES:
         return text
@@ -156,7 +162,7 @@ def _pickle(value: Any, directory: Path, objects: dict[str, Path]) -> str:
             raise
         except Exception as error:
             raise BadValue(f"a value of type {type(value).__name__} cannot be pickled: {error}") from error
-        notes = _length(value) | ({"python": PYTHON} if pickler.holds_bytecode else {})
+        notes = _length(value) | _scalar(value) | ({"python": PYTHON} if pickler.holds_bytecode else {})
         if sink.size <= _INLINE_PICKLE_BYTES:
             return _dumps({encoded.PICKLE: {"data": base64.b64encode(sink.start).decode()} | notes})
         return _dumps({encoded.STORED: sink.publish(objects) | {"format": "pickle"} | notes})
@@ -168,6 +174,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if type(value) is CodeType:
             self.holds_bytecode = True
+        elif isinstance(value, BaseException):
+            return exceptions.reduce(value)
         elif isinstance(value, type) and (source := sources.digest_for(value)):
             self.holds_bytecode = True
             return sources.load_class, (

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from towline import archives, encoded, wire
+from towline_worker import environments
 from towline_worker.jobs import Facilities, Failed, Job
 from towline_worker.logs import Output
 from towline_worker.runner.protocol import Done, Order
@@ -35,13 +36,25 @@ class Attempt(Job):
         self._stoppable: asyncio.Timeout | None = None
         self._cancelled = False
         self._stalls: str | None = None
+        self._knows_environment = True
+        if environments.affects_process(task):
+            self._resolve_environment()
+
+    def _resolve_environment(self) -> None:
+        found = environments.resolve(self.task, self.assign, self.scope.parameters, self.secrets)
+        self.environment, self._knows_environment = found or environments.NONE, found is not None
+
+    def can_share_a_batch(self, other: "Attempt") -> bool:
+        return other.scope is self.scope and other.environment == self.environment and other._suits_a_batch
 
     @property
-    def suits_a_batch(self) -> bool:
+    def _suits_a_batch(self) -> bool:
         task = self.task
         if not self.assign.brief or task.fresh_process or task.keep_workdir or task.gpus or task.service:
             return False
-        return not (task.env and any("$secret" in text for text in task.env.values()))
+        return self._knows_environment and not (
+            task.env and any("$secret" in text for text in task.env.values())
+        )
 
     def take_over(self, batch: Job, reply: asyncio.Future[Done | None], started: float) -> None:
         """Go on from here with a task that started in a batch."""
@@ -86,7 +99,7 @@ class Attempt(Job):
         outcome.ended = max(time.time(), self.started)
         self._note_stages(outcome)
         self.unpin()
-        objects = done.get("objects")
+        objects = done.get("objects") if outcome.failure is None else self._objects_of(outcome.failure)
         if stores := objects or self._output or (outcome.failure and self._keeps_workdir):
             free_slot(self)
         try:
@@ -95,7 +108,10 @@ class Attempt(Job):
             outcome.result, outcome.parts = done.get("result"), done.get("parts", {})
             outcome.child, outcome.files = done.get("child"), done.get("files", {})
         except Failed as failed:
-            outcome.failure = failed.failure
+            if outcome.failure:  # the task's own failure matters more than that its exception is lost
+                outcome.failure.exception = None
+            else:
+                outcome.failure = failed.failure
         if self._keeps_workdir:
             if outcome.failure and not self._cancelled:
                 outcome.failure.workdir = await self._save_workdir()
@@ -106,6 +122,15 @@ class Attempt(Job):
             outcome.store_seconds += seconds
             outcome.ended += seconds
         return outcome
+
+    def _objects_of(self, failure: wire.Failure) -> list[str] | None:
+        """A large exception goes to the store, as a large result does."""
+        if failure.exception and (objects := (self._replied() or {}).get("objects")):
+            return objects
+        if failure.exception and encoded.stored_objects(failure.exception):
+            failure.exception = None  # it was raised before the task began, and its process is gone
+        self._remove("results")
+        return None
 
     def _note_stages(self, outcome: wire.Outcome) -> None:
         """A process that died has told nothing, and then all counts as running."""
@@ -152,8 +177,6 @@ class Attempt(Job):
                 await self._clean_up(cancel=stopped)
             if not (reusable or self._keeps_workdir):
                 self._remove("work")
-            if done is None or "failure" in done:
-                self._remove("results")
 
     def _replied(self) -> Done | None:
         return self._reply.result() if self._reply and self._reply.done() else None
@@ -174,18 +197,30 @@ class Attempt(Job):
                 await asyncio.wait([scope.setup])
         if self.task.env or self.task.service or self._keeps_workdir:
             await self._gather_extras()
+        if not self._knows_environment:
+            await self._ask_for_environment()
         process = self.borrow(fresh=self.task.fresh_process)
         order = await self._order(self)
         if self._cancelled:
             raise TimeoutError
         return process.ask(order)
 
+    async def _ask_for_environment(self) -> None:
+        """The agent opens no pickle and no stored value, so a process with no `env` does."""
+        process = self.borrow()
+        order = await self._order(self)
+        order["resolve_env"] = order["keep"] = True  # the directory is for the process that comes next
+        self.environment = self.check(process, await asyncio.shield(process.ask(order)))["result"]
+        self.give_back(reusable=True)
+
     async def _gather_extras(self) -> None:
         if self._keeps_workdir:
             self._extras["keep"] = True
         try:
             if secrets := read_secrets(self.task.env, self.facilities.settings):
-                self._extras["secrets"] = secrets
+                self._extras["secrets"] = self.secrets = secrets
+                if not self._knows_environment:
+                    self._resolve_environment()
         except MissingSecret as error:
             raise Failed("BadInput", str(error)) from None
         if service := self._service:

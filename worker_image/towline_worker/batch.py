@@ -36,6 +36,7 @@ class Batch(Job):
     def __init__(self, facilities: Facilities, attempts: list[Attempt], holder: Holder) -> None:
         super().__init__(facilities, attempts[0].scope)
         self.attempts = deque(attempts)  # those with no result yet
+        self.environment = attempts[0].environment
         self.results = 0
         self._holder = holder
         self._began = self._latest = time.time()  # when the last task ended, the next one started

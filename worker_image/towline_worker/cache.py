@@ -14,7 +14,6 @@ from towline import limits, wire
 from towline.store import layout
 from towline_worker.store import OnStall, Refused, Store, persist
 
-_ENTRIES = 10_000  # they are all listed in every Hello
 _DOWNLOADS = 3  # of an object that arrives damaged
 _MEASURABLE_BYTES = limits.MIB  # a smaller download says more about latency than about bandwidth
 
@@ -35,12 +34,13 @@ class Cache:
         self._store = store
         self._report = report
         self._entries: dict[str, _Entry] = {}  # least recently used first
+        self._listed: set[str] = set()  # those that the operator knows of; pinned entries have no bound
         self._size = 0
         self._pins: Counter[str] = Counter()
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def digests(self) -> list[str]:
-        return list(self._entries)
+        return [digest for digest in self._entries if digest in self._listed]
 
     async def fetch(self, dispatch: str, digest: str, pins: set[str], on_stall: OnStall) -> Path:
         """Waits for as long as the store is unavailable. Raises `Refused`."""
@@ -102,14 +102,16 @@ class Cache:
         self._entries[digest] = entry
         self._size += entry.size
         bandwidth = entry.size / seconds if seconds and entry.size >= _MEASURABLE_BYTES else None
-        self._report(wire.Cached(added=[digest], bandwidth=bandwidth))
         self._evict(self._bound)
+        if digest in self._entries and len(self._listed) < limits.CACHED_OBJECTS:
+            self._listed.add(digest)
+            self._report(wire.Cached(added=[digest], bandwidth=bandwidth))
         return entry
 
     def _evict(self, bound: int) -> None:
         removed: list[str] = []
         for digest, entry in self._entries.items():
-            if self._size <= bound and len(self._entries) - len(removed) <= _ENTRIES:
+            if self._size <= bound and len(self._entries) - len(removed) <= limits.CACHED_OBJECTS:
                 break
             if digest not in self._pins:
                 removed.append(digest)
@@ -117,5 +119,6 @@ class Cache:
         for digest in removed:
             del self._entries[digest]
             (self._directory / digest).unlink(missing_ok=True)
-        if removed:
-            self._report(wire.Cached(removed=removed))
+        if listed := [digest for digest in removed if digest in self._listed]:
+            self._listed.difference_update(listed)
+            self._report(wire.Cached(removed=listed))

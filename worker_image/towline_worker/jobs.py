@@ -11,6 +11,7 @@ import aiohttp
 
 from towline import limits, wire
 from towline.executors.command import describe_exit
+from towline_worker import environments
 from towline_worker.bundles import BadBundle, Bundles
 from towline_worker.cache import Cache
 from towline_worker.cgroup import Cgroup
@@ -54,6 +55,8 @@ class Job:
         self.facilities = facilities
         self.scope = scope
         self.devices: tuple[str, ...] = ()
+        self.environment = environments.NONE  # of the process that it borrows
+        self.secrets: dict[str, str] = {}  # that its `env` names
         self.process: Process | None = None
         self.shared = False  # whether another task has run beside it
         self._pins: set[str] = set()
@@ -88,7 +91,7 @@ class Job:
         key = pool.imprint if pool else None, None if self.scope is pool else self.scope.imprint
         self._oom_kills = self.facilities.cgroup.recent_oom_kills()
         try:
-            self.process = self.facilities.processes.acquire(key, self.devices, fresh=fresh)
+            self.process = self.facilities.processes.acquire(key, self.devices, self.environment, fresh=fresh)
         except OSError as error:
             raise Failed("Crashed", f"the worker could not start a process: {error}") from None
         self.process.client = self
@@ -143,6 +146,8 @@ class Job:
             raise Failed("CodeError", str(error)) from None
         if settings.devices and process.scope is None:
             order["devices"] = ",".join(process.devices)
+        if process.environment and process.scope is None:  # before any setup step can import a module
+            order["environment"], order["secrets"] = process.environment, self.secrets
         order["scope"] = {
             "dispatch": scope.id or None,
             "trace": scope.trace,

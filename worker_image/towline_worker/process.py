@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import msgspec
 
 from towline import context, limits, wire
-from towline_worker import trees
+from towline_worker import environments, trees
 from towline_worker.children import Children
 from towline_worker.redaction import Redactor
 from towline_worker.runner.protocol import Answer, Done, Order, Report
@@ -45,6 +45,7 @@ class Process:
     def __init__(self, children: Children, on_exit: Callable[["Process"], None]) -> None:
         self.key: Key = (None, None)
         self.devices: tuple[str, ...] = ()
+        self.environment = environments.NONE  # the `env` of the tasks that it serves
         self.scope: Scope | None = None  # the latest that it was told of
         self.task: wire.DefineTask | None = None  # likewise
         self.served: Scope | None = None  # the same, once it has run a task of that

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import deque
 from pathlib import Path
 
 from towline_worker.children import Children
@@ -11,6 +12,8 @@ from towline_worker.runner.workspace import remove_directory, spare_directory
 from towline_worker.scopes import Scope
 
 log = logging.getLogger(__name__)
+
+_MOST_PER_SLOT = 8
 
 
 class Processes:
@@ -22,6 +25,9 @@ class Processes:
         self._idle: list[Process] = []  # least recently used first
         self._busy: set[Process] = set()
         self._unwanted: set[Process] = set()  # idle, and their Dispatch is over
+        # One more than there are slots, so that two Dispatches can take turns on one slot.
+        self._limit = slots + 1
+        self._evicted: deque[tuple[Key, str]] = deque(maxlen=_MOST_PER_SLOT * slots)
         self._closed = False
         self._start_ahead()
 
@@ -43,23 +49,31 @@ class Processes:
         """The agent is about to exit: start no more."""
         self._closed = True
 
-    def acquire(self, key: Key, devices: tuple[str, ...], *, fresh: bool = False) -> Process:
-        """A process that has served only `key`; if `fresh`, one that has run no task. Raises `OSError`."""
+    def acquire(
+        self, key: Key, devices: tuple[str, ...], environment: str, *, fresh: bool = False
+    ) -> Process:
+        """A process that has served only `key` and `environment`; if `fresh`, one that has run no task.
+
+        Raises `OSError`.
+        """
         if self._closed:
             raise OSError("it is shutting down")
         for process in reversed(self._idle):
             suits = process.key == key or process.key == (key[0], None)
-            if suits and process.devices == devices and not (fresh and process.task):
+            suits = suits and process.devices == devices and process.environment == environment
+            if suits and not (fresh and process.task):
                 process.key = key
                 self._idle.remove(process)
                 self._unwanted.discard(process)
                 self._busy.add(process)
                 return process
         process = self._blank.pop(0) if self._blank else Process(self._children, self._exited)
-        process.key, process.devices = key, devices
+        process.key, process.devices, process.environment = key, devices, environment
         self._busy.add(process)
+        if not fresh:
+            self._grow_if_needed(key, environment)
         self._make_room(devices)
-        self._start_ahead(spare=fresh)
+        self._start_ahead(spare=fresh or bool(environment))
         return process
 
     def release(self, process: Process) -> None:
@@ -86,18 +100,31 @@ class Processes:
                 self.retire(process)
             else:
                 self._unwanted.add(process)
+        if not self._busy and self._unwanted.issuperset(self._idle):
+            self._limit = self._slots + 1
+            self._evicted.clear()
+            self._trim()
         self._start_ahead(spare=True)
 
     def code_in_use(self) -> set[str]:
         return {process.scope.code.id for process in (*self._idle, *self._busy) if process.scope}
+
+    def _grow_if_needed(self, key: Key, environment: str) -> None:
+        """Idle processes hold memory, so more are kept only for environments that are seen to come back."""
+        others = (each for each in self._idle if each.key == key and each.environment != environment)
+        if (key, environment) in self._evicted and any(others):
+            self._limit = min(self._limit + 1, _MOST_PER_SLOT * self._slots)
 
     def _make_room(self, devices: tuple[str, ...]) -> None:
         # An idle process still holds its memory, on its GPUs too.
         for process in list(self._idle):
             if process in self._unwanted or set(process.devices) & set(devices):
                 self.retire(process)
-        # One more than there are slots, so that two Dispatches can take turns on one slot.
-        while self._idle and len(self._idle) + len(self._busy) > self._slots + 1:
+        self._trim()
+
+    def _trim(self) -> None:
+        while self._idle and len(self._idle) + len(self._busy) > self._limit:
+            self._evicted.append((self._idle[0].key, self._idle[0].environment))
             self.retire(self._idle[0])
 
     def _start_ahead(self, *, spare: bool = False) -> None:

@@ -131,7 +131,7 @@ class Slots:
         share = islice(
             self._queued.values(), min(self._batch_size, len(self._queued) // self._settings.slots)
         )
-        attempts = list(takewhile(lambda each: each.scope is first.scope and each.suits_a_batch, share))
+        attempts = list(takewhile(first.can_share_a_batch, share))
         if len(attempts) < 2 or not (started := Batch(first.facilities, attempts, self)).start():
             return False
         for attempt in attempts:

@@ -96,10 +96,12 @@ def _too_big(job: Job) -> str | None:
         has = pool.capacity.get(resource, max((each.get(resource, 0.0) for each in measured), default=0.0))
         known = resource in pool.capacity or resource not in capacity.MEASURED or measured
         if known and has < amount:
+            fix = "give it a pod of its own with isolation: pod"
+            if resource in job.node.task.resources.custom:
+                fix = f"set {resource!r} in the pool's capacity"
             return (
                 f"it needs {format_quantity(amount)} {resource}, and a worker of WorkerPool "
-                f"{pool.key.name!r} has {format_quantity(has)}; choose another pool, or give it a pod "
-                "of its own with isolation: pod"
+                f"{pool.key.name!r} has {format_quantity(has)}; choose another pool, or {fix}"
             )
     return None
 

@@ -78,7 +78,7 @@ def _describe(tree: Any) -> str:
 
 
 def condition_holds(node: Node) -> bool:
-    verdict = True if node.task.when is None else _evaluate(node.run, node.task.when)
+    verdict = True if node.task.when is None else encoded.scalar_of(_evaluate(node.run, node.task.when))
     if not isinstance(verdict, bool):
         raise BadReference(f"it needs true or false, and got {_describe(verdict)}")
     return verdict
@@ -97,7 +97,7 @@ def items_of(node: Node) -> ItemSet:
     """The items of a forEach whose parents have succeeded."""
     template = node.task.for_each
     if isinstance(template, dict) and template.keys() == {"range"}:
-        source, count = None, _evaluate(node.run, template["range"])
+        source, count = None, encoded.scalar_of(_evaluate(node.run, template["range"]))
         if type(count) is not int or count < 0:
             raise BadReference(f"range needs a whole number, and got {_describe(count)}")
     else:

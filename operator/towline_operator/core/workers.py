@@ -24,6 +24,7 @@ SILENCE_SECONDS = 30.0
 _LONGEST_BACKOFF = 60.0
 _LATEST_TIME = 1e11  # beyond this, a time cannot be written as a date
 _ROUNDING = 1e-5
+_DIGEST_CHARS = 64
 _ADDRESS_CHARS = 253
 
 
@@ -79,7 +80,8 @@ def _greet(state: State, worker: Worker, hello: wire.Hello) -> None:
     worker.capacity = {
         name: has for name, has in hello.capacity.items() if name in capacity.MEASURED and 0 < has < math.inf
     }
-    worker.cached, worker.defined = set(hello.cached), {}
+    worker.cached, worker.defined = set(), {}
+    _note_cached(worker, hello.cached)
     state.send(worker, wire.Welcome(state.config.epoch, hello.protocol))
     worker.retiring |= hello.draining
     for holding in hello.holdings:
@@ -90,6 +92,12 @@ def _greet(state: State, worker: Worker, hello: wire.Hello) -> None:
     if worker.retiring:
         state.send(worker, wire.Cordon())
     _check_setup(state, worker)
+
+
+def _note_cached(worker: Worker, digests: list[str]) -> None:
+    """The list only guides placement, so what does not fit is left out."""
+    room = limits.CACHED_OBJECTS - len(worker.cached)
+    worker.cached.update(each for each in digests[:room] if len(each) <= _DIGEST_CHARS)
 
 
 def _time(state: State, reported: float) -> float:
@@ -134,8 +142,8 @@ def _hear(state: State, worker: Worker, message: wire.FromWorker) -> None:
             setups.prepared(state, worker, message.setup, message.error)
             _check_setup(state, worker)
         case wire.Cached():
-            worker.cached.update(message.added)
             worker.cached.difference_update(message.removed)
+            _note_cached(worker, message.added)
             if message.bandwidth and 1 <= message.bandwidth < math.inf:
                 state.bandwidth = estimates.blend(state.bandwidth, message.bandwidth)
         case wire.Stalled() if job := worker.held.get(message.id):

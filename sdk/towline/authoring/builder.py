@@ -3,6 +3,7 @@
 import inspect
 import json
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -133,6 +134,8 @@ class Builder:
             given["inputs"] = {os.fspath(path): self._input(each) for path, each in given["inputs"].items()}
         if isinstance(given.get("when"), Pending):
             given["when"] = self._reference(given["when"])
+        elif (numpy := sys.modules.get("numpy")) and isinstance(given.get("when"), numpy.bool_):
+            given["when"] = bool(given["when"])
         elif not isinstance(given.get("when", True), bool):
             raise InvalidWorkflow(
                 f"task {name!r}: when takes a bool or a task's result, not {given['when']!r}"

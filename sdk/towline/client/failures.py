@@ -28,8 +28,9 @@ def exception_for(name: str, status: DispatchStatus, decode: Callable[[str], Any
         with suppress(Exception):  # its class may exist only on the worker
             # A task's SystemExit or KeyboardInterrupt must not end the caller's program.
             if isinstance(original := decode(error.exception), Exception):
-                original.add_note(f"Raised by {_subject(status)} of the Towline run {name}")
+                note = f"Raised by {_subject(status)} of the Towline run {name}"
+                vars(original).setdefault("__notes__", []).append(note)  # a frozen one refuses `add_note`
                 exception = original
     if error and error.traceback:
-        exception.__cause__ = RemoteTraceback(f"\n{error.traceback.rstrip()}")
+        object.__setattr__(exception, "__cause__", RemoteTraceback(f"\n{error.traceback.rstrip()}"))
     return exception

@@ -53,7 +53,7 @@ async def test_a_secret_is_masked_in_logs_and_failures_for_the_life_of_the_proce
     assert (failure.message, failure.exception) == ("KeyError: '***'", None)
     assert failure.traceback.endswith("KeyError: '***'\n")
     assert mounted.log() == "*** '***' \"***\" b'***'\n***"
-    assert await mounted.run("leak_later", node=1) is False
+    assert await mounted.run("leak_later", node=1, env=ENV) is True
     assert mounted.log(1) == "*** hunt"
 
 

@@ -152,6 +152,8 @@ async def test_a_reused_process_has_its_directory_and_environment_reset(linked):
             return [os.getpid(), os.listdir(), [name for name in names if name in os.environ]]
     """)
     pid = await linked.run("meddle", env={"GIVEN": "once"})
+    assert await linked.run("look", env={"GIVEN": "once"}) == [pid, [], ["GIVEN", "SET_ON_IMPORT", "PATH"]]
+    pid = await linked.run("meddle")
     assert await linked.run("look") == [pid, [], ["SET_ON_IMPORT", "PATH"]]
 
 

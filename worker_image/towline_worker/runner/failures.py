@@ -5,11 +5,12 @@ import json
 import os
 import sysconfig
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 
 import towline
 import towline_worker
-from towline import encoded, limits, values
+from towline import encoded, exceptions, limits, values
 from towline.executors import CommandFailed, ExecutorNotFound, TaskCancelled
 from towline.references import BadReference
 from towline_worker.redaction import Redactor
@@ -19,12 +20,16 @@ from towline_worker.runner.protocol import Failure
 
 _OUR_FILES = tuple(os.path.dirname(package.__file__ or "") + os.sep for package in (towline, towline_worker))
 _SELF_EXPLAINING = (values.BadValue, BadReference, NotFound, ExecutorNotFound, MissingOutput)
+_LARGEST_BYTES = 16 * limits.MIB
 
 
 def describe(
-    reason: str, error: BaseException, directory: str, bundle: str | None, redactor: Redactor
-) -> Failure:
-    """`reason` is what an error means at the stage that was reached. `bundle` is where the code lies."""
+    reason: str, error: BaseException, outbox: str | None, bundle: str | None, redactor: Redactor
+) -> tuple[Failure, list[str]]:
+    """The failure, and the objects in `outbox` that its exception needs.
+
+    `reason` is what an error means at the stage that was reached. `bundle` is where the code lies.
+    """
 
     def tidy(text: str) -> str:
         return redactor.text(text.replace(bundle + os.sep, "") if bundle else text)
@@ -35,7 +40,7 @@ def describe(
         # An excerpt may end in the middle of a secret, which would then not be recognised.
         message = error.without_excerpt if redactor and isinstance(error, CommandFailed) else str(error)
         message = tidy("; ".join([message, *getattr(error, "__notes__", ())]))
-        return Failure(reason=reason, message=limits.head(message), traceback=None, exception=None)
+        return Failure(reason=reason, message=limits.head(message), traceback=None, exception=None), []
 
     text = tidy(_format(error))
     if len(text) > limits.TRACEBACK_CHARS:
@@ -43,13 +48,13 @@ def describe(
             log.write(text)  # only its end fits on the Node
     if isinstance(error, TaskCancelled):  # the agent replaces this, if it was the one that sent the signal
         message = "the task's process got SIGTERM"
-        return Failure(reason="Crashed", message=message, traceback=limits.tail(text), exception=None)
-    return Failure(
-        reason=reason,
-        message=limits.head(tidy(_summary(error))),
-        traceback=limits.tail(text),
-        exception=_pickled(error, directory, redactor),
-    )
+        return Failure(reason="Crashed", message=message, traceback=limits.tail(text), exception=None), []
+    message = limits.head(tidy(_summary(error)))
+    failure = Failure(reason=reason, message=message, traceback=limits.tail(text), exception=None)
+    if outbox and (pickled := _pickled(error, Path(outbox), redactor)):
+        failure["exception"] = pickled.text
+        return failure, list(pickled.objects)
+    return failure, []
 
 
 def _summary(error: BaseException) -> str:
@@ -87,13 +92,49 @@ def _users_frames(stack: traceback.StackSummary) -> list[traceback.FrameSummary]
     return frames
 
 
-def _pickled(error: BaseException, directory: str, redactor: Redactor) -> str | None:
+def _pickled(error: BaseException, outbox: Path, redactor: Redactor) -> values.Encoded | None:
+    """None if it cannot travel, or holds a secret."""
     try:
-        pickled = values.encode(error, Path(directory))
+        if (pickled := _encode(error, outbox)) is None:
+            _replace_what_cannot_travel(error, outbox, set())
+            str(error)  # if its message needs what was replaced, the text alone is of more use
+            pickled = values.encode(error, outbox)
     except Exception:
         return None
-    for path in pickled.objects.values():
-        path.unlink()
-    if pickled.objects or redactor.finds(base64.b64decode(json.loads(pickled.text)[encoded.PICKLE]["data"])):
+    if redactor:
+        inline = json.loads(pickled.text).get(encoded.PICKLE)
+        data = (
+            [base64.b64decode(inline["data"])] if inline else map(Path.read_bytes, pickled.objects.values())
+        )
+        if any(map(redactor.finds, data)):
+            return None
+    return pickled
+
+
+def _encode(value: object, outbox: Path) -> values.Encoded | None:
+    try:
+        found = values.encode(value, outbox)
+    except Exception:
         return None
-    return pickled.text
+    size = sum(path.stat().st_size for path in found.objects.values())
+    return found if size <= _LARGEST_BYTES else None
+
+
+def _replace_what_cannot_travel(error: BaseException, outbox: Path, seen: set[int]) -> None:
+    """An argument or attribute such as a lock, a connection or a huge table gives way to its text."""
+
+    def portable(value: object, as_text: Callable[[object], str] = repr) -> object:
+        if isinstance(value, BaseException):
+            _replace_what_cannot_travel(value, outbox, seen)
+            return value
+        return value if _encode(value, outbox) else limits.head(as_text(value), _LARGEST_BYTES // 16)
+
+    if id(error) in seen:
+        return
+    seen.add(id(error))
+    for member in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
+        portable(member)
+    for name, value in exceptions.state_of(error).items():
+        if name == "args":
+            value = tuple(portable(each, str if len(value) == 1 else repr) for each in value)
+        object.__setattr__(error, name, portable(value))

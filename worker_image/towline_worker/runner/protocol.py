@@ -49,6 +49,7 @@ class Order(TypedDict, total=False):
 
     ping: bool
     devices: str
+    environment: str  # JSON: the `env` of all the tasks that this process will serve
     scope: Scope
     directory: str  # to work in
     steps: list[Any]  # wire.Invocation
@@ -59,6 +60,7 @@ class Order(TypedDict, total=False):
     keep: bool  # leave the working directory for the agent to remove
     secrets: dict[str, str]  # by "NAME/KEY"
     port: int  # of a service
+    resolve_env: bool  # only work out the task's `env`, and give it as the result
     probe: list[str]  # only run this command, as the task would be run
     clean_up: Literal["teardown", "cancel"]  # the attempt's process died: only end its executor's lifecycle
 

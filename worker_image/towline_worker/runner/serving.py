@@ -1,5 +1,6 @@
 """Carries out the agent's orders, one at a time."""
 
+import json
 import os
 import signal
 import time
@@ -15,6 +16,7 @@ from towline_worker.runner import failures, files, metadata, results
 from towline_worker.runner.arguments import Resolver, Templates
 from towline_worker.runner.channel import Channel, Objects
 from towline_worker.runner.code import Function, Library
+from towline_worker.runner.imports import AfterImport
 from towline_worker.runner.protocol import DEVICES_VARIABLE, Done, Order, Scope, Wire
 from towline_worker.runner.tracing import TaskTracing
 from towline_worker.runner.turns import Turns
@@ -40,7 +42,9 @@ class Server:
         self._libraries: dict[str, Library] = {}
         self._bundle: str | None = None
         self._redactor = Redactor()
-        self._tracing = TaskTracing(self._redactor)
+        imports = AfterImport()
+        imports.add("logging", _show_info_records)
+        self._tracing = TaskTracing(self._redactor, imports)
         self._devices: str | None = None
         self._reason = ""  # what an exception would mean at this moment
         self._interruptible = False
@@ -115,8 +119,8 @@ class Server:
             if self._channel.forked and isinstance(error, SystemExit):
                 self._workspace.flush()
                 os._exit(error.code if isinstance(error.code, int) else int(error.code is not None))
-            done["failure"] = failures.describe(
-                self._reason, error, order["directory"], self._bundle, self._redactor
+            done["failure"], done["objects"] = failures.describe(
+                self._reason, error, order.get("outbox"), self._bundle, self._redactor
             )
             done["killed"] = isinstance(error, CommandFailed) and error.status in _KILLED
             done["spent"] = isinstance(error, TaskCancelled | MemoryError)
@@ -143,6 +147,16 @@ class Server:
             self._task, self._templates = order["task"], None
             if "index" not in order["assign"]:  # the items of several tasks may take turns here
                 values.forget_opened(keep_bytes=_OPENED_BYTES)
+        if "environment" in order:
+            os.environ.update(self._without_devices(json.loads(order["environment"])))
+            time.tzset()
+            self._workspace.keep()
+
+    def _without_devices(self, env: dict[str, str]) -> dict[str, str]:
+        """On a worker with GPUs, the agent alone says which of them a task sees."""
+        if self._devices is not None:
+            env.pop(DEVICES_VARIABLE, None)
+        return env
 
     def _set_up(self, order: Order, done: Done) -> None:
         resolver = Resolver(self._scope["parameters"], {}, order, self._fetch)
@@ -168,14 +182,19 @@ class Server:
         self._tracing.enter(about["traceparent"])
         resolver = Resolver(self._scope["parameters"], task, order, self._fetch)
         env = {name: resolver.text(value, f"env {name}") for name, value in templates.env.items()}
-        if env:
-            if self._devices is not None:
-                env.pop(DEVICES_VARIABLE, None)
-            os.environ.update(env)
+        if "resolve_env" in order:
+            done["result"] = json.dumps(env, sort_keys=True)
+            return
+        env = self._without_devices(env)
         if "probe" in order:
             self._reason = "Exception"
             Command(order["probe"], metadata.as_variables(about) | env, has_result=False)()
             return
+
+        if env and (templates.call or task.get("executor", "default") != "default"):
+            os.environ.update(env)  # again, since a setup step may have set the same variables
+            if "TZ" in env:
+                time.tzset()
 
         self._reason = "CodeError"
         executor = self._executor(task)
@@ -231,6 +250,12 @@ class Server:
             return self._library.executors[choice]
         with self._workspace.loading():
             return self._library.executor(*choice)
+
+
+def _show_info_records(logging: Any) -> None:
+    """No handler is added, since `logging.basicConfig` in a task or a setup step would then do nothing."""
+    logging.root.setLevel(logging.INFO)
+    logging.lastResort.setLevel(logging.INFO)
 
 
 def _bind(

@@ -2,58 +2,25 @@
 
 import os
 import random
-import sys
-from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 from towline_worker.redaction import Redactor
+from towline_worker.runner.imports import AfterImport
 from towline_worker.runner.protocol import Scope
 
 _VARIABLE = "TRACEPARENT"
 
 
-class _AfterImport:
-    """A finder that finds nothing itself, and calls back once a module has been loaded."""
-
-    def __init__(self) -> None:
-        self._callbacks: dict[str, Callable[[Any], None]] = {}
-        sys.meta_path.insert(0, self)
-
-    def add(self, name: str, callback: Callable[[Any], None]) -> None:
-        if name in sys.modules:
-            callback(sys.modules[name])
-        else:
-            self._callbacks[name] = callback
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if name not in self._callbacks:
-            return None
-        others = (each for each in sys.meta_path if each is not self and hasattr(each, "find_spec"))
-        spec = next(filter(None, (each.find_spec(name, path, target) for each in others)), None)
-        if spec and spec.loader:
-            load = spec.loader.exec_module
-
-            def load_and_tell(module: ModuleType) -> None:
-                load(module)
-                if callback := self._callbacks.pop(module.__name__, None):
-                    callback(module)
-
-            spec.loader.exec_module = load_and_tell  # type: ignore[method-assign]
-        return spec
-
-
 class TaskTracing:
-    def __init__(self, redactor: Redactor) -> None:
+    def __init__(self, redactor: Redactor, imports: AfterImport) -> None:
         self.redactor = redactor
         self.traceparent: str | None = None
         self.scope: Scope | None = None
         self._before: str | None = None
         self._forget_context: Callable[[], object] | None = None
-        self._imports = _AfterImport()
+        self._imports = imports
         self._imports.add("logging", self._mark_records)
 
     def turn_on(self, scope: Scope) -> None:

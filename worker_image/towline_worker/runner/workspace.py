@@ -4,6 +4,7 @@ import os
 import shutil
 import stat
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -55,6 +56,7 @@ class Workspace:
             for name in os.environ.keys() - self._environment.keys():
                 del os.environ[name]
             os.environ.update(self._environment.items() - os.environ.items())
+            time.tzset()  # the C library remembers the zone that TZ named
             self._raw_environment = dict(_raw_environment())
 
 
