@@ -20,6 +20,10 @@ class NotFound(TowlineError):
     """There is no such run, task or stored object."""
 
 
+class DamagedData(TowlineError):
+    """Something in the store is not as it was written."""
+
+
 class Forbidden(TowlineError):
     """The cluster does not accept the caller's credentials, or they do not cover the request."""
 

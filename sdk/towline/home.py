@@ -2,7 +2,7 @@
 
     towline.db     Dispatches and Nodes, as the API server would hold them
     store/         the store
-    runs/UID/      the engine's lock, log and workers' scratch space, while it runs
+    runs/UID/      the engine's lock, log, reason for stopping and workers' scratch space, while it runs
 
 A client starts `python -m towline_operator.local UID` with the run's lock as an inherited descriptor, adds
 the Dispatch, puts its uploads in the store, and sends the engine one line: {"workers": N, "slots": N}. The
@@ -20,7 +20,7 @@ from typing import IO, Any
 
 import platformdirs
 
-from towline import formats
+from towline import formats, limits
 from towline.store import layout
 
 _SCHEMA = f"""
@@ -41,7 +41,13 @@ PRAGMA user_version = {formats.DATABASE.version};
 COMMIT;
 """
 
+ENGINE_STOPPED = "EngineStopped"
+WRITE_ADVICE = (
+    "see that its disk has room and is writable, and that `ulimit -f` allows it; then retry the run"
+)
+
 Json = dict[str, Any]
+_STOP_REASON = "stop-reason"
 _DISPATCH = ""  # in place of a task: an edit of the Dispatch itself
 
 
@@ -82,6 +88,20 @@ class Home:
         lock = (self.run_directory(uid) / "lock").open("wb")
         fcntl.flock(lock, fcntl.LOCK_EX)
         return lock
+
+    def reserve_stop_reason(self, uid: str) -> None:
+        """A full disk still lets the engine write over these bytes."""
+        (self.run_directory(uid) / _STOP_REASON).write_bytes(b" " * limits.MESSAGE_CHARS)
+
+    def write_stop_reason(self, uid: str, reason: str) -> None:
+        with (self.run_directory(uid) / _STOP_REASON).open("r+b") as file:
+            file.write(reason.encode()[: limits.MESSAGE_CHARS])
+
+    def stop_reason(self, uid: str) -> str | None:
+        try:
+            return (self.run_directory(uid) / _STOP_REASON).read_text("utf-8", "replace").strip() or None
+        except OSError:
+            return None
 
     def root(self, uid: str) -> str:
         """The topmost Dispatch of a family. Its engine runs them all, and they share its objects."""

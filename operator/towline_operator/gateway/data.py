@@ -109,6 +109,8 @@ class DataRoutes:
                     async for piece in pieces:
                         await response.prepare(request)
                         await response.write(piece)
+                if size is None and response.prepared and not piece.endswith(b"\n"):
+                    await response.write(b"\n")  # a log piece that is cut short must not spoil the next one
         except (NoSuchObject, StoreError):
             if not (response.prepared and request.transport):
                 raise

@@ -33,12 +33,12 @@ def main() -> None:
     gc.enable()
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(name)s: %(message)s")
 
-    async def run(sizing: Sizing) -> None:
-        await LocalShell(Home(), sys.argv[1], sizing, spare=spare).run()
+    async def run(sizing: Sizing) -> bool:
+        return await LocalShell(Home(), sys.argv[1], sizing, spare=spare).run()
 
-    if line := sys.stdin.buffer.readline():
-        uvloop.run(run(Sizing(**json.loads(line))))
-    os._exit(0)  # the client waits for this, and taking the modules apart is slow
+    line = sys.stdin.buffer.readline()
+    gave_up = line and not uvloop.run(run(Sizing(**json.loads(line))))
+    os._exit(os.EX_IOERR if gave_up else 0)  # the client waits for this, and taking the modules apart is slow
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from towline_operator.core import events
 from towline_operator.core.commands import RefuseNode, RequestPool, WriteNode, WritePool
 from towline_operator.core.events import DispatchRef, DispatchSeen, Key, NodeSeen, StoredNode
 from towline_operator.engine.platform import Unavailable
+from towline_operator.local.outage import Outage
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -33,6 +34,7 @@ class LocalRecords:
         self, home: Home, report: Callable[[events.Event], None], provide_pool: Callable[[RequestPool], None]
     ) -> None:
         self.written = asyncio.Event()  # a terminal status
+        self.outage = Outage()
         self._home, self._report, self._provide_pool = home, report, provide_pool
         self._thread = ThreadPoolExecutor(1, "sqlite")
         self._latest_call: Future[Any] | None = None
@@ -50,7 +52,9 @@ class LocalRecords:
                 return function()
             self._latest_call = call = self._thread.submit(function)
             return await asyncio.wrap_future(call)
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
+            if getattr(error, "sqlite_errorcode", None) != sqlite3.SQLITE_BUSY:  # another writer will finish
+                self.outage.failed(f"the database in {self._home.path} cannot be written ({error})")
             raise Unavailable(f"the database in {self._home.path} cannot be used: {error}") from error
 
     def _seen(self, found: Json) -> DispatchSeen:

@@ -6,8 +6,10 @@ import os
 import secrets
 import signal
 import socket
+import sqlite3
 import sys
 import threading
+import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
@@ -15,24 +17,26 @@ from typing import IO, Any
 
 from aiohttp import web
 
-from towline import encoded
-from towline.home import Home
+from towline import encoded, limits
+from towline.home import ENGINE_STOPPED, WRITE_ADVICE, Home
 from towline.resources.dispatch import Access, DispatchPhase, DispatchStatus
+from towline.resources.node import Error
 from towline.store import layout
 from towline_operator.core import events
 from towline_operator.core.commands import RequestPool
 from towline_operator.core.config import Config
+from towline_operator.core.state import Job
 from towline_operator.engine import cache, tracing
 from towline_operator.engine.engine import Engine
 from towline_operator.engine.platform import Unavailable
 from towline_operator.gateway.app import make_app
 from towline_operator.gateway.keys import Keys
 from towline_operator.local import pools
+from towline_operator.local.outage import WatchedStore
 from towline_operator.local.records import LocalRecords
 from towline_operator.local.spare import Spare
 from towline_operator.local.workers import GPUS, HOST, LocalWorkers
 from towline_operator.store.base import Store, StoreError
-from towline_operator.store.directory import DirectoryStore
 
 # SQLite takes thousands of rows in one commit, so nothing need be held back as it is for the API server.
 _CONFIG = Config(
@@ -52,10 +56,10 @@ class LocalShell:
     ) -> None:
         self._home, self._uid, self._sizing = home, uid, sizing
         self._spec, self._pools = home.spec(uid)
-        self._store = store or DirectoryStore(home.store, shared=True)
         self._socket = socket.create_server(("127.0.0.1", 0))
         url, keys = f"http://127.0.0.1:{self._socket.getsockname()[1]}", Keys(secrets.token_bytes(32))
         self.records = LocalRecords(home, self._report, self._provide_pool)
+        self._store = store or WatchedStore(home.store, self.records.outage)
         self._workers = LocalWorkers(home.run_directory(uid) / "workers", url, self._report, spare)
         self.engine = Engine(
             self.records,
@@ -74,8 +78,23 @@ class LocalShell:
     def _report(self, event: events.Event) -> None:
         self.engine.submit(event)
 
-    async def run(self) -> None:
+    async def run(self) -> bool:
+        """False if the run was given up, because its records or its data cannot be written."""
         self._listen_to_the_client()
+        try:
+            await self._run()
+            reason = None if self._uid in self.engine.core.state.finished else self.records.outage.reason
+        except sqlite3.Error as error:
+            reason = f"the database in {self._home.path} cannot be written ({error})"
+        if reason:
+            message = limits.head(f"{reason}; {WRITE_ADVICE}")
+            with suppress(OSError):
+                self._home.write_stop_reason(self._uid, message)
+            with suppress(sqlite3.Error):
+                self._end_unfinished(Error(reason=ENGINE_STOPPED, message=message))
+        return not reason
+
+    async def _run(self) -> None:
         if not await self._wait_for_turn():
             return
         await self.serve(self._watch)
@@ -108,22 +127,31 @@ class LocalShell:
             return True
         (self._home.path / "turns").mkdir(exist_ok=True)
         self._turn = (self._home.path / "turns" / encoded.digest_of(str(key).encode())).open("wb")
-        message = "waiting for another run with the same concurrencyKey"
-        self._home.write_status(self._uid, DispatchStatus(message=message).to_json())
+        has_waited = False
         while not (self._cancelled or self._terminated or self._home.spec(self._uid)[0].get("cancel")):
             with suppress(BlockingIOError):
                 fcntl.flock(self._turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 return True
+            if not has_waited:
+                has_waited, message = True, "waiting for another run with the same concurrencyKey"
+                self._home.write_status(self._uid, DispatchStatus(message=message).to_json())
             await asyncio.sleep(_POLL_SECONDS)
         self._end_unfinished()
         return False
 
-    def _end_unfinished(self) -> None:
+    def _end_unfinished(self, error: Error | None = None) -> None:
         for uid in self._home.family(self._uid):
             for found in self._home.dispatches(uid=uid):
                 status = DispatchStatus.model_validate(found["status"] or {})
                 if not status.phase.terminal:
                     status.phase, status.message, status.conditions = DispatchPhase.CANCELLED, None, []
+                    if error:
+                        status.phase, status.message, status.error = (
+                            DispatchPhase.FAILED,
+                            error.message,
+                            error,
+                        )
+                        status.finished_at = time.time()
                     self._home.write_status(uid, status.to_json())
 
     def _announce(self) -> None:
@@ -165,6 +193,9 @@ class LocalShell:
         """Returns when the run has ended, or must end now."""
         await self.records.take_up(self._uid)
         while self._uid not in self.engine.core.state.finished and not self._terminated:
+            self._note_stalled_workers()
+            if self.records.outage.reason:
+                return
             if self._cancelled:
                 self.records.change(self._uid, {"cancel": True})
             with suppress(Unavailable):
@@ -173,3 +204,11 @@ class LocalShell:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.records.written.wait(), _POLL_SECONDS)
             await asyncio.sleep(0)  # for the engine to learn of a write that has just ended
+
+    def _note_stalled_workers(self) -> None:
+        """Workers write to the store's directory themselves."""
+        if isinstance(self._store, WatchedStore):
+            for run in tuple(self.engine.core.state.runs.values()):
+                for cause, trouble in tuple(run.troubles.items()):
+                    if isinstance(cause, Job):
+                        self._store.failed(trouble)

@@ -17,7 +17,7 @@ from towline.cli.progress import counts
 from towline.cli.terminal import elapsed, print_data, say
 from towline.client.failures import describe_failure
 from towline.client.run import Run
-from towline.errors import TowlineError
+from towline.errors import DamagedData, NotFound, TowlineError
 from towline.resources.dispatch import DispatchPhase
 
 _LONGEST_ARRAY = 100_000  # a larger one is shown by its repr
@@ -74,6 +74,8 @@ def _print_value(run: Run[Any], text: str, task: str | None, output: Format | No
         with redirect_stdout(sys.stderr):  # unpickling imports modules, which may print
             converter = _Converter()
             data = converter.convert(run.decode(text), 2 * limits.NESTING)
+    except (DamagedData, NotFound) as error:
+        raise DamagedData(f"{error}; to compute it again: {command(run, 'retry')}") from None
     except TowlineError:
         raise
     except Exception as error:  # unpickling can raise anything

@@ -5,6 +5,8 @@ import logging
 import os
 import shutil
 import tempfile
+import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from towline.client.run import Run
 
 KEPT_WORKDIR = "failed-workdir"
+_BIDI_CONTROLS = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 
 
 class _File(NamedTuple):
@@ -31,6 +34,8 @@ def download(run: "Run[Any]", directory: Path, task: str | None, force: bool) ->
     if task is not None:
         run.vertex(task)
     found = list(_files(run, directory, task))
+    if twice := [target for target, count in Counter(each.target for each in found).items() if count > 1]:
+        raise TowlineError(f"two tasks have files that would be {twice[0]}; download each task by itself")
     for each in found:
         if os.path.lexists(each.target) and not force:
             raise TowlineError(
@@ -52,7 +57,7 @@ def _files(run: "Run[Any]", directory: Path, task: str | None) -> Iterator[_File
     pending = [(run, directory, task)]
     while pending:
         run, directory, task = pending.pop()
-        with run.fetching() as fetch:
+        with run.fetching(verify=False) as fetch:
             for state in (each for each in run.tasks() if task in (None, each.name)):
                 for index, record in family.records(state.status, fetch):
                     folder = directory / _safe(state.name) / ("" if index is None else str(index))
@@ -82,8 +87,14 @@ def _left_by(record: Record) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def _safe(name: str) -> Path:
     """A name is any text. Its slashes make folders, but never lead upwards."""
-    parts = name.replace("\0", "%00").split("/")
+    parts = ["".join(map(_shown, part)) for part in name.split("/")]
     return Path(quote(name, safe="").replace(".", "%2E")) if {"", ".", ".."} & set(parts) else Path(*parts)
+
+
+def _shown(character: str) -> str:
+    """What would steer a terminal or break a line of a listing is written as in a URL."""
+    is_control = unicodedata.category(character) in ("Cc", "Zl", "Zp") or character in _BIDI_CONTROLS
+    return quote(character) if is_control else character
 
 
 def _write(file: _File, directory: Path) -> None:

@@ -17,7 +17,7 @@ from typing import IO
 from towline import limits
 from towline.client import orphans
 from towline.errors import NewerFormat
-from towline.home import Home
+from towline.home import WRITE_ADVICE, Home
 
 _LOG = "engine.log"
 _CLIENT = "client"  # locked for as long as the process that started the run is there
@@ -62,6 +62,7 @@ def _launch(home: Home) -> str:
     uid = str(uuid.uuid4())
     # The lock comes first, so that nobody sees the run without it and takes it for dead.
     with home.lock_run(uid) as lock, (home.run_directory(uid) / _LOG).open("ab") as log:
+        home.reserve_stop_reason(uid)
         _presence[uid] = (home.run_directory(uid) / _CLIENT).open("wb")
         fcntl.flock(_presence[uid], fcntl.LOCK_EX)
         _started[uid] = subprocess.Popen(
@@ -134,6 +135,15 @@ def is_abandoned(home: Home, uid: str) -> bool:
         fcntl.flock(presence, fcntl.LOCK_SH | fcntl.LOCK_NB)
         return True
     return False
+
+
+def stop_reason(home: Home, uid: str) -> str:
+    """Why an engine that is gone has not ended its run."""
+    if reason := home.stop_reason(uid):
+        return reason
+    if (process := _started.get(uid)) and _exits(process, 1) and process.returncode == os.EX_IOERR:
+        return limits.head(f"{home.path} cannot be written; {WRITE_ADVICE}")
+    return "its engine stopped before the run had ended"
 
 
 def last_words(home: Home, uid: str) -> str | None:

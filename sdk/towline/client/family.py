@@ -5,6 +5,7 @@ from pathlib import Path
 
 from towline import formats, names
 from towline.client.backend import Backend, Snapshot
+from towline.errors import DamagedData
 from towline.resources.node import NodeStatus, Record, Segment
 from towline.store.contents import check_version
 
@@ -43,7 +44,10 @@ def records(status: NodeStatus, fetch: Callable[[str], Path]) -> Iterator[tuple[
 def segments(digest: str | None, fetch: Callable[[str], Path], known: str | None = None) -> Iterator[Segment]:
     """Newest first, back to the one that is `known` already."""
     while digest and digest != known:
-        check_version(data := fetch(digest).read_bytes(), formats.SEGMENT)
-        segment = Segment.model_validate_json(data)
+        try:
+            check_version(data := fetch(digest).read_bytes(), formats.SEGMENT)
+            segment = Segment.model_validate_json(data)
+        except ValueError:
+            raise DamagedData(f"the object {digest}, which holds records of items, is damaged") from None
         yield segment
         digest = segment.previous

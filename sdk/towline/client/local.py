@@ -14,7 +14,7 @@ from towline import local_pools, names, otel
 from towline.client import engine, orphans
 from towline.client.backend import Json, Snapshot
 from towline.errors import NewerFormat, NotFound, TowlineError, Unreachable
-from towline.home import Home
+from towline.home import ENGINE_STOPPED, WRITE_ADVICE, Home
 from towline.manifest.submission import TTL_ANNOTATION, Submission
 from towline.references import suggest
 from towline.resources.dispatch import DispatchPhase
@@ -24,7 +24,6 @@ from towline.store import files, layout
 
 _POLL_SECONDS = 0.02
 _STOP_SECONDS = 60
-_ENGINE_STOPPED = "EngineStopped"
 
 
 class LocalBackend:
@@ -93,7 +92,7 @@ class LocalBackend:
                 ended = status.finished_at or parse_time(each.metadata["creationTimestamp"])
                 over = status.phase.terminal and not self._home.is_alive(each.uid) and each.name != spared
                 # One whose engine was killed has no known end, and is just what `towline retry` is for.
-                killed = status.error and status.error.reason == _ENGINE_STOPPED and not status.finished_at
+                killed = status.error and status.error.reason == ENGINE_STOPPED and not status.finished_at
                 if over and not killed and time.time() >= ended + ttl:
                     self._remove(each.uid)
 
@@ -110,9 +109,10 @@ class LocalBackend:
         # It may have ended in good order since we read it.
         snapshot = Snapshot.of(next(iter(self._home.dispatches(uid=snapshot.uid)), dispatch))
         if not (status := snapshot.status).phase.terminal:
-            status.phase, status.message = DispatchPhase.FAILED, "its engine stopped before the run had ended"
-            log = engine.last_words(self._home, snapshot.uid)
-            status.error = Error(reason=_ENGINE_STOPPED, message=status.message, traceback=log)
+            status.phase = DispatchPhase.FAILED
+            status.message = engine.stop_reason(self._home, self._home.root(snapshot.uid))
+            log = None if WRITE_ADVICE in status.message else engine.last_words(self._home, snapshot.uid)
+            status.error = Error(reason=ENGINE_STOPPED, message=status.message, traceback=log)
         return snapshot
 
     def watch(self, dispatch: Snapshot) -> Generator[Snapshot, None, None]:
@@ -156,7 +156,11 @@ class LocalBackend:
 
     def patch(self, dispatch: Snapshot, fields: Json) -> None:
         with self._using_home():
-            self._home.patch(dispatch.uid, fields)
+            try:
+                self._home.patch(dispatch.uid, fields)
+            except sqlite3.Error:
+                if fields != {"cancel": True} or not orphans.interrupt_engine(dispatch.uid):
+                    raise
 
     def add_node(self, dispatch: Snapshot, task: str, fields: Json) -> None:
         with self._using_home():
@@ -187,7 +191,8 @@ class LocalBackend:
             return all(self._judged(each).status.phase.terminal for each in self._home.dispatches(uid=uid))
 
     def delete(self, dispatch: Snapshot) -> None:
-        self.patch(dispatch, {"cancel": True})
+        if self._home.is_alive(dispatch.uid):  # else nothing is written until its data has made room
+            self.patch(dispatch, {"cancel": True})
         self.release(dispatch)
         deadline, is_root = time.monotonic() + _STOP_SECONDS, self._home.root(dispatch.uid) == dispatch.uid
         # Its workers may still write to the store.
@@ -223,11 +228,15 @@ class LocalBackend:
         return path
 
     def log_names(self, dispatch: Snapshot, prefix: str) -> list[str]:
-        return files.names_under(self._data(dispatch.uid), prefix)
+        try:
+            return files.names_under(self._data(dispatch.uid), prefix)
+        except OSError as error:
+            raise TowlineError(f"the store cannot be read: {error}") from None
 
     def log_lines(self, dispatch: Snapshot, names: list[str]) -> Iterator[bytes]:
         for name in names:
             with suppress(FileNotFoundError), (self._data(dispatch.uid) / name).open("rb") as lines:
+                yield next(lines, b"")  # a piece is never empty, so the reader must hear of one that is
                 yield from lines
 
     def explain(self, dispatch: Snapshot, task: str) -> Json:

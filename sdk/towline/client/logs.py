@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
 from itertools import groupby
 
 import msgspec
+import pydantic_core
 
 from towline.client import family
 from towline.client.backend import Backend, Snapshot
@@ -14,6 +16,7 @@ from towline.store.contents import LogEntry
 
 _BATCH = 200
 _POLL_SECONDS = 0.2
+_DAMAGED = "[towline: some output is lost here, because it is damaged in the store]\n"
 _decode = msgspec.json.Decoder(LogEntry).decode
 
 
@@ -71,12 +74,23 @@ class LogReader:
     def _entries(self, owner: Snapshot, names: list[str], is_top: bool) -> Iterator[LogEntry]:
         for start in range(0, len(names), _BATCH):
             batch = names[start : start + _BATCH]
-            for entry in (_decode(line) for line in self._backend.log_lines(owner, batch) if line.strip()):
+            for entry in map(self._entry, self._backend.log_lines(owner, batch)):
                 if not is_top:
                     yield msgspec.structs.replace(entry, task=f"{owner.name}/{entry.task}")
                 elif self._task in (None, entry.task):
                     yield entry
             self._seen[owner.uid].update(batch)
+
+    def _entry(self, line: bytes) -> LogEntry:
+        """Of a damaged line, what can still be read, and a remark that the rest is lost."""
+        with suppress(ValueError, msgspec.DecodeError):
+            return _decode(line)
+        entry = LogEntry(self._task or "?", 1, "")
+        with suppress(ValueError, TypeError, msgspec.DecodeError):
+            found = pydantic_core.from_json(line, allow_partial="trailing-strings")
+            entry = msgspec.convert({"text": ""} | found, LogEntry)
+        entry.text = f"{entry.text}\n{_DAMAGED}" if entry.text else _DAMAGED
+        return entry
 
     def poll(self, dispatch: Snapshot) -> Iterator[LogEntry]:
         """Like `read`, for a caller that asks again and again until the run has ended."""

@@ -1,4 +1,4 @@
-"""Ends the processes that a local run has left behind, when its engine was killed."""
+"""Finds the processes of a local run, to end those that a killed engine has left behind."""
 
 import os
 import signal
@@ -20,6 +20,18 @@ def end(uid: str) -> None:
                 os.kill(pid, signal.SIGKILL if waited > _GRACE_SECONDS else signal.SIGTERM)
         asked |= found
         time.sleep(0.05)
+
+
+def interrupt_engine(uid: str) -> bool:
+    """Cancel a run without writing to the disk. False if its engine is not found."""
+    command_end = f"towline_operator.local\0{uid}\0".encode()
+    for pid in _marked(uid):
+        with suppress(OSError):
+            # The first worker is a fork of the engine, and has its command line.
+            if os.getsid(pid) == pid and Path(f"/proc/{pid}/cmdline").read_bytes().endswith(command_end):
+                os.kill(pid, signal.SIGINT)
+                return True
+    return False
 
 
 def _marked(uid: str) -> set[int]:

@@ -1,6 +1,7 @@
 """The handle of a run."""
 
 import base64
+import hashlib
 import os
 import sys
 import tempfile
@@ -17,7 +18,7 @@ from towline.client.backend import Backend, Json, Snapshot, connect
 from towline.client.failures import exception_for
 from towline.client.logs import Lines, LogReader
 from towline.client.tasks import TaskState
-from towline.errors import NotFound, RunFailed, TowlineError
+from towline.errors import DamagedData, NotFound, RunFailed, TowlineError
 from towline.graph import Graph, Vertex, compile_graph
 from towline.manifest.submission import Submission
 from towline.references import suggest
@@ -187,7 +188,7 @@ class Run(Generic[R]):
             return LogReader(self.backend)
 
         def children() -> set[str]:
-            with self.fetching() as fetch:
+            with self.fetching(verify=False) as fetch:
                 found = family.records(self.task(task, refresh=False).status, fetch)
                 return {record.child.name for _, record in found if record.child}
 
@@ -271,10 +272,22 @@ class Run(Generic[R]):
             raise NotFound(f"{self.name} has no tasks, because it is not valid: {invalid}") from None
 
     @contextmanager
-    def fetching(self) -> Iterator[Callable[[str], Path]]:
-        """A function that gives the file of a stored object, which lasts as long as the context."""
+    def fetching(self, *, verify: bool = True) -> Iterator[Callable[[str], Path]]:
+        """A function that gives the file of a stored object, which lasts as long as the context.
+
+        A reader of segments need not `verify`, since it checks their version and their form itself.
+        """
+
+        def fetch(digest: str) -> Path:
+            path = self.backend.fetch(self.snapshot, digest, Path(directory))
+            if verify and self.backend.is_local:  # a download is verified as it arrives
+                with path.open("rb") as file:
+                    if hashlib.file_digest(file, "sha256").hexdigest() != digest:
+                        raise DamagedData(f"the object {digest} of {self.name} is damaged in the store")
+            return path
+
         with tempfile.TemporaryDirectory(prefix="towline-") as directory:
-            yield lambda digest: self.backend.fetch(self.snapshot, digest, Path(directory))
+            yield fetch
 
     def decode(self, text: str) -> Any:
         """The value that a result of this run or of one of its tasks stands for. This may unpickle."""

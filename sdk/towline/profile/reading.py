@@ -66,7 +66,7 @@ class Reader:
             if reading.snapshot.status.tasks.total:
                 raise
             return reading
-        with self.run.fetching() as fetch:
+        with self.run.fetching(verify=False) as fetch:
             for state in states:
                 reading.states[state.name] = state
                 reading.jobs[state.name] = self._jobs(state, fetch)

@@ -1,0 +1,61 @@
+"""Damage in the store is named, and costs no more than what it has destroyed."""
+
+import pytest
+from tests.integration.shell import Shell
+
+SOURCE = """
+def large(kind):
+    return {"text": "x" * 9000, "bytes": b"y" * 9000}[kind]
+
+def talk(word):
+    print(word, "begins")
+    print(word, "ends")
+    open("out", "w").write(word)
+"""
+
+
+@pytest.fixture
+def shell(tmp_path):
+    return Shell(tmp_path)
+
+
+def objects(shell, holding):
+    return [path for path in shell.home.glob("store/v1/local/*/objects/*") if holding in path.read_bytes()]
+
+
+def test_the_result_command_fails_on_an_object_that_is_damaged_or_missing(shell):
+    tasks = [{"name": kind, "call": "large", "args": [kind]} for kind in ("text", "bytes")]
+    shell.towline("run", shell.manifest("flow", source=SOURCE, tasks=tasks, result={"$from": "text"}))
+    (text,), (pickle,) = objects(shell, b"xxx"), objects(shell, b"yyy")
+
+    def refusal(*task):
+        done = shell.towline("result", "--local", "@latest", *task, status=2)
+        assert done.stdout == "" and "towline retry" in done.stderr
+        return done.stderr
+
+    text.write_bytes(text.read_bytes().replace(b"xx", b"xz", 1))
+    pickle.write_bytes(pickle.read_bytes()[:100])
+    assert f"{text.name} of flow" in refusal() and "is damaged" in refusal("bytes")
+    text.unlink()
+    assert f"no object {text.name}" in refusal()
+
+
+def test_a_log_piece_that_is_cut_short_costs_only_its_end(shell):
+    tasks = [{"name": word, "call": "talk", "args": [word]} for word in ("cut", "emptied", "whole")]
+    shell.towline("run", shell.manifest("flow", source=SOURCE, tasks=tasks))
+    for path in shell.home.glob("store/v1/local/*/logs/*/*"):
+        data = path.read_bytes()
+        path.write_bytes(b"" if b"emptied" in data else data.partition(b"cut ends")[0])
+    said = shell.towline("logs", "--local", "@latest").stdout
+    assert "cut | cut begins\n" in said and "whole | whole ends\n" in said and "cut ends" not in said
+    assert "cut | [towline: some output is lost here" in said
+    assert "damaged in the store" in shell.towline("logs", "--local", "@latest", "emptied").stdout
+
+
+def test_download_spells_out_control_characters_in_names(shell):
+    names = ["a\x1b[31m\nb", "c\u202ed/é f"]
+    tasks = [{"name": name, "call": "talk", "args": ["w"], "outputs": {"o\tut": "out"}} for name in names]
+    shell.towline("run", shell.manifest("flow", source=SOURCE, tasks=tasks))
+    shell.python("-c", "import towline; towline.get_run('@latest', local=True).download('got')")
+    found = {str(path.relative_to(shell.folder)) for path in shell.folder.glob("got/**/*") if path.is_file()}
+    assert found == {"got/a%1B[31m%0Ab/o%09ut", "got/c%E2%80%AEd/é f/o%09ut"}
