@@ -1,23 +1,26 @@
-"""The simulated API server and store. The engine's code for loading, caching and children runs on them."""
+"""The simulated API server. The engine's code for loading, caching and children runs on it and the store."""
 
 import asyncio
 from dataclasses import dataclass, field
 
+from tests.simulation.store import MemoryStore
+
 from towline import encoded, names
 from towline.resources.dispatch import DispatchStatus
 from towline.resources.node import NodeStatus
+from towline.store import layout
 from towline_operator.core import events
 from towline_operator.core.events import DispatchRef, Key
 from towline_operator.engine import cache, chores, loading, segments
 from towline_operator.engine.platform import Rejected
-from towline_operator.store.base import NoSuchObject
+from towline_operator.store.base import StoreError
 
 NAMESPACE = "sim"
 _LOOP = asyncio.new_event_loop()
 
 
 def at_once(work):
-    """Nothing that the engine awaits here takes any time."""
+    """Run the engine's code to its end. The caller accounts for the time that the store has taken."""
     return _LOOP.run_until_complete(work)
 
 
@@ -43,33 +46,11 @@ class StoredDispatch:
         return events.DispatchSeen(self.ref, self.spec, self.status and self.status.to_json(), self.created)
 
 
-class MemoryStore(dict):
-    async def put(self, key, data):
-        self[key] = data
-
-    async def size(self, key):
-        return len(self[key]) if key in self else None
-
-    async def read(self, key):
-        if key not in self:
-            raise NoSuchObject(key)
-        yield self[key]
-
-    async def names(self, prefix):
-        return [key.removeprefix(prefix) for key in self if key.startswith(prefix)]
-
-    async def folders(self, prefix):
-        return sorted({name.partition("/")[0] for name in await self.names(prefix)})
-
-    async def copy(self, source, target):
-        self[target] = self.get(source, b"")  # simulated tasks name results that they never store
-
-
 class Api:
     """The half of `World` that keeps records."""
 
     def __init__(self):
-        self.dispatches, self.pools, self.store = {}, {}, MemoryStore()
+        self.dispatches, self.pools, self.store = {}, {}, MemoryStore(self)
         self.applied, self.refused = {}, {}  # Nodes that no Dispatch has taken, by name
         self.private_pools = {}
 
@@ -94,6 +75,9 @@ class Api:
     def delete(self, dispatch):
         dispatch.deleted = True
         self.tell(events.DispatchDeleted(dispatch.ref.uid))
+        if self.operator:
+            prefix = layout.prefix(NAMESPACE, dispatch.ref.uid)
+            self._retrying(self.operator, (dispatch.ref.uid, "free"), lambda: self.store.delete(prefix))
         for child in self.children(dispatch):
             self.after(self.delay(0.5), self.delete, child)
 
@@ -135,8 +119,15 @@ class Api:
     def items(self, dispatch, node_id):
         status = dispatch.nodes[node_id][0]
         node = events.StoredNode(node_id, status, "")
-        at_once(segments.read_items(node, loading._reader(self.store, dispatch.ref)))
+
+        async def read(digest):
+            return self.stored_object(dispatch, digest)
+
+        at_once(segments.read_items(node, read))
         return node.items
+
+    def stored_object(self, dispatch, digest):
+        return self.store.objects.get(loading.object_key(dispatch.ref, digest))
 
     # `Records`, as far as the engine's helpers use it
 
@@ -168,6 +159,25 @@ class Api:
     def _soon(self, operator, work):
         self.after(self.delay(self.weather.write), lambda: self.operator is operator and work())
 
+    def _retrying(self, operator, key, request, answer=lambda result: None):
+        """As the engine does: run `request` until the store has served it, then give `answer` its result."""
+
+        def attempt():
+            self.store.take_seconds()
+            try:
+                result = at_once(request())
+            except StoreError:
+                self.after(self.store.take_seconds() + 0.2, lambda: self.operator is operator and attempt())
+            else:
+                self.after(self.store.take_seconds(), answered, result)
+
+        def answered(result):
+            operator.unanswered.pop(key, None)
+            answer(result)
+
+        operator.unanswered.setdefault(key, self.now)
+        self._soon(operator, attempt)
+
     def _do_RequestPool(self, operator, command):
         if command.private or command.pool.name == "default":
             self._soon(operator, lambda: self.pool(command.pool.name, **(command.private or (None, {}))[1]))
@@ -191,31 +201,40 @@ class Api:
     def _do_LoadDispatch(self, operator, command):
         uid = command.dispatch.uid
 
-        def load():
+        async def load():
             try:
-                retried = at_once(loading.find_retried(self, self.store, command))
-                operator.submit(at_once(loading.read(self, self.store, command, retried)))
+                retried = await loading.find_retried(self, self.store, command)
+                return await loading.read(self, self.store, command, retried)
             except Rejected as error:
-                operator.submit(events.DispatchLoaded(uid, error=str(error)))
+                return events.DispatchLoaded(uid, error=str(error))
+
+        def answer(loaded):
+            operator.submit(loaded)
             operator.loading.discard(uid)
 
         if command.resumed:
             operator.loading.add(uid)
-        self._soon(operator, load)
+        self._retrying(operator, (uid, "load"), load, answer)
 
     def _do_LookUp(self, operator, command):
-        def look():
-            record = at_once(cache.look_up(self.store, command))
-            operator.submit(events.LookedUp(command.dispatch.uid, command.node_id, command.index, record))
-
-        self._soon(operator, look)
+        job = command.dispatch.uid, command.node_id, command.index
+        self._retrying(
+            operator,
+            (*job, "cache"),
+            lambda: cache.look_up(self.store, command),
+            lambda record: operator.submit(events.LookedUp(*job, record)),
+        )
 
     def _do_CreateChild(self, operator, command):
+        """A request that is on its way lands even if its operator has died."""
+
         def create():
             try:
                 at_once(chores.create_child(self, self.store, command))
             except Rejected as error:
                 operator.submit(events.ChildRefused(command.parent.uid, command.name, str(error)))
+            except StoreError:
+                self.after(0.2, lambda: self.operator is operator and create())
 
         self.after(self.delay(self.weather.write), create)
 
@@ -226,11 +245,13 @@ class Api:
         self._soon(operator, lambda: self.delete(self.dispatches[command.dispatch.uid]))
 
     def _do_ArchiveDispatch(self, operator, command):
-        def archive():
-            at_once(chores.archive_nodes(self, self.store, command))
-            operator.submit(events.Archived(command.dispatch.uid))
-
-        self._soon(operator, archive)
+        uid = command.dispatch.uid
+        self._retrying(
+            operator,
+            (uid, "archive"),
+            lambda: chores.archive_nodes(self, self.store, command),
+            lambda _: operator.submit(events.Archived(uid)),
+        )
 
     def _do_ListApplied(self, operator, command):
         def listing():
@@ -260,24 +281,36 @@ class Api:
         uid, chance, weather = command.dispatch.uid, self.random.random(), self.weather
         failed = events.WriteFailed(uid, node_id, "injected")
 
-        def land():
-            answer = failed
-            if chance >= weather.write_fails:
-                for data in command.objects:
-                    self.store[loading.object_key(command.dispatch, encoded.digest_of(data))] = data
-                answer = apply(self.dispatches[uid])
-            answered = chance >= weather.write_fails + weather.write_unanswered
-            self.after(self.delay(weather.write / 2), operator.submit, answer if answered else failed)
+        async def store():
+            for data in () if self.dispatches[uid].deleted else command.objects:
+                await self.store.put(loading.object_key(command.dispatch, encoded.digest_of(data)), data)
+            for entry in getattr(command, "cached", ()):
+                await cache.remember(self.store, command.dispatch, entry)
 
-        self.after(self.delay(weather.write / 2), land)
+        def land():
+            answer = apply(self.dispatches[uid]) if chance >= weather.write_fails else failed
+            answered = chance >= weather.write_fails + weather.write_unanswered
+            self.after(self.delay(weather.write / 2), report, answer if answered else failed)
+
+        def report(answer):
+            if answer is not failed:
+                operator.unanswered.pop((uid, node_id), None)
+            operator.submit(answer)
+
+        operator.unanswered.setdefault((uid, node_id), self.now)
+        self.store.take_seconds()
+        try:
+            at_once(store())
+        except StoreError:
+            self.after(self.store.take_seconds(), report, failed)
+        else:
+            self.after(self.store.take_seconds() + self.delay(weather.write / 2), land)
 
     def _do_WriteNode(self, operator, command):
         uid, node_id = command.dispatch.uid, command.node_id
         status = NodeStatus.model_validate(command.status.to_json())
 
         def apply(dispatch):
-            for entry in command.cached:
-                at_once(cache.remember(self.store, command.dispatch, entry))
             name, spec = command.applied or (None, {"task": command.task})
             same = (id for id in dispatch.nodes if dispatch.specs[id]["task"] == command.task)
             found = self._stored(uid, next(same, None))
@@ -302,6 +335,8 @@ class Api:
         def apply(dispatch):
             if not dispatch.finished and self.operator is operator:
                 dispatch.status = status
+                for observer in self.observers:
+                    observer.dispatch_written(dispatch)
             return events.DispatchWritten(dispatch.ref.uid)
 
         self._write(operator, command, None, apply)

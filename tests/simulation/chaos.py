@@ -1,11 +1,14 @@
 """One seeded history: random graphs under random faults; then the faults stop, and all must finish.
 
-python -m tests.simulation.chaos FIRST LAST   runs a range of seeds
+python -m tests.simulation.chaos FIRST LAST   runs a range of seeds, and prints a digest of all that happened
 """
 
+import hashlib
+import logging
 import sys
 
 from tests.simulation.checkers import Checkers
+from tests.simulation.leaks import assert_core_is_empty
 from tests.simulation.world import Weather, World, task
 
 STORM_SECONDS = 12
@@ -85,6 +88,7 @@ def _graph(rng, size, depth=0):
         parents = rng.sample(earlier, min(len(earlier), rng.choice([0, 0, 1, 1, 3])))
         seconds = [rng.choice([0.001, 0.01, 0.1, 0.1, 2.5]) for _ in range(rng.choice([1, 4]))]
         behaviour = {"fails": rng.choice([0] * 12 + [1, 2, [0, 0, 9]]), "counts": rng.choice([0] * 9 + [2])}
+        behaviour["stores"] = rng.choice([None, None, None, "object", "nested"])
         fields = _campaign_fields(rng, graph, _fields(rng, earlier))
         if (
             depth < 2
@@ -92,7 +96,10 @@ def _graph(rng, size, depth=0):
             and not fields.keys() & {"gang", "service", "forEach"}
             and rng.random() < 0.08
         ):
-            behaviour["child"] = {"$literal": {"tasks": _graph(rng, rng.randint(1, 2), depth + 1)}}
+            child = {"tasks": _graph(rng, rng.randint(1, 2), depth + 1)}
+            if rng.random() < 0.5 and not child["tasks"][0].keys() & {"service", "runIf"}:
+                child["result"] = {"first": {"$from": "t0"}, "padding": "x" * 5000}  # too long to be inline
+            behaviour["child"] = {"$literal": child}
         graph.append(task(f"t{number}", seconds, uses=parents, fields=fields, **behaviour))
     return graph
 
@@ -108,6 +115,7 @@ def random_dispatch(world):
         (0.1, "workers", {"maxWorkers": 3, "maxLifetime": "5s", "capacity": {"cpu": 4, "licence": 1}}),
         (0.25, "concurrencyKey", "key"),
         (0.15, "open", True),
+        (0.15, "defaults", {"cache": True}),
     ):
         if rng.random() < chance:
             spec[name] = value
@@ -116,6 +124,20 @@ def random_dispatch(world):
         for name, parents in (("a", ["t0"]), ("b", ["a"]), ("c", ["a", "b"])):
             world.after(rng.random() * 3, world.apply_node, dispatch, task(name, 0.5, uses=parents))
         world.after(3, lambda: world.patch(dispatch, open=False))
+    elif "defaults" in spec:
+        world.after(rng.uniform(2, STORM_SECONDS / 2), _run_again, world, dispatch)
+
+
+def _run_again(world, dispatch):
+    """What the second run takes from the cache must not depend on the first one's data."""
+    if dispatch.finished and not dispatch.deleted and world.random.random() < 0.5:
+        world.delete(dispatch)
+    world.apply(**{name: value for name, value in dispatch.spec.items() if name not in ("cancel", "suspend")})
+
+
+def _lose_cached_object(world):
+    if keys := [key for key in world.store.objects if "/cache/" in key]:
+        del world.store.objects[world.random.choice(keys)]
 
 
 def _retry(world, dispatch):
@@ -134,8 +156,15 @@ def _fault(world):
     pod = rng.choice(list(world.pods.values())) if world.pods else None
     dispatch = rng.choice(list(world.dispatches.values())) if world.dispatches else None
     match rng.choice(
-        ["restart"] * 4 + ["cut"] * 4 + ["kill", "kill", "dark", "evict", "partition"] + ["user"] * 3
+        ["restart"] * 4
+        + ["cut"] * 4
+        + ["kill", "kill", "dark", "evict", "partition", "store", "cache"]
+        + ["user"] * 3
     ):
+        case "store":
+            world.store.down_until = world.now + rng.choice([0.1, 1, 8])
+        case "cache":
+            _lose_cached_object(world)
         case "restart":
             world.stop_operator()
             world.after(rng.choice([0.001, 0.1, 2]), lambda: world.operator or world.start_operator())
@@ -169,7 +198,8 @@ def _fault(world):
 
 
 def run_seed(seed):
-    world = World(seed, Weather(pod_start=0.5, jitter=20, write_fails=0.05, write_unanswered=0.05))
+    faults = {"write_fails": 0.05, "write_unanswered": 0.05, "store_fails": 0.02, "store_unanswered": 0.02}
+    world = World(seed, Weather(pod_start=0.5, jitter=20, store=0.02 if seed % 4 == 0 else 0.001, **faults))
     rng, checkers = world.random, Checkers(world)
     for name in ("default", "other"):
         setup = [{"call": "sim:setup", "per": "host"}] if rng.random() < 0.2 else []
@@ -186,29 +216,43 @@ def run_seed(seed):
         world.after(rng.random() * STORM_SECONDS, _fault, world)
     for _ in range(STORM_SECONDS + 3):
         world.run_for(1)
-        checkers.no_slot_idles_without_a_reason()
+        checkers.idle_slots.check()
 
     world.weather = Weather(pod_start=0.5)
     for _ in range(600):
         if all(each.finished or each.deleted for each in world.dispatches.values()):
             break
         world.run_for(1)
-        checkers.no_slot_idles_without_a_reason()
+        checkers.idle_slots.check()
     else:
         raise AssertionError("a Dispatch never finished")
     world.run_for(45)
     checkers.outcomes_are_real()
     checkers.counters_never_repeat()
+    checkers.recorded_values_can_be_read()
     checkers.nothing_leaks()
+    assert_core_is_empty(world)
     return world
 
 
+def history(world):
+    """What ran where and when, and what is on record. A change that keeps the behaviour keeps this."""
+    attempts = [(each.id, each.task, each.worker.name, each.started, each.ended) for each in world.attempts]
+    records = [
+        [status and status.to_json() for status in (each.status, *(node for node, _ in each.nodes.values()))]
+        for each in world.dispatches.values()
+    ]
+    return repr([attempts, records, world.messages]).encode()
+
+
 if __name__ == "__main__":
-    failed = 0
-    for seed in range(int(sys.argv[1]), int(sys.argv[2]) + 1):
+    logging.disable(logging.WARNING)  # each injected fault would be logged
+    seeds, failed, digest = range(int(sys.argv[1]), int(sys.argv[2]) + 1), 0, hashlib.sha256()
+    for seed in seeds:
         try:
-            run_seed(seed)
+            digest.update(history(run_seed(seed)))
         except Exception as error:
             failed += 1
             print(f"seed {seed}: {error!r}", flush=True)
+    print(f"{len(seeds) - failed} passed, {failed} failed, digest {digest.hexdigest()[:16]}")
     sys.exit(1 if failed else 0)

@@ -3,9 +3,11 @@
 import json
 from collections import Counter, defaultdict
 
+from tests.simulation.idle_slots import IdleSlots
+
+from towline import encoded
 from towline.graph import compile_graph, extend, names_needed
-from towline_operator.core import explain
-from towline_operator.core.state import Step
+from towline.resources.node import Segment
 
 
 class Checkers:
@@ -13,7 +15,7 @@ class Checkers:
         self.world = world
         self._graphs = {}
         self._attempts = defaultdict(list)
-        self._idle = {}
+        self.idle_slots = IdleSlots(world, self.graph)
         world.observers.append(self)
 
     def graph(self, uid):
@@ -38,11 +40,50 @@ class Checkers:
             self.a_second_start_has_a_cause(attempt)
             self.constraints_hold(attempt)
             self.one_run_has_the_turn(attempt)
+            self.inputs_can_be_read(attempt)
             self._attempts[attempt.dispatch, attempt.node, attempt.index].append(attempt)
 
     def node_written(self, dispatch, node_id, status):
         before, _ = dispatch.nodes.get(node_id, (None, None))
         assert not (before and before.phase.terminal), "a terminal phase was overwritten"
+        self._can_be_read(dispatch, _values_in(status))
+        if status.items and status.items.segment and (data := self._read(dispatch, status.items.segment)):
+            for record in Segment.model_validate_json(data).records.values():
+                self._can_be_read(dispatch, _values_in(record))
+
+    def dispatch_written(self, dispatch):
+        self._can_be_read(dispatch, [dispatch.status.result])
+
+    def inputs_can_be_read(self, attempt):
+        task = attempt.definition
+        values = [task.items, attempt.item, *task.inputs.values(), *task.files.values()]
+        self._can_be_read(self.world.dispatches[attempt.dispatch], [*values, *attempt.files.values()])
+
+    def recorded_values_can_be_read(self):
+        """They could when they were written. Nothing may have removed them since."""
+        for dispatch in self.world.dispatches.values():
+            if not self._is_deleted(dispatch):
+                self._can_be_read(dispatch, [dispatch.status.result])
+                for node_id, (status, _) in dispatch.nodes.items():
+                    for record in (status, *self.world.items(dispatch, node_id).values()):
+                        self._can_be_read(dispatch, _values_in(record))
+
+    def _is_deleted(self, dispatch):
+        return dispatch.deleted or self.world.dispatches[dispatch.ref.root or dispatch.ref.uid].deleted
+
+    def _read(self, dispatch, digest):
+        data = self.world.stored_object(dispatch, digest)
+        if self._is_deleted(dispatch):
+            return None
+        assert data is not None and encoded.digest_of(data) == digest, "a recorded value cannot be read"
+        return data
+
+    def _can_be_read(self, dispatch, values):
+        for value in values:
+            for marker, body in encoded.markers(json.loads(value)) if value and "$stored" in value else ():
+                data = marker == "$stored" and self._read(dispatch, body["digest"])
+                if data and body["format"] == "json":
+                    values.append(data.decode())
 
     def parents_are_recorded(self, attempt):
         dispatch, graph = self.world.dispatches[attempt.dispatch], self.graph(attempt.dispatch)
@@ -91,25 +132,11 @@ class Checkers:
         for each in running:
             used.update(self.graph(each.dispatch).vertex(each.node).task.resources.amounts())
         for name, amount in used.items():
-            has = worker.create.resources.get(name, {"cpu": 8, "memory": worker.memory}.get(name, 0))
-            assert amount <= has + 1e-6, f"more {name} in use than the worker has"
+            assert amount <= worker.has(name) + 1e-6, f"more {name} in use than the worker has"
         if rule := task.placement.required:
             assert not rule.hosts or worker.host in rule.hosts, "a start against its placement"
             assert not rule.workers or worker.name in rule.workers, "a start against its placement"
             assert rule.labels.items() <= (self.world.hosts[worker.host] | worker.labels).items()
-
-    def no_slot_idles_without_a_reason(self):
-        """Called now and then. A job must not wait beside the same free slot twice running, unexplained."""
-        idle, operator = {}, self.world.operator
-        state = operator.core.state if operator and operator.opened else None
-        for pool in state.pools.values() if state else ():
-            for job in (entry[-1] for lane in pool.lanes.values() for entry in lane.heap):
-                if job.step is Step.QUEUED and not (job.node.task.gang or job.node.task.run_on):
-                    for reason in explain.reasons(state, job):
-                        if reason.endswith("it is free"):
-                            idle[job] = reason
-                            assert self._idle.get(job) != reason, f"{job.node.task.name} waits, but {reason}"
-        self._idle = idle
 
     def outcomes_are_real(self):
         for uid, dispatch in self.world.dispatches.items():
@@ -152,13 +179,14 @@ class Checkers:
         assert max(values.values(), default=1) == 1, "a counter repeated a value"
 
     def nothing_leaks(self):
-        world, state = self.world, self.world.operator.core.state
-        assert not state.delegations and world.pools.keys() <= {"default", "other"}
-        assert not state.runs and not state.writes and not state.active_nodes and not state.idle_nodes
+        world = self.world
+        assert world.pools.keys() <= {"default", "other"}
         for pod in world.pods.values():
             assert not pod.held and not pod.tasks and not pod.protected, f"{pod.name} still holds something"
-        for pool in state.pools.values():
-            assert not (pool.lanes or pool.runs or pool.unheard)
-            assert len(pool.workers) == pool.spec.min_workers and not pool.private
-            assert not any(worker.busy or worker.defined for worker in pool.workers.values())
-        assert state.workers.keys() == world.pods.keys()
+        workers = Counter(pod.create.pool for pod in world.pods.values())
+        assert workers == +Counter({name: spec["minWorkers"] for name, spec in world.pools.items()})
+
+
+def _values_in(record):
+    parts, files = record.parts or {}, record.files or {}
+    return [record.result, record.child and record.child.spec, *parts.values(), *files.values()]

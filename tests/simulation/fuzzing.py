@@ -212,6 +212,9 @@ class _Statuses:
     def started(self, attempt):
         pass
 
+    def dispatch_written(self, dispatch):
+        pass
+
     def node_written(self, dispatch, node_id, status):
         assert limits.stored_size(status.to_json()) + limits.NODE_SPEC_BYTES < ETCD_BYTES
         assert 0 < status.attempt < 2**63

@@ -1,11 +1,13 @@
 import pytest
 from tests.simulation.chaos import run_seed
+from tests.simulation.store import MemoryStore
 
 from towline_operator.core import (
     assignments,
     attempts,
     commits,
     eligibility,
+    placement,
     progress,
     recovery,
     release,
@@ -80,6 +82,26 @@ def _ignore_placement(patch):
     patch(eligibility, "objection", lambda *_: None)
 
 
+def _overlook_tasks_that_need_resources(patch):
+    place = placement._place_head
+
+    def choosy(state, lane, reserved):
+        return not lane.needs.amounts and place(state, lane, reserved)
+
+    patch(placement, "_place_head", choosy)
+
+
+def _never_steal(patch):
+    patch(stealing, "steal", lambda *_, **__: None)
+
+
+def _copy_nothing_in_the_store(patch):
+    async def copy(*_):
+        pass
+
+    patch(MemoryStore, "copy", copy)
+
+
 @pytest.mark.parametrize(
     ("remove_safeguard", "complaint"),
     [
@@ -90,6 +112,9 @@ def _ignore_placement(patch):
         (_overwrite_after_a_conflict, "a terminal phase was overwritten"),
         (_adopt_nothing, "a second start"),
         (_ignore_placement, "placement"),
+        (_overlook_tasks_that_need_resources, "has a free slot"),
+        (_never_steal, "has a free slot"),
+        (_copy_nothing_in_the_store, "a recorded value cannot be read"),
     ],
 )
 def test_the_checkers_notice_a_missing_safeguard(monkeypatch, remove_safeguard, complaint):

@@ -10,7 +10,6 @@ from tests.simulation.world import World, task, tasks
 from towline import names
 from towline.resources.node import Segment
 from towline_operator.core.events import Key
-from towline_operator.engine.loading import object_key
 
 FOREVER = 1e6
 TRACE, SPAN = "ab" * 16, "cd" * 8
@@ -20,7 +19,7 @@ RETRIES = {"retries": {"onError": 20, "backoff": "1s", "maxBackoff": "1s"}}
 def items(world, dispatch, name):
     records, digest = {}, dispatch.node(name).items.segment
     while digest:
-        segment = Segment.model_validate_json(world.store[object_key(dispatch.ref, digest)])
+        segment = Segment.model_validate_json(world.stored_object(dispatch, digest))
         records, digest = segment.records | records, segment.previous
     return records
 

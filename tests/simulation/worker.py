@@ -2,7 +2,8 @@
 
 A task's behaviour is in its keyword arguments: `seconds` (one number, or one for each item), `fails` (how
 many attempts raise), `memory` (what it really uses), `bytes` (the size of its result), `returns`,
-`counts` and `child` (the spec of a workflow to return).
+`stores` ("object" or "nested": a result that refers to the store), `counts` and `child` (the spec of a
+workflow to return).
 """
 
 import json
@@ -11,6 +12,8 @@ from dataclasses import dataclass, field
 import msgspec
 
 from towline import encoded, wire
+from towline_operator.engine.loading import object_key
+from towline_operator.store.base import StoreError
 
 BANDWIDTH = 100e6
 
@@ -34,6 +37,7 @@ class Attempt:
     result: str | None = None
     definition: wire.DefineTask | None = None
     item: str | None = None
+    files: dict[str, str] = field(default_factory=dict)
     child: bool = False
     counted: list[int] = field(default_factory=list)
 
@@ -46,6 +50,7 @@ class Held:
     outcome: wire.Outcome | None = None
     cancelled: bool = False
     address: str | None = None
+    stalled: bool = False
 
     def behaviour(self, name, default=None):
         value = json.loads(self.task.invocation.kwargs.get(name, "null"))
@@ -71,6 +76,7 @@ class SimulatedWorker:
         self.cached, self.preparing, self.prepared, self.counting = set(), set(), {}, {}
         self.setups_run = []
         self.connected_at = None
+        self.sent = set()  # the jobs that were ever assigned to it, whether or not it has heard
 
     @property
     def running(self):
@@ -79,6 +85,13 @@ class SimulatedWorker:
     @property
     def queued(self):
         return [held for held in self.held.values() if not held.attempt]
+
+    @property
+    def finished(self):
+        return [held for held in self.held.values() if held.outcome]
+
+    def has(self, resource):
+        return self.create.resources.get(resource, {"cpu": 8, "memory": self.memory}.get(resource, 0))
 
     def hello(self):
         holdings = [
@@ -228,7 +241,7 @@ class SimulatedWorker:
             *(assign.id, assign.dispatch, assign.node, held.task.name, assign.index, assign.attempt),
             *(self, world.now, assign.rank, assign.teardown),
         )
-        held.attempt.definition, held.attempt.item = held.task, assign.item
+        held.attempt.definition, held.attempt.item, held.attempt.files = held.task, assign.item, assign.files
         world.started(held.attempt)
         if assign.brief:  # in a batch, a start is reported only once the task has gone on for a while
             world.after(0.01, lambda: held.outcome or self.say(wire.Started(assign.id, held.attempt.started)))
@@ -279,24 +292,44 @@ class SimulatedWorker:
         if not self.alive or held.outcome:
             return
         attempt = held.attempt
-        held.outcome = wire.Outcome(attempt.started, self.world.now, fetch_seconds=fetch)
-        attempt.ended, attempt.failure = self.world.now, failure
-        if failure:
-            held.outcome.failure = wire.Failure(failure, f"{failure} in attempt {attempt.number}")
-            held.outcome.shared = bool(self.running)
-        elif (child := held.behaviour("child")) and not attempt.teardown:
-            text, data = encoded.spill(encoded.dumps(child["$literal"]))
-            assert data is None
-            attempt.child, held.outcome.child = True, text
-        else:
-            held.outcome.files = dict.fromkeys(held.task.outputs, encoded.dumps(attempt.id))
-            attempt.result = held.outcome.result = self._result(held)
-        self.say(wire.Finished(attempt.id, held.outcome))
+        outcome = wire.Outcome(attempt.started, self.world.now, fetch_seconds=fetch)
+        try:
+            if failure:
+                outcome.failure = wire.Failure(failure, f"{failure} in attempt {attempt.number}")
+                outcome.shared = len(self.running) > 1
+            elif (child := held.behaviour("child")) and not attempt.teardown:
+                text = encoded.dumps(child["$literal"])
+                outcome.child = encoded.dumps(self._put(held, text)) if encoded.spill(text)[1] else text
+            else:
+                files = {name: self._put(held, attempt.id + name, "file") for name in held.task.outputs}
+                outcome.files = {name: encoded.dumps(marker) for name, marker in files.items()}
+                outcome.result = self._result(held)
+        except StoreError as error:
+            held.stalled = True
+            self.say(wire.Stalled(attempt.id, str(error)))
+            self.world.after(0.2, self._finish, held, failure, fetch)
+            return
+        if held.stalled:
+            self.say(wire.Stalled(attempt.id))
+        held.outcome, attempt.ended, attempt.failure = outcome, self.world.now, failure
+        attempt.child, attempt.result = bool(outcome.child), outcome.result
+        self.say(wire.Finished(attempt.id, outcome))
         self.advance()
 
+    def _put(self, held, text, format="json", size=None):
+        """Returns the marker of the new object. With `size`, a few bytes stand for that many."""
+        data, ref = text.encode(), self.world.dispatches[held.assign.dispatch].ref
+        digest = encoded.digest_of(data)
+        self.world.store.put_now(object_key(ref, digest), data)
+        return {"$stored": {"digest": digest, "size": size or len(data), "format": format}}
+
     def _result(self, held):
+        value = held.behaviour("returns", held.assign.id)
         if size := held.behaviour("bytes"):
-            digest = encoded.digest_of(held.assign.id.encode())
-            self._cache([digest])
-            return encoded.dumps({"$stored": {"digest": digest, "size": size, "format": "pickle"}})
-        return encoded.dumps(held.behaviour("returns", held.assign.id))
+            value = self._put(held, held.assign.id, "pickle", size)
+            self._cache([value["$stored"]["digest"]])
+        elif kind := held.behaviour("stores"):
+            value = self._put(held, held.assign.id, "pickle")
+            if kind == "nested":
+                value = self._put(held, encoded.dumps({"inner": value}))
+        return encoded.dumps(value)

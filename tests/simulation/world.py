@@ -27,6 +27,9 @@ class Weather:
     jitter: float = 0.0  # a delay is up to this many times longer
     write_fails: float = 0.0
     write_unanswered: float = 0.0
+    store: float = 0.0
+    store_fails: float = 0.0
+    store_unanswered: float = 0.0
 
 
 class Connection:
@@ -71,6 +74,7 @@ class Operator:
             Config(epoch, tracing=True, worker_startup=world.weather.pod_start, **world.config)
         )
         self.loading, self.opened, self.wakes_at = set(), False, None
+        self.unanswered = {}  # since when each request has waited; a key starts with its Dispatch's UID
 
     def submit(self, event):
         self.inbox.append(event)
@@ -229,6 +233,8 @@ class World(Api):
 
     def _do_Send(self, operator, command):
         if link := operator.links.get(command.worker):
+            assigned = (each for each in command.messages if isinstance(each, wire.Assign))
+            link.worker.sent.update((each.dispatch, each.node, each.index) for each in assigned)
             link.to_worker(command.messages)
 
     def _do_CreateWorker(self, operator, command):

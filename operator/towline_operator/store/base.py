@@ -63,7 +63,7 @@ async def newer_layout(store: Store) -> str | None:
 
 async def copy_all(store: Store, source: str, target: str) -> None:
     """Copy what one prefix has and another lacks."""
-    missing = iter(set(await store.names(source)) - set(await store.names(target)))
+    missing = iter(sorted(set(await store.names(source)) - set(await store.names(target))))
 
     async def copy_some() -> None:
         for name in missing:
