@@ -15,6 +15,12 @@ The last two may have "length", if the value is a sequence that a forEach can wa
 "cpython-3.11"), if the pickle holds bytecode, which only that version can load. The pickle of a NumPy boolean
 or integer has its plain value in "scalar", for `when` and `range`.
 
+Three more notes tell the cache and a retry what a value is, since the operator never unpickles:
+
+    "$key"    a digest that equal values share (see `towline.equality`); it comes before all other notes
+    "$paths"  the text of each `pathlib.Path` in a pickle; for stored JSON, true if a pickle inside has any
+    "$parts"  those two notes for parts of a pickle, by `references.path_key`
+
 "format" is a marker's version: a new encoding gets a new one, and a reader refuses an unknown one.
 """
 
@@ -32,7 +38,15 @@ PICKLE = "$pickle"
 STORED = "$stored"
 MARKERS = frozenset((LITERAL, PICKLE, STORED))
 
+KEY = "$key"
+PATHS = "$paths"
+PARTS = "$parts"
+
 NULL = "null"
+
+_BYTES_BEFORE_KEY = re.compile(
+    r'\{"\$(?:pickle":\{"data":"[^"]*"|stored":\{"digest":"\w+","size":\d+,"format":"\w+"),(?="\$key":)'
+)
 
 
 def dumps(tree: Any) -> str:
@@ -119,10 +133,25 @@ def spill(text: str, length: int | None = None) -> tuple[str, bytes | None]:
 def stored(text: str, length: int | None = None) -> tuple[str, bytes]:
     """A marker that stands for `text`, and the bytes to put in the store."""
     data = text.encode()
-    body: dict[str, Any] = {"digest": digest_of(data), "size": len(data), "format": "json"}
+    body: dict[str, Any] = {"digest": digest_of(data), "size": len(data), "format": "json"} | notes_on(text)
     if length is not None:
         body["length"] = length
     return dumps({STORED: body}), data
+
+
+def canonical(text: str) -> str:
+    """Text that is the same for equal values. It is good only for comparing."""
+    return _BYTES_BEFORE_KEY.sub('{"$pickle":{', text) if KEY in text else text
+
+
+def has_paths(text: str) -> bool:
+    return f'"{PATHS}":' in text
+
+
+def notes_on(text: str) -> dict[str, Any]:
+    """What the marker of stored JSON says about the pickles inside."""
+    key = {KEY: digest_of(canonical(text).encode())[:32]} if f'"{KEY}":' in text else {}
+    return key | ({PATHS: True} if has_paths(text) else {})
 
 
 def length_of(tree: Any) -> int | None:

@@ -11,13 +11,14 @@ import pickle
 import re
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from types import CodeType, NoneType
 from typing import IO, Any
 
-from towline import encoded, exceptions, limits, pickling, references, sources
+from towline import encoded, equality, exceptions, limits, pickling, references, sources
 from towline.pickling import cloudpickle
 
 PYTHON = f"{sys.implementation.name}-{sys.version_info.major}.{sys.version_info.minor}"
@@ -28,6 +29,9 @@ _INLINE_PICKLE_BYTES = (limits.INLINE_VALUE_BYTES - 128) * 3 // 4  # leaves room
 _INT_BITS = 14_000  # Python refuses to parse more than 4,300 digits
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")  # JSON would join the two into one character
 _MAYBE_MARKER = '{"$'
+_COMPARED_BYTES = (
+    16 * limits.MIB
+)  # a larger pickle of plain data is known by its bytes, and is not walked again
 _KEPT_VALUES = 16
 _KEPT_BYTES = 128 * limits.MIB
 
@@ -64,17 +68,27 @@ class Encoded:
     objects: dict[str, Path]  # by digest: the files that must be in the store for `text` to be decoded
 
 
-def encode(value: Any, directory: Path, *, split: bool = False) -> Encoded:
+def encode(
+    value: Any,
+    directory: Path,
+    *,
+    split: bool = False,
+    picks: Iterable[Sequence[str | int]] = (),
+    by_item: bool = False,
+) -> Encoded:
     """Encode as JSON what JSON gives back exactly, and anything else as a pickle.
 
     Large parts are written under `directory`, which is made if it is needed. With `split`, the items of a
-    list are encoded one by one, so that each can be loaded without the others.
+    list are encoded one by one, so that each can be loaded without the others. A pickle notes the identity
+    of its parts at `picks`, and with `by_item` that of each item.
     """
     objects: dict[str, Path] = {}
     if split and type(value) is list:
         items = ",".join(_encode(item, directory, objects) for item in value)
         return Encoded(_spill(f"[{items}]", value, directory, objects), objects)
-    return Encoded(_encode(value, directory, objects), objects)
+    if by_item and (length := _length(value).get("length", 0)) <= limits.ITEMS:
+        picks = chain(picks, ((index,) for index in range(length)))
+    return Encoded(_encode(value, directory, objects, picks), objects)
 
 
 def encode_scalar(value: Any) -> str | None:
@@ -98,9 +112,11 @@ def decode(text: str, fetch: Fetch, path: Sequence[str | int] = ()) -> Any:
 _dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
-def _encode(value: Any, directory: Path, objects: dict[str, Path]) -> str:
+def _encode(
+    value: Any, directory: Path, objects: dict[str, Path], picks: Iterable[Sequence[str | int]] = ()
+) -> str:
     if not _is_plain(value, limits.NESTING):
-        return _pickle(value, directory, objects)
+        return _spill(_pickle(value, directory, objects, picks), value, directory, objects)
     text = repr(value) if type(value) is int else _dumps(value)
     if _MAYBE_MARKER in text:
         text = _dumps(encoded.escape(value))
@@ -150,30 +166,61 @@ def _spill(text: str, value: Any, directory: Path, objects: dict[str, Path]) -> 
     with _Sink(directory) as sink:
         for start in range(0, len(text), limits.MIB):
             sink.write(text[start : start + limits.MIB].encode())
-        return _dumps({encoded.STORED: sink.publish(objects) | {"format": "json"} | _length(value)})
+        notes = encoded.notes_on(text) | _length(value)
+        return _dumps({encoded.STORED: sink.publish(objects) | {"format": "json"} | notes})
 
 
-def _pickle(value: Any, directory: Path, objects: dict[str, Path]) -> str:
+def _pickle(
+    value: Any, directory: Path, objects: dict[str, Path], picks: Iterable[Sequence[str | int]]
+) -> str:
     with _Sink(directory) as sink:
-        pickler = _Pickler(sink, protocol=5)
+        pickler = _Pickler(sink)
         try:
             pickler.dump(value)
         except (BadValue, OSError, MemoryError):
             raise
         except Exception as error:
             raise BadValue(f"a value of type {type(value).__name__} cannot be pickled: {error}") from error
-        notes = _length(value) | _scalar(value) | ({"python": PYTHON} if pickler.holds_bytecode else {})
+        notes = _identity(value, pickler, sink.size, picks) | _length(value) | _scalar(value)
+        notes |= {"python": PYTHON} if pickler.holds_bytecode else {}
         if sink.size <= _INLINE_PICKLE_BYTES:
             return _dumps({encoded.PICKLE: {"data": base64.b64encode(sink.start).decode()} | notes})
         return _dumps({encoded.STORED: sink.publish(objects) | {"format": "pickle"} | notes})
 
 
+def _identity(
+    value: Any, pickler: "_Pickler", size: int, picks: Iterable[Sequence[str | int]]
+) -> dict[str, Any]:
+    """The notes by which the operator tells that two pickles, or parts of them, hold equal values."""
+    budget = 16 * size + limits.MIB  # a part that is shared is walked each time that it occurs
+
+    def notes_on(found: equality.Identity) -> dict[str, Any]:
+        return {encoded.KEY: found.digest} | ({encoded.PATHS: found.paths} if found.paths else {})
+
+    whole = equality.identify(value, budget) if size <= _COMPARED_BYTES or pickler.holds_bytecode else None
+    notes = notes_on(whole) if whole else {encoded.PATHS: sorted(pickler.paths)} if pickler.paths else {}
+    for path in map(tuple, picks):
+        try:
+            part = references.pick(value, path)
+        except Exception:
+            continue  # the task that asked for it will say so
+        if found := equality.identify(part, budget):
+            notes.setdefault(encoded.PARTS, {})[references.path_key(path)] = notes_on(found)
+    return notes
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     holds_bytecode = False
+
+    def __init__(self, sink: "_Sink") -> None:
+        super().__init__(sink, protocol=5)
+        self.paths: set[str] = set()
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) is CodeType:
             self.holds_bytecode = True
+        elif path := equality.outside_path(value):
+            self.paths.add(path)
         elif isinstance(value, BaseException):
             return exceptions.reduce(value)
         elif isinstance(value, type) and (source := sources.digest_for(value)):

@@ -107,6 +107,7 @@ class Outcome(Struct):
     setup_seconds: float = 0.0  # of the executor
     teardown_seconds: float = 0.0
     store_seconds: float = 0.0  # spent putting the result, files and output in the store
+    ignored_index: bool = False  # answers `watch_index`: the item's code never looked at its index
 
 
 class Holding(Struct):
@@ -184,6 +185,10 @@ class DefineTask(Message):
     failures: str | None = None  # JSON, for the metadata of a `runIf` task: [{task, index, reason, message}]
     parts: list[Path] = []  # report these parts of the result
     splits: list[Path] = []  # a forEach walks these parts (the empty path is the whole): encode item by item
+    # A worker may pass over these three, which costs only misses in the cache.
+    picks: list[Path] = []  # cached tasks use these parts of the result: note the identity of each
+    by_item: bool = False  # a cached task walks one of `splits`: note the identity of each item
+    watch_index: bool = False  # set `Outcome.ignored_index` if that is true
 
 
 class Rank(Struct):

@@ -107,6 +107,7 @@ class Attempt(Job):
                 await self._upload(objects, "results")
             outcome.result, outcome.parts = done.get("result"), done.get("parts", {})
             outcome.child, outcome.files = done.get("child"), done.get("files", {})
+            outcome.ignored_index = done.get("ignored_index", False)
         except Failed as failed:
             if outcome.failure:  # the task's own failure matters more than that its exception is lost
                 outcome.failure.exception = None

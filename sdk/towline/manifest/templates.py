@@ -48,16 +48,16 @@ def is_unicode(text: str) -> bool:
     return text.isascii() or text.encode(errors="replace").decode() == text
 
 
-def encode(value: Any, submission: Submission, *, split: bool = False) -> str:
+def encode(value: Any, submission: Submission, *, split: bool = False, by_item: bool = False) -> str:
     """An encoded value, whose large parts join the submission's uploads."""
     try:
-        result = values.encode(value, submission.directory, split=split)
+        result = values.encode(value, submission.directory, split=split, by_item=by_item)
     except values.BadValue as error:
         cause = error.__cause__
         raise InvalidWorkflow(str(cause if isinstance(cause, InvalidWorkflow) else error)) from None
     crowded = len(submission.uploads) + len(result.objects) > _MANY_UPLOADS
     if crowded and split:
-        return encode(value, submission)  # one object, in place of one for each item
+        return encode(value, submission, by_item=True)  # one object, in place of one for each item
     size = sum(path.stat().st_size for path in result.objects.values())
     if (submission.standalone or crowded) and 0 < size <= submission.inline_bytes:
         return encoded.dumps(_inlined(json.loads(result.text), result.objects))
@@ -72,5 +72,5 @@ def _inlined(tree: Any, objects: dict[str, Path]) -> Any:
     data = objects[body["digest"]].read_bytes()
     if body["format"] == "json":
         return _inlined(json.loads(data), objects)
-    notes = {key: body[key] for key in ("length", "python") if key in body}
+    notes = {key: note for key, note in body.items() if key not in ("digest", "size", "format")}
     return {encoded.PICKLE: {"data": base64.b64encode(data).decode()} | notes}

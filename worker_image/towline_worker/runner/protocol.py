@@ -81,6 +81,7 @@ class Done(TypedDict, total=False):
     failure: Failure
     called: float  # when loading was over
     stages: dict[str, float]  # the seconds of "setup", "teardown" and "store"
+    ignored_index: bool
     killed: bool  # the command ended by SIGKILL
     spent: bool  # this process must serve no other task
     has_children: bool  # setup steps left processes running

@@ -9,12 +9,12 @@ from typing import Any
 
 from towline import encoded, names, references, values
 from towline_worker.redaction import Redactor
-from towline_worker.runner.protocol import Done
+from towline_worker.runner.protocol import Done, Wire
 
 _KIND = {"apiVersion": names.API_VERSION, "kind": "Dispatch"}
 
 
-def encode(result: Any, paths: list[list[Any]], splits: list[list[Any]], directory: str) -> Done:
+def encode(result: Any, paths: list[list[Any]], task: Wire, directory: str) -> Done:
     if not paths and (text := values.encode_scalar(result)):
         return {"result": text}
     outbox = Path(directory)
@@ -23,14 +23,17 @@ def encode(result: Any, paths: list[list[Any]], splits: list[list[Any]], directo
         return _child(*result.__towline_dispatch__(outbox), outbox=outbox)
     if _is_manifest(result):
         return _child(result.get("spec"), {}, outbox=outbox)
-    whole = values.encode(result, outbox, split=[] in splits)
+    splits, by_item = task.get("splits", ()), "by_item" in task
+    split = [] in splits
+    whole = values.encode(result, outbox, split=split, picks=task.get("picks", ()), by_item=split and by_item)
     done: Done = {"result": whole.text}
     for path in paths:
         try:
             value = references.pick(result, tuple(path))
         except Exception:
             continue  # the operator reports it, for the task that asked
-        part = values.encode(value, outbox, split=path in splits)
+        split = path in splits
+        part = values.encode(value, outbox, split=split, by_item=split and by_item)
         done.setdefault("parts", {})[references.path_key(tuple(path))] = part.text
         whole.objects |= part.objects
     if whole.objects:

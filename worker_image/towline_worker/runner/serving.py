@@ -17,6 +17,7 @@ from towline_worker.runner.arguments import Resolver, Templates
 from towline_worker.runner.channel import Channel, Objects
 from towline_worker.runner.code import Function, Library
 from towline_worker.runner.imports import AfterImport
+from towline_worker.runner.index_watch import IndexWatch
 from towline_worker.runner.protocol import DEVICES_VARIABLE, Done, Order, Scope, Wire
 from towline_worker.runner.tracing import TaskTracing
 from towline_worker.runner.turns import Turns
@@ -209,6 +210,8 @@ class Server:
         resolver.announce(templates)
         if "files" in task or "files" in assign:
             files.stage(task.get("files", {}) | assign.get("files", {}), order["directory"], self._fetch)
+        if "watch_index" in task:
+            about = IndexWatch(about)
         call = _bind(function, templates, resolver, about, env, task)
 
         self._reason = "Exception"
@@ -221,13 +224,15 @@ class Server:
             self._reason = "BadResult"
             began = time.monotonic()
             self._deliver(result, order, done)
+            if isinstance(about, IndexWatch) and not about.is_index_seen:
+                done["ignored_index"] = True
             if (seconds := time.monotonic() - began) >= _WORTH_TELLING:
                 done.setdefault("stages", {})["store"] = seconds
 
     def _deliver(self, result: Any, order: Order, done: Done) -> None:
         task, outbox = self._task, order["outbox"]
         paths = [*task.get("parts", ()), *order["assign"].get("parts", ())]
-        delivered = results.encode(result, paths, task.get("splits", ()), outbox)
+        delivered = results.encode(result, paths, task, outbox)
         if self._redactor:
             results.conceal(delivered, self._redactor, Path(outbox))
         done.update(delivered)
