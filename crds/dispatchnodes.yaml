@@ -402,8 +402,8 @@ spec:
                     additionalProperties:
                       x-kubernetes-preserve-unknown-fields: true
                       nullable: true
-                    description: 'Files and directories for the working directory, by path: `{$from: task, file:
-                      NAME}` or a URL.'
+                    description: 'Files and directories to stage, by path: `{$from: task, file: NAME}`, `file:PATH`
+                      or `store:...`.'
                     maxProperties: 10000
                     type: object
                     x-kubernetes-map-type: atomic

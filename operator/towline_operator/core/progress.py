@@ -42,9 +42,13 @@ def count_item(node: Node, index: int, record: Record) -> None:
         items.reused += record.reused_from is not None
     elif record.phase is NodePhase.SKIPPED:
         items.skipped += 1
+        node.run.items_skipped += 1
     else:
         items.failed += 1
+        node.run.items_failed += 1
         items.error = items.error or record.error
+        if record.error and len(items.errors) < limits.FAILURES_SHOWN:
+            items.errors.append(record.error)
     if record.parts:
         items.parts[index] = record.parts
     if record.files:
@@ -132,15 +136,23 @@ def end(state: State, node: Node, outcome: Record) -> None:
     recording.must_write(state, node)
 
 
-def set_outcome(node: Node, outcome: Record) -> None:
+def set_outcome(node: Node, outcome: Record, item_errors: list[Error] | None = None) -> None:
+    """`item_errors` are for a node that has ended under an earlier operator, and so has no `items`."""
     known, node.outcome = node.outcome is not None, outcome
     node.set_phase(outcome.phase)
     node.run.reused += outcome.reused_from is not None
     note_place(node, outcome)
     if not outcome.is_good:
         node.run.status.error = node.run.status.error or outcome.error
-        if outcome.error and not known and len(node.run.errors) < limits.FAILURES_SHOWN:
-            node.run.errors.append(outcome.error)
+        if outcome.error and not known:
+            errors = _errors(node, outcome.error, node.items.errors if node.items else item_errors or [])
+            node.run.errors += errors[: limits.FAILURES_SHOWN - len(node.run.errors)]
+
+
+def _errors(node: Node, error: Error, of_items: list[Error]) -> list[Error]:
+    """A gang fails as one. Any other task has a failure for each item that failed."""
+    others = [] if node.task.gang else [each for each in of_items if each.index != error.index]
+    return sorted([error, *others], key=lambda each: -1 if each.index is None else each.index)
 
 
 def error_in(node: Node, reason: str, message: str) -> Error:

@@ -30,7 +30,8 @@ def restore_status(node: Node, stored: StoredNode) -> None:
         node.inherited, node.queued_at, node.steals = status, status.queued_at, status.steals
         node.story = [(each.at, each.event, each.detail, each.index) for each in status.story or ()]
         return
-    progress.set_outcome(node, outcome_in(status))
+    failed = [each.error for each in stored.items.values() if each.phase is NodePhase.FAILED and each.error]
+    progress.set_outcome(node, outcome_in(status), failed)
     node.recorded, node.key = True, status.key
     run.unrecorded -= 1
     if status.items and status.items.followed:
@@ -42,6 +43,8 @@ def restore_status(node: Node, stored: StoredNode) -> None:
     elif status.items:
         run.items_total += status.items.total
         run.items_finished += status.items.succeeded + status.items.failed + status.items.skipped
+        run.items_failed += status.items.failed
+        run.items_skipped += status.items.skipped
     for record in stored.items.values():
         progress.note_place(node, record)
 

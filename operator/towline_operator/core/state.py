@@ -154,6 +154,7 @@ class ItemSet:
     skipped: int = 0
     reused: int = 0
     error: Error | None = None  # of the first that failed
+    errors: list[Error] = field(default_factory=list)  # of as many as a `runIf` task is shown
     cursor: int = 0
     next_job: Job | None = None  # stands in the lane for all that have not had their turn
     segment: str | None = None
@@ -309,6 +310,8 @@ class Run:
     reused: int = 0
     items_total: int = 0
     items_finished: int = 0
+    items_failed: int = 0
+    items_skipped: int = 0
     met: set[str] = field(default_factory=set)  # the workers whose arrival is in one of its records
     noticed: tuple[DispatchPhase, str | None] = (DispatchPhase.PENDING, None)  # the last phase and message
 

@@ -133,9 +133,16 @@ def dispatch_status(state: State, run: Run) -> DispatchStatus:
     if run.graph and run.paused and not status.phase.terminal:
         status.phase = DispatchPhase.SUSPENDED
     if run.items_total:
-        status.items = ItemCounts(total=run.items_total, finished=run.items_finished)
+        status.items = ItemCounts(
+            total=run.items_total,
+            finished=run.items_finished,
+            failed=run.items_failed,
+            skipped=run.items_skipped,
+        )
     holdup = None if status.phase.terminal else _holdup(state, run)
     status.message = limits.head(holdup) if holdup else describe_error(status.error) if status.error else None
+    if status.phase is DispatchPhase.SUCCEEDED and run.items_failed:
+        status.message = f"{run.items_failed:,} of {run.items_total:,} items failed, which was tolerated"
     since = status.finished_at or status.started_at or run.created or state.now
     status.conditions = outcome_conditions(status.phase, status.message, since)
     return status

@@ -73,7 +73,7 @@ async def read(
     try:
         loaded.objects = {digest: await _read_object(store, dispatch, digest) for digest in load.objects}
         for node in loaded.nodes:
-            if node.status.items and (node.status.items.followed or not node.status.phase.terminal):
+            if _needs_its_items(node.status):
                 await segments.read_items(node, _reader(store, dispatch), segments.WHOLE_RECORDS)
         for earlier in retried:
             loaded.previous += [
@@ -86,6 +86,15 @@ async def read(
     except (ValidationError, ValueError) as error:
         raise Rejected(f"its records in the store are damaged: {error}") from None
     return loaded
+
+
+def _needs_its_items(status: NodeStatus) -> bool:
+    """Those of a task that has ended matter to tasks that follow them, and to a `runIf` task's `failures`."""
+    if status.items is None:
+        return False
+    return bool(
+        status.items.followed or not status.phase.terminal or (status.items.failed > 1 and not status.is_good)
+    )
 
 
 async def _read_object(store: Store, dispatch: DispatchRef, digest: str) -> bytes:

@@ -33,8 +33,12 @@ def choose_display(run: Run[Any]) -> Display:
 def counts(status: DispatchStatus) -> str:
     tasks = status.tasks
     parts = [f"{status.progress} tasks"] if status.progress else []
-    if status.items and status.items.total:
-        parts.append(f"{status.items.finished}/{status.items.total} items")
+    if (items := status.items) and items.total:
+        others = ", ".join(
+            f"{count} {word}" for word in ("failed", "skipped") if (count := getattr(items, word))
+        )
+        succeeded = items.finished - items.failed - items.skipped
+        parts.append(f"{succeeded}/{items.total} items{f' ({others})' if others else ''}")
     parts += [
         f"{count} {word}"
         for word in ("running", "reused", "failed", "skipped")

@@ -2,24 +2,22 @@
 
 import importlib
 import importlib.util
-import inspect
 import os
 import re
 import sys
 import traceback
 import types
-import typing
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 import towline
 from towline.authoring.dispatches import build
 from towline.authoring.workflows import Workflow
+from towline.cli import arguments
 from towline.cli.terminal import say
 from towline.errors import InvalidWorkflow
-from towline.manifest import parameters
 from towline.manifest.submission import Submission
 from towline.references import suggest
 
@@ -30,9 +28,9 @@ def load(file: str, name: str | None, assignments: list[str]) -> Submission:
     with _users_code(f"{file} cannot be imported"):
         module = _import(path)
     workflow = _choose(file, module, name)
-    arguments = _arguments(workflow, assignments)
     with _users_code("the workflow cannot be built"):
-        return build(workflow, arguments.args, arguments.kwargs)
+        bound = arguments.bind(workflow.fn, assignments)
+        return build(workflow, bound.args, bound.kwargs)
 
 
 @contextmanager
@@ -80,40 +78,3 @@ def _choose(file: str, module: types.ModuleType, name: str | None) -> Workflow[.
         return found[name or next(iter(found))]
     problem = f"has no workflow {name!r}{suggest(name, found)}" if name else "has several workflows"
     raise InvalidWorkflow(f"{file} {problem}; write {' or '.join(f'{file}:{each}' for each in found)}")
-
-
-def _arguments(workflow: Workflow[..., Any], assignments: list[str]) -> inspect.BoundArguments:
-    signature = inspect.signature(workflow.fn)
-    named = [
-        each
-        for each in signature.parameters.values()
-        if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-    ]
-    kinds = {each.name: _kind(each, getattr(workflow.fn, "__globals__", {})) for each in named}
-    spellings = {Path: str, tuple: list}  # how these are written on a command line
-    values = parameters.parse(assignments, {name: spellings.get(kind, kind) for name, kind in kinds.items()})
-    for each in named:
-        if each.name not in values and each.default is each.empty:
-            raise InvalidWorkflow(f"the workflow needs a value for {each.name!r}; add -p {each.name}=VALUE")
-    bound = signature.bind_partial()
-    bound.arguments.update(
-        {n: kinds[n](value) if kinds[n] in spellings else value for n, value in values.items()}
-    )
-    bound.apply_defaults()
-    return bound
-
-
-def _kind(parameter: inspect.Parameter, namespace: dict[str, Any]) -> Any:
-    """The type in its annotation, or else that of its default; None if neither can be read from text."""
-    annotation = parameter.annotation
-    with suppress(Exception):  # it may name something that is imported only for type checkers
-        holder = types.SimpleNamespace(__annotations__={"it": annotation})
-        annotation = typing.get_type_hints(holder, namespace)["it"]
-    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
-        choices = [each for each in typing.get_args(annotation) if each is not types.NoneType]
-        annotation = choices[0] if len(choices) == 1 else object
-    default = Path if isinstance(parameter.default, Path) else type(parameter.default)
-    known = (str, bool, int, float, list, dict, tuple, Path)
-    return next(
-        (each for each in (typing.get_origin(annotation) or annotation, default) if each in known), None
-    )

@@ -46,7 +46,7 @@ def edit(run: Run[Any], task: str, fields: dict[str, Any], done: str) -> None:
 
 def add(run: Run[Any], files: list[str]) -> None:
     specs: dict[str, dict[str, Any]] = {}
-    for manifest in map(reader.read, files):
+    for manifest in (reader.read(file, dispatch=run.name) for file in files):
         if manifest.findings:
             say(manifest.report())
         if not manifest.is_valid:

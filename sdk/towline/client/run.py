@@ -20,6 +20,7 @@ from towline.client.logs import Lines, LogReader
 from towline.client.tasks import TaskState
 from towline.errors import DamagedData, NotFound, RunFailed, TowlineError
 from towline.graph import Graph, Vertex, compile_graph
+from towline.manifest import totals
 from towline.manifest.submission import Submission
 from towline.references import suggest
 from towline.resources.dispatch import DispatchPhase, DispatchStatus
@@ -44,6 +45,7 @@ class Run(Generic[R]):
     @classmethod
     def start(cls, backend: Backend, submission: Submission) -> Self:
         with closing(submission):
+            totals.check_items(submission.spec)
             return cls(backend, backend.create(submission))
 
     @property

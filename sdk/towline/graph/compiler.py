@@ -3,6 +3,7 @@
 import graphlib
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from towline import formats, limits, references
@@ -18,6 +19,7 @@ from towline.source_index import SourceIndex
 
 def compile_graph(raw_spec: Any, stored_tasks: bytes | None = None) -> Graph:
     """Check a spec as it stands in a manifest. Raises `Invalid` with every problem found."""
+    _check_edges_early(raw_spec.get("tasks") if isinstance(raw_spec, dict) else None)
     _check_depth(raw_spec, ("spec",))
     spec = validate(DispatchSpec, raw_spec, ("spec",))
     _check_formats(spec)
@@ -58,6 +60,7 @@ def _tasks(spec: DispatchSpec, raw_spec: dict[str, Any], stored: bytes | None) -
     if not spec.packed_tasks and not spec.defaults:
         return spec.tasks
     raw_tasks = unpack_tasks(spec.packed_tasks, stored) if spec.packed_tasks else raw_spec.get("tasks", [])
+    _check_edges_early(raw_tasks)
     _check_depth(raw_tasks, ("spec", "tasks"))
     try:
         check_size(json.dumps(raw_spec.get("defaults")).encode(), copies=len(raw_tasks))
@@ -129,7 +132,22 @@ def _check_the_rest(graph: Graph, linker: Linker) -> None:
     linker.references("parameters", list(graph.spec.parameters.values()))
     linker.evaluated("result", graph.spec.result)
     if (edges := sum(len(vertex.parents) for vertex in graph.vertices)) > limits.EDGES:
-        linker.report("tasks", f"the graph has {edges:,} edges; the limit is {limits.EDGES:,}; use groups")
+        linker.report("tasks", too_many_edges(edges))
+
+
+def too_many_edges(edges: int) -> str:
+    return f"the graph has at least {edges:,} edges; the limit is {limits.EDGES:,}; use groups"
+
+
+def _check_edges_early(raw_tasks: Any) -> None:
+    """Before the tasks are validated and linked, which is most of the work."""
+    edges = 0
+    for task in raw_tasks if isinstance(raw_tasks, list) else ():
+        if isinstance(task, dict) and isinstance(after := task.get("dependsOn"), list):
+            with suppress(TypeError):  # validation reports a name that is a list or a map
+                edges += len(set(after))
+    if edges > limits.EDGES:
+        raise Invalid([(("spec", "tasks"), f"spec: {too_many_edges(edges)}")])
 
 
 def _connect(graph: Graph, vertices: list[Vertex]) -> None:

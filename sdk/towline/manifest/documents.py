@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from towline import limits
-from towline.manifest import scalars
+from towline.manifest import scalars, totals
 from towline.manifest.decoding import Unreadable, as_yaml
 
 Location = tuple[str | int, ...]
@@ -57,6 +57,7 @@ class Document:
 
 def parse(data: bytes) -> list[Document]:
     """The documents in a file, less the empty ones. Raises `Unreadable`."""
+    totals.check_edges(data, _LOADER)
     text = as_yaml(data)
     events = yaml.parse(text, Loader=_LOADER)
     try:

@@ -104,10 +104,11 @@ class Manifest:
         self.findings.append(Finding(self.file, line, severity, text))
 
 
-def read(file: str, *, syntax: str = "warning") -> Manifest:
+def read(file: str, *, syntax: str = "warning", dispatch: str | None = None) -> Manifest:
     """Read a path, or standard input for "-".
 
     `syntax` is the severity of a syntax error in `spec.source`: the workers' Python may be newer than this.
+    `dispatch` is for the Nodes that name none.
     """
     manifest = Manifest("<stdin>" if file == "-" else file)
     try:
@@ -122,12 +123,20 @@ def read(file: str, *, syntax: str = "warning") -> Manifest:
         manifest.add(error.line, str(error))
     else:
         for document in found:
+            if dispatch:
+                _name_dispatch(document.data, dispatch)
             _check(manifest, document, syntax)
         if manifest.is_valid:
             _check_nodes(manifest)
         if not found:
             manifest.add(0, "it is empty; it needs a Dispatch")
     return manifest
+
+
+def _name_dispatch(data: Any, dispatch: str) -> None:
+    is_node = isinstance(data, dict) and data.get("kind") == "Node"
+    if is_node and isinstance(spec := data.get("spec"), dict) and spec.get("dispatch") is None:
+        spec["dispatch"] = dispatch
 
 
 def _unlisted(document: Document) -> list[Document]:

@@ -45,6 +45,7 @@ def caption(box: Box, states: States) -> str:
     parts = [] if status.phase == "Succeeded" else [status.phase.lower()]
     if items := status.items:
         parts.append(f"{items.succeeded:,}/{items.total:,} items")
+        parts += [f"{items.failed:,} failed"] if items.failed else []
     if status.reused_from:
         parts.append("reused")
     elif status.started_at and status.finished_at and status.phase.terminal:

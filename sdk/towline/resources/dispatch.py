@@ -153,6 +153,10 @@ class ItemCounts(Status):
     """All of them."""
     finished: int = 0
     """Those that have ended."""
+    failed: int = 0
+    """Those of them that failed, whether or not that is tolerated."""
+    skipped: int = 0
+    """Those of them that were left out, because the item that they follow did not succeed."""
 
 
 class Access(Status):

@@ -235,7 +235,7 @@ class TaskDefinition(TaskOptions, Invocation):
     tolerated_failures: CountOrPercent = 0
     """How many items may fail, or what share of them, such as "5%". They yield null."""
     inputs: dict[str, Any] = Field({}, max_length=limits.INLINE_TASKS)
-    """Files and directories for the working directory, by path: `{$from: task, file: NAME}` or a URL."""
+    """Files and directories to stage, by path: `{$from: task, file: NAME}`, `file:PATH` or `store:...`."""
     outputs: dict[str, RelativePath] = Field({}, max_length=64)
     """Files and directories that the task must leave in its working directory, by name."""
     stdout: RelativePath | None = None

@@ -50,9 +50,9 @@ class RunView:
         ended = status.finished_at if status.phase.terminal else history.end
         remark = status.error.message if status.error and status.phase == "Failed" else status.message
         remark = remark or (status.reused_from and f"reused from {status.reused_from}")
-        remark = (
-            remark or (status.items and f"{status.items.succeeded:,}/{status.items.total:,} items") or None
-        )
+        if (items := status.items) and not remark:
+            failed = f", {items.failed:,} failed" if items.failed else ""
+            remark = f"{items.succeeded:,}/{items.total:,} items{failed}"
         return [
             task.state.name,
             None if task.dispatch == history.snapshot.name else task.dispatch,

@@ -425,8 +425,8 @@ spec:
                       additionalProperties:
                         x-kubernetes-preserve-unknown-fields: true
                         nullable: true
-                      description: 'Files and directories for the working directory, by path: `{$from: task, file:
-                        NAME}` or a URL.'
+                      description: 'Files and directories to stage, by path: `{$from: task, file: NAME}`, `file:PATH`
+                        or `store:...`.'
                       maxProperties: 10000
                       type: object
                       x-kubernetes-map-type: atomic
@@ -1226,6 +1226,12 @@ spec:
                     type: integer
                   finished:
                     description: Those that have ended.
+                    type: integer
+                  failed:
+                    description: Those of them that failed, whether or not that is tolerated.
+                    type: integer
+                  skipped:
+                    description: Those of them that were left out, because the item that they follow did not succeed.
                     type: integer
                 type: object
               startedAt:

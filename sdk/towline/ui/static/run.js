@@ -16,6 +16,7 @@ function figures({ dispatch, seconds, slots, workers, steals }) {
     Duration: duration(seconds),
     "Tasks succeeded": `${number(tasks.succeeded)}/${number(tasks.total)}`,
     "Items ended": items && `${number(items.finished)}/${number(items.total)}`,
+    "Items failed": items?.failed > 0 && number(items.failed),
     Workers: number(workers.length),
     "Slot use": slots.use != null && percent(slots.use),
     Steals: number(steals),

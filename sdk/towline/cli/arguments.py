@@ -1,0 +1,112 @@
+"""Turns the `-p` options into the arguments of a Python workflow, by their annotations."""
+
+import dataclasses
+import inspect
+import json
+import types
+import typing
+from collections import abc
+from collections.abc import Callable
+from contextlib import suppress
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from towline import limits
+from towline.errors import InvalidWorkflow
+from towline.manifest import parameters
+
+_SIMPLE = (str, bool, int, float, list, dict, tuple, Path)
+_SPELLINGS = {Path: str, tuple: list}  # how these are written on a command line
+_UNIONS = (typing.Union, types.UnionType)
+_JSON_SCALARS = (str, bool, int, float, types.NoneType, Any, object, Ellipsis)
+_JSON_LISTS = (list, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable)
+_JSON_MAPS = (dict, abc.Mapping, abc.MutableMapping)
+
+
+def bind(function: Callable[..., Any], assignments: list[str]) -> inspect.BoundArguments:
+    signature = inspect.signature(function)
+    named = {
+        name: each
+        for name, each in signature.parameters.items()
+        if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    }
+    namespace = getattr(inspect.unwrap(function), "__globals__", {})
+    texts = parameters.parse(assignments, dict.fromkeys(named, str))
+    bound = signature.bind_partial()
+    bound.arguments.update({name: _convert(named[name], text, namespace) for name, text in texts.items()})
+    for name, each in named.items():
+        if name not in texts and each.default is each.empty:
+            raise InvalidWorkflow(f"the workflow needs a value for {name!r}; add -p {name}=VALUE")
+    bound.apply_defaults()
+    return bound
+
+
+def _convert(parameter: inspect.Parameter, text: str, namespace: dict[str, Any]) -> Any:
+    annotation = _annotation(parameter, namespace)
+    choices = typing.get_args(annotation) if typing.get_origin(annotation) in _UNIONS else (annotation,)
+    others = [each for each in choices if each is not types.NoneType]
+    only = (typing.get_origin(others[0]) or others[0]) if len(others) == 1 else object
+    if text in ("null", "None") and types.NoneType in choices and only not in (str, Path, object):
+        return None
+    parts = typing.get_args(others[0]) if only is tuple else others
+    if only is not Path and not all(map(_is_json, parts)) and (adapter := _adapter(annotation)):
+        return _validate(adapter, parameter.name, text, choices)
+    default = Path if isinstance(parameter.default, Path) else type(parameter.default)
+    kind: Any = next((each for each in (only, default) if each in _SIMPLE), None)
+    (value,) = parameters.parse(
+        [f"{parameter.name}={text}"], {parameter.name: _SPELLINGS.get(kind, kind)}
+    ).values()
+    return kind(value) if kind in _SPELLINGS else value
+
+
+def _annotation(parameter: inspect.Parameter, namespace: dict[str, Any]) -> Any:
+    """Without one that can be evaluated, the type of its default."""
+    if parameter.annotation is not parameter.empty:
+        with suppress(Exception):  # it may name something that is imported only for type checkers
+            holder = types.SimpleNamespace(__annotations__={"it": parameter.annotation})
+            return typing.get_type_hints(holder, namespace)["it"]
+    if parameter.default is parameter.empty or parameter.default is None:
+        return Any
+    return Path if isinstance(parameter.default, Path) else type(parameter.default)
+
+
+def _is_json(annotation: Any) -> bool:
+    """Whether JSON gives values of this type as they are."""
+    origin, parts = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+    if origin in _JSON_MAPS and parts and parts[0] not in (str, Any):
+        return False
+    return origin in (*_JSON_SCALARS, *_JSON_LISTS, *_JSON_MAPS, *_UNIONS) and all(map(_is_json, parts))
+
+
+def _adapter(annotation: Any) -> pydantic.TypeAdapter[Any] | None:
+    """None for a type that pydantic cannot make, such as an array."""
+    if typing.get_origin(annotation) is abc.Iterable:  # pydantic would give an iterator, good for one pass
+        annotation = types.GenericAlias(list, typing.get_args(annotation))
+    try:
+        adapter = pydantic.TypeAdapter(annotation)
+        adapter.rebuild()
+    except (pydantic.PydanticUserError, NameError):
+        return None
+    return adapter
+
+
+def _validate(adapter: pydantic.TypeAdapter[Any], name: str, text: str, choices: tuple[Any, ...]) -> Any:
+    """The text is tried as a string and as JSON, and last as the name of an enum's member."""
+    spellings = [text, json.dumps(text)] if text.startswith(("[", "{")) else [json.dumps(text), text]
+    # A model says for itself what it does with an unknown field. In a dataclass, it is a misspelling.
+    extra: Any = "forbid" if any(map(dataclasses.is_dataclass, choices)) else None
+    errors = []
+    for spelling in spellings:
+        try:
+            return adapter.validate_json(spelling, extra=extra)
+        except pydantic.ValidationError as error:
+            errors.append(error.errors()[0])
+    for each in choices:
+        if isinstance(each, type) and issubclass(each, Enum) and text in each.__members__:
+            return each[text]
+    where = ".".join(map(str, errors[0]["loc"]))
+    problem = f"{where}: {errors[0]['msg']}" if where else errors[0]["msg"]
+    raise InvalidWorkflow(f"parameter {name!r} does not take {limits.head(text, 200)!r}: {problem}")
