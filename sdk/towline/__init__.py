@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from towline.client.run import Run, get_run
     from towline.context import counter, task_metadata
     from towline.errors import (
+        DamagedData,
         Forbidden,
         InvalidWorkflow,
         NotFound,
@@ -58,6 +59,7 @@ else:
 
 
 __all__ = [
+    "DamagedData",
     "Executor",
     "Forbidden",
     "InvalidWorkflow",

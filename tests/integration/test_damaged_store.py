@@ -1,5 +1,7 @@
 """Damage in the store is named, and costs no more than what it has destroyed."""
 
+import json
+
 import pytest
 from tests.integration.shell import Shell
 
@@ -59,3 +61,51 @@ def test_download_spells_out_control_characters_in_names(shell):
     shell.python("-c", "import towline; towline.get_run('@latest', local=True).download('got')")
     found = {str(path.relative_to(shell.folder)) for path in shell.folder.glob("got/**/*") if path.is_file()}
     assert found == {"got/a%1B[31m%0Ab/o%09ut", "got/c%E2%80%AEd/é f/o%09ut"}
+
+
+RETRIED = """
+import time
+
+def note(name, file):
+    with open(file, "a") as starts:
+        print(name, file=starts)
+
+def make(name, file):
+    note(name, file)
+    return [name.encode() * 3000] * 200 if name == "nested" else name * 3000
+
+def item(index, file):
+    note(f"item{index}", file)
+    time.sleep(0.3)  # so that items are recorded in several segments
+    return index
+
+def sizes(*values):
+    return [len(value) for value in values]
+"""
+
+
+def test_a_retry_reuses_what_can_be_read_and_runs_the_rest(shell):
+    starts, names = shell.folder / "starts", ["whole", "gone", "cut", "flipped", "nested"]
+    tasks = [{"name": name, "call": "make", "args": [name, str(starts)]} for name in names]
+    tasks += [
+        {"name": "walk", "call": "sizes", "forEach": {"$from": "nested"}},
+        {"name": "map", "call": "item", "args": [{"$item": "index"}, str(starts)], "forEach": {"range": 4}},
+    ]
+    result = [{"$from": name} for name in (*names, "map")]
+    file = shell.manifest("flow", source=RETRIED, tasks=tasks, result=result)
+    first = shell.towline("run", file, "--workers", 1).stdout
+
+    objects(shell, b"gonegone")[0].unlink()
+    objects(shell, b"nestednested")[0].unlink()  # which only a stored list names
+    (cut,), (flipped,) = objects(shell, b"cutcut"), objects(shell, b"flippedflipped")
+    cut.write_bytes(cut.read_bytes()[:-9])
+    flipped.write_bytes(flipped.read_bytes().replace(b"f", b"g", 1))
+    shown = json.loads(shell.towline("get", "--local", "@latest", "-o", "json").stdout)
+    newest = cut.with_name(shown["tasks"][-1]["status"]["items"]["segment"])
+    lost = [f"item{index}" for index in json.loads(newest.read_bytes())["records"]]
+    newest.write_bytes(newest.read_bytes()[:-20])
+    assert "records of items, is damaged" in shell.towline("report", "--local", "@latest", status=2).stderr
+
+    starts.unlink()
+    assert shell.towline("retry", "--local", "@latest").stdout == first
+    assert sorted(starts.read_text().split()) == sorted([*names[1:], *lost]) and len(lost) < 4

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from towline import limits
+from towline.cli import loading
 from towline.graph import compile_graph
-from towline.manifest import reader
+from towline.manifest import documents, reader
 from towline.resources.problems import Invalid
 
 HEAD = "apiVersion: towline.dev/v1alpha1\nkind: Dispatch\nmetadata: {name: test}\nspec:\n"
@@ -121,3 +122,34 @@ def test_the_manual_states_the_limits():
         assert any(
             f" {size / getattr(limits, unit.upper()):,g} {unit}" in table for unit in ("KiB", "MiB", "GiB")
         )
+
+
+@pytest.mark.parametrize("parents", [{"dependsOn": list("abcaa")}, {"args": [{"$from": n} for n in "abca"]}])
+def test_too_many_edges_are_refused_before_the_document_is_built(lint, monkeypatch, parents):
+    tasks = [*map(task, "abc"), *(task(name, **parents) for name in "xyz")]
+    tasks.append(task("data", args=[{"$literal": {"$from": "a"}}, {"dependsOn": ["a"]}]))
+    monkeypatch.setattr(limits, "EDGES", 9)
+    assert lint(tasks=tasks) == ""
+    monkeypatch.setattr(limits, "EDGES", 8)
+    monkeypatch.delattr(documents, "_Composer")
+    assert "9 edges; the limit is 8" in lint(tasks=tasks)
+
+
+def test_lint_counts_the_items_that_are_sure_to_exist(tmp_path, capsys):
+    def passes(*tasks, assignments=()):
+        spec = {"parameters": {"n": limits.ITEMS, "on": True}, "tasks": tasks}
+        (tmp_path / "m.yaml").write_text(f"{HEAD}  {json.dumps(spec)}")
+        return loading.lint(str(tmp_path / "m.yaml"), list(assignments), strict=False)
+
+    full = [
+        task("c", forEach={"$each": "b"}),
+        task("b", forEach={"$each": "a"}),
+        task("a", forEach={"range": limits.ITEMS}),
+        task("d", forEach={"range": {"$param": "n"}}),
+    ]
+    assert passes(*full)
+    assert passes(*full, task("e", forEach=[1], when={"$param": "on"}))
+    assert passes(*full, task("e", forEach=[1]), assignments=["n=5"])
+    assert not passes(*full, task("e", forEach=[1]))
+    assert "20,000,001 items in all, which is over the limit of 20,000,000" in capsys.readouterr().err
+    assert not passes(full[-1], assignments=["n=5000001"])

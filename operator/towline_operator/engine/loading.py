@@ -1,6 +1,7 @@
 """Reads what the core needs before it can run a Dispatch."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 
 from pydantic import ValidationError
@@ -13,8 +14,11 @@ from towline.store import archive, layout
 from towline_operator.core.commands import LoadDispatch
 from towline_operator.core.events import DispatchLoaded, DispatchRef, DispatchSeen, StoredNode
 from towline_operator.engine import segments
+from towline_operator.engine.damage import Verifier
 from towline_operator.engine.platform import Records, Rejected
 from towline_operator.store.base import NoSuchObject, Store, copy_all, newer_layout, read_whole
+
+log = logging.getLogger(__name__)
 
 UPLOAD_SECONDS = 3600.0
 _POLL_SECONDS = 2.0  # an upload that comes through this operator ends the wait at once
@@ -73,12 +77,12 @@ async def read(
     try:
         loaded.objects = {digest: await _read_object(store, dispatch, digest) for digest in load.objects}
         for node in loaded.nodes:
-            if _needs_its_items(node.status):
-                await segments.read_items(node, _reader(store, dispatch), segments.WHOLE_RECORDS)
-        for earlier in retried:
-            loaded.previous += [
-                (earlier.dispatch.name, node) for node in await _read_earlier(records, store, earlier)
-            ]
+            items, reader = node.status.items, _reader(store, dispatch)
+            if items and (items.followed or not node.status.phase.terminal):
+                await segments.read_items(node, reader, segments.WHOLE_RECORDS)
+            elif items and items.failed > 1 and not node.status.is_good:  # for a `runIf` task's `failures`
+                await segments.salvage_items(node, reader, segments.WHOLE_RECORDS)
+        loaded.previous = await _read_reusable(records, store, load, retried)
     except NoSuchObject as missing:
         raise Rejected(await newer_layout(store) or f"the store has no object {missing}") from None
     except NewerFormat as error:
@@ -88,20 +92,38 @@ async def read(
     return loaded
 
 
-def _needs_its_items(status: NodeStatus) -> bool:
-    """Those of a task that has ended matter to tasks that follow them, and to a `runIf` task's `failures`."""
-    if status.items is None:
-        return False
-    return bool(
-        status.items.followed or not status.phase.terminal or (status.items.failed > 1 and not status.is_good)
-    )
-
-
 async def _read_object(store: Store, dispatch: DispatchRef, digest: str) -> bytes:
     key = object_key(dispatch, digest)
     if (await store.size(key) or 0) > limits.UNPACKED_BYTES:
         raise Rejected(f"its packed graph is over the limit of {limits.UNPACKED_BYTES >> 20} MiB")
     return await read_whole(store, key)
+
+
+async def _read_reusable(
+    records: Records, store: Store, load: LoadDispatch, retried: list[DispatchSeen]
+) -> list[tuple[str, StoredNode]]:
+    """The Nodes of the retried Dispatches, less what cannot be read. That runs again."""
+    found, is_whole = [], True
+    for earlier in retried:
+        try:
+            nodes = await _read_earlier(records, store, earlier)
+        except (NoSuchObject, ValueError):  # its archive
+            nodes, is_whole = [], False
+        for node in nodes:
+            is_whole &= await segments.salvage_items(node, _reader(store, earlier.dispatch))
+            found.append((earlier.dispatch.name, node))
+    verifier = Verifier(store, lambda digest: object_key(load.dispatch, digest))
+    if found and not load.begun:  # no worker is let in until the Dispatches that have begun are read
+        await verifier.withdraw_unreadable(
+            record
+            for _, node in found
+            for record in (node.items.values() if node.status.items else [node.status])
+        )
+    if verifier.found_damage or not is_whole:
+        if newer := await newer_layout(store):
+            raise Rejected(newer)
+        log.warning("Some outcomes of %s are damaged in the store, so their tasks run again", load.retry_of)
+    return found
 
 
 async def _read_earlier(records: Records, store: Store, earlier: DispatchSeen) -> list[StoredNode]:
@@ -113,8 +135,6 @@ async def _read_earlier(records: Records, store: Store, earlier: DispatchSeen) -
             StoredNode(each["spec"]["nodeId"], NodeStatus.model_validate(each["status"]), "", each["spec"])
             for each in archive.unpack(await read_whole(store, object_key(ref, archived.digest)))
         ]
-    for node in nodes:
-        await segments.read_items(node, _reader(store, ref))
     return nodes
 
 

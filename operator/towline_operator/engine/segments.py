@@ -1,16 +1,21 @@
 """Reads the records of a task's items, from the newest segment back to the first."""
 
 import math
+import re
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 import msgspec
 
-from towline import formats
+from towline import encoded, formats
 from towline.resources.node import Record
 from towline.store.contents import check_version
 from towline_operator.core.events import StoredNode
+from towline_operator.store.base import NoSuchObject
 
 WHOLE_RECORDS = 50_000  # on resuming; a whole record takes twenty times the memory of a small result
+_PREVIOUS = re.compile(rb'"previous": ?"([0-9a-f]{64})"')
+_HEAD_BYTES = 128
 
 
 class _Segment(msgspec.Struct):
@@ -44,20 +49,45 @@ async def read_items(
 
     Raises `NewerFormat`, and `ValueError` if a segment is damaged.
     """
-    digest, workers = node.status.items and node.status.items.segment, set()
+    digest, workers = node.status.items and node.status.items.segment, set[str | None]()
     while digest:
-        try:
+        digest = _take(node, await read(digest), whole, workers)
+
+
+async def salvage_items(
+    node: StoredNode, read: Callable[[str], Awaitable[bytes]], whole: float = math.inf
+) -> bool:
+    """Like `read_items`, but passes over what is damaged or missing. False if anything is."""
+    digest, workers = node.status.items and node.status.items.segment, set[str | None]()
+    seen, is_whole = set(), True
+    while digest and digest not in seen:
+        seen.add(digest)
+        data = b""
+        with suppress(NoSuchObject, ValueError):
             check_version(data := await read(digest), formats.SEGMENT)
-            segment = _segment(data)
-            for index, raw in segment.records.items():
-                if index in node.items or index in node.results:
-                    continue
-                gist = _gist(raw)
-                if len(node.items) >= whole and gist.is_only_a_result and gist.worker in workers:
-                    node.results[index] = gist.result or ""
-                else:
-                    node.items[index] = Record.model_validate_json(bytes(raw))
-                    workers.add(gist.worker)  # where a task has run may decide where others do
-        except msgspec.DecodeError as error:
-            raise ValueError(str(error)) from None
-        digest = segment.previous
+            if encoded.digest_of(data) == digest:
+                digest = _take(node, data, whole, workers)
+                continue
+        # A segment names the one before it near its start, so one that is cut short still leads there.
+        previous = _PREVIOUS.search(data[:_HEAD_BYTES])
+        digest, is_whole = previous and previous[1].decode(), False
+    return is_whole
+
+
+def _take(node: StoredNode, data: bytes, whole: float, workers: set[str | None]) -> str | None:
+    """Add a segment's records to the node. Gives the digest of the segment before it."""
+    try:
+        check_version(data, formats.SEGMENT)
+        segment = _segment(data)
+        for index, raw in segment.records.items():
+            if index in node.items or index in node.results:
+                continue
+            gist = _gist(raw)
+            if len(node.items) >= whole and gist.is_only_a_result and gist.worker in workers:
+                node.results[index] = gist.result or ""
+            else:
+                node.items[index] = Record.model_validate_json(bytes(raw))
+                workers.add(gist.worker)  # where a task has run may decide where others do
+    except msgspec.DecodeError as error:
+        raise ValueError(str(error)) from None
+    return segment.previous
