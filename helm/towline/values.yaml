@@ -56,6 +56,7 @@ store:
 retention:
   archiveAfter: 1h  # its Nodes move from the API server to the store
   ttlAfterFinished: 30d  # it is deleted, with its data; empty: never
+  maxFinishedNodes: 20000  # while the API server holds more, the oldest Dispatches are archived early
 
 # For the operator and all workers. Any other OTEL_* variable can go in `env`.
 tracing:

@@ -12,6 +12,7 @@ from towline.home import Home
 from towline.resources.dispatch import Access
 from towline_operator.core import building, events, release
 from towline_operator.engine.engine import Engine
+from towline_operator.engine.platform import Unavailable
 from towline_operator.local.records import LocalRecords
 from towline_operator.store.directory import DirectoryStore
 
@@ -53,6 +54,24 @@ async def test_a_dispatch_that_stops_the_operator_twice_fails_and_the_others_fin
     assert status("good")["phase"] == "Succeeded"
     assert status("bad")["error"]["reason"] == "OperatorFault"
     assert "ZeroDivisionError" in status("bad")["message"]
+
+
+async def test_a_request_that_keeps_failing_shows_in_the_status_until_it_succeeds(tmp_path, monkeypatch):
+    (home := Home(tmp_path)).add({"uid": "run", "name": "run"}, {"tasks": LARGE["tasks"][:1]}, [])
+    real = LocalRecords.read_nodes
+
+    def status():
+        return home.dispatches(name="run")[0]["status"] or {}
+
+    async def read_nodes(records, dispatch):
+        if status().get("message") != "the operator cannot load run: dispatchnodes is forbidden":
+            raise Unavailable("dispatchnodes is forbidden")
+        return await real(records, dispatch)
+
+    monkeypatch.setattr(LocalRecords, "read_nodes", read_nodes)
+    async with asyncio.timeout(30):
+        await operate(home, 1, ["run"])
+    assert (status()["phase"], status().get("message")) == ("Succeeded", None)
 
 
 @pytest.mark.parametrize("turn", [{}, {"concurrencyKey": "key"}], ids=["at once", "in its turn"])

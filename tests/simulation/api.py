@@ -12,7 +12,7 @@ from towline.store import layout
 from towline_operator.core import events
 from towline_operator.core.events import DispatchRef, Key
 from towline_operator.engine import cache, chores, loading, segments
-from towline_operator.engine.platform import Rejected
+from towline_operator.engine.platform import Forbidden, Rejected
 from towline_operator.store.base import StoreError
 
 NAMESPACE = "sim"
@@ -53,6 +53,7 @@ class Api:
         self.dispatches, self.pools, self.store = {}, {}, MemoryStore(self)
         self.applied, self.refused = {}, {}  # Nodes that no Dispatch has taken, by name
         self.private_pools = {}
+        self.forbids = None  # the answer to each request to create a pool or a Dispatch
 
     # What users do
 
@@ -142,6 +143,8 @@ class Api:
         return self.named(name) and self.named(name).seen()
 
     async def create_child(self, parent, name, spec):
+        if self.forbids:
+            raise Forbidden(self.forbids)
         if not self.dispatches[parent.uid].deleted:
             self.patch(self.named(name) or self.apply(name=name, **{"tasks": []} | spec))
 
@@ -179,6 +182,8 @@ class Api:
         self._soon(operator, attempt)
 
     def _do_RequestPool(self, operator, command):
+        if self.forbids:
+            return operator.submit(events.RequestFailing(command.pool, "create it", self.forbids))
         if command.private or command.pool.name == "default":
             self._soon(operator, lambda: self.pool(command.pool.name, **(command.private or (None, {}))[1]))
         if command.private:
@@ -233,8 +238,9 @@ class Api:
                 at_once(chores.create_child(self, self.store, command))
             except Rejected as error:
                 operator.submit(events.ChildRefused(command.parent.uid, command.name, str(error)))
-            except StoreError:
-                self.after(0.2, lambda: self.operator is operator and create())
+            except (StoreError, Forbidden) as error:
+                kind = "forbidden" if isinstance(error, Forbidden) else "unavailable"
+                operator.submit(events.ChildRefused(command.parent.uid, command.name, str(error), kind))
 
         self.after(self.delay(self.weather.write), create)
 

@@ -12,6 +12,7 @@ from tests.simulation.leaks import assert_core_is_empty
 from tests.simulation.world import Weather, World, task
 
 STORM_SECONDS = 12
+SETUPS = ["sim:setup"] * 4 + ["sim:flaky"] * 3 + ["sim:broken"]
 
 
 def _fields(rng, earlier):
@@ -109,7 +110,7 @@ def random_dispatch(world):
     graph = _graph(rng, rng.randint(1, 12))
     for chance, name, value in (
         (0.2, "parallelism", rng.randint(2, 4)),
-        (0.15, "setup", [{"call": "sim:setup", "per": rng.choice(["process", "host"])}]),
+        (0.15, "setup", [{"call": rng.choice(SETUPS), "per": rng.choice(["process", "host"])}]),
         (0.1, "failFast", True),
         (0.05, "timeout", "3s"),
         (0.1, "workers", {"maxWorkers": 3, "maxLifetime": "5s", "capacity": {"cpu": 4, "licence": 1}}),

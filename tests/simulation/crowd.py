@@ -21,15 +21,17 @@ NETWORK, WRITE = 0.0005, 0.005
 
 
 class Crowd:
-    """One pool of one-slot workers, all up. A task takes about `seconds`, and returns 1."""
+    """One pool of workers, all up. Each runs a task at a time, which takes about `seconds` and returns 1."""
 
-    def __init__(self, workers, seconds=0.1):
+    def __init__(self, workers, seconds=0.1, **pool):
         self.core, self.now = Scheduler(Config(1)), EPOCH
         self.counts, self.core_seconds, self.statuses = Counter(), 0.0, []
         self._seconds, self._random = seconds, random.Random(0)
         self._agenda, self._order, self._queues = [], itertools.count(), {}
-        self._brief = set()
-        self._tell(events.PoolSeen(Key("sim", "default"), {"minWorkers": workers, "maxWorkers": workers}))
+        self._brief, self._slots = set(), pool.get("slots", 1)
+        self._tell(
+            events.PoolSeen(Key("sim", "default"), {"minWorkers": workers, "maxWorkers": workers} | pool)
+        )
         self._tell(events.Recovered())
         self._run_until(lambda: sum(each.ready for each in self.core.state.workers.values()) == workers)
 
@@ -79,7 +81,7 @@ class Crowd:
                 self._after(WRITE, self._tell, events.DispatchLoaded(command.dispatch.uid))
             case commands.CreateWorker():
                 self._queues[command.worker] = deque()
-                self._say(command.worker, wire.Hello(wire.PROTOCOL, slots=1))
+                self._say(command.worker, wire.Hello(wire.PROTOCOL, slots=self._slots))
 
     def _written(self, write):
         self._tell(events.DispatchWritten(write.dispatch.uid))

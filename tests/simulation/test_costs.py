@@ -91,3 +91,14 @@ def test_an_event_costs_the_core_no_more_when_there_is_more_of_anything(few, man
     usual = calls_per_event(*few)
     assert usual <= MOST_CALLS
     assert calls_per_event(*many) <= 1.3 * usual
+
+
+@pytest.mark.parametrize("slots", [1, 4])
+def test_tasks_that_all_need_different_resources_cost_no_more_each_when_there_are_more(slots):
+    def calls_per_task(count):
+        crowd = Counting(2, seconds=0.01, slots=slots, capacity={"cpu": 4, "memory": 8e9})
+        needs = ({"cpu": 0.5 + 3 * n / count, "memory": 10**9 + n} for n in range(count))
+        crowd.run({"tasks": [task(f"t{n}", resources=each) for n, each in enumerate(needs)]})
+        return crowd.counts["calls"] / count
+
+    assert calls_per_task(1000) <= 1.2 * calls_per_task(100)

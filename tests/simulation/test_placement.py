@@ -188,3 +188,14 @@ def test_grown_memory_is_kept_across_a_loss_and_a_restart(world):
     world.start_operator()
     world.finish(dispatch)
     assert [each.worker.memory / 2**30 for each in world.attempts] == [1, 2, 2]
+
+
+def test_a_need_that_can_never_be_met_fails_at_once_among_many_different_needs(world):
+    world.warm(1, capacity={"cpu": 3})
+    needs = [2 + number / 100 for number in range(40)] + [3.5]
+    dispatch = world.apply(
+        [task(f"t{n}", 60, fields={"resources": {"cpu": cpu}}) for n, cpu in enumerate(needs)]
+    )
+    world.run_for(3)
+    assert dispatch.node("t40").error.reason == "Unplaceable"
+    assert dispatch.status.tasks.failed == 1

@@ -202,7 +202,9 @@ class SimulatedWorker:
         steps = [step for step in steps if step.per != "host" or message.host_steps]
         self.preparing.add(setup)
         self.setups_run += [(setup, step.per) for step in steps]
-        error = "boom" if any(step.invocation.call == "sim:broken" for step in steps) else None
+        calls = {step.invocation.call for step in steps}
+        flaked = "sim:flaky" in calls and self.setups_run.count(self.setups_run[-1]) <= 2
+        error = "boom" if "sim:broken" in calls or flaked else None
         self.world.after(0.2, self._prepared, setup, error)
 
     def _prepared(self, setup, error):

@@ -71,6 +71,10 @@ spec:
             - name: TOWLINE_TTL_AFTER_FINISHED
               value: {{ quote . }}
             {{- end }}
+            {{- if hasKey .Values.retention "maxFinishedNodes" }}
+            - name: TOWLINE_MAX_FINISHED_NODES
+              value: {{ int .Values.retention.maxFinishedNodes | quote }}
+            {{- end }}
             - name: TOWLINE_READ_HOSTS
               value: {{ quote .Values.rbac.readHosts }}
             - name: TOWLINE_WRITE_CONCURRENCY

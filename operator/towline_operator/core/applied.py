@@ -7,7 +7,7 @@ from towline.graph import ALL_TASKS, extend, names_needed
 from towline.resources.node import Error, NodePhase, NodeStatus, Record
 from towline_operator.core import building, endings, flow, lanes, progress, recording, recovery, services
 from towline_operator.core.commands import RefuseNode
-from towline_operator.core.events import AppliedListed, Key, NodeSeen, StoredNode
+from towline_operator.core.events import AppliedListed, DispatchRef, Key, NodeSeen, StoredNode
 from towline_operator.core.state import Applied, Node, Run, State, Step
 
 _WAITING = "applied"
@@ -59,7 +59,10 @@ def _refuse(state: State, event: NodeSeen, reason: str) -> None:
     if event.uid is None:
         error = Error(reason="Refused", message=limits.head(reason))
         status = NodeStatus(phase=NodePhase.FAILED, message=error.message, error=error, finished_at=state.now)
-        state.commands.append(RefuseNode(event.node, event.version, status))
+        key = Key(event.node.namespace, str(event.spec.get("dispatch")))
+        state.commands.append(
+            RefuseNode(DispatchRef(*key, state.names.get(key, "")), event.node, event.version, status)
+        )
 
 
 def edit(state: State, node: Node, spec: dict[str, Any]) -> None:

@@ -1,35 +1,27 @@
 """Keeps one Dispatch or worker from stopping the operator again and again.
 
 A rule that has raised may have left the state half changed, so the operator starts afresh from the records.
-Before it goes, it counts the fault against whatever the rule was working on.
+Before it goes, it counts the fault against the subject of the event or the job that it was working on.
 """
-
-import traceback
 
 from towline import limits
 from towline.resources.dispatch import DispatchPhase, DispatchStatus
 from towline.resources.node import Error
-from towline_operator.core import statuses
+from towline_operator.core import faults, statuses
 from towline_operator.core.commands import DeleteWorker, WriteDispatch
-from towline_operator.core.state import Job, Lane, Node, Run, State, Worker
+from towline_operator.core.events import Key
+from towline_operator.core.state import Run, State
 
 _FORGIVEN = 1  # the fault may have come from elsewhere
 
 
-def _owner(value: object) -> Run | None:
-    value = value.node if isinstance(value, Job) else value
-    value = value.run if isinstance(value, Node | Lane) else value
-    return value if isinstance(value, Run) else None
-
-
 def verdict(state: State, error: Exception) -> WriteDispatch | DeleteWorker | None:
-    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
-        values = list(frame.f_locals.values())
-        if run := next(filter(None, map(_owner, values)), None):
-            return WriteDispatch(run.ref, _counted(state, run, error), [])
-        if worker := next((each for each in values if isinstance(each, Worker)), None):
-            return DeleteWorker(worker.key, lost=True)
-    return None
+    """None for a fault in work that belongs to no one Dispatch or worker, such as sizing a pool."""
+    subject = faults.subject_of(error)
+    if isinstance(subject, Key):
+        return DeleteWorker(subject, lost=True)
+    run = state.runs.get(subject or "")
+    return WriteDispatch(run.ref, _counted(state, run, error), []) if run else None
 
 
 def _counted(state: State, run: Run, error: Exception) -> DispatchStatus:

@@ -1,14 +1,18 @@
 """A task that returns a workflow waits for a child Dispatch, and holds no slot meanwhile."""
 
+import heapq
+
 from towline import encoded, limits, names
 from towline.resources.dispatch import DispatchPhase, DispatchStatus, Parent
 from towline.resources.node import Child, Error, NodePhase, Record
 from towline_operator.core import progress, retries, statuses
 from towline_operator.core.commands import CancelDispatch, CreateChild, DeleteDispatch
 from towline_operator.core.events import ChildRefused, Key
+from towline_operator.core.faults import working_on
 from towline_operator.core.state import Job, State
 
 _INHERITED = {"source", "bundle", "functions", "setup"}
+_RETRY_SECONDS = 1.0
 
 
 def objection(job: Job) -> str | None:
@@ -36,24 +40,30 @@ def follow(state: State) -> None:
     """Act on each child that has appeared, ended or vanished, or whose task has changed its mind."""
     while state.changed_children:
         key, _ = state.changed_children.popitem()
-        if (job := state.delegations.get(key)) is None:
-            continue
-        uid = state.names.get(key, "")
-        live, finished = state.runs.get(uid), state.finished.get(uid)
-        if job.node.run.deleted:
-            del state.delegations[key]
-            if child := live or finished:
-                state.commands.append(DeleteDispatch(child.ref))
-        elif finished:
-            _ended(state, job, finished.status or DispatchStatus(phase=DispatchPhase.FAILED))
-        elif live:
-            job.child_seen = True
-            if job.cancelled and not live.cancel:
-                state.commands.append(CancelDispatch(live.ref))
-        elif job.child_seen:
-            _failed(state, job, statuses.error_of(job, "ChildFailed", f"its child {key.name} was deleted"))
-        else:
-            state.commands.append(_creation(job))
+        if job := state.delegations.get(key):
+            with working_on(job.node.run.ref.uid):
+                _follow(state, job, key)
+
+
+def _follow(state: State, job: Job, key: Key) -> None:
+    uid = state.names.get(key, "")
+    live, finished = state.runs.get(uid), state.finished.get(uid)
+    if live or finished:
+        job.node.run.troubles.pop(job, None)
+    if job.node.run.deleted:
+        del state.delegations[key]
+        if child := live or finished:
+            state.commands.append(DeleteDispatch(child.ref))
+    elif finished:
+        _ended(state, job, finished.status or DispatchStatus(phase=DispatchPhase.FAILED))
+    elif live:
+        job.child_seen = True
+        if job.cancelled and not live.cancel:
+            state.commands.append(CancelDispatch(live.ref))
+    elif job.child_seen:
+        _failed(state, job, statuses.error_of(job, "ChildFailed", f"its child {key.name} was deleted"))
+    else:
+        state.commands.append(_creation(job))
 
 
 def _creation(job: Job) -> CreateChild:
@@ -81,9 +91,19 @@ def _creation(job: Job) -> CreateChild:
 
 def refused(state: State, event: ChildRefused) -> None:
     run = state.runs.get(event.parent)
-    if run and (job := state.delegations.get(Key(run.ref.namespace, event.name))):
+    job = state.delegations.get(Key(run.ref.namespace, event.name)) if run else None
+    if job is None or job.child_seen:
+        return
+    node = job.node
+    if event.kind == "invalid" or (event.kind == "forbidden" and job.cancelled):
         text = f"the workflow that it returned was refused: {event.reason}"
         _failed(state, job, statuses.error_of(job, "BadResult", text))
+    else:  # a role, a quota or the API server may yet change
+        node.run.troubles[job] = (
+            f"the child Dispatch of task {node.task.name!r} cannot be created: {event.reason}"
+        )
+        job.ticket = state.ticket()
+        heapq.heappush(state.timers, (state.now + _RETRY_SECONDS, job.ticket, job))
 
 
 def _ended(state: State, job: Job, status: DispatchStatus) -> None:
@@ -111,6 +131,7 @@ def _failed(state: State, job: Job, error: Error) -> None:
     node, record = job.node, _record(state, job, NodePhase.FAILED)
     del state.delegations[job.child_key]
     job.child_seen = job.cancelled = False
+    node.run.troubles.pop(job, None)
     state.tell(job, error.reason, error.message)
     if node.stopping:
         if job.index is None:

@@ -42,6 +42,7 @@ class ListApplied:
 class RefuseNode:
     """Fail an applied Node that cannot join the Dispatch that it names."""
 
+    dispatch: DispatchRef
     node: Key
     version: str
     status: NodeStatus

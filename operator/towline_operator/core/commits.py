@@ -16,7 +16,7 @@ from towline_operator.core import (
     spans,
     streams,
 )
-from towline_operator.core.commands import Abdicate
+from towline_operator.core.commands import Abdicate, Notice
 from towline_operator.core.events import StoredNode
 from towline_operator.core.state import Node, Run, State, Step, Write
 
@@ -140,7 +140,10 @@ def run_written(state: State, run: Run) -> None:
             admission.begin(state, run)
 
 
-def run_failed(state: State, run: Run) -> None:
+def run_failed(state: State, run: Run, reason: str) -> None:
     run.writing = run.written = None
     run.write_failures += 1
     run.write_due = state.now + _wait_after(run.write_failures)
+    if run.write_failures > _QUIET_FAILURES:  # an Event is the only way left to say so
+        text = f"the operator cannot write its status: {reason}"
+        state.commands.append(Notice(run.ref, "RequestFailed", text, warning=True))

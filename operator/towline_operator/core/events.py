@@ -1,7 +1,7 @@
 """What a shell tells the core. Events that describe an object may be repeated."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from towline import wire
 from towline.resources.node import NodeStatus, Record
@@ -96,11 +96,22 @@ class LookedUp:
 
 @dataclass(slots=True)
 class ChildRefused:
-    """A `CreateChild` can never succeed."""
+    """A `CreateChild` has failed. If it is "unavailable", the child may exist all the same."""
 
     parent: str
     name: str
     reason: str
+    kind: Literal["invalid", "forbidden", "unavailable"] = "invalid"
+
+
+@dataclass(slots=True)
+class RequestFailing:
+    """A command keeps failing, and is tried again. With no `reason`, it has succeeded at last."""
+
+    subject: DispatchRef | Key
+    request: str  # completes "the operator cannot ..."
+    reason: str | None
+    about_worker: bool = False  # else a `Key` is a pool's
 
 
 @dataclass(slots=True)
@@ -218,6 +229,7 @@ Event = (
     | AppliedListed
     | LookedUp
     | ChildRefused
+    | RequestFailing
     | Archived
     | PoolSeen
     | PoolDeleted

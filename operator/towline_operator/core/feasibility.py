@@ -2,8 +2,19 @@
 
 from towline.resources.fields import format_duration, format_quantity
 from towline.resources.node import NodePhase, Record
-from towline_operator.core import capacity, demand, eligibility, gangs, holds, lanes, progress, statuses
-from towline_operator.core.state import Job, Pool, State
+from towline_operator.core import (
+    capacity,
+    demand,
+    eligibility,
+    gangs,
+    holds,
+    lanes,
+    progress,
+    setups,
+    statuses,
+)
+from towline_operator.core.faults import working_on
+from towline_operator.core.state import Job, Lane, Pool, State
 
 MISSING_POOL_SECONDS = 30.0  # a pool may be applied just after the Dispatch that names it
 
@@ -14,26 +25,33 @@ def check(state: State, pool: Pool) -> None:
     if pool.revision and pool.missing_since is None:
         _check_ahead(state, pool)
     for lane in list(pool.lanes.values()):
-        stranded_since = None
-        while lane.count:
-            job = lanes.head(lane)
-            job.stranded_since = job.stranded_since or stranded_since  # its lane has waited as long
-            verdict = _verdict(state, job)
-            if verdict is None:
-                break
-            stranded_since = job.stranded_since
-            error = statuses.error_of(job, *verdict).model_copy(update={"index": None})
-            progress.stop(state, job.node, Record(phase=NodePhase.FAILED, error=error), tear_down=False)
+        with working_on(lane.run.ref.uid):
+            _check_lane(state, lane)
+
+
+def _check_lane(state: State, lane: Lane) -> None:
+    stranded_since = None
+    while lane.count:
+        job = lanes.head(lane)
+        job.stranded_since = job.stranded_since or stranded_since  # its lane has waited as long
+        verdict = _verdict(state, job)
+        if verdict is None:
+            break
+        stranded_since = job.stranded_since
+        error = statuses.error_of(job, *verdict).model_copy(update={"index": None})
+        progress.stop(state, job.node, Record(phase=NodePhase.FAILED, error=error), tear_down=False)
 
 
 def _check_ahead(state: State, pool: Pool) -> None:
-    """A task that can never run fails now, and not after hours of its parents' work."""
+    """A task that can never run fails now, and not after hours of its parents' work or in the queue."""
     nodes, pool.unchecked = pool.unchecked, []
-    for node in (each for each in nodes if each.unmet and not each.outcome):
-        probe = Job(node, None)
-        probe.needs = eligibility.needs_of(probe)
-        if reason := _impossible(state, probe):
-            progress.fail(state, node, "Unplaceable", reason)
+    for node in (each for each in nodes if not each.outcome):
+        if node.unmet or any(job.lane and job.lane.needs != job.needs for job in node.jobs.values()):
+            with working_on(node.run.ref.uid):
+                probe = Job(node, None)
+                probe.needs = eligibility.needs_of(probe)
+                if reason := _impossible(state, probe):
+                    progress.fail(state, node, "Unplaceable", reason)
 
 
 def _impossible(state: State, job: Job) -> str | None:
@@ -55,7 +73,8 @@ def _verdict(state: State, job: Job) -> tuple[str, str] | None:
     name = f"WorkerPool {pool.key.name!r}"
     if pool.missing_since is not None:
         waited = state.now - pool.missing_since > MISSING_POOL_SECONDS
-        return ("Unplaceable", f"{name} does not exist in this namespace") if waited else None
+        why = f"; {pool.refusal}" if pool.refusal else ""
+        return ("Unplaceable", f"{name} does not exist in this namespace{why}") if waited else None
     if pool.invalid and not pool.revision:
         return "Unplaceable", f"{name}: {pool.invalid}"
     if failure := _setup_failure(state, job):
@@ -74,15 +93,15 @@ def _verdict(state: State, job: Job) -> tuple[str, str] | None:
 
 
 def _setup_failure(state: State, job: Job) -> str | None:
-    """The error, once the Dispatch's setup has failed on every worker that might have run the job."""
+    """The error, once the Dispatch's setup has used up its tries on every worker that might run the job."""
     run = job.node.run
-    if "setup" not in run.troubles:
+    if not run.setup_failures:
         return None
     failure = None
     for worker in [job.pod] if job.pod else job.node.pool.workers.values():
-        if error := worker.prepared.get(run.ref.uid):
+        if error := setups.lasting_failure(run, worker):
             failure = error
-        elif not worker.retiring and demand.might_run(state, worker, job):
+        elif not worker.retiring and (worker in run.setup_failures or demand.might_run(state, worker, job)):
             return None
     return failure
 

@@ -1,12 +1,14 @@
 """A pool's queue: one lane for each run and set of needs, so that an ineligible job hides no other."""
 
 import heapq
+import math
 
 from towline_operator.core import eligibility, keys
 from towline_operator.core.commands import LookUp
-from towline_operator.core.state import Claim, Job, Lane, Node, Pool, State, Step
+from towline_operator.core.state import Claim, Job, Lane, Needs, Node, Pool, State, Step
 
 _POOL_SECONDS = 5.0
+_EXACT_LANES = 16  # of one run in one pool
 
 Rank = tuple[int, float, int, int]
 
@@ -44,9 +46,12 @@ def enqueue(state: State, job: Job) -> None:
     node, pool = job.node, job.node.pool
     job.step, job.needs = Step.QUEUED, eligibility.needs_of(job)
     key = (node.run.ref.uid, job.needs)
+    if job.needs.amounts and key not in pool.lanes and _has_many_lanes(pool, key[0]):
+        key = (key[0], _rounded(job.needs))
+        pool.unchecked.append(node)  # only the first job of a lane is checked otherwise
     lane = pool.lanes.get(key)
     if lane is None:
-        lane = pool.lanes[key] = Lane(node.run, job.needs)
+        lane = pool.lanes[key] = Lane(node.run, key[1])
         pool.claims.setdefault(key[0], Claim(node.run)).lanes[lane] = None
         pool.changed_claims.add(key[0])
     job.lane = lane
@@ -54,6 +59,20 @@ def enqueue(state: State, job: Job) -> None:
     if node.items and node.items.next_job is job:
         lane.streams.add(node)
     rerank(state, job)
+
+
+def _has_many_lanes(pool: Pool, uid: str) -> bool:
+    return uid in pool.claims and len(pool.claims[uid].lanes) >= _EXACT_LANES
+
+
+def _rounded(needs: Needs) -> Needs:
+    """Jobs whose amounts round up to the same powers of two share a lane, since each event visits every lane.
+
+    A job is still placed by its own amounts.
+    """
+    return needs._replace(
+        amounts=tuple((name, 2.0 ** math.ceil(math.log2(each))) for name, each in needs.amounts)
+    )
 
 
 def rerank(state: State, job: Job) -> None:

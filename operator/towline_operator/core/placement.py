@@ -14,6 +14,7 @@ from towline_operator.core import (
     progress,
     setups,
 )
+from towline_operator.core.faults import working_on
 from towline_operator.core.state import ItemSet, Job, Lane, Pool, State, Worker
 
 _WIDEN_SECONDS = 30.0  # a big job keeps one more worker clear each time this passes, in case one never clears
@@ -29,8 +30,9 @@ def place(state: State, pool: Pool) -> None:
     pool.warm = True
     reserved: set[Worker] = set()
     for lane in fairness.order(state, pool):
-        if _place_head(state, lane, reserved):
-            lanes.unblock(pool, lane)
+        with working_on(lane.run.ref.uid):
+            if _place_head(state, lane, reserved):
+                lanes.unblock(pool, lane)
 
 
 def _place_head(state: State, lane: Lane, reserved: set[Worker]) -> bool:

@@ -28,7 +28,7 @@ def _check_setup(spec: WorkerPoolSpec) -> None:
 
 def seen(state: State, event: PoolSeen) -> None:
     pool = state.pool(event.pool)
-    pool.missing_since = pool.requested_at = None
+    pool.missing_since = pool.requested_at = pool.refusal = None
     try:
         if limits.is_too_deep(event.spec):
             raise ValueError(f"it is nested more than {limits.NESTING} deep")

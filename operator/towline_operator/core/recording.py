@@ -7,6 +7,7 @@ from towline import encoded
 from towline.resources.node import NodePhase, Record, Segment
 from towline_operator.core import counters, keys, notices, statuses
 from towline_operator.core.commands import CacheEntry, WriteDispatch, WriteNode, WritePool
+from towline_operator.core.faults import working_on
 from towline_operator.core.state import Job, Node, Run, State, Write
 
 SEGMENT_INTERVAL = 0.1  # between writes that carry only results of items, for which no task waits
@@ -105,7 +106,8 @@ def write_nodes(state: State) -> None:
     while state.due_runs and state.writes < state.config.node_writes:
         run, _ = state.due_runs.popitem(last=False)
         if nodes := run.awaited_nodes or run.due_nodes:
-            _write_node(state, nodes.popitem(last=False)[0])
+            with working_on(run.ref.uid):
+                _write_node(state, nodes.popitem(last=False)[0])
         if run.awaited_nodes or run.due_nodes:
             state.due_runs[run] = None
 
@@ -137,8 +139,9 @@ def _write_node(state: State, node: Node) -> None:
 def write_run(state: State, run: Run, *, urgent: bool = False) -> None:
     if run.writing or run.deleted or (state.now < run.write_due and (not urgent or run.write_failures)):
         return
-    counters.reserve(run)
-    status = statuses.dispatch_status(state, run)
+    with working_on(run.ref.uid):
+        counters.reserve(run)
+        status = statuses.dispatch_status(state, run)
     run.write_due = state.now + (
         run.write_interval if status != run.written else state.config.status_interval
     )

@@ -16,6 +16,7 @@ from towline_operator.core import (
     services,
 )
 from towline_operator.core.events import Key, StoredNode
+from towline_operator.core.faults import working_on
 from towline_operator.core.state import ItemSet, Job, Node, State, Step, Worker
 
 _ID_CHARS = 32
@@ -140,13 +141,14 @@ def reconcile(state: State, worker: Worker, holdings: list[wire.Holding], *, ado
     reported = {holding.id for holding in holdings}
     worker.strays.clear()
     for holding in holdings:
-        job = worker.held.get(holding.id) or (_adopt(state, worker, holding) if adopt else None)
-        if job is None:
-            _disown(state, worker, holding)
-        elif holding.outcome:
-            attempts.finished(state, job, holding.outcome)
-        else:
-            _update(state, job, holding)
+        with working_on(holding.dispatch if holding.dispatch in state.runs else worker.key):
+            job = worker.held.get(holding.id) or (_adopt(state, worker, holding) if adopt else None)
+            if job is None:
+                _disown(state, worker, holding)
+            elif holding.outcome:
+                attempts.finished(state, job, holding.outcome)
+            else:
+                _update(state, job, holding)
     for assignment, job in list(worker.held.items()):
         if assignment not in reported and job.assignment == assignment and job.step is not Step.BOOKED:
             attempts.returned(state, job, f"{worker.name} did not have it")

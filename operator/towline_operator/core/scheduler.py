@@ -18,6 +18,7 @@ from towline_operator.core import (
     placement,
     pools,
     recording,
+    refusals,
     retention,
     retries,
     reuse,
@@ -29,6 +30,7 @@ from towline_operator.core import (
 )
 from towline_operator.core.commands import Command, Send
 from towline_operator.core.config import Config
+from towline_operator.core.faults import Subject, working_on
 from towline_operator.core.state import Job, Node, State, Step
 
 TICK_SECONDS = 0.05
@@ -37,6 +39,14 @@ _SECONDS_EACH = 0.001
 _SLOWEST_TICK = 1.0
 _LONGEST_TICK = 2.0  # a longer gap was the operator's own absence, and counts against no worker
 _GONE_SECONDS = 900.0
+
+
+def _subject_of(event: events.Event) -> Subject:
+    if isinstance(event, events.DispatchSeen):
+        return event.dispatch.uid
+    if isinstance(event, events.ChildRefused):
+        return event.parent
+    return getattr(event, "uid", None) or getattr(event, "worker", None)
 
 
 class Scheduler:
@@ -59,7 +69,8 @@ class Scheduler:
         state = self.state
         state.now = now
         for event in happened:
-            self._apply(event)
+            with working_on(_subject_of(event)):
+                self._apply(event)
         self._fire_timers()
         ticking = now >= self.next_tick
         if ticking:
@@ -106,7 +117,7 @@ class Scheduler:
                 if node := self._answered(event.uid, node_id):
                     commits.node_failed(state, node, event.reason)
             case events.WriteFailed() if run := state.runs.get(event.uid):
-                commits.run_failed(state, run)
+                commits.run_failed(state, run, event.reason)
             case events.DispatchWritten() if run := state.runs.get(event.uid):
                 commits.run_written(state, run)
             case events.DispatchSeen():
@@ -123,6 +134,8 @@ class Scheduler:
                 reuse.looked_up(state, event)
             case events.ChildRefused():
                 children.refused(state, event)
+            case events.RequestFailing():
+                refusals.note(state, event)
             case events.Archived():
                 retention.archived(state, event.uid)
             case events.PoolSeen():
@@ -151,12 +164,13 @@ class Scheduler:
         state = self.state
         while state.timers and state.timers[0][0] <= state.now:
             due, ticket, subject = heapq.heappop(state.timers)
-            if isinstance(subject, Job):
-                if subject.step is Step.BACKOFF and subject.ticket == ticket:
-                    retries.resume(state, subject)
-            elif subject.write_due == due:
-                subject.write_due = None
-                recording.make_due(state, subject)
+            with working_on((subject.node if isinstance(subject, Job) else subject).run.ref.uid):
+                if isinstance(subject, Job):
+                    if subject.step in (Step.BACKOFF, Step.DELEGATED) and subject.ticket == ticket:
+                        retries.resume(state, subject)
+                elif subject.write_due == due:
+                    subject.write_due = None
+                    recording.make_due(state, subject)
 
     def _tick(self) -> None:
         state = self.state
@@ -168,7 +182,9 @@ class Scheduler:
             return
         workers.count_silence(state, elapsed)
         for run in list(state.runs.values()):
-            admission.tend(state, run)
+            with working_on(run.ref.uid):
+                admission.tend(state, run)
+                setups.retry_failed(state, run)
         admission.take_turns(state)
         retention.tend(state)
         recording.write_early(state, elapsed)

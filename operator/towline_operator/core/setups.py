@@ -3,7 +3,11 @@
 from towline import limits, wire
 from towline.resources.task import SetupStep
 from towline_operator.core import assignments, definitions, progress
-from towline_operator.core.state import Job, Pool, Run, State, Worker
+from towline_operator.core.state import Job, Pool, Run, SetupFailure, State, Worker
+
+_TRIES = 3  # on each worker, before tasks fail for it
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.25, 60.0
+_KEPT_FOR_VERDICT = 2.0  # longer than a tick, which is when tasks fail for it
 
 
 def _host_key(worker: Worker, setup: str) -> tuple[str, str | None]:
@@ -65,8 +69,43 @@ def prepared(state: State, worker: Worker, setup: str, error: str | None) -> Non
     worker.prepared[setup] = error and limits.head(error)
     if error is None:
         worker.pool.hosts_prepared.add(_host_key(worker, setup))
-    elif setup != wire.POOL_SETUP:
-        state.runs[setup].troubles["setup"] = f"its setup failed on {worker.name}: {error}"
+    if setup == wire.POOL_SETUP:
+        return
+    run = state.runs[setup]
+    earlier = run.setup_failures.pop(worker, None)
+    if error is None:
+        run.setups_lost = 0
+    elif earlier and earlier.retry_at:  # the same failure, reported on a new connection
+        run.setup_failures[worker] = earlier
+    else:
+        count = earlier.count + 1 if earlier else 1
+        backoff = min(_FIRST_BACKOFF * 2.0 ** min(count - 1, 10), _LONGEST_BACKOFF)
+        backoff = max(backoff, _KEPT_FOR_VERDICT) if count >= _TRIES else backoff
+        run.setup_failures[worker] = SetupFailure(limits.head(error), count, state.now + backoff)
+
+
+def lasting_failure(run: Run, worker: Worker) -> str | None:
+    """The error of a Dispatch's setup that has used up its tries on a worker."""
+    failure = run.setup_failures.get(worker)
+    return failure.error if failure and failure.retry_at and failure.count >= _TRIES else None
+
+
+def retry_failed(state: State, run: Run) -> None:
+    """After a backoff a worker forgets a failed setup, and so runs it again for the next task."""
+    uid = run.ref.uid
+    run.troubles.pop("setup", None)
+    for worker, failure in list(run.setup_failures.items()):
+        if worker.key not in state.workers:
+            del run.setup_failures[worker]
+            continue
+        if failure.retry_at or uid in worker.preparing:
+            run.troubles["setup"] = f"its setup failed on {worker.name}: {failure.error}"
+        due = failure.retry_at and failure.retry_at <= state.now and worker.connected
+        if due and not any(job.node.run is run for job in worker.held.values()):
+            failure.retry_at = None
+            worker.prepared.pop(uid, None)
+            worker.defined.pop(uid, None)
+            state.send(worker, wire.Forget(uid))
 
 
 def restore(state: State, worker: Worker, hello: wire.Hello) -> None:

@@ -262,6 +262,15 @@ class Tally:
 
 
 @dataclass(slots=True)
+class SetupFailure:
+    """How a Dispatch's setup has failed on one worker."""
+
+    error: str
+    count: int  # in a row
+    retry_at: float | None  # None once the worker may try again
+
+
+@dataclass(slots=True)
 class Applied:
     """A Node that a user applied, and that cannot join its graph yet."""
 
@@ -330,7 +339,8 @@ class Run:
     parallelism: int | None = None
     deleted: bool = False
     held: int = 0  # jobs that are with workers
-    setups_lost: int = 0
+    setups_lost: int = 0  # workers that have ended during its setup since that last succeeded
+    setup_failures: dict[Worker, SetupFailure] = field(default_factory=dict)
     served: int = 0  # the ticket of the last job that it got a slot for
 
     due_nodes: OrderedDict[Node, None] = field(default_factory=OrderedDict)  # to be written
@@ -432,6 +442,7 @@ class Pool:
     spec: WorkerPoolSpec
     missing_since: float | None  # None once it exists
     invalid: str | None = None
+    refusal: str | None = None  # a request about the pool keeps failing
     private: tuple[DispatchRef, dict[str, Any]] | None = None
     implied: bool = False
     outgrown: bool = False  # it is implied, and a task with needs has joined since

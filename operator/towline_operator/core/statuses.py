@@ -107,9 +107,9 @@ def describe_error(error: Error) -> str:
 def pool_problem(pool: Pool) -> str | None:
     """Why the pool's workers do not come up."""
     if pool.missing_since is not None:
-        return "it does not exist"
+        return pool.refusal or "it does not exist"
     stuck = (f"{worker.name}: {worker.problem}" for worker in pool.workers.values() if worker.problem)
-    return pool.invalid or next(stuck, pool.failure)
+    return pool.invalid or next(stuck, pool.failure) or pool.refusal
 
 
 def _holdup(state: State, run: Run) -> str | None:

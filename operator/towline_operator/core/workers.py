@@ -18,6 +18,7 @@ from towline_operator.core import (
 )
 from towline_operator.core.commands import DeleteWorker
 from towline_operator.core.events import Key, WorkerDisconnected, WorkerEnded, WorkerSaid, WorkerSeen
+from towline_operator.core.faults import working_on
 from towline_operator.core.state import Pool, State, Step, Worker
 
 SILENCE_SECONDS = 30.0
@@ -62,7 +63,9 @@ def said(state: State, event: WorkerSaid) -> None:
         if isinstance(message, wire.Hello):
             _greet(state, worker, message)
         elif worker.connected:
-            _hear(state, worker, message)
+            job = worker.held.get(getattr(message, "id", ""))
+            with working_on(job.node.run.ref.uid if job else worker.key):
+                _hear(state, worker, message)
 
 
 def _greet(state: State, worker: Worker, hello: wire.Hello) -> None:
@@ -258,7 +261,8 @@ def ended(state: State, event: WorkerEnded) -> None:
     shared = sum(job.step is Step.RUNNING for job in worker.held.values()) > 1
     while worker.held:
         job = next(iter(worker.held.values()))
-        attempts.lost(state, job, event.reason, out_of_memory=event.out_of_memory, shared=shared)
+        with working_on(job.node.run.ref.uid):
+            attempts.lost(state, job, event.reason, out_of_memory=event.out_of_memory, shared=shared)
     _evict_guest(state, worker)
     setups.abandon(state, worker, event.reason)
     capacity.reindex(state, worker)

@@ -19,18 +19,28 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _LONGEST_WAIT = 5.0
+_QUIET_FAILURES = 2
 _CHILD_BYTES = 1 * limits.MIB  # the API server takes little more
 
 
-async def persist(attempt: Callable[[], Awaitable[T]]) -> T:
-    wait = 0.1
-    while True:
-        try:
-            return await attempt()
-        except (StoreError, Unavailable) as error:
-            log.warning("Trying again in %.1f s: %s", wait, error)
-        await asyncio.sleep(wait)
-        wait = min(2 * wait, _LONGEST_WAIT)
+async def persist(
+    attempt: Callable[[], Awaitable[T]], report: Callable[[str | None], None] = lambda _: None
+) -> T:
+    """Try until it succeeds. After a few failures `report` hears of each, and then None at the end."""
+    wait, failures = 0.1, 0
+    try:
+        while True:
+            try:
+                return await attempt()
+            except (StoreError, Unavailable) as error:
+                log.warning("Trying again in %.1f s: %s", wait, error)
+                if (failures := failures + 1) > _QUIET_FAILURES:
+                    report(str(error))
+            await asyncio.sleep(wait)
+            wait = min(2 * wait, _LONGEST_WAIT)
+    finally:
+        if failures > _QUIET_FAILURES:
+            report(None)
 
 
 async def create_child(records: Records, store: Store, create: CreateChild) -> None:
@@ -62,11 +72,16 @@ def _completed(spec: dict[str, Any], create: CreateChild) -> dict[str, Any]:
     return inherited | spec | create.imposed
 
 
-async def archive_nodes(records: Records, store: Store, command: ArchiveDispatch) -> None:
+async def archive_nodes(
+    records: Records,
+    store: Store,
+    command: ArchiveDispatch,
+    report: Callable[[str | None], None] = lambda _: None,
+) -> None:
     """The archive, then the pointer to it, and only then the deletion of the Nodes."""
     dispatch, pointer = command.dispatch, command.archive
     if pointer is None:
-        nodes = await persist(lambda: records.read_nodes(dispatch))
+        nodes = await persist(lambda: records.read_nodes(dispatch), report)
         listed = (
             {
                 "metadata": {"name": node.name},
@@ -77,11 +92,11 @@ async def archive_nodes(records: Records, store: Store, command: ArchiveDispatch
         )
         data = await asyncio.to_thread(archive.pack, listed)
         written = pointer = Archive(digest=encoded.digest_of(data))
-        await persist(lambda: store.put(object_key(dispatch, written.digest), data))
-        await persist(lambda: records.write_archive(dispatch, written))
-    await persist(lambda: records.delete_nodes(dispatch))
+        await persist(lambda: store.put(object_key(dispatch, written.digest), data), report)
+        await persist(lambda: records.write_archive(dispatch, written), report)
+    await persist(lambda: records.delete_nodes(dispatch), report)
     pruned = Archive(digest=pointer.digest, pruned=True)
-    await persist(lambda: records.write_archive(dispatch, pruned))
+    await persist(lambda: records.write_archive(dispatch, pruned), report)
 
 
 async def sweep(

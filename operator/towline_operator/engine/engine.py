@@ -18,7 +18,7 @@ from towline_operator.core.events import DispatchRef, Key
 from towline_operator.core.scheduler import Scheduler
 from towline_operator.engine import cache, chores, loading
 from towline_operator.engine.chores import persist
-from towline_operator.engine.platform import Conflict, Records, Rejected, Unavailable, Workers
+from towline_operator.engine.platform import Conflict, Forbidden, Records, Rejected, Unavailable, Workers
 from towline_operator.engine.tracing import Tracer
 from towline_operator.engine.writes import WriteMeter
 from towline_operator.store.base import Store, StoreError
@@ -189,6 +189,11 @@ class Engine:
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         return self._tasks.create_task(work)
 
+    def _report(
+        self, subject: DispatchRef | Key, request: str, *, about_worker: bool = False
+    ) -> Callable[[str | None], None]:
+        return lambda reason: self.submit(events.RequestFailing(subject, request, reason, about_worker))
+
     def _carry_out(self, command: commands.Command) -> None:
         match command:
             case commands.Send():
@@ -213,19 +218,23 @@ class Engine:
             case commands.RequestPool():
                 self._spawn(self._provide_pool(command))
             case commands.DeletePool():
-                self._spawn(persist(lambda: self._records.delete_pool(command.pool)))
+                report = self._report(command.pool, "delete it")
+                self._spawn(persist(lambda: self._records.delete_pool(command.pool), report))
             case commands.LookUp():
                 self._spawn(self._look_up(command))
             case commands.CreateChild():
                 self._spawn(self._create_child(command))
             case commands.CancelDispatch():
-                self._spawn(persist(lambda: self._records.cancel_dispatch(command.dispatch)))
+                report = self._report(command.dispatch, f"cancel {command.dispatch.name}")
+                self._spawn(persist(lambda: self._records.cancel_dispatch(command.dispatch), report))
             case commands.DeleteDispatch():
-                self._spawn(persist(lambda: self._records.delete_dispatch(command.dispatch)))
+                report = self._report(command.dispatch, f"delete {command.dispatch.name}")
+                self._spawn(persist(lambda: self._records.delete_dispatch(command.dispatch), report))
             case commands.ListApplied():
                 self._spawn(self._list_applied(command))
             case commands.RefuseNode():
-                self._spawn(persist(lambda: self._records.refuse_node(command)))
+                report = self._report(command.dispatch, f"refuse the Node {command.node.name}")
+                self._spawn(persist(lambda: self._records.refuse_node(command), report))
             case commands.ArchiveDispatch():
                 self._spawn(self._archive(command))
             case commands.CreateWorker():
@@ -233,23 +242,26 @@ class Engine:
             case commands.DeleteWorker():
                 self._spawn(self._delete_worker(command))
             case commands.ProtectWorker():
-                self._spawn(persist(lambda: self._workers.protect(command)))
+                report = self._report(command.worker, "annotate its pod", about_worker=True)
+                self._spawn(persist(lambda: self._workers.protect(command), report))
             case commands.Abdicate():
                 raise Abdicated(command.reason)
 
     async def _load(self, load: commands.LoadDispatch, known: Known) -> None:
-        uid = load.dispatch.uid
+        uid, report = load.dispatch.uid, self._report(load.dispatch, f"load {load.dispatch.name}")
 
         def opened_without_it() -> None:  # no worker holds anything of a Dispatch that has not begun
             self._recovering.discard(uid)
 
         try:
-            retried = await persist(lambda: loading.find_retried(self._records, self._store, load))
+            retried = await persist(lambda: loading.find_retried(self._records, self._store, load), report)
             await persist(
-                lambda: loading.wait_for_uploads(self._store, load, known.uploaded, opened_without_it)
+                lambda: loading.wait_for_uploads(self._store, load, known.uploaded, opened_without_it), report
             )
             async with self._load_slots:
-                loaded = await persist(lambda: loading.read(self._records, self._store, load, retried))
+                loaded = await persist(
+                    lambda: loading.read(self._records, self._store, load, retried), report
+                )
         except Rejected as error:
             loaded = events.DispatchLoaded(uid, error=str(error))
         self.submit(loaded)
@@ -315,7 +327,8 @@ class Engine:
         """One write of a pool at a time, always of its latest status."""
         written = None
         while (latest := self._pool_writes[pool]) is not written:
-            await persist(lambda: self._records.write_pool(self._pool_writes[pool]))
+            report = self._report(pool, "write its status")
+            await persist(lambda: self._records.write_pool(self._pool_writes[pool]), report)
             written = latest
         del self._pool_writes[pool]
 
@@ -324,31 +337,41 @@ class Engine:
             await self._records.provide_pool(request)
         except Unavailable as error:  # the core asks again
             log.warning("WorkerPool %s/%s was not created: %s", *request.pool, error)
+            self._report(request.pool, "create it")(str(error))
+        else:
+            self._report(request.pool, "create it")(None)
 
     async def _look_up(self, command: commands.LookUp) -> None:
         self.used_cache = True
         async with self._load_slots:
-            record = await persist(lambda: cache.look_up(self._store, command))
+            record = await persist(
+                lambda: cache.look_up(self._store, command), self._report(command.dispatch, "read the cache")
+            )
         self.submit(events.LookedUp(command.dispatch.uid, command.node_id, command.index, record))
 
     async def _create_child(self, create: commands.CreateChild) -> None:
-        async def attempt() -> None:
-            if create.parent.uid in self.dispatches:
-                await chores.create_child(self._records, self._store, create)
-
+        uid = create.parent.uid
         try:
-            await persist(attempt)
+            if uid in self.dispatches:
+                await chores.create_child(self._records, self._store, create)
         except Rejected as error:
-            self.submit(events.ChildRefused(create.parent.uid, create.name, str(error)))
+            self.submit(events.ChildRefused(uid, create.name, str(error)))
+        except Forbidden as error:
+            self.submit(events.ChildRefused(uid, create.name, str(error), "forbidden"))
+        except (StoreError, Unavailable) as error:
+            self.submit(events.ChildRefused(uid, create.name, str(error), "unavailable"))
 
     async def _list_applied(self, command: commands.ListApplied) -> None:
-        for node in await persist(lambda: self._records.read_applied(command.dispatch)):
+        report = self._report(command.dispatch, "list the Nodes that were applied")
+        for node in await persist(lambda: self._records.read_applied(command.dispatch), report):
             self.submit(node)
         self.submit(events.AppliedListed(command.dispatch.uid, command.closing))
 
     async def _archive(self, command: commands.ArchiveDispatch) -> None:
         try:
-            await chores.archive_nodes(self._records, self._store, command)
+            await chores.archive_nodes(
+                self._records, self._store, command, self._report(command.dispatch, "archive its Nodes")
+            )
         except Rejected as error:
             log.warning("%s is not archived: %s", command.dispatch.name, error)
         self.submit(events.Archived(command.dispatch.uid))
@@ -366,4 +389,5 @@ class Engine:
     async def _delete_worker(self, delete: commands.DeleteWorker) -> None:
         if creating := self._creating.get(delete.worker):
             await creating
-        await persist(lambda: self._workers.delete(delete))
+        report = self._report(delete.worker, "delete its pod", about_worker=True)
+        await persist(lambda: self._workers.delete(delete), report)

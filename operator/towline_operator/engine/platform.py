@@ -19,6 +19,10 @@ class Unavailable(Exception):
     """It failed, or got no answer. The text is shown to users. The engine or the core tries again."""
 
 
+class Forbidden(Unavailable):
+    """The platform said no, and did nothing. It may say yes once a role or a quota has changed."""
+
+
 class Rejected(Exception):
     """Trying again would not help. The text is shown to users."""
 

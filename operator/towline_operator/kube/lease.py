@@ -40,6 +40,7 @@ class Lease:
         self._written: Object | None = None  # unless a write has failed since
         self._renewed = asyncio.Event()
         self.standing_by = False
+        self.after_crash = False  # the leader before this one did not release the Lease
 
     def is_held(self) -> bool:
         """By the clock, so that a process that was paused knows as soon as it wakes."""
@@ -71,6 +72,7 @@ class Lease:
                     # Nodes and workers outlive a deleted Lease, so a new one starts from the clock.
                     floor = 0 if found else int(time.time()) - _FIRST_EPOCH_AT
                     self._epoch = max(floor, int(spec.get("leaseTransitions", 0))) + 1
+                    self.after_crash |= bool(holder) or not found
                     await self._write(found, self._holder)
                     return self._epoch
                 if not self.standing_by:

@@ -19,7 +19,7 @@ from towline_operator.core.events import (
     PoolDeleted,
     PoolSeen,
 )
-from towline_operator.engine.platform import Rejected, Unavailable
+from towline_operator.engine.platform import Forbidden, Rejected, Unavailable
 from towline_operator.kube.api import (
     DISPATCHES,
     JSON_PATCH,
@@ -68,6 +68,8 @@ class KubeRecords(KubeNodes):
         except Refused as refusal:
             if refusal.status in (400, 413, 422):
                 raise Rejected(str(refusal)) from None
+            if refusal.status == 403:
+                raise Forbidden(str(refusal)) from None
             if refusal.status != 409:  # else the watch reports it
                 raise
 

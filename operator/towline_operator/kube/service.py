@@ -13,7 +13,6 @@ from aiohttp import web
 
 from towline.resources.dispatch import Access
 from towline.version import VERSION
-from towline_operator.core.config import Config
 from towline_operator.core.events import Accepting, Event
 from towline_operator.engine import tracing
 from towline_operator.engine.chores import persist
@@ -164,12 +163,7 @@ class _Operator:
             access=lambda dispatch: Access(url=settings.client_url(dispatch), key=keys.key_for(dispatch)),
             tracer=tracing.from_environment(),
             notify=events.notify,
-            config=Config(
-                self._epoch,
-                approved_pools=settings.approved_pools,
-                archive_after=settings.archive_after,
-                ttl_after_finished=settings.ttl_after_finished,
-            ),
+            config=settings.core_config(self._epoch, after_crash=self._lease.after_crash),
         )
 
     def _is_leading(self) -> bool:

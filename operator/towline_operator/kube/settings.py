@@ -9,6 +9,7 @@ from towline.resources.fields import Duration
 from towline.resources.pool import WorkerPoolSpec
 from towline.resources.problems import validate
 from towline.store import layout
+from towline_operator.core.config import Config
 from towline_operator.core.events import DispatchRef
 
 _PREFIX = "TOWLINE_"
@@ -40,6 +41,7 @@ class Settings(BaseModel):
     probe_port: int = 8081
     archive_after: Duration = 3600.0
     ttl_after_finished: Duration | None = None
+    max_finished_nodes: int = Field(20_000, ge=0)
     read_hosts: bool = True
     write_concurrency: int = Field(32, ge=1)
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
@@ -63,6 +65,17 @@ class Settings(BaseModel):
     def gateway_url(self) -> str:
         """Where workers find the operator."""
         return f"https://{self.gateway_host}:{self.gateway_port}"
+
+    def core_config(self, epoch: int, *, after_crash: bool) -> Config:
+        return Config(
+            epoch,
+            after_crash=after_crash,
+            node_writes=self.write_concurrency * 3 // 2,  # some wait for the store, before the API server
+            approved_pools=self.approved_pools,
+            archive_after=self.archive_after,
+            finished_nodes=self.max_finished_nodes,
+            ttl_after_finished=self.ttl_after_finished,
+        )
 
     def client_url(self, dispatch: DispatchRef) -> str:
         """Where clients find a Dispatch's data: a path on the API server, which proxies to the operator."""

@@ -108,3 +108,12 @@ async def test_a_status_that_was_on_its_way_when_its_leader_lapsed_overwrites_no
     await asyncio.wait([late, asyncio.create_task(fenced.wait())], return_when=asyncio.FIRST_COMPLETED)
     assert objects[path]["status"]["progress"] == "2/3"
     late.cancel()
+
+
+async def test_a_leader_knows_whether_the_one_before_it_stopped_in_good_order(operator):
+    (first, _), (second, _), (third, _) = [await operator(name) for name in ("first", "second", "third")]
+    await first.acquire()
+    await first.release()
+    await second.acquire()
+    await third.acquire()
+    assert (second.after_crash, third.after_crash) == (False, True)

@@ -1,0 +1,24 @@
+"""Shows users each request that the API server or the store keeps refusing."""
+
+from towline import limits
+from towline_operator.core.commands import Notice
+from towline_operator.core.events import DispatchRef, RequestFailing
+from towline_operator.core.state import State
+
+
+def note(state: State, event: RequestFailing) -> None:
+    subject = event.subject
+    text = event.reason and limits.head(f"the operator cannot {event.request}: {event.reason}")
+    if isinstance(subject, DispatchRef):
+        run = state.runs.get(subject.uid)
+        parent = state.runs.get(run.parent.uid) if run and run.parent else None
+        for each in filter(None, (run, parent)):
+            each.troubles.pop((subject.uid, event.request), None)
+            if text:
+                each.troubles[subject.uid, event.request] = text
+        if text and run is None:  # a finished Dispatch's status cannot change
+            state.commands.append(Notice(subject, "RequestFailed", text, warning=True))
+    elif not event.about_worker and (pool := state.pools.get(subject)):
+        pool.refusal = text
+    elif worker := state.workers.get(subject):
+        worker.problem = text
