@@ -40,7 +40,9 @@ def test_a_run_whose_database_cannot_grow_fails_and_is_retried_and_deleted(shell
 
 
 @pytest.mark.parametrize(
-    "task", [{"args": [1], "forEach": {"range": 3}}, {"args": [9000]}], ids=["the engine's", "a worker's"]
+    "task",
+    [{"args": [1], "forEach": {"range": 3}}, {"args": [9000]}, {"call": "builtins:print", "args": [1]}],
+    ids=["records of items", "a result", "output"],
 )
 def test_a_run_whose_store_takes_no_write_fails(shell, task):
     (shell.home / "store").mkdir(parents=True)

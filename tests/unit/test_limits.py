@@ -9,7 +9,7 @@ import pytest
 from towline import limits
 from towline.cli import loading
 from towline.graph import compile_graph
-from towline.manifest import documents, reader
+from towline.manifest import documents, reader, totals
 from towline.resources.problems import Invalid
 
 HEAD = "apiVersion: towline.dev/v1alpha1\nkind: Dispatch\nmetadata: {name: test}\nspec:\n"
@@ -153,3 +153,11 @@ def test_lint_counts_the_items_that_are_sure_to_exist(tmp_path, capsys):
     assert not passes(*full, task("e", forEach=[1]))
     assert "20,000,001 items in all, which is over the limit of 20,000,000" in capsys.readouterr().err
     assert not passes(full[-1], assignments=["n=5000001"])
+
+
+@pytest.mark.parametrize("items", [{"$each": "a"}, {"$each": []}, {"$param": "unknown"}, {"$value": "{"}])
+def test_counting_items_leaves_an_invalid_task_to_the_compiler(items):
+    spec = {"tasks": [task("a", forEach=items)]}
+    totals.check_items(spec)
+    with pytest.raises(Invalid):
+        compile_graph(spec)

@@ -118,7 +118,7 @@ class Attempt(Job):
                 outcome.failure.workdir = await self._save_workdir()
             self._remove("work")
         if self._output:
-            await self.facilities.logs.close(self._output)
+            await self.facilities.logs.close(self._output, self.stalled)
         if stores and (seconds := time.time() - outcome.ended) > 0:
             outcome.store_seconds += seconds
             outcome.ended += seconds

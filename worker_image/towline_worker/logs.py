@@ -15,7 +15,7 @@ from towline.store import layout
 from towline.store.contents import LogEntry
 from towline_worker.link import Link
 from towline_worker.settings import Settings
-from towline_worker.store import Refused, Store, persist
+from towline_worker.store import OnStall, Refused, Store, persist
 
 log = logging.getLogger(__name__)
 
@@ -85,8 +85,10 @@ class Output:
 class _NodeLog:
     """Uploads the output of all a node's items together, with one upload in flight at a time."""
 
-    def __init__(self, upload: Callable[[bytes], Awaitable[None]]) -> None:
+    def __init__(self, upload: Callable[[bytes, OnStall], Awaitable[None]]) -> None:
         self.outputs: dict[Output, None] = {}
+        self.waiting: dict[Output, OnStall] = {}  # those whose attempts have ended
+        self.stall: str | None = None
         self._upload = upload
         self._requested: asyncio.Event | None = None
         self._uploader: asyncio.Task[None] | None = None
@@ -98,6 +100,11 @@ class _NodeLog:
             self._uploader = asyncio.create_task(self._run())
         return self._requested
 
+    def _stalled(self, reason: str | None) -> None:
+        self.stall = reason
+        for on_stall in self.waiting.values():
+            on_stall(reason)
+
     def abandon(self) -> None:
         if self._uploader:
             self._uploader.cancel()
@@ -106,7 +113,7 @@ class _NodeLog:
         while stored := self._requested:
             self._requested = None
             if entries := [entry for output in self.outputs if (entry := output.take())]:
-                await self._upload(_encode_lines(entries))
+                await self._upload(_encode_lines(entries), self._stalled)
             stored.set()
 
 
@@ -126,15 +133,18 @@ class Logs:
         self._nodes[key].outputs[output] = None
         return output
 
-    async def close(self, output: Output) -> None:
+    async def close(self, output: Output, on_stall: OnStall) -> None:
         """Wait until the output is stored, or until it has held up the attempt's outcome for too long."""
         key = output.assign.dispatch, output.assign.node
         node = self._nodes[key]
         output.close()
+        node.waiting[output] = on_stall
+        on_stall(node.stall)
         try:
             await self._wait_for(node.flush(), output)
         finally:
-            del node.outputs[output]
+            del node.outputs[output], node.waiting[output]
+            on_stall(None)
             if not node.outputs:
                 self._nodes.pop(key).abandon()
 
@@ -151,10 +161,10 @@ class Logs:
                 log.warning("The store does not take the output of %s, so it is dropped", output.assign.id)
                 return
 
-    async def _upload(self, dispatch: str, node: int, data: bytes) -> None:
+    async def _upload(self, dispatch: str, node: int, data: bytes, on_stall: OnStall) -> None:
         self._stamp = max(self._stamp + 1, time.time_ns())
         name = layout.log_name(node, self._stamp, self._settings.worker)
         try:
-            await persist(lambda: self._store.put(dispatch, name, data), lambda _: None)
+            await persist(lambda: self._store.put(dispatch, name, data), on_stall)
         except Refused as refusal:
             log.warning("Output was dropped: %s", refusal)

@@ -70,6 +70,11 @@ class Processes:
         process = self._blank.pop(0) if self._blank else Process(self._children, self._exited)
         process.key, process.devices, process.environment = key, devices, environment
         self._busy.add(process)
+        if environment:  # a process that has only tried out the setup steps holds their memory for nothing
+            for unused in [
+                each for each in self._idle if each.key in (key, (key[0], None)) and not each.task
+            ]:
+                self.retire(unused)
         if not fresh:
             self._grow_if_needed(key, environment)
         self._make_room(devices)

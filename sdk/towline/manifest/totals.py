@@ -60,7 +60,13 @@ def _parents_of_tasks(parser: Any) -> Iterator[tuple[int, int]]:
 
 
 def check_items(spec: dict[str, Any]) -> None:
-    """Of a valid spec, with its parameters set. Only items that are sure to exist are counted."""
+    """Of a spec with its parameters set. Only items that are sure to exist are counted."""
+    # The retry of an invalid Dispatch has not been compiled. The operator says what is wrong with it.
+    with suppress(LookupError, TypeError, ValueError, AttributeError, RecursionError):
+        _check_items(spec)
+
+
+def _check_items(spec: dict[str, Any]) -> None:
     tasks = {
         task["name"]: task
         for task in spec.get("tasks", ())
@@ -71,6 +77,7 @@ def check_items(spec: dict[str, Any]) -> None:
         followers, items = [], None
         while name in tasks and name not in counts:
             followers.append(name)
+            counts[name] = 0  # which ends a cycle
             items = tasks[name].get("forEach")
             name = items.get("$each") if isinstance(items, dict) else None
         count = counts[name] if name in counts else _count(items, spec.get("parameters", {}))

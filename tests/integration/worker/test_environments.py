@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from tests.integration.worker.scripted import DISPATCH, invocation
+from tests.integration.worker.scripted import DISPATCH, invocation, is_alive
 from tests.waiting import until
 
 from towline import wire
@@ -100,3 +100,14 @@ async def test_info_records_are_kept_unless_the_task_configures_logging_otherwis
     assert linked.log() == "named\nINFO:root:root\nERROR:root:bad\n"
     await linked.run("talk", kwargs={"level": "ERROR", "format": "<%(message)s>"}, node=1, fresh_process=True)
     assert linked.log(1) == "<bad>\n"
+
+
+async def test_a_process_that_only_tried_out_the_setup_gives_way_to_one_with_the_env(linked, tmp_path):
+    step = invocation(command=["sh", "-c", f"echo $PPID >> {tmp_path}/pids"])
+    await linked.define(setup=[wire.Step(invocation=step, per="process")])
+    await linked.send(wire.Prepare(dispatch=DISPATCH))
+    await linked.expect(wire.Prepared)
+    used = await linked.run("os:getpid", env={"N": "1"})
+    tried, second = map(int, (tmp_path / "pids").read_text().split())
+    assert second == used
+    await until(lambda: not is_alive(tried))
