@@ -95,6 +95,14 @@ spec:
                     description: Keyword arguments for `call`. References may stand at any depth.
                     type: object
                     x-kubernetes-map-type: atomic
+                  keywordOrder:
+                    items:
+                      type: string
+                    maxItems: 100000
+                    type: array
+                    description: The names in `kwargs`, in the order in which to pass them. The API server sorts
+                      the keys of a map.
+                    x-kubernetes-list-type: atomic
                   command:
                     items:
                       x-kubernetes-preserve-unknown-fields: true
@@ -802,6 +810,10 @@ spec:
                     description: How many were left out, because the item that they follow through `$each` did not
                       succeed.
                     type: integer
+                  reused:
+                    type: integer
+                    description: Of those that succeeded, how many took their outcome from the cache or an earlier
+                      Dispatch.
                   followed:
                     type: boolean
                     description: Whether another task follows them through `$each`.
@@ -819,6 +831,15 @@ spec:
                 required:
                 - total
                 type: object
+              reuse:
+                items:
+                  maxLength: 1024
+                  type: string
+                maxItems: 8
+                type: array
+                description: Why it, or its items, did or did not take an outcome from the cache or from the run
+                  that is retried.
+                x-kubernetes-list-type: atomic
               steals:
                 items:
                   description: A move from one worker's queue to another worker.

@@ -139,9 +139,25 @@ def stored(text: str, length: int | None = None) -> tuple[str, bytes]:
     return dumps({STORED: body}), data
 
 
+def descend(tree: Any, path: tuple[str | int, ...]) -> tuple[Any, tuple[str | int, ...]]:
+    """Follow `path` into a parsed value, as far as plain data goes. Gives that part, and the path left."""
+    while path and (marker := marker_of(tree)) in (None, LITERAL):
+        try:
+            tree = escape(tree[LITERAL][path[0]]) if marker else tree[path[0]]
+        except (LookupError, TypeError):
+            break
+        path = path[1:]
+    return tree, path
+
+
 def canonical(text: str) -> str:
     """Text that is the same for equal values. It is good only for comparing."""
     return _BYTES_BEFORE_KEY.sub('{"$pickle":{', text) if KEY in text else text
+
+
+def without_keys(text: str) -> str:
+    """A value as version 0.1 encoded it, if "$key" is the only note that it has gained."""
+    return re.sub(r',"\$key":"\w+"', "", text) if KEY in text else text
 
 
 def has_paths(text: str) -> bool:

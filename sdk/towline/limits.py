@@ -40,6 +40,7 @@ PARAMETER_BYTES = 16 * MIB  # in one `when`, `forEach` or `result`; in all tasks
 MESSAGE_CHARS = 1_024  # of an error or an explanation in a status
 TRACEBACK_CHARS = 4_096
 STORY_ENTRIES = 20
+REUSE_ENTRIES = 8
 STEAL_ENTRIES = 5
 PAST_ATTEMPTS = 10
 

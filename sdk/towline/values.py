@@ -198,7 +198,9 @@ def _identity(
         return {encoded.KEY: found.digest} | ({encoded.PATHS: found.paths} if found.paths else {})
 
     whole = equality.identify(value, budget) if size <= _COMPARED_BYTES or pickler.holds_bytecode else None
-    notes = notes_on(whole) if whole else {encoded.PATHS: sorted(pickler.paths)} if pickler.paths else {}
+    notes = notes_on(whole) if whole else {}
+    if pickler.paths and not whole:
+        notes[encoded.PATHS] = sorted(pickler.paths)
     for path in map(tuple, picks):
         try:
             part = references.pick(value, path)

@@ -133,6 +133,7 @@ def _end_attempt(
     )
     if error is None:
         record.assume(result=outcome.result, parts=outcome.parts or None, files=outcome.files or None)
+        job.ignored_index, job.revision = outcome.ignored_index, worker.revision
     _observe(state, job, outcome, record, error)
     if gone and node.task.executor:
         job.teardown = Attempt(

@@ -3,7 +3,7 @@
 from towline import names
 from towline.graph import ALL_TASKS, Graph, Vertex
 from towline.resources.node import NodePhase
-from towline_operator.core import eligibility, estimates, flow, recovery
+from towline_operator.core import eligibility, estimates, flow, recovery, reuse
 from towline_operator.core.events import Key, StoredNode
 from towline_operator.core.state import Node, Pool, Run, State
 
@@ -20,6 +20,7 @@ def build(state: State, run: Run, graph: Graph, stored: dict[int, StoredNode]) -
     for node in (run.nodes[each] for each in reversed(graph.order)):
         _measure_path(node)
     eligibility.relate(run)
+    reuse.find_refreshed(run)
     if run.open and ALL_TASKS in graph.groups:
         run.nodes[graph.groups[ALL_TASKS]].unmet += 1
     for each in sorted(stored.values(), key=lambda each: each.status.finished_at or 0.0):

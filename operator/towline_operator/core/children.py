@@ -82,6 +82,10 @@ def _creation(job: Job) -> CreateChild:
     imposed["traceparent"] = names.traceparent(
         run.ref.uid, child.assignment or "", run.trace.id, run.trace.sampled
     )
+    if run.graph.spec.no_cache:
+        imposed["noCache"] = True
+    if run.graph.refreshes(node.task):
+        imposed["refresh"] = ["*"]
     if earlier := next((record.child for _, record in node.earlier(job.index) if record.child), None):
         imposed["retryOf"] = earlier.name
     inherited = run.graph.spec.model_dump(mode="json", by_alias=True, exclude_unset=True, include=_INHERITED)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from towline import wire
+from towline.references import Path
 from towline.resources.dispatch import Archive, DispatchStatus
 from towline.resources.node import NodeStatus, Record, Stages
 from towline.resources.pool import WorkerPoolSpec, WorkerPoolStatus
@@ -48,15 +49,39 @@ class RefuseNode:
     status: NodeStatus
 
 
+class Pick(NamedTuple):
+    """An encoded value, or its part at `path`."""
+
+    value: str
+    path: Path = ()
+
+
+class KeyPart(NamedTuple):
+    """One of the things that decide an outcome: fixed text, and the values that go into that."""
+
+    name: str  # as `explain` says it
+    text: str
+    picks: tuple[Pick, ...] = ()
+
+
+class JobInputs(NamedTuple):
+    task: str
+    shared: tuple[KeyPart, ...]  # by all the items of its node
+    own: tuple[KeyPart, ...]
+
+
 @dataclass(slots=True)
 class LookUp:
-    """Look in the namespace's cache, and answer `LookedUp`."""
+    """Check the files at a job's Paths, look in the namespace's cache, and answer `LookedUp`."""
 
     dispatch: DispatchRef
     node_id: int
     index: int | None
-    key: str
-    since: float  # an older entry will not do
+    inputs: JobInputs
+    sees_files: bool
+    since: float | None = None  # an older entry will not do; with None, the cache is left alone
+    refresh: bool = False  # remove the entry
+    released_key: str | None = None  # under which an earlier release may have cached it
 
 
 @dataclass(slots=True)
@@ -89,7 +114,11 @@ class DeleteDispatch:
 
 
 class CacheEntry(NamedTuple):
-    key: str
+    node_id: int
+    inputs: JobInputs
+    position: int | None  # of an item whose outcome holds only there
+    stamp: str  # of the files at its Paths, from before it ran
+    is_first: bool  # of its node
     at: float
     expires: float
     record: Record

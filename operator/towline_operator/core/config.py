@@ -18,6 +18,8 @@ class Config:
     early_rate: float = 20.0  # such writes a second, over all Dispatches
     worker_startup: float = 5.0  # until it is measured
     pod_gpus: int | None = None  # the most that a dedicated worker can have, if that is known
+    worker_image: str | None = None  # of the pools whose templates name none
+    sees_files: bool = False  # the engine has the same file system as the tasks
     approved_pools: bool = False  # a pool allows no task's image unless it says so
     wait_for_minimum: bool = False  # a pool's first task starts only once its `minWorkers` are ready
     archive_after: float | None = None  # unless a Dispatch says otherwise; None if Nodes are never archived

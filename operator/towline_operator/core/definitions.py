@@ -20,7 +20,7 @@ def _templates(trees: dict[str, Any]) -> dict[str, str]:
 def _invocation(invocation: Invocation) -> wire.Invocation:
     command = json.dumps(invocation.command) if invocation.command else None
     return wire.Invocation(
-        invocation.call, json.dumps(invocation.args), _templates(invocation.kwargs), command
+        invocation.call, json.dumps(invocation.args), _templates(invocation.keywords()), command
     )
 
 
@@ -125,6 +125,9 @@ def of_task(node: Node) -> wire.DefineTask:
         failures=None if task.run_if == "succeeded" else _failures(node.run),
         parts=list(node.vertex.parts) if whole else [],
         splits=list(node.vertex.splits) if whole else [],
+        picks=sorted(node.vertex.picks, key=repr) if whole and node.vertex.picks else [],
+        by_item=whole and node.vertex.by_item,
+        watch_index=task.cache and task.for_each is not None,
     )
 
 

@@ -84,14 +84,23 @@ class AppliedListed:
     closing: bool
 
 
+NO_PATHS = "none"  # the stamp of a job that takes no Path
+
+
+class Finding(NamedTuple):
+    record: Record | None = None  # from the cache; the objects that it names are now the Dispatch's own
+    stamp: str | None = None  # a digest of the state of the files at the job's Paths, if that is known
+    reason: str | None = None  # for the hit or the miss
+
+
 @dataclass(slots=True)
 class LookedUp:
-    """Answers `LookUp`. The objects that the record names are now the Dispatch's own."""
+    """Answers `LookUp`."""
 
     uid: str
     node_id: int
     index: int | None
-    record: Record | None
+    finding: Finding
 
 
 @dataclass(slots=True)

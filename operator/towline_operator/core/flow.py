@@ -95,7 +95,8 @@ def recorded(state: State, node: Node) -> None:
     streams.close(state, node)
     if node.items and node.items.committed is None:
         node.items = None
-    node.definition = node.inputs = node.objects = node.story = node.steals = None
+    node.definition = node.inputs = node.objects = node.story = node.steals = node.reuse = None
+    node.key_parts = ()
     if node.phase is NodePhase.FAILED and run.graph and run.graph.spec.fail_fast:
         endings.halt(state, run)
     if not node.is_good:

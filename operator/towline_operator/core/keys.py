@@ -1,23 +1,30 @@
-"""Keys: digests of all that decides an outcome, by which `retryOf` and `cache` know it again."""
+"""Keys: digests of all that decides an outcome, by which `retryOf` knows it again.
+
+For a spec and values that an earlier release wrote, each key must stay what that release made of them. So
+whatever joins a key does so only when it is set, and only a later release sets it.
+"""
 
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from towline import encoded
 from towline.graph import Graph
-from towline.resources.pool import worker_container
 from towline.resources.task import Invocation
-from towline_operator.core.state import Node, Run, State
+from towline_operator.core.state import ItemSet, Node, Run, State
+
+Respell = Callable[[str], str]
+
+DAMAGED = "damaged"  # in place of the key of an earlier outcome whose objects cannot be read
 
 
 def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def _code(graph: Graph, invocation: Invocation) -> Any:
+def code_of(graph: Graph, invocation: Invocation) -> Any:
     call, spec = invocation.call, graph.spec
     if call is None:
         return None
@@ -36,76 +43,103 @@ def services_above(state: State, run: Run) -> Iterator[Node]:
         yield from (run := above).services
 
 
-def _without_addresses(state: State, run: Run, *parts: Any) -> str:
+def without_addresses(state: State, run: Run, text: str) -> str:
     """A service has a new address in each run, and is the same service still."""
-    text = json.dumps(parts, sort_keys=True)
     for service in services_above(state, run):
         if service.address and service.key:
             text = re.sub(f"{re.escape(json.loads(service.address))}(?![0-9])", service.key, text)
     return text
 
 
-def of_node(state: State, node: Node, inputs: dict[str, str], files: dict[str, str]) -> tuple[str, str]:
-    """The digest of a task's code and inputs; and that with the keys of tasks that it merely follows.
+def _respelt(tree: Any, respell: Respell) -> Any:
+    """Encoded values stand as text among the parts of a key."""
+    if isinstance(tree, dict):
+        return {name: _respelt(child, respell) for name, child in tree.items()}
+    if isinstance(tree, list):
+        return [_respelt(child, respell) for child in tree]
+    return respell(tree) if isinstance(tree, str) else tree
 
-    A retry uses the second: a parent that passes no value may have left its work on a volume.
-    """
+
+def followed_by(node: Node) -> list[Node]:
+    """The parents that pass it no value."""
+    vertex = node.vertex
+    used = {*vertex.inputs, vertex.each, *(source.parent for source in vertex.files.values())}
+    return [node.run.nodes[parent] for parent in vertex.parents if parent not in used]
+
+
+def describe(state: State, node: Node, inputs: dict[str, str], files: dict[str, str]) -> str:
+    """A task's code and inputs, as text."""
     task, vertex, graph = node.task, node.vertex, node.run.graph
     assert graph
-    described = _without_addresses(
-        state,
-        node.run,
-        [task.version or _code(graph, task), task.call, task.args, task.kwargs, task.command, task.env],
+    parts = [
+        [task.version or code_of(graph, task), task.call, task.args, task.kwargs, task.command, task.env],
         [task.parse, task.stdout, task.outputs, task.executor and task.executor.to_json()],
         [task.run_on, task.gang and task.gang.size],
-        [(step.to_json(), task.version or _code(graph, step)) for step in graph.spec.setup],
+        [[step.to_json(), task.version or code_of(graph, step)] for step in graph.spec.setup],
         [graph.spec.parameters[name] for name in (*vertex.parameters, *graph.setup_parameters)],
         inputs | {service.task.name: service.key for service in node.services if service.id in vertex.inputs},
         files,
-        *([task.image] if task.image else []),
-    )
-    own = digest(described)
-    used = {*vertex.inputs, vertex.each, *(source.parent for source in vertex.files.values())}
-    followed = [_lineage(node.run.nodes[parent]) for parent in vertex.parents if parent not in used]
-    return own, digest(own, sorted(map(str, followed))) if followed else own
+        *filter(None, (task.image, task.keyword_order)),
+    ]
+    return without_addresses(state, node.run, json.dumps(parts, sort_keys=True))
+
+
+def of_description(text: str, respell: Respell = encoded.canonical) -> str:
+    return digest(json.dumps(_respelt(json.loads(text), respell)) if encoded.KEY in text else text)
+
+
+def of_node(node: Node, description: str) -> str:
+    """A parent that passes no value counts too, since it may have left its work on a volume."""
+    own, followed = of_description(description), [_lineage(parent) for parent in followed_by(node)]
+    return digest(own, sorted(map(str, followed))) if followed else own
 
 
 def of_group(group: Node) -> str:
     return digest(sorted(str(_lineage(group.run.nodes[member])) for member in group.vertex.parents))
 
 
-def _item(node: Node, index: int) -> Any:
+def inline_items(items: ItemSet) -> list[str]:
+    """The elements of the sequence that a forEach walks, unless that is a pickle or in the store."""
+    if items.values is None:
+        tree = json.loads(items.source or "[]")
+        items.values = [encoded.dumps(each) for each in tree] if isinstance(tree, list) else []
+    return items.values
+
+
+def _item(node: Node, index: int) -> str | None:
+    """The encoded item, or else the whole sequence. None if the item is just its index."""
     items, followed = node.items, node.followed
     assert items
     if followed and followed.items:
-        return followed.items.results[index], followed.items.files.get(index)
-    if items.source and items.values is None:
-        tree = json.loads(items.source)
-        items.values = [encoded.dumps(each) for each in tree] if isinstance(tree, list) else []
-    return items.values[index] if items.values else items.source
+        return followed.items.results[index]
+    return values[index] if items.source and (values := inline_items(items)) else items.source
 
 
-def of_job(node: Node, index: int | None, key: str | None = None) -> str | None:
-    key = key or node.key
-    if index is None or key is None:
+def takes_paths(node: Node, index: int | None) -> bool:
+    """Whether a job's outcome may depend on the files at a `Path` among its values."""
+    return node.takes_paths or (index is not None and encoded.has_paths(_item(node, index) or ""))
+
+
+def positioned(node: Node, index: int | None, key: str, respell: Respell = encoded.canonical) -> str:
+    if index is None:
         return key
-    return hashlib.sha256(f"{key}/{index}/{_item(node, index)}".encode()).hexdigest()[:32]
+    item: Any = (text := _item(node, index)) and respell(text)
+    if node.followed and node.followed.items:
+        item = item, node.followed.items.files.get(index)
+    return hashlib.sha256(f"{key}/{index}/{item}".encode()).hexdigest()[:32]
+
+
+def of_job(node: Node, index: int | None, stamp: str | None = None) -> str | None:
+    """A job that takes a `Path` has a key of this run alone, unless the `stamp` of its files is known."""
+    if node.key is None:
+        return None
+    key = positioned(node, index, node.key)
+    return digest(key, stamp or node.run.ref.uid) if takes_paths(node, index) else key
 
 
 def of_all_items(node: Node) -> str:
     items, followed = node.items, node.followed
     assert items
-    return digest(node.key, len(items.results), items.source, followed and _lineage(followed))
-
-
-def for_cache(node: Node, index: int | None) -> str | None:
-    """None if the outcome depends on more than code, image and inputs."""
-    task = node.task
-    if not task.cache or task.gang or task.run_on or task.service or task.run_if != "succeeded":
-        return None
-    if any(relation.together for relation in node.required):
-        return None  # it leaves something where it runs, or finds something there
-    key, pool = of_job(node, index, node.own_key), node.pool.spec
-    if task.image:  # it is in the key already, and nothing of the pool's software is there
-        return digest(key)
-    return digest(key, worker_container(pool.template).get("image"), *pool.requirements)
+    source = items.source and encoded.canonical(items.source)
+    key = digest(node.key, len(items.results), source, followed and _lineage(followed))
+    return digest(key, items.stamps) if items.stamps else key

@@ -3,8 +3,7 @@
 import heapq
 import math
 
-from towline_operator.core import eligibility, keys
-from towline_operator.core.commands import LookUp
+from towline_operator.core import cache_keys, eligibility
 from towline_operator.core.state import Claim, Job, Lane, Needs, Node, Pool, State, Step
 
 _POOL_SECONDS = 5.0
@@ -20,9 +19,9 @@ def rank(job: Job) -> Rank:
 
 
 def admit(state: State, job: Job) -> None:
-    """Queue a new job, unless the cache has its outcome."""
+    """Queue a new job, unless the cache may have its outcome or its files must be checked first."""
     node, pool = job.node, job.node.pool
-    if node.task.cache and keys.for_cache(node, job.index):
+    if cache_keys.is_cached(node) or cache_keys.needs_stamp(state, node, job.index):
         job.step = Step.LOOKING
         pool.looking.append(job)
         state.changed_pools[pool] = None
@@ -35,11 +34,7 @@ def look_up(state: State, pool: Pool) -> None:
     if pool.missing_since is not None and state.now - pool.missing_since < _POOL_SECONDS:
         return
     jobs, pool.looking = pool.looking, []
-    for job in jobs:
-        if job.step is Step.LOOKING and (key := keys.for_cache(job.node, job.index)):
-            state.commands.append(
-                LookUp(job.node.run.ref, job.node.id, job.index, key, state.now - job.node.task.cache_ttl)
-            )
+    state.commands += (cache_keys.look_up(state, job) for job in jobs if job.step is Step.LOOKING)
 
 
 def enqueue(state: State, job: Job) -> None:

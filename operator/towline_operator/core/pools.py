@@ -47,6 +47,8 @@ def seen(state: State, event: PoolSeen) -> None:
     revision = definitions.fingerprint(
         spec.template, spec.slots, spec.source, setup, declared.get("gpu"), spec.secrets, spec.requirements
     )
+    if (image := state.image_of(spec)) != worker_container(spec.template).get("image"):
+        revision = definitions.fingerprint(revision, image)  # the chart chooses it
     if revision != pool.revision:
         pool.revision, pool.failure, pool.failures, pool.retry_at = revision, None, 0, 0.0
     state.changed_pools[pool] = None

@@ -40,6 +40,9 @@ def count_item(node: Node, index: int, record: Record) -> None:
     if record.phase is NodePhase.SUCCEEDED:
         items.succeeded += 1
         items.reused += record.reused_from is not None
+        node.run.items_reused += record.reused_from is not None
+        if record.key and keys.takes_paths(node, index):
+            items.stamps += int(record.key, 16)
     elif record.phase is NodePhase.SKIPPED:
         items.skipped += 1
         node.run.items_skipped += 1

@@ -5,8 +5,8 @@ from collections import OrderedDict
 
 from towline import encoded
 from towline.resources.node import NodePhase, Record, Segment
-from towline_operator.core import counters, keys, notices, statuses
-from towline_operator.core.commands import CacheEntry, WriteDispatch, WriteNode, WritePool
+from towline_operator.core import cache_keys, counters, notices, statuses
+from towline_operator.core.commands import WriteDispatch, WriteNode, WritePool
 from towline_operator.core.faults import working_on
 from towline_operator.core.state import Job, Node, Run, State, Write
 
@@ -41,12 +41,8 @@ def record_job(state: State, job: Job, record: Record | None = None, *, soon: bo
 
 def remember(state: State, job: Job, record: Record) -> None:
     """Have an outcome put in the cache, if its task asks for that."""
-    node = job.node
-    if node.task.cache and (key := keys.for_cache(node, job.index)):
-        entry = record.model_copy(update={"reused_from": node.run.ref.name})
-        must_write(state, node, soon=True).cached.append(
-            CacheEntry(key, state.now, state.now + node.task.cache_ttl, entry)
-        )
+    if job.node.task.cache and (entry := cache_keys.entry_for(state, job, record)):
+        must_write(state, job.node, soon=True).cached.append(entry)
 
 
 def write_later(state: State, node: Node, due: float) -> None:

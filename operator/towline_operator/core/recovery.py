@@ -46,6 +46,7 @@ def restore_status(node: Node, stored: StoredNode) -> None:
         run.items_finished += status.items.succeeded + status.items.failed + status.items.skipped
         run.items_failed += status.items.failed
         run.items_skipped += status.items.skipped
+        run.items_reused += status.items.reused or 0
     for record in stored.items.values():
         progress.note_place(node, record)
 

@@ -3,7 +3,16 @@
 from towline import encoded, limits, wire
 from towline.references import BadReference
 from towline.resources.node import NodePhase, Record
-from towline_operator.core import definitions, keys, progress, recording, recovery, results, reuse, streams
+from towline_operator.core import (
+    cache_keys,
+    definitions,
+    progress,
+    recording,
+    recovery,
+    results,
+    reuse,
+    streams,
+)
 from towline_operator.core.state import Node, State
 
 
@@ -44,7 +53,7 @@ def _open(state: State, node: Node) -> bool:
         field = "forEach"
         values, files = definitions.values_for(node), definitions.files_for(node)
         node.inputs = definitions.stored_inputs(node, [*values.values(), *files.values()]) or None
-        node.own_key, node.key = keys.of_node(state, node, values, files)
+        cache_keys.prepare(state, node, values, files)
         if node.followed and node.followed.items:
             progress.set_items(node, results.blank_items(node, len(node.followed.items.results)))
         elif task.for_each is not None:

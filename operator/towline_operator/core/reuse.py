@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from towline.resources.node import NodePhase, Record
-from towline_operator.core import children, keys, lanes, progress, results
+from towline_operator.core import cache_keys, children, keys, lanes, progress, results
 from towline_operator.core.events import LookedUp
-from towline_operator.core.state import Job, Node, State, Step
+from towline_operator.core.state import Job, Node, Run, State, Step
 
 _KEPT = ("result", "parts", "files", "child", "key", "worker", "host", "started_at", "finished_at")
 
@@ -13,6 +13,17 @@ _KEPT = ("result", "parts", "files", "child", "key", "worker", "host", "started_
 def _as_reused(record: Record, source: str) -> Record:
     kept = {name: getattr(record, name) for name in _KEPT}
     return Record(phase=NodePhase.SUCCEEDED, reused_from=record.reused_from or source, **kept)
+
+
+def find_refreshed(run: Run) -> None:
+    """Call once the run's nodes exist. A task that merely follows a refreshed one may depend on its work."""
+    graph = run.graph
+    for node in (run.nodes[each] for each in graph.order) if graph and graph.spec.refresh else ():
+        node.follows_refreshed = any(_is_redone(parent) for parent in keys.followed_by(node))
+
+
+def _is_redone(node: Node) -> bool:
+    return node.follows_refreshed or (not node.vertex.is_group and cache_keys.is_refreshed(node))
 
 
 def _is_reusable(node: Node) -> bool:
@@ -25,11 +36,33 @@ def _companions_succeeded(node: Node) -> bool:
     return all(any(record.is_good for _, record in other.earlier(None)) for other in companions)
 
 
-def _matching(node: Node, index: int | None) -> Iterator[tuple[str, Record]]:
-    key = keys.of_job(node, index)
-    for source, record in node.earlier(index) if _companions_succeeded(node) else ():
+def _matching(node: Node, index: int | None, stamp: str | None = None) -> Iterator[tuple[str, Record]]:
+    key = keys.of_job(node, index, stamp)
+    for source, record in node.earlier(index) if _companions_succeeded(node) and not _is_redone(node) else ():
         if record.key == key and (record.result is None or results.has_parts(node, index, record)):
             yield source, record
+
+
+def _why_not(node: Node, index: int | None, stamp: str | None) -> str | None:
+    """None if there is no earlier success to account for."""
+    succeeded = (each for each in node.earlier(index) if each[1].phase is NodePhase.SUCCEEDED)
+    source, record = next(succeeded, (None, None))
+    if record is None:
+        return None
+    if _is_redone(node):
+        reason = "it is refreshed" if cache_keys.is_refreshed(node) else "it follows a task that is refreshed"
+    elif record.key == keys.DAMAGED:
+        reason = "its outcome there is damaged, or has lost an object"
+    elif not _companions_succeeded(node):
+        reason = "a task with which it must share a place did not succeed"
+    elif record.key == keys.of_job(node, index, stamp):
+        reason = "its outcome there lacks a part that this run picks"
+    elif keys.takes_paths(node, index) and stamp is None:
+        reason = "it takes a Path, whose files cannot be checked"
+    else:
+        files = ", the files at its Paths" * keys.takes_paths(node, index)
+        reason = f"its code, its inputs{files} or a task that it follows has changed"
+    return f"not reused from {source}: {reason}"
 
 
 def take_earlier_outcomes(state: State, node: Node) -> None:
@@ -51,15 +84,26 @@ def take_earlier_outcomes(state: State, node: Node) -> None:
 
 def take(state: State, node: Node, index: int | None) -> bool:
     """Give a job that does not exist yet its earlier outcome, or else the workflow that it had returned."""
-    found = list(_matching(node, index)) if _is_reusable(node) else []
+    if not _is_reusable(node) or cache_keys.needs_stamp(state, node, index):
+        return False
+    return _take(state, Job(node, index))
+
+
+def _take(state: State, job: Job) -> bool:
+    node = job.node
+    found = list(_matching(node, job.index, job.stamp))
     if done := next((each for each in found if each[1].phase is NodePhase.SUCCEEDED), None):
-        progress.conclude(state, Job(node, index), _as_reused(done[1], done[0]))
+        node.note_reuse(f"reused: {done[0]} had the same code and inputs")
+        lanes.dequeue(state, job)
+        progress.conclude(state, job, _as_reused(done[1], done[0]))
         return True
+    node.note_reuse(_why_not(node, job.index, job.stamp))
     if found and (node.services or any(keys.services_above(state, node.run))):
         return False  # the workflow that it returned may hold an address that is no more
     if begun := next((record for _, record in found if record.child), None):
         assert begun.child
-        job = node.jobs[index] = Job(node, index)
+        lanes.dequeue(state, job)
+        node.jobs[job.index] = job
         record = Record(phase=NodePhase.RUNNING, key=begun.key, files=begun.files, started_at=state.now)
         children.delegate(state, job, record, begun.child.spec)
         return True
@@ -71,11 +115,16 @@ def looked_up(state: State, event: LookedUp) -> None:
     job = run.nodes[event.node_id].jobs.get(event.index) if run else None
     if job is None or job.step is not Step.LOOKING:
         return
-    node = job.node
-    if event.record is None or not results.has_parts(node, job.index, event.record):
+    node, (cached, job.stamp, reason) = job.node, event.finding
+    if _is_reusable(node) and cache_keys.needs_stamp(state, node, job.index) and _take(state, job):
+        return
+    if cached and not results.has_parts(node, job.index, cached):
+        cached, reason = None, "cache miss: its entry lacks a part that this run picks"
+    node.note_reuse(reason if cache_keys.is_cached(node) else None)
+    if cached is None:
         lanes.enqueue(state, job)
         return
-    record = _as_reused(event.record, "the cache")
-    record.key, record.child = keys.of_job(node, job.index), None
+    record = _as_reused(cached, "the cache")
+    record.key, record.child = keys.of_job(node, job.index, job.stamp), None
     lanes.dequeue(state, job)
     progress.conclude(state, job, record)

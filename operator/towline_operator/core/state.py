@@ -16,9 +16,9 @@ from towline import limits, wire
 from towline.graph import Graph, Vertex
 from towline.resources.dispatch import Archive, DispatchPhase, DispatchStatus, Parent
 from towline.resources.node import Attempt, Error, NodePhase, NodeStatus, PastAttempt, Record, Steal
-from towline.resources.pool import WorkerPoolSpec, WorkerPoolStatus
+from towline.resources.pool import WorkerPoolSpec, WorkerPoolStatus, worker_container
 from towline.resources.task import Task
-from towline_operator.core.commands import CacheEntry, Command, EmitSpan, Location, Trace
+from towline_operator.core.commands import CacheEntry, Command, EmitSpan, KeyPart, Location, Trace
 from towline_operator.core.config import Config
 from towline_operator.core.events import DispatchLoaded, DispatchRef, Key, NodeSeen, StoredNode
 from towline_operator.core.meters import Meters, PoolMeter
@@ -105,6 +105,10 @@ class Job:
 
     move: Move | None = None
 
+    stamp: str | None = None  # of the files at its Paths, before it ran
+    revision: str | None = None  # of the worker on which it succeeded
+    ignored_index: bool = False  # its result would have been the same at any position
+
     queued_at: float | None = None  # of an item that became runnable later than its task
     requeued_at: float = 0.0  # for its latest retry
     history: list[PastAttempt] | None = None
@@ -153,6 +157,7 @@ class ItemSet:
     failed: int = 0
     skipped: int = 0
     reused: int = 0
+    stamps: int = 0  # the sum of the keys of those that take a Path
     error: Error | None = None  # of the first that failed
     errors: list[Error] = field(default_factory=list)  # of as many as a `runIf` task is shown
     cursor: int = 0
@@ -195,7 +200,12 @@ class Node:
     applied: tuple[str, dict[str, Any]] | None = None  # the name and spec of the Node, if a user applied it
     unadopted: bool = False
     key: str | None = None
-    own_key: str | None = None
+    released_key: str | None = None  # from which version 0.1 made the keys of its cache entries
+    key_parts: tuple[KeyPart, ...] = ()  # only if it is cached, or may take a Path
+    takes_paths: bool = False  # in what all its items share
+    follows_refreshed: bool = False
+    has_cached: bool = False
+    reuse: Counter[str] | None = None  # why its jobs did or did not take an earlier outcome
 
     definition: wire.DefineTask | None = None
     inputs: dict[str, int] | None = None  # the size of each stored object that it reads
@@ -243,6 +253,13 @@ class Node:
         for source, stored in self.run.previous.get(self.task.name, ()):
             if record := stored.status if index is None else stored.items.get(index):
                 yield source, record
+
+    def note_reuse(self, reason: str | None, jobs: int = 1) -> None:
+        """With no `jobs`, the reason holds for the whole node."""
+        if reason:
+            self.reuse = self.reuse or Counter()
+            if reason in self.reuse or len(self.reuse) < limits.REUSE_ENTRIES:
+                self.reuse[reason] += jobs
 
     def set_phase(self, phase: NodePhase) -> None:
         if phase is not self.phase:
@@ -321,6 +338,7 @@ class Run:
     items_finished: int = 0
     items_failed: int = 0
     items_skipped: int = 0
+    items_reused: int = 0
     met: set[str] = field(default_factory=set)  # the workers whose arrival is in one of its records
     noticed: tuple[DispatchPhase, str | None] = (DispatchPhase.PENDING, None)  # the last phase and message
 
@@ -531,6 +549,9 @@ class State:
         if key not in self.pools:
             self.pools[key] = Pool(key, WorkerPoolSpec(), missing_since=self.now)
         return self.pools[key]
+
+    def image_of(self, pool: WorkerPoolSpec) -> str | None:
+        return worker_container(pool.template).get("image") or self.config.worker_image
 
     def send(self, worker: Worker, message: wire.ToWorker) -> None:
         """What cannot be sent is dropped: the worker's next `Hello` shows what it lacks."""

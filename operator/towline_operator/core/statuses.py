@@ -39,7 +39,7 @@ def record_of(job: Job, phase: NodePhase | None = None, **outcome: Any) -> Recor
         memory=job.memory,
         alone=job.alone or None,
         teardown=job.teardown,
-        key=keys.of_job(job.node, job.index),
+        key=keys.of_job(job.node, job.index, job.stamp),
         queued_at=job.queued_at,
         history=job.history,
         steal=job.steal,
@@ -65,6 +65,11 @@ def outcome_conditions(phase: NodePhase | DispatchPhase, message: str | None, at
     ]
 
 
+def _counted(node: Node, reason: str, count: int) -> str:
+    is_of_items = count > 0 and node.items is not None
+    return limits.head(f"{count:,} item{'s' * (count > 1)}: {reason}" if is_of_items else reason)
+
+
 def node_status(state: State, node: Node) -> NodeStatus:
     items, job = node.items, node.jobs.get(None)
     record = node.outcome or (
@@ -83,6 +88,10 @@ def node_status(state: State, node: Node) -> NodeStatus:
             StoryEntry.trusted(at=at, event=event, detail=detail and limits.head(detail, 256), index=index)
             for at, event, detail, index in node.story
         ]
+    if node.reuse:
+        status.reuse = [_counted(node, reason, count) for reason, count in node.reuse.items()]
+    elif node.inherited and node.inherited.reuse:
+        status.reuse = node.inherited.reuse
     if items:
         status.started_at = node.started_at
         status.items = Items(
@@ -90,6 +99,7 @@ def node_status(state: State, node: Node) -> NodeStatus:
             succeeded=items.succeeded,
             failed=items.failed,
             skipped=items.skipped,
+            reused=items.reused or None,
             followed=items.committed is not None or None,
             segment=items.segment,
             members=items.members and list(items.members),
@@ -138,6 +148,7 @@ def dispatch_status(state: State, run: Run) -> DispatchStatus:
             finished=run.items_finished,
             failed=run.items_failed,
             skipped=run.items_skipped,
+            reused=run.items_reused,
         )
     holdup = None if status.phase.terminal else _holdup(state, run)
     status.message = limits.head(holdup) if holdup else describe_error(status.error) if status.error else None

@@ -1,99 +1,202 @@
 """The cache of outcomes. An entry has its own copy of each object, so it outlives its Dispatch."""
 
-import json
+import asyncio
 import logging
 import time
+from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from towline import encoded, formats
+from towline import encoded
 from towline.errors import NewerFormat
-from towline.resources.fields import Status, Time
-from towline.resources.node import Record
-from towline.store import layout
-from towline.store.contents import check_version
-from towline_operator.core.commands import CacheEntry, LookUp
-from towline_operator.core.events import DispatchRef
-from towline_operator.engine.loading import object_key
+from towline.store import cache, layout
+from towline.store.cache import Entry, Latest
+from towline_operator.core.commands import CacheEntry, JobInputs, LookUp
+from towline_operator.core.events import NO_PATHS, DispatchRef, Finding
+from towline_operator.core.keys import digest
+from towline_operator.engine import file_stamps, objects
+from towline_operator.engine.identities import Digests, Identities, Memo, Shared
+from towline_operator.engine.loading import objects_prefix
+from towline_operator.engine.objects import Damaged
 from towline_operator.store.base import NoSuchObject, Store, StoreError, read_whole
 
 log = logging.getLogger(__name__)
 
-_ENTRY = "entry"
-
-
-class Entry(Status):
-    version: int = formats.CACHE_ENTRY.version
-    at: Time
-    expires: Time
-    objects: list[str]
-    record: Record
+_LATEST_SECONDS = 7 * 86400.0  # for which `explain` can tell that an entry has expired
+_FILES = "the files at its Paths"
+_EXPIRED = "cache miss: its entry has expired"
+# Users' tasks wrote the values, and no content of theirs may stop the operator.
+_UNREADABLE = (Damaged, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 async def _read(store: Store, prefix: str) -> Entry | None:
-    """None if there is none, or it is damaged or has expired. Raises `NewerFormat`."""
+    """Raises `NewerFormat`, and `ValueError` if the entry is damaged."""
     try:
-        check_version(data := await read_whole(store, prefix + _ENTRY), formats.CACHE_ENTRY)
-        entry = Entry.model_validate_json(data)
+        return cache.parse(await read_whole(store, prefix + cache.ENTRY))
+    except NoSuchObject:
+        return None
+
+
+async def _read_latest(store: Store, prefix: str) -> Latest | None:
+    try:
+        return Latest.model_validate_json(await read_whole(store, prefix + cache.LATEST))
     except (NoSuchObject, ValueError):
         return None
-    return entry if entry.expires > time.time() else None
 
 
-async def look_up(store: Store, wanted: LookUp) -> Record | None:
-    dispatch = wanted.dispatch
-    prefix = layout.cache_prefix(dispatch.namespace, wanted.key)
+def _parts(shared: Shared, own: Digests, stamp: str) -> dict[str, str]:
+    return shared.digests.parts | own.parts | ({} if stamp == NO_PATHS else {_FILES: stamp})
+
+
+def _key(parts: dict[str, str], index: int | None) -> str:
+    """An item that looked at its index is cached under that too."""
+    return digest(parts, index)
+
+
+async def look_up(store: Store, wanted: LookUp, memo: Memo | None = None) -> Finding:
+    inputs, identities = wanted.inputs, Identities(store, wanted.dispatch, memo)
     try:
-        entry = await _read(store, prefix)
+        shared, own = await identities.shared(wanted.node_id, inputs.shared), await identities.of(inputs.own)
+        stamp = await _stamp(shared, own, wanted.sees_files)
+    except file_stamps.Unknown as error:
+        return Finding(reason=f"not cacheable: {error}")
+    except _UNREADABLE as error:
+        return Finding(reason=f"not cacheable: its inputs cannot be read: {error}")
+    if wanted.since is None:
+        return Finding(stamp=stamp)
+    parts = _parts(shared, own, stamp)
+    keys = dict.fromkeys([_key(parts, None), _key(parts, wanted.index), *filter(None, [wanted.released_key])])
+    prefixes = [layout.cache_prefix(wanted.dispatch.namespace, key) for key in keys]
+    if wanted.refresh:
+        for prefix in prefixes:
+            await _discard(store, prefix)  # or a run that fails now would leave the old outcome for the next
+        return Finding(stamp=stamp, reason="cache miss: it is refreshed")
+    for prefix in prefixes:
+        if found := await _take(store, prefix, wanted, wanted.since):
+            return found._replace(stamp=stamp)
+    if not shared.latest:
+        folder = layout.cache_prefix(wanted.dispatch.namespace, cache.task_folder(inputs.task))
+        shared.latest.append(await _read_latest(store, folder))
+    return Finding(stamp=stamp, reason=_why_none(shared.latest[0], parts, wanted))
+
+
+async def _stamp(shared: Shared, own: Digests, sees_files: bool) -> str:
+    if not (paths := shared.digests.paths or own.paths):
+        return NO_PATHS
+    if not sees_files:
+        raise file_stamps.Unknown(
+            f"the operator cannot see whether its Path {min(paths)} has changed; "
+            "send the file through inputs, or pass a str if its content does not count"
+        )
+    if shared.stamp is None:
+        try:
+            shared.stamp = await asyncio.to_thread(file_stamps.stamp, shared.digests.paths)
+        except file_stamps.Unknown as error:
+            shared.stamp = error
+    if isinstance(shared.stamp, Exception):
+        raise shared.stamp.with_traceback(None)
+    return digest(shared.stamp, await asyncio.to_thread(file_stamps.stamp, own.paths) if own.paths else None)
+
+
+async def _take(store: Store, prefix: str, wanted: LookUp, since: float) -> Finding | None:
+    """None if there is no entry."""
+    try:
+        if (entry := await _read(store, prefix)) is None:
+            return None
+        if entry.at < since or entry.expires <= time.time():
+            return Finding(reason=_EXPIRED)
+        await objects.carry(store, objects.values_of(entry.record), prefix, objects_prefix(wanted.dispatch))
     except NewerFormat as error:
-        log.warning("A task of %s runs in spite of the cache: %s", dispatch.name, error)
-        return None
-    if entry is None or entry.at < wanted.since:
-        return None
-    try:
-        for digest in entry.objects:
-            await store.copy(prefix + layout.object_name(digest), object_key(dispatch, digest))
-    except NoSuchObject:
-        return None  # it was swept just now
-    return entry.record
+        log.warning("A task of %s runs in spite of the cache: %s", wanted.dispatch.name, error)
+        return Finding(reason=f"cache miss: {error}")
+    except (Damaged, ValueError) as error:
+        log.warning(
+            "A task of %s runs again, since its cache entry is damaged: %s", wanted.dispatch.name, error
+        )
+        await store.delete(prefix)
+        return Finding(reason="cache miss: its entry was damaged, or had lost an object")
+    source = entry.record.reused_from
+    return Finding(entry.record, reason=f"cache hit: {source} had the same code, image and inputs")
 
 
-async def remember(store: Store, dispatch: DispatchRef, cached: CacheEntry) -> None:
+def _why_none(latest: Latest | None, parts: dict[str, str], wanted: LookUp) -> str:
+    if latest is None:
+        return "cache miss: nothing is cached for this task"
+    differing = [name for name in parts | latest.parts if parts.get(name) != latest.parts.get(name)]
+    if set(differing) <= {part.name for part in wanted.inputs.own if part.picks} | {_FILES} and (
+        _FILES not in differing or wanted.index is not None
+    ):
+        if latest.at < (wanted.since or 0) or latest.expires <= time.time():
+            return _EXPIRED
+        if wanted.index is None:
+            return "cache miss: its entry is missing"
+        files = ", with its files as they are" * (_FILES in parts)
+        return (
+            f"cache miss: nothing is cached for this item{files} (or, if it reads its index, at this index)"
+        )
+    return f"cache miss: it differs from what {latest.run} cached, in {', '.join(differing)}"
+
+
+async def remember(store: Store, dispatch: DispatchRef, cached: CacheEntry, memo: Memo | None = None) -> None:
     """A failure costs only a later miss."""
-    prefix, record = layout.cache_prefix(dispatch.namespace, cached.key), cached.record
-    values = [record.result or encoded.NULL, *(record.parts or {}).values(), *(record.files or {}).values()]
-    digests: dict[str, None] = {}
+    inputs: JobInputs = cached.inputs
+    identities, record = Identities(store, dispatch, memo), cached.record
     try:
-        await _read(store, prefix)  # so as not to replace a later release's
-        for value in values:
-            for marker, body in encoded.markers(json.loads(value)) if encoded.STORED in value else ():
-                if marker == encoded.STORED and layout.is_name(layout.object_name(body["digest"])):
-                    if body["format"] == "json" and body.get("length") and body["digest"] not in digests:
-                        values += await _nested(store, object_key(dispatch, body["digest"]))
-                    digests[body["digest"]] = None
-        for digest in digests:
-            await store.copy(object_key(dispatch, digest), prefix + layout.object_name(digest))
-        entry = Entry(at=cached.at, expires=cached.expires, objects=list(digests), record=record)
-        await store.put(prefix + _ENTRY, encoded.dumps(entry.to_json()).encode())
-    except (StoreError, NoSuchObject, NewerFormat, ValueError, KeyError, TypeError, RecursionError) as error:
+        shared, own = await identities.shared(cached.node_id, inputs.shared), await identities.of(inputs.own)
+        parts = _parts(shared, own, cached.stamp)
+        prefix = layout.cache_prefix(dispatch.namespace, _key(parts, cached.position))
+        with suppress(ValueError):
+            await _read(store, prefix)  # so as not to replace a later release's
+        values = objects.values_of(record)
+        sizes = await objects.carry(store, values, objects_prefix(dispatch), prefix, verify=False)
+        entry = Entry(at=cached.at, expires=cached.expires, objects=list(sizes), record=record)
+        entry.task, entry.checksum = inputs.task, cache.checksum_of(record)
+        entry.size = sum(sizes.values()) + sum(map(len, values))
+        await store.put(prefix + cache.ENTRY, encoded.dumps(entry.to_json()).encode())
+        if cached.is_first:
+            latest = Latest(at=cached.at, expires=cached.expires, run=dispatch.name, parts=parts)
+            folder = layout.cache_prefix(dispatch.namespace, cache.task_folder(inputs.task))
+            await store.put(folder + cache.LATEST, encoded.dumps(latest.to_json()).encode())
+    except (StoreError, NewerFormat, *_UNREADABLE) as error:
         log.warning("An outcome of %s was not cached: %r", dispatch.name, error)
 
 
-async def _nested(store: Store, key: str) -> list[str]:
-    """The `$stored` markers inside a stored list, found without holding it whole."""
-    found, rest, opening = [], b"", b'{"$stored":{'
-    async for piece in store.read(key):
-        first, *parts = (rest + piece).split(opening)
-        rest = first[-len(opening) :]
-        for part in parts:
-            body, closed, after = part.partition(b"}}")
-            found += [(opening + body + closed).decode()] if closed else []
-            rest = after[-len(opening) :] if closed else opening + part[:1024]
-    return found
+async def _discard(store: Store, prefix: str) -> None:
+    with suppress(NewerFormat):
+        with suppress(ValueError):
+            if await _read(store, prefix) is None:
+                return
+        await store.delete(prefix)
+
+
+async def _folders(store: Store, namespace: str) -> AsyncIterator[tuple[str, Entry | None]]:
+    """Each with its entry, if it has one that can be read. Those of a later release are left alone."""
+    for folder in await store.folders(layout.cache_prefix(namespace)):
+        try:
+            yield folder, await _read(store, layout.cache_prefix(namespace, folder))
+        except NewerFormat:
+            continue
+        except ValueError:
+            yield folder, None
+
+
+async def summaries(store: Store, namespace: str) -> list[cache.Summary]:
+    return [cache.summary_of(key, entry) async for key, entry in _folders(store, namespace) if entry]
+
+
+async def clear(store: Store, namespace: str, task: str | None) -> int:
+    """Returns how many entries were removed."""
+    count = 0
+    async for folder, entry in _folders(store, namespace):
+        if cache.is_cleared(folder, entry, task):
+            await store.delete(layout.cache_prefix(namespace, folder))
+            count += entry is not None
+    return count
 
 
 async def sweep(store: Store, namespace: str) -> None:
-    for key in await store.folders(layout.cache_prefix(namespace)):
-        prefix = layout.cache_prefix(namespace, key)
-        with suppress(NewerFormat):
-            if await _read(store, prefix) is None:
-                await store.delete(prefix)
+    async for folder, entry in _folders(store, namespace):
+        prefix, expires = layout.cache_prefix(namespace, folder), entry.expires if entry else 0.0
+        if cache.is_task_folder(folder) and (latest := await _read_latest(store, prefix)):
+            expires = latest.expires + _LATEST_SECONDS
+        if expires <= time.time():
+            await store.delete(prefix)

@@ -18,6 +18,7 @@ from towline_operator.core.events import DispatchRef, Key
 from towline_operator.core.scheduler import Scheduler
 from towline_operator.engine import cache, chores, loading
 from towline_operator.engine.chores import persist
+from towline_operator.engine.identities import Memo
 from towline_operator.engine.platform import Conflict, Forbidden, Records, Rejected, Unavailable, Workers
 from towline_operator.engine.tracing import Tracer
 from towline_operator.engine.writes import WriteMeter
@@ -49,6 +50,7 @@ class Known:
     ref: DispatchRef
     uploads: frozenset[str]
     large: bool = False
+    cache_token: str | None = None
     uploaded: asyncio.Event = field(default_factory=asyncio.Event)
     loading: asyncio.Task[None] | None = None
 
@@ -82,6 +84,7 @@ class Engine:
         self._wake = asyncio.Event()
         self._tasks = asyncio.TaskGroup()
         self._recovering: set[str] = set()
+        self._memo = Memo()
         self._deleted: list[DispatchRef] = []
         self._load_slots = asyncio.Semaphore(_LOADS_AT_ONCE)
         self._pool_writes: dict[Key, commands.WritePool] = {}
@@ -92,7 +95,9 @@ class Engine:
         if isinstance(event, events.DispatchSeen) and event.dispatch.uid not in self.dispatches:
             uploads = frozenset(event.spec.get("uploads") or ())
             large = "packedTasks" in event.spec or len(event.spec.get("tasks") or ()) > _MANY_TASKS
-            self.dispatches[event.dispatch.uid] = Known(event.dispatch, uploads, large)
+            self.dispatches[event.dispatch.uid] = Known(
+                event.dispatch, uploads, large, event.spec.get("cacheToken")
+            )
         elif isinstance(event, events.DispatchDeleted) and (known := self.dispatches.pop(event.uid, None)):
             self._stop_loading(known)
             self._deleted.append(known.ref)
@@ -269,6 +274,7 @@ class Engine:
         known.loading = None
 
     def _stop_loading(self, known: Known) -> None:
+        self._memo.forget(known.ref.uid)
         if known.loading:
             known.loading.cancel()
             self._recovering.discard(known.ref.uid)
@@ -285,7 +291,7 @@ class Engine:
         try:
             await self._store_objects(write.dispatch, write.objects)
             for entry in write.cached:
-                await cache.remember(self._store, write.dispatch, entry)
+                await cache.remember(self._store, write.dispatch, entry, self._memo)
             version = await self.writes["Node"].timed(self._records.write_node(write))
             self.submit(events.NodeWritten(uid, write.node_id, version))
         except Conflict as conflict:
@@ -342,12 +348,13 @@ class Engine:
             self._report(request.pool, "create it")(None)
 
     async def _look_up(self, command: commands.LookUp) -> None:
-        self.used_cache = True
+        self.used_cache |= command.since is not None
         async with self._load_slots:
-            record = await persist(
-                lambda: cache.look_up(self._store, command), self._report(command.dispatch, "read the cache")
+            finding = await persist(
+                lambda: cache.look_up(self._store, command, self._memo),
+                self._report(command.dispatch, "read the cache"),
             )
-        self.submit(events.LookedUp(command.dispatch.uid, command.node_id, command.index, record))
+        self.submit(events.LookedUp(command.dispatch.uid, command.node_id, command.index, finding))
 
     async def _create_child(self, create: commands.CreateChild) -> None:
         uid = create.parent.uid

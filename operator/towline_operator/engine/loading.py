@@ -13,8 +13,8 @@ from towline.resources.node import NodeStatus
 from towline.store import archive, layout
 from towline_operator.core.commands import LoadDispatch
 from towline_operator.core.events import DispatchLoaded, DispatchRef, DispatchSeen, StoredNode
-from towline_operator.engine import segments
-from towline_operator.engine.damage import Verifier
+from towline_operator.engine import objects, segments
+from towline_operator.engine.earlier import Takeover
 from towline_operator.engine.platform import Records, Rejected
 from towline_operator.store.base import NoSuchObject, Store, copy_all, newer_layout, read_whole
 
@@ -27,6 +27,10 @@ _RETRIES_READ = 20  # a retry that was itself cut short has not recorded all tha
 
 def object_key(dispatch: DispatchRef, digest: str) -> str:
     return layout.key(dispatch.namespace, dispatch.uid, dispatch.root, layout.object_name(digest))
+
+
+def objects_prefix(dispatch: DispatchRef) -> str:
+    return layout.prefix(dispatch.namespace, dispatch.root or dispatch.uid)
 
 
 async def find_retried(records: Records, store: Store, load: LoadDispatch) -> list[DispatchSeen]:
@@ -43,7 +47,12 @@ async def find_retried(records: Records, store: Store, load: LoadDispatch) -> li
         found.append(earlier)
         name = earlier.spec.get("retryOf")
     if found and not (dispatch.root or load.begun):
-        await copy_all(store, object_key(found[0].dispatch, ""), object_key(dispatch, ""))
+        source = found[0].dispatch
+        # The submitter sends these again, and no task may start on a damaged copy meanwhile.
+        damaged = [
+            each for each in load.uploads if not await objects.is_whole(store, objects_prefix(source), each)
+        ]
+        await copy_all(store, object_key(source, ""), object_key(dispatch, ""), but=damaged)
     return found
 
 
@@ -112,14 +121,15 @@ async def _read_reusable(
         for node in nodes:
             is_whole &= await segments.salvage_items(node, _reader(store, earlier.dispatch))
             found.append((earlier.dispatch.name, node))
-    verifier = Verifier(store, lambda digest: object_key(load.dispatch, digest))
+    takeover = Takeover(store, objects_prefix(load.dispatch))
     if found and not load.begun:  # no worker is let in until the Dispatches that have begun are read
-        await verifier.withdraw_unreadable(
-            record
-            for _, node in found
+        prefixes = {earlier.dispatch.name: objects_prefix(earlier.dispatch) for earlier in retried}
+        await takeover.take(
+            (prefixes[name], record)
+            for name, node in found
             for record in (node.items.values() if node.status.items else [node.status])
         )
-    if verifier.found_damage or not is_whole:
+    if takeover.found_damage or not is_whole:
         if newer := await newer_layout(store):
             raise Rejected(newer)
         log.warning("Some outcomes of %s are damaged in the store, so their tasks run again", load.retry_of)

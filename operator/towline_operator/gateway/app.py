@@ -11,6 +11,7 @@ from towline.store import layout
 from towline.version import VERSION
 from towline_operator.engine.engine import Engine
 from towline_operator.engine.platform import Unavailable
+from towline_operator.gateway.cache import CacheRoutes
 from towline_operator.gateway.callers import Authenticate, Callers
 from towline_operator.gateway.data import DataRoutes
 from towline_operator.gateway.keys import Keys
@@ -26,7 +27,7 @@ def make_app(
     leading: Callable[[], bool] = lambda: True,
 ) -> web.Application:
     callers = Callers(engine, authenticate, keys)
-    data = DataRoutes(engine, store, callers)
+    data, cache = DataRoutes(engine, store, callers), CacheRoutes(store, callers)
 
     @web.middleware
     async def translate_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -70,6 +71,8 @@ def make_app(
             web.put(f"{dispatch}/data/{{name:.+}}", data.put),
             web.post(f"{dispatch}/logs", data.logs),
             web.get(f"{dispatch}/explain", data.explain),
+            web.get(f"{dispatch}/cache", cache.entries),
+            web.post(f"{dispatch}/cache/clear", cache.clear),
         ]
     )
     return app

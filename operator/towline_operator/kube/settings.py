@@ -71,6 +71,7 @@ class Settings(BaseModel):
             epoch,
             after_crash=after_crash,
             node_writes=self.write_concurrency * 3 // 2,  # some wait for the store, before the API server
+            worker_image=self.worker_image.name,
             approved_pools=self.approved_pools,
             archive_after=self.archive_after,
             finished_nodes=self.max_finished_nodes,

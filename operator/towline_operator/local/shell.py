@@ -68,7 +68,9 @@ class LocalShell:
             epoch=_CONFIG.epoch,
             access=lambda ref: Access(url=url + layout.route(ref.namespace, ref.uid), key=keys.key_for(ref)),
             tracer=tracing.from_environment(),
-            config=replace(_CONFIG, wait_for_minimum=sizing.workers is not None, pod_gpus=len(GPUS)),
+            config=replace(
+                _CONFIG, wait_for_minimum=sizing.workers is not None, pod_gpus=len(GPUS), sees_files=True
+            ),
         )
         app = make_app(self.engine, self._store, self._workers.authenticate, keys)
         self._server = web.AppRunner(app, access_log=None)

@@ -1,7 +1,7 @@
 """What the operator needs from a store. Keys are laid out by `towline.store.layout`."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import suppress
 from typing import Literal, Protocol
 
@@ -61,9 +61,9 @@ async def newer_layout(store: Store) -> str | None:
     return None
 
 
-async def copy_all(store: Store, source: str, target: str) -> None:
+async def copy_all(store: Store, source: str, target: str, but: Iterable[str] = ()) -> None:
     """Copy what one prefix has and another lacks."""
-    missing = iter(sorted(set(await store.names(source)) - set(await store.names(target))))
+    missing = iter(sorted(set(await store.names(source)) - {*await store.names(target), *but}))
 
     async def copy_some() -> None:
         for name in missing:

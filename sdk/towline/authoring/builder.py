@@ -171,6 +171,8 @@ class Builder:
     ) -> Json:
         if "executor" not in self._defaults | called.fields:  # which may supply arguments
             _check_arguments(called.fn, args, kwargs)
+            if len(kwargs) > 1 and not _sees_keyword_order(called.fn):
+                kwargs = {name: kwargs[name] for name in sorted(kwargs)}  # so that each order has one key
         return self._invocation(called.fn, args, kwargs)
 
     def _invocation(
@@ -185,6 +187,8 @@ class Builder:
             invocation["args"] = [self.template(value) for value in args]
         if kwargs:
             invocation["kwargs"] = {name: self.template(value) for name, value in kwargs.items()}
+        if list(kwargs) != sorted(kwargs):
+            invocation["keywordOrder"] = list(kwargs)
         return invocation
 
     def _items(self, items: Iterable[Any]) -> Any:
@@ -255,6 +259,11 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
     signature = inspect.signature(function, follow_wrapped=False)
     given = [each for each in signature.parameters.values() if each.name != "task_metadata"]
     return signature.replace(parameters=given)
+
+
+def _sees_keyword_order(function: Callable[..., Any]) -> bool:
+    """Only `**kwargs` does. Any callable but a plain function may have that behind its signature."""
+    return not inspect.isfunction(function) or bool(function.__code__.co_flags & inspect.CO_VARKEYWORDS)
 
 
 def _check_arguments(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:

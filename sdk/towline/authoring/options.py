@@ -73,6 +73,8 @@ class WorkflowOptions(TypedDict, total=False):
     concurrency_key: str | None
     ttl_after_finished: Duration | None
     archive_after: Duration | None
+    no_cache: bool
+    refresh: Sequence[str]
     defaults: Defaults
     setup: Sequence[Callable[..., Any] | SetupStep]
     pools: Mapping[str, Mapping[str, Any]]

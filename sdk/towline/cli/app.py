@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from towline.cli import doctor, inspecting
+from towline.cli import caching, doctor, inspecting
 from towline.cli.options import (
     AnyTaskName,
     Context,
@@ -15,8 +15,10 @@ from towline.cli.options import (
     File,
     Local,
     Namespace,
+    NoCache,
     Output,
     Parameters,
+    Refresh,
     RunName,
     RunNames,
     Slots,
@@ -64,12 +66,15 @@ def run(
     parameter: Parameters = None,
     workers: Workers = None,
     slots: Slots = None,
+    no_cache: NoCache = False,
+    refresh: Refresh = None,
     output: Output = None,
 ) -> None:
     """Run a workflow on this machine, and print its result."""
     from towline.cli import starting
+    from towline.client.cache import Reuse
 
-    starting.run(file, parameter or [], workers, slots, output)
+    starting.run(file, parameter or [], Reuse(no_cache, refresh or []), workers, slots, output)
 
 
 @app.command()
@@ -77,14 +82,17 @@ def submit(
     file: File,
     parameter: Parameters = None,
     watch: Watch = False,
+    no_cache: NoCache = False,
+    refresh: Refresh = None,
     namespace: Namespace = None,
     context: Context = None,
     output: Output = None,
 ) -> None:
     """Start a new run on the cluster, and print its name."""
     from towline.cli import starting
+    from towline.client.cache import Reuse
 
-    starting.submit(file, parameter or [], watch, namespace, context, output)
+    starting.submit(file, parameter or [], Reuse(no_cache, refresh or []), watch, namespace, context, output)
 
 
 @app.command()
@@ -97,6 +105,8 @@ def retry(
     watch: Watch = False,
     workers: Workers = None,
     slots: Slots = None,
+    no_cache: NoCache = False,
+    refresh: Refresh = None,
     local: Local = False,
     namespace: Namespace = None,
     context: Context = None,
@@ -107,9 +117,12 @@ def retry(
     The new run reuses the rest. With no FILE, it has the code of the earlier one.
     """
     from towline.cli import starting
+    from towline.client.cache import Reuse
 
     earlier = find(name, local, namespace, context)
-    starting.retry(earlier, file, parameter or [], watch, workers, slots, output)
+    starting.retry(
+        earlier, file, parameter or [], Reuse(no_cache, refresh or []), watch, workers, slots, output
+    )
 
 
 @app.command()
@@ -326,6 +339,7 @@ def delete(
 
 
 app.add_typer(inspecting.commands)
+app.add_typer(caching.commands, name="cache")
 app.add_typer(doctor.commands)
 
 

@@ -86,6 +86,13 @@ Parameters = Annotated[
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Default: that of the context.")]
 Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context to use.")]
 Local = Annotated[bool, typer.Option("--local", help="Act on the runs of this machine.")]
+NoCache = Annotated[bool, typer.Option("--no-cache", help="Neither read nor write the cache.")]
+Refresh = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="TASK", help="Run this task or group anew, and cache that. May hold *, and be repeated."
+    ),
+]
 Watch = Annotated[bool, typer.Option("--watch", "-w", help="Wait, and print the result.")]
 Workers = Annotated[
     int | None, typer.Option(min=1, max=WORKERS, help="Start this many workers before the first task.")

@@ -8,6 +8,7 @@ from towline.cli.options import Format
 from towline.cli.terminal import print_data, say
 from towline.client import retrying
 from towline.client.backend import connect
+from towline.client.cache import Reuse
 from towline.client.local import LocalBackend
 from towline.client.run import Run
 from towline.errors import InvalidWorkflow
@@ -16,9 +17,15 @@ from towline.manifest.submission import Submission
 
 
 def run(
-    file: str, assignments: list[str], workers: int | None, slots: int | None, output: Format | None
+    file: str,
+    assignments: list[str],
+    reuse: Reuse,
+    workers: int | None,
+    slots: int | None,
+    output: Format | None,
 ) -> None:
     submission = loading.load(file, assignments, is_local=True)
+    reuse.apply_to(submission)
     _run_here(submission, workers, slots, output)
 
 
@@ -47,12 +54,14 @@ def _run_here(submission: Submission, workers: int | None, slots: int | None, ou
 def submit(
     file: str,
     assignments: list[str],
+    reuse: Reuse,
     watch: bool,
     namespace: str | None,
     context: str | None,
     output: Format | None,
 ) -> None:
     submission = loading.load(file, assignments)
+    reuse.apply_to(submission)
     backend = connect(
         namespace=namespace or submission.target.namespace or _namespace_in(file, submission),
         context=context or submission.target.context,
@@ -64,6 +73,7 @@ def retry(
     earlier: Run[Any],
     file: str | None,
     assignments: list[str],
+    reuse: Reuse,
     watch: bool,
     workers: int | None,
     slots: int | None,
@@ -80,7 +90,7 @@ def retry(
                     f"{earlier.name} has no parameters; for a Python workflow, name its file too"
                 )
             parameters.override(submission, assignments)
-        retrying.continuing(earlier, submission)
+        reuse.apply_to(retrying.continuing(earlier, submission))
         if earlier.backend.is_local:
             _run_here(submission, workers, slots, output)
         else:

@@ -33,6 +33,7 @@ def explain(run: Run[Any], task: str, output: Format | None) -> None:
     if status.message and status.message not in waiting_for:
         print(one_line(status.message))
     _section("Waiting for", waiting_for)
+    _section("Reuse", status.reuse or [])
     story = status.whole_story()
     _section("Story", [_event(e.at, e.index, f"{e.event:<15} {e.detail or ''}") for e in story])
     _section(

@@ -50,7 +50,9 @@ def _details(status: NodeStatus) -> str:
     parts = []
     if items := status.items:
         parts.append(f"{items.succeeded}/{items.total} items")
-        parts += [f"{count} {word}" for word in ("failed", "skipped") if (count := getattr(items, word))]
+        parts += [
+            f"{count} {word}" for word in ("reused", "failed", "skipped") if (count := getattr(items, word))
+        ]
     if status.reused_from:
         parts.append(f"reused from {status.reused_from}")
     if status.child:

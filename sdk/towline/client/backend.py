@@ -8,6 +8,7 @@ from typing import Any, Protocol, Self
 from towline.errors import TowlineError
 from towline.manifest.submission import Submission
 from towline.resources.dispatch import DispatchStatus
+from towline.store.cache import Summary
 
 Json = dict[str, Any]
 
@@ -94,6 +95,12 @@ class Backend(Protocol):
     def log_names(self, dispatch: Snapshot, prefix: str) -> list[str]: ...
 
     def log_lines(self, dispatch: Snapshot, names: list[str]) -> Iterator[bytes]: ...
+
+    def cache_entries(self) -> list[Summary]:
+        """Those of the namespace, expired or not."""
+
+    def clear_cache(self, task: str | None) -> int:
+        """Remove the entries of the tasks of this name, or all. Returns how many there were."""
 
     def explain(self, dispatch: Snapshot, task: str) -> Json:
         """The scheduler's own account of a task, while the run lasts."""

@@ -3,21 +3,23 @@
 import hashlib
 import json
 import re
+import secrets
 import time
 import uuid
 from collections.abc import Generator, Iterator
-from contextlib import AbstractContextManager, closing, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import requests
 
-from towline import limits, names
+from towline import encoded, limits, names
 from towline.client.api import Api, Conflict, Expired
 from towline.client.backend import NO_OPERATOR, Json, Snapshot
 from towline.errors import Forbidden, NotFound, TowlineError, Unreachable
 from towline.manifest.submission import Submission
 from towline.store import layout
+from towline.store.cache import Summary
 
 OPERATOR_SECONDS = 60.0  # how long an upload waits for the operator to take the Dispatch up
 OUTAGE_SECONDS = 600.0  # how long a watch bears an API server that does not answer
@@ -100,7 +102,7 @@ class ClusterBackend:
             return NotFound(f"there is no namespace {self.namespace!r}; create it, or choose another")
         return NotFound(f"Towline is not installed on {self._api.server}; install its Helm chart")
 
-    def _upload(self, dispatch: Snapshot, uploads: dict[str, Path]) -> Snapshot:
+    def _taken_up(self, dispatch: Snapshot) -> Snapshot:
         deadline = time.monotonic() + OPERATOR_SECONDS
         with closing(self.watch(dispatch)) as snapshots:
             while not dispatch.status.access and not dispatch.status.phase.terminal:
@@ -109,6 +111,10 @@ class ClusterBackend:
                         f"{dispatch.name} was withdrawn after {OPERATOR_SECONDS:g} s: {NO_OPERATOR}"
                     )
                 dispatch = next(snapshots)
+        return dispatch
+
+    def _upload(self, dispatch: Snapshot, uploads: dict[str, Path]) -> Snapshot:
+        dispatch = self._taken_up(dispatch)
         for digest, path in uploads.items() if not dispatch.status.phase.terminal else ():
             with self._data(dispatch, "PUT", f"/data/{layout.object_name(digest)}", file=path):
                 pass
@@ -285,6 +291,40 @@ class ClusterBackend:
     def log_lines(self, dispatch: Snapshot, names: list[str]) -> Iterator[bytes]:
         with self._data(dispatch, "POST", "/logs", json=names) as response:
             yield from _lines(response)
+
+    @contextmanager
+    def _own_dispatch(self) -> Iterator[tuple[Snapshot, str]]:
+        """An empty Dispatch, and a secret that only its creator knows.
+
+        The API server's proxy does not say who is calling, so this is how a client shows the operator that it
+        may create Dispatches in the namespace. Whoever may do that can write to its cache in any case.
+        """
+        token = secrets.token_hex(32)
+        spec: Json = {"open": True, "cacheToken": encoded.digest_of(token.encode())}
+        spec |= {"timeout": "10m", "ttlAfterFinished": "0s"}  # in case this process is killed
+        dispatch = self._create_dispatch(Submission({"metadata": {"name": "towline-cache"}, "spec": spec}))
+        try:
+            yield self._taken_up(dispatch), token
+        finally:
+            self.delete(dispatch)
+
+    def cache_entries(self) -> list[Summary]:
+        def listed(dispatch: Snapshot) -> list[Summary]:
+            with self._data(dispatch, "GET", "/cache") as response:
+                return [Summary.model_validate(each) for each in response.json()]
+
+        if readable := [each for each in self.dispatches() if each.status.access]:
+            with suppress(NotFound):  # it was deleted just now
+                return listed(readable[-1])
+        with self._own_dispatch() as (dispatch, _):
+            return listed(dispatch)
+
+    def clear_cache(self, task: str | None) -> int:
+        with (
+            self._own_dispatch() as (dispatch, token),
+            self._data(dispatch, "POST", "/cache/clear", json={"token": token, "task": task}) as response,
+        ):
+            return int(response.json()["removed"])
 
     def explain(self, dispatch: Snapshot, task: str) -> Json:
         with self._data(dispatch, "GET", "/explain", params={"task": task}) as response:

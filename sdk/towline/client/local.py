@@ -20,7 +20,7 @@ from towline.references import suggest
 from towline.resources.dispatch import DispatchPhase
 from towline.resources.fields import format_time, parse_duration, parse_time
 from towline.resources.node import Error
-from towline.store import files, layout
+from towline.store import cache, files, layout
 
 _POLL_SECONDS = 0.02
 _STOP_SECONDS = 60
@@ -238,6 +238,30 @@ class LocalBackend:
             with suppress(FileNotFoundError), (self._data(dispatch.uid) / name).open("rb") as lines:
                 yield next(lines, b"")  # a piece is never empty, so the reader must hear of one that is
                 yield from lines
+
+    def _cache_folders(self) -> Iterator[tuple[Path, cache.Entry | None]]:
+        """Each with its entry, if it has one that can be read. Those of a later release are left alone."""
+        for folder in (self._home.store / layout.cache_prefix(self.namespace)).glob("*/"):
+            try:
+                yield folder, cache.parse((folder / cache.ENTRY).read_bytes())
+            except NewerFormat:
+                continue
+            except (FileNotFoundError, ValueError):
+                yield folder, None
+
+    def cache_entries(self) -> list[cache.Summary]:
+        with self._using_home():
+            return [cache.summary_of(folder.name, entry) for folder, entry in self._cache_folders() if entry]
+
+    def clear_cache(self, task: str | None) -> int:
+        count = 0
+        with self._using_home():
+            for folder, entry in self._cache_folders():
+                if cache.is_cleared(folder.name, entry, task):
+                    with suppress(FileNotFoundError):  # a run has swept it
+                        shutil.rmtree(folder)
+                    count += entry is not None
+        return count
 
     def explain(self, dispatch: Snapshot, task: str) -> Json:
         import requests  # slow to load, and needed nowhere else in a local run

@@ -1,5 +1,6 @@
 """Makes the submission that takes up where a finished run has left off."""
 
+import hashlib
 from typing import TYPE_CHECKING, Any
 
 from towline.client import tasks
@@ -13,7 +14,7 @@ from towline.resources.problems import Invalid
 if TYPE_CHECKING:
     from towline.client.run import Run
 
-_OF_ONE_RUN = ("cancel", "suspend", "parent")
+_OF_ONE_RUN = ("cancel", "suspend", "parent", "refresh")
 _STOP_SECONDS = 120
 
 
@@ -32,7 +33,25 @@ def await_end(run: "Run[Any]") -> None:
 def as_submitted(run: "Run[Any]") -> Submission:
     metadata = run.snapshot.metadata | {"name": name_stem(run.name)}
     spec = {key: value for key, value in run.backend.spec(run.snapshot).items() if key not in _OF_ONE_RUN}
+    if run.backend.is_local:
+        _check_uploads(run, spec.get("uploads", ()))
     return Submission({"metadata": metadata, "spec": spec}, run.backend.pools(run.snapshot))
+
+
+def _check_uploads(run: "Run[Any]", digests: list[str]) -> None:
+    """No task can make these again, and the new run would wait for them."""
+    with run.fetching() as fetch:
+        for digest in digests:
+            try:
+                with fetch(digest).open("rb") as file:
+                    is_whole = hashlib.file_digest(file, "sha256").hexdigest() == digest
+            except (TowlineError, OSError):
+                is_whole = False
+            if not is_whole:
+                raise TowlineError(
+                    f"code or an input of {run.name} is missing or damaged (the object {digest}); "
+                    "give retry the workflow's file, to send it again"
+                )
 
 
 def continuing(run: "Run[Any]", submission: Submission) -> Submission:

@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 from towline import encoded
 from towline.client import control, downloads, family, retrying, tasks
 from towline.client.backend import Backend, Json, Snapshot, connect
+from towline.client.cache import Reuse
 from towline.client.failures import exception_for
 from towline.client.logs import Lines, LogReader
 from towline.client.tasks import TaskState
@@ -41,6 +42,7 @@ class Run(Generic[R]):
     def __init__(self, backend: Backend, snapshot: Snapshot) -> None:
         self.backend = backend
         self.snapshot = snapshot  # as last seen
+        self._reuse = Reuse()
 
     @classmethod
     def start(cls, backend: Backend, submission: Submission) -> Self:
@@ -137,6 +139,12 @@ class Run(Generic[R]):
         if not self.status().phase.terminal:
             self.backend.patch(self.snapshot, fields)
 
+    def with_options(self, *, no_cache: bool = False, refresh: Sequence[str] = ()) -> Self:
+        """A handle whose `retry` leaves the cache alone, or runs the tasks in `refresh` anew."""
+        changed = type(self)(self.backend, self.snapshot)
+        changed._reuse = Reuse(no_cache, refresh)
+        return changed
+
     def retry(self, workflow: "Workflow[..., Any] | None" = None, /, *args: Any, **kwargs: Any) -> "Run[Any]":
         """Start a run that reuses all that has succeeded in this one, which must have ended.
 
@@ -152,7 +160,8 @@ class Run(Generic[R]):
         ) as submission:
             if not workflow:
                 parameters.replace(submission, kwargs)
-            return Run.start(self.backend, retrying.continuing(self, submission))
+            self._reuse.apply_to(retrying.continuing(self, submission))
+            return Run.start(self.backend, submission)
 
     def download(
         self, directory: str | os.PathLike[str] | None = None, task: str | None = None, *, force: bool = False

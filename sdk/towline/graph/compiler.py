@@ -9,7 +9,7 @@ from typing import Any
 from towline import formats, limits, references
 from towline.errors import NewerFormat
 from towline.graph.linker import Linker
-from towline.graph.model import ALL_TASKS, Graph, Vertex
+from towline.graph.model import ALL_TASKS, Graph, Vertex, is_named
 from towline.graph.packing import check_size, unpack_tasks
 from towline.resources.dispatch import DispatchSpec
 from towline.resources.problems import MOST_PROBLEMS, Invalid, Location, validate
@@ -131,6 +131,13 @@ def _check_the_rest(graph: Graph, linker: Linker) -> None:
         linker.report("parameters", f"parameters: {text}; pass large data as a file")
     linker.references("parameters", list(graph.spec.parameters.values()))
     linker.evaluated("result", graph.spec.result)
+    for pattern in graph.spec.refresh if graph.spec.open is None else ():
+        if not any(is_named(vertex.task, pattern) for vertex in graph.vertices):
+            hint = (
+                references.suggest(pattern, graph.ids)
+                or "; for a child workflow, name the task that returns it"
+            )
+            linker.report("refresh", f"refresh names the unknown task {pattern!r}{hint}")
     if (edges := sum(len(vertex.parents) for vertex in graph.vertices)) > limits.EDGES:
         linker.report("tasks", too_many_edges(edges))
 

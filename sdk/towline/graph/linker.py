@@ -65,6 +65,10 @@ class Linker:
         allowed = ("$param", "$from") + (("$item",) if task.for_each is not None else ())
         used = self.invocation(task, *allowed) + self._env(task.env, *allowed)
         vertex.inputs = tuple(dict.fromkeys(self.graph.ids[reference.target] for reference in used))
+        for reference in (each for each in used if each.path) if task.cache else ():
+            producer = self.graph.vertex(self.graph.ids[reference.target])
+            producer.picks = producer.picks or set()
+            producer.picks.add(reference.path)
         whole = [*vertex.inputs, *self._depends_on(task.depends_on), *self._when(task.when)]
         whole += self._for_each(vertex)
         whole += [parent for parent in self._files(vertex) if parent != vertex.each]
@@ -165,7 +169,10 @@ class Linker:
                 self.report("forEach", f"range must be a whole number from 0 to the limit, {limits.ITEMS:,}")
         elif not (items is None or whole or isinstance(items, list)):
             self.report("forEach", "forEach takes a list, a reference to one, {range: N} or {$each: task}")
-        return self.evaluated("forEach", items, split=whole)
+        needed = self.evaluated("forEach", items, split=whole)
+        for producer in needed if whole and vertex.task.cache else ():
+            self.graph.vertex(producer).by_item = True
+        return needed
 
     def evaluated(self, field: str, tree: Any, split: bool = False) -> list[int]:
         """Check a field whose value the operator works out, and return the tasks that it needs."""

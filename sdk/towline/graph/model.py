@@ -1,6 +1,7 @@
 """A compiled graph."""
 
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from towline.references import Path
@@ -39,10 +40,18 @@ class Vertex:
     epilogue: bool = False  # it comes after ALL_TASKS, and so is not one of them
     parts: tuple[Path, ...] = ()  # the parts of its result that the operator needs
     splits: tuple[Path, ...] = ()  # the parts of its result that a forEach walks
+    picks: set[Path] | None = None  # the parts of its result that cached tasks use
+    by_item: bool = False  # a cached forEach walks one of `splits`
 
     @property
     def is_group(self) -> bool:
         return self.id < 0
+
+
+def is_named(task: Task, pattern: str) -> bool:
+    """By its own name or its group's. Only `*` is special, since a name may hold any other sign."""
+    glob = pattern.replace("[", "[[]").replace("?", "[?]")
+    return any(name is not None and fnmatchcase(name, glob) for name in (task.name, task.group))
 
 
 @dataclass(slots=True)
@@ -56,6 +65,9 @@ class Graph:
     groups: dict[str, int] = field(default_factory=dict)
     setup_parameters: list[str] = field(default_factory=list)
     order: list[int] = field(default_factory=list)  # of all vertices, parents first
+
+    def refreshes(self, task: Task) -> bool:
+        return any(is_named(task, pattern) for pattern in self.spec.refresh)
 
     def vertex(self, id: int) -> Vertex:
         return self.others[id] if id in self.others else self.vertices[id]

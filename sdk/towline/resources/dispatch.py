@@ -107,6 +107,12 @@ class DispatchSpec(Model):
     """Dispatches of a namespace with the same key run one at a time, oldest first."""
     retry_of: ObjectName | None = None
     """A finished Dispatch whose outcomes are reused, wherever code and inputs are the same."""
+    no_cache: bool = False
+    """Neither read nor write the cache, here or in child workflows."""
+    refresh: list[Name] = Field([], max_length=64)
+    """Tasks or groups that run anew, in spite of the cache and `retryOf`. `*` matches any text."""
+    cache_token: Digest | None = None
+    """Set by `towline cache clear`: the SHA-256 of a secret that shows who created this Dispatch."""
     archive_after: Duration | None = None
     """How long after the end its Nodes move from the API server to the store. Unset, as installed."""
     ttl_after_finished: Duration | None = None
@@ -157,6 +163,8 @@ class ItemCounts(Status):
     """Those of them that failed, whether or not that is tolerated."""
     skipped: int = 0
     """Those of them that were left out, because the item that they follow did not succeed."""
+    reused: int = 0
+    """Those of them that took their outcome from the cache or an earlier Dispatch."""
 
 
 class Access(Status):

@@ -207,6 +207,8 @@ class Items(Status):
     """How many failed."""
     skipped: int = 0
     """How many were left out, because the item that they follow through `$each` did not succeed."""
+    reused: int | None = None
+    """Of those that succeeded, how many took their outcome from the cache or an earlier Dispatch."""
     followed: bool | None = None
     """Whether another task follows them through `$each`."""
     segment: Digest | None = None
@@ -238,6 +240,8 @@ class NodeStatus(Record):
     message: Message | None = None
     """Why it is in this phase."""
     items: Items | None = None
+    reuse: Annotated[list[Message], Field(max_length=limits.REUSE_ENTRIES)] | None = None
+    """Why it, or its items, did or did not take an outcome from the cache or from the run that is retried."""
     steals: Annotated[list[Steal], Field(max_length=limits.STEAL_ENTRIES)] | None = None
     """Its latest moves between workers."""
     story: Annotated[list[StoryEntry], Field(max_length=limits.STORY_ENTRIES)] | None = None

@@ -177,6 +177,8 @@ class Invocation(Model):
     """Positional arguments for `call`. References may stand at any depth."""
     kwargs: dict[str, Any] = {}
     """Keyword arguments for `call`. References may stand at any depth."""
+    keyword_order: Annotated[list[str], Field(max_length=limits.TASKS)] | None = None
+    """The names in `kwargs`, in the order in which to pass them. The API server sorts the keys of a map."""
     command: Annotated[list[Any], Field(min_length=1, max_length=4096)] | None = None
     """An argv list, run with no shell. Its result is its standard output, less one final newline."""
 
@@ -186,7 +188,13 @@ class Invocation(Model):
             raise ValueError("exactly one of call and command must be set")
         if self.command is not None and (self.args or self.kwargs):
             raise ValueError("args and kwargs go with call; put a command's arguments in command")
+        if self.keyword_order is not None and sorted(self.keyword_order) != sorted(self.kwargs):
+            raise ValueError("keywordOrder must list each name in kwargs once")
         return self
+
+    def keywords(self) -> dict[str, Any]:
+        """`kwargs`, in the order in which the function gets them."""
+        return {name: self.kwargs[name] for name in self.keyword_order} if self.keyword_order else self.kwargs
 
 
 class SetupStep(Invocation):

@@ -3,6 +3,7 @@
     v1/NAMESPACE/DISPATCH_UID/objects/SHA256                    values, bundles, packed graphs, item records
     v1/NAMESPACE/DISPATCH_UID/logs/NODE_ID/NANOSECONDS-WORKER   output, as lines of JSON (`LogEntry`)
     v1/NAMESPACE/cache/KEY/entry, .../objects/SHA256            a cached outcome, with its objects
+    v1/NAMESPACE/cache/task-DIGEST/latest                       what a task of some name was last cached under
 
 All that a Dispatch owns is under one prefix, so deleting that prefix frees its data. A *name* is the part of
 a key after the prefix. A child Dispatch keeps its own logs, and shares the objects of its root.
@@ -15,6 +16,8 @@ namespace (bearer token) and to a client that sends the key from `status.access`
     GET  /data?prefix=logs/  the names under a prefix, as a JSON list
     POST /logs               the log objects named in a JSON list, one after another
     GET  /explain?task=NAME  {"waitingFor": [SENTENCE], "status": NodeStatus} of a Dispatch that still runs
+    GET  /cache              the entries of its namespace's cache, as a JSON list (`towline.store.cache`)
+    POST /cache/clear        remove them: {"token": the secret behind `spec.cacheToken`, "task": NAME or null}
 
 A worker first asks `GET /v1/locate?dispatch=UID&name=NAME&method=GET|PUT` and gets `{"url": URL}`: a path on
 the operator, a signed URL of the bucket (used without the token), or in a local run a `file:` URL.

@@ -117,6 +117,14 @@ spec:
                       description: Keyword arguments for `call`. References may stand at any depth.
                       type: object
                       x-kubernetes-map-type: atomic
+                    keywordOrder:
+                      items:
+                        type: string
+                      maxItems: 100000
+                      type: array
+                      description: The names in `kwargs`, in the order in which to pass them. The API server sorts
+                        the keys of a map.
+                      x-kubernetes-list-type: atomic
                     command:
                       items:
                         x-kubernetes-preserve-unknown-fields: true
@@ -833,6 +841,14 @@ spec:
                       description: Keyword arguments for `call`. References may stand at any depth.
                       type: object
                       x-kubernetes-map-type: atomic
+                    keywordOrder:
+                      items:
+                        type: string
+                      maxItems: 100000
+                      type: array
+                      description: The names in `kwargs`, in the order in which to pass them. The API server sorts
+                        the keys of a map.
+                      x-kubernetes-list-type: atomic
                     command:
                       items:
                         x-kubernetes-preserve-unknown-fields: true
@@ -998,6 +1014,14 @@ spec:
                           description: Keyword arguments for `call`. References may stand at any depth.
                           type: object
                           x-kubernetes-map-type: atomic
+                        keywordOrder:
+                          items:
+                            type: string
+                          maxItems: 100000
+                          type: array
+                          description: The names in `kwargs`, in the order in which to pass them. The API server
+                            sorts the keys of a map.
+                          x-kubernetes-list-type: atomic
                         command:
                           items:
                             x-kubernetes-preserve-unknown-fields: true
@@ -1044,6 +1068,25 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 type: string
                 description: A finished Dispatch whose outcomes are reused, wherever code and inputs are the same.
+              noCache:
+                description: Neither read nor write the cache, here or in child workflows.
+                type: boolean
+              refresh:
+                description: Tasks or groups that run anew, in spite of the cache and `retryOf`. `*` matches any
+                  text.
+                items:
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: atomic
+              cacheToken:
+                maxLength: 64
+                pattern: ^[0-9a-f]{64}$
+                type: string
+                description: 'Set by `towline cache clear`: the SHA-256 of a secret that shows who created this
+                  Dispatch.'
               archiveAfter:
                 minimum: 0
                 pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
@@ -1158,6 +1201,18 @@ spec:
                 : !has(dyn(oldSelf).retryOf)'
               message: retryOf cannot change once the Dispatch is applied; create a new Dispatch
               fieldPath: .retryOf
+            - rule: 'has(dyn(self).noCache) ? has(dyn(oldSelf).noCache) && [dyn(self).noCache] == [dyn(oldSelf).noCache]
+                : !has(dyn(oldSelf).noCache)'
+              message: noCache cannot change once the Dispatch is applied; create a new Dispatch
+              fieldPath: .noCache
+            - rule: 'has(dyn(self).refresh) ? has(dyn(oldSelf).refresh) && [dyn(self).refresh] == [dyn(oldSelf).refresh]
+                : !has(dyn(oldSelf).refresh)'
+              message: refresh cannot change once the Dispatch is applied; create a new Dispatch
+              fieldPath: .refresh
+            - rule: 'has(dyn(self).cacheToken) ? has(dyn(oldSelf).cacheToken) && [dyn(self).cacheToken] == [dyn(oldSelf).cacheToken]
+                : !has(dyn(oldSelf).cacheToken)'
+              message: cacheToken cannot change once the Dispatch is applied; create a new Dispatch
+              fieldPath: .cacheToken
             - rule: 'has(dyn(self).traceparent) ? has(dyn(oldSelf).traceparent) && [dyn(self).traceparent] == [dyn(oldSelf).traceparent]
                 : !has(dyn(oldSelf).traceparent)'
               message: traceparent cannot change once the Dispatch is applied; create a new Dispatch
@@ -1232,6 +1287,9 @@ spec:
                     type: integer
                   skipped:
                     description: Those of them that were left out, because the item that they follow did not succeed.
+                    type: integer
+                  reused:
+                    description: Those of them that took their outcome from the cache or an earlier Dispatch.
                     type: integer
                 type: object
               startedAt:

@@ -178,6 +178,14 @@ spec:
                       description: Keyword arguments for `call`. References may stand at any depth.
                       type: object
                       x-kubernetes-map-type: atomic
+                    keywordOrder:
+                      items:
+                        type: string
+                      maxItems: 100000
+                      type: array
+                      description: The names in `kwargs`, in the order in which to pass them. The API server sorts
+                        the keys of a map.
+                      x-kubernetes-list-type: atomic
                     command:
                       items:
                         x-kubernetes-preserve-unknown-fields: true

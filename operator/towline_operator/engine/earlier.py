@@ -1,0 +1,60 @@
+"""Takes over the objects of the outcomes that a retry may reuse, and marks those that cannot be read."""
+
+import asyncio
+from collections.abc import Iterable
+
+from towline import encoded, limits
+from towline.resources.node import NodePhase, Record
+from towline_operator.core.keys import DAMAGED
+from towline_operator.engine import objects
+from towline_operator.engine.objects import Damaged
+from towline_operator.store.base import Store
+
+_READ_BYTES = limits.GIB  # for one retry. Further objects are judged by their size alone.
+_AT_ONCE = 8
+
+
+class Takeover:
+    def __init__(self, store: Store, target: str) -> None:
+        self.found_damage = False
+        self._store, self._target = store, target
+        self._sizes: dict[str, int] = {}
+        self._left = _READ_BYTES
+
+    async def take(self, records: Iterable[tuple[str, Record]]) -> None:
+        """Each record comes with the prefix of the Dispatch that holds it."""
+        remaining = iter(records)
+
+        async def take_some() -> None:
+            for source, record in remaining:
+                await self._take(source, record)
+
+        await asyncio.gather(*(take_some() for _ in range(_AT_ONCE)))
+
+    async def _take(self, source: str, record: Record) -> None:
+        is_whole = await self._carry(source, objects.values_of(record))
+        if record.child and record.phase is not NodePhase.SUCCEEDED:  # its workflow would be run again
+            is_whole &= await self._carry(source, [record.child.spec], specs=True)
+        if not is_whole:
+            self.found_damage, record.key = True, DAMAGED
+
+    async def _carry(self, source: str, values: list[str], *, specs: bool = False) -> bool:
+        if not (specs or any(encoded.STORED in value for value in values)):
+            return True
+        declared = {
+            digest: size for value in values for digest, size in encoded.stored_objects(value).items()
+        }
+        verify = sum(declared.values()) <= self._left
+        # The newest Dispatch's objects are here already. It lacks an older one's if it never began.
+        for prefix in dict.fromkeys((self._target, source)):
+            try:
+                sizes = await objects.carry(
+                    self._store, values, prefix, self._target, verify=verify, specs=specs, done=self._sizes
+                )
+            except Damaged:
+                continue
+            if verify or all(declared.get(digest, size) == size for digest, size in sizes.items()):
+                self._sizes |= sizes
+                self._left -= sum(sizes.values()) * verify
+                return True
+        return False

@@ -1,0 +1,40 @@
+"""The routes of `towline cache`. Each is reached through a Dispatch, and acts on that one's namespace."""
+
+import hmac
+
+import msgspec
+from aiohttp import web
+
+from towline import encoded
+from towline_operator.engine import cache
+from towline_operator.gateway.callers import Callers
+from towline_operator.store.base import Store
+
+
+class _Clearing(msgspec.Struct):
+    token: str
+    task: str | None = None
+
+
+class CacheRoutes:
+    def __init__(self, store: Store, callers: Callers) -> None:
+        self._store, self._callers = store, callers
+
+    async def entries(self, request: web.Request) -> web.Response:
+        known = await self._callers.reader(request)
+        return web.json_response(
+            [each.to_json() for each in await cache.summaries(self._store, known.ref.namespace)]
+        )
+
+    async def clear(self, request: web.Request) -> web.Response:
+        """Any reader of a Dispatch has its key. Only its creator has the secret behind `spec.cacheToken`."""
+        known = await self._callers.reader(request)
+        try:
+            asked = msgspec.json.decode(await request.read(), type=_Clearing)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise web.HTTPBadRequest(text=f"the body cannot be read: {error}") from None
+        if not hmac.compare_digest(encoded.digest_of(asked.token.encode()), known.cache_token or ""):
+            raise web.HTTPForbidden(
+                text="clearing the cache takes the right to create Dispatches in its namespace"
+            )
+        return web.json_response({"removed": await cache.clear(self._store, known.ref.namespace, asked.task)})

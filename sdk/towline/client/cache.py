@@ -1,0 +1,35 @@
+"""What a run is told about the cache as it starts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from towline.errors import InvalidWorkflow
+from towline.graph import compile_graph
+from towline.manifest.submission import Submission
+from towline.resources.problems import Invalid
+
+
+@dataclass(frozen=True)
+class Reuse:
+    """`--no-cache` and `--refresh`. They add to what the workflow says itself."""
+
+    no_cache: bool = False
+    refresh: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if isinstance(self.refresh, str):
+            raise TypeError("refresh takes a list of names")
+
+    def apply_to(self, submission: Submission) -> None:
+        spec = submission.spec
+        if self.no_cache:
+            spec["noCache"] = True
+        if not self.refresh:
+            return
+        spec["refresh"] = list(dict.fromkeys([*spec.get("refresh", ()), *self.refresh]))
+        if "packedTasks" not in spec:  # those may be in the store, where the operator checks the names
+            try:
+                compile_graph(*submission.checkable())
+            except Invalid as invalid:
+                submission.close()
+                raise InvalidWorkflow(str(invalid)) from None
