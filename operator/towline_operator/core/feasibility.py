@@ -97,7 +97,8 @@ def _setup_failure(state: State, job: Job) -> str | None:
     run = job.node.run
     if not run.setup_failures:
         return None
-    failure = None
+    if failure := setups.endless_failure(run, job.node.pool):
+        return failure
     for worker in [job.pod] if job.pod else job.node.pool.workers.values():
         if error := setups.lasting_failure(run, worker):
             failure = error

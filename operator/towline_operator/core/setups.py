@@ -90,6 +90,15 @@ def lasting_failure(run: Run, worker: Worker) -> str | None:
     return failure.error if failure and failure.retry_at and failure.count >= _TRIES else None
 
 
+def endless_failure(run: Run, pool: Pool) -> str | None:
+    """The error of a setup that fails on worker after worker, in a pool that always has an untried one."""
+    if run.setups_lost <= _TRIES * pool.spec.max_workers:
+        return None
+    if any(worker.prepared.get(run.ref.uid, "") is None for worker in pool.workers.values()):
+        return None
+    return next((each.error for worker, each in run.setup_failures.items() if worker.pool is pool), None)
+
+
 def retry_failed(state: State, run: Run) -> None:
     """After a backoff a worker forgets a failed setup, and so runs it again for the next task."""
     uid = run.ref.uid
@@ -97,6 +106,7 @@ def retry_failed(state: State, run: Run) -> None:
     for worker, failure in list(run.setup_failures.items()):
         if worker.key not in state.workers:
             del run.setup_failures[worker]
+            run.setups_lost += 1
             continue
         if failure.retry_at or uid in worker.preparing:
             run.troubles["setup"] = f"its setup failed on {worker.name}: {failure.error}"
