@@ -60,7 +60,8 @@ retention:
 
 # For the operator and all workers. Any other OTEL_* variable can go in `env`.
 tracing:
-  endpoint: ""  # an OTLP/HTTP receiver, such as http://collector.monitoring:4318
+  endpoint: ""  # an OTLP receiver, such as http://collector.monitoring:4318
+  protocol: ""  # http/protobuf (the default) or grpc
   # A Secret in the operator's namespace, whose key holds name=value,name=value. Every task can read it.
   headersSecret: {name: "", key: headers}
   serviceName: ""  # empty: towline

@@ -4,13 +4,17 @@ import re
 import ssl
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
-from towline.version import VERSION
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace.export import SpanExporter
 
 ENDPOINT_VARIABLES = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
 
-_PROTOCOL = "http/protobuf"
+_HTTP, _GRPC = "http/protobuf", "grpc"
 _HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 # Files are not there in a worker, and the choice of what to sample reaches it in each trace context.
 _NOT_FOR_WORKERS = ("_CERTIFICATE", "_CLIENT_KEY", "_SAMPLER", "_SAMPLER_ARG")
@@ -23,10 +27,24 @@ class BadSettings(Exception):
 @dataclass(frozen=True)
 class Destination:
     url: str
+    grpc: bool
     headers: dict[str, str] = field(repr=False)
-    timeout: float
-    compress: bool
-    tls: ssl.SSLContext | None = field(compare=False)
+    timeout: float  # for one batch, with its retries
+    authority: str | None
+
+    def exporter(self) -> "SpanExporter":
+        """It reads the variables for compression and for a client's certificate from this process."""
+        if self.grpc:
+            from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as grpc
+
+            return grpc.OTLPSpanExporter(self.url, headers=self.headers, timeout=self.timeout)
+        import requests
+        from opentelemetry.exporter.otlp.proto.http import trace_exporter as http
+
+        # The exporter sets the session's `verify`, which REQUESTS_CA_BUNDLE would override.
+        session, authority = requests.Session(), self.authority or ssl.get_default_verify_paths().cafile
+        session.request = partial(session.request, verify=authority)  # type: ignore[method-assign]
+        return http.OTLPSpanExporter(self.url, headers=self.headers, timeout=self.timeout, session=session)
 
 
 def destination(env: Mapping[str, str]) -> Destination | None:
@@ -44,30 +62,25 @@ def destination(env: Mapping[str, str]) -> Destination | None:
         or "otlp" not in exporters
     ):
         return None
-    if setting("PROTOCOL") not in ("", _PROTOCOL):
-        raise BadSettings(
-            f"OTEL_EXPORTER_OTLP_PROTOCOL is {setting('PROTOCOL')!r}, and Towline sends only {_PROTOCOL}; "
-            "set it to that, with the backend's OTLP/HTTP endpoint (usually port 4318)"
-        )
-    url = setting("ENDPOINT")
-    if not env.get(ENDPOINT_VARIABLES[0]):
+    if (protocol := setting("PROTOCOL") or _HTTP) not in (_HTTP, _GRPC):
+        raise BadSettings(f"OTEL_EXPORTER_OTLP_PROTOCOL must be {_HTTP} or {_GRPC}, not {protocol!r}")
+    url, grpc = setting("ENDPOINT"), protocol == _GRPC
+    if not (grpc or env.get(ENDPOINT_VARIABLES[0])):
         url = f"{url.rstrip('/')}/v1/traces"
     try:
-        parts = urlsplit(url)
+        parts = urlsplit(f"https://{url}" if grpc and "//" not in url else url)
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
             raise ValueError
     except ValueError:
         raise BadSettings(
             "OTEL_EXPORTER_OTLP_ENDPOINT must be a URL, such as http://collector:4318"
         ) from None
-    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", timeout := setting("TIMEOUT") or "10000"):
+    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", timeout := setting("TIMEOUT") or "60000"):
         raise BadSettings(f"OTEL_EXPORTER_OTLP_TIMEOUT must be a number of milliseconds, not {timeout!r}")
-    tls = None
-    if parts.scheme == "https":
-        tls = _tls(setting("CERTIFICATE"), setting("CLIENT_CERTIFICATE"), setting("CLIENT_KEY"))
+    _check_certificates(setting("CERTIFICATE"), setting("CLIENT_CERTIFICATE"), setting("CLIENT_KEY"))
     # The specification has milliseconds and the Python SDK seconds, and nobody means less than 100 ms.
     seconds = float(timeout) / 1000 if float(timeout) >= 100 else float(timeout)
-    return Destination(url, _headers(setting("HEADERS")), seconds, setting("COMPRESSION") == "gzip", tls)
+    return Destination(url, grpc, _headers(setting("HEADERS")), seconds, setting("CERTIFICATE") or None)
 
 
 def _headers(text: str) -> dict[str, str]:
@@ -80,16 +93,17 @@ def _headers(text: str) -> dict[str, str]:
     return headers
 
 
-def _tls(authority: str, certificate: str, key: str) -> ssl.SSLContext:
+def _check_certificates(authority: str, certificate: str, key: str) -> None:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
-        context = ssl.create_default_context(cafile=authority or None)
+        if authority:
+            context.load_verify_locations(authority)
         if certificate:
             context.load_cert_chain(certificate, key or None)
     except OSError as error:
         raise BadSettings(
             f"a certificate or key that OTEL_EXPORTER_OTLP_* names cannot be used: {error}"
         ) from None
-    return context
 
 
 @dataclass(frozen=True)
@@ -97,7 +111,6 @@ class Tracing:
     """How an engine traces. The two sizes count an attempt, with the spans of its stages, as one."""
 
     destination: Destination
-    resource: dict[str, str]
     sampler: Callable[[str, bool | None], bool]
     traced_items: int
     queue_size: int
@@ -109,9 +122,10 @@ class Tracing:
 def tracing(env: Mapping[str, str]) -> Tracing | None:
     if (to := destination(env)) is None:
         return None
+    if to.grpc and not find_spec("opentelemetry.exporter.otlp.proto.grpc"):
+        raise BadSettings("OTEL_EXPORTER_OTLP_PROTOCOL is grpc, which needs Towline's extra `grpc`")
     return Tracing(
         to,
-        _resource(env),
         _sampler(env),
         _number(env, "TOWLINE_TRACED_ITEMS", 10_000),
         _number(env, "OTEL_BSP_MAX_QUEUE_SIZE", 65_536),
@@ -155,10 +169,3 @@ def _sampler(env: Mapping[str, str]) -> Callable[[str, bool | None], bool]:
         return given if given is not None and kind != name else int(trace_id[16:], 16) < round(ratio * 2**64)
 
     return sample
-
-
-def _resource(env: Mapping[str, str]) -> dict[str, str]:
-    pairs = (each.partition("=") for each in env.get("OTEL_RESOURCE_ATTRIBUTES", "").split(","))
-    given = {name.strip(): unquote(value.strip()) for name, equals, value in pairs if equals}
-    named = {"service.name": name} if (name := env.get("OTEL_SERVICE_NAME")) else {}
-    return {"service.name": "towline", "service.version": VERSION} | given | named

@@ -31,7 +31,7 @@ def test_the_variables_for_traces_win_and_their_endpoint_is_used_as_it_is():
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"),
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
         (ENDPOINT, "collector:4317"),
         (ENDPOINT, "http://127.0.0.1:port"),
         (HEADERS, "Bearer hunter2"),
@@ -63,7 +63,7 @@ def test_the_sampler_agrees_with_the_sdk_s_and_follows_a_parent_only_if_told_to(
 
 async def test_a_pool_s_own_variables_win_and_its_own_backend_gets_none_of_the_operator_s_headers(tmp_path):
     async def handed(own):
-        spans = Spans(own, tmp_path / "spool")
+        spans = Spans(own, tmp_path / "spool", None)
         env = ON | {HEADERS: "a=1", "OTEL_SERVICE_NAME": "all", "OTEL_TRACES_SAMPLER": "always_on"}
         spans.configure(otel.tracing(env).for_workers)
         await spans.close()

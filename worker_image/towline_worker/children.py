@@ -46,6 +46,21 @@ class Children:
             env=self.python.environment,
             start_new_session=True,
         )
+        return self._watch(process, on_exit)
+
+    def start_span_exporter(
+        self, spool: str, variables: dict[str, str], on_exit: Callable[[int], None]
+    ) -> None:
+        """It runs in the tasks' Python, which has OpenTelemetry if a task has made a span."""
+        process = subprocess.Popen(
+            [*self.python.program, "-P", *self.python.runner, "spans", spool],
+            stdin=subprocess.DEVNULL,
+            env=variables | self.python.environment,
+            start_new_session=True,
+        )
+        self._watch(process, on_exit)
+
+    def _watch(self, process: subprocess.Popen[bytes], on_exit: Callable[[int], None]) -> int:
         self._running[process.pid] = process, on_exit
         self._tell_guardian()
         return process.pid

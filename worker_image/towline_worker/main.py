@@ -46,7 +46,6 @@ async def serve(settings: Settings, directory: Path) -> int:
     in_container = os.getpid() == 1 or settings.runtime is not None
     children = Children(pythons.choose(settings.runtime, environment), guarded=not in_container)
     try:
-        processes = Processes(children, settings.slots, directory / "work")
         # Transfers have their own time limits, and none of them may keep the link from a connection.
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
@@ -54,14 +53,14 @@ async def serve(settings: Settings, directory: Path) -> int:
             auto_decompress=False,
             skip_auto_headers=["Accept-Encoding", "Content-Type"],
         ) as session:
-            return await _run(_assemble(settings, directory, processes, session))
+            return await _run(_assemble(settings, directory, children, session))
     finally:
         children.close()
         remove_directory(directory)
 
 
 def _assemble(
-    settings: Settings, directory: Path, processes: Processes, session: aiohttp.ClientSession
+    settings: Settings, directory: Path, children: Children, session: aiohttp.ClientSession
 ) -> Facilities:
     link, store = Link(settings, session), Store(settings, session)
     cache = Cache(directory / "cache", settings.cache_bytes, store, link.send)
@@ -70,13 +69,13 @@ def _assemble(
         directory=directory,
         session=session,
         link=link,
-        processes=processes,
+        processes=Processes(children, settings.slots, directory / "work"),
         cache=cache,
         bundles=Bundles(directory / "code", cache),
         logs=Logs(settings, store, link),
         counters=Counters(link),
         cgroup=Cgroup(),
-        spans=Spans(settings.task_environment, directory / "spans"),
+        spans=Spans(settings.task_environment, directory / "spans", children),
     )
 
 

@@ -5,6 +5,10 @@
 - name: OTEL_EXPORTER_OTLP_ENDPOINT
   value: {{ quote .endpoint }}
 {{- end }}
+{{- if .protocol }}
+- name: OTEL_EXPORTER_OTLP_PROTOCOL
+  value: {{ quote .protocol }}
+{{- end }}
 {{- if (.headersSecret).name }}
 - name: OTEL_EXPORTER_OTLP_HEADERS
   valueFrom: {secretKeyRef: {{ toJson .headersSecret }}}

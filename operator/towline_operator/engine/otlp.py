@@ -1,33 +1,45 @@
-"""Queues the core's spans, and exports them in batches between the engine's other work."""
+"""Queues the core's spans, and exports them from a thread.
+
+The SDK's BatchSpanProcessor would need each span converted on the event loop, and drops the oldest when it is
+full, failures included.
+"""
 
 import asyncio
 import logging
+import threading
+import time
 from collections import deque
-from contextlib import suppress
 from dataclasses import replace
 
-from towline import otel, otlp
+from opentelemetry.sdk.trace.export import SpanExportResult
+
+from towline import otel
 from towline_operator.core.commands import EmitSpan
 from towline_operator.core.config import Config
-from towline_operator.engine.span_encoding import Encoder
+from towline_operator.engine import sdk_spans
 
 log = logging.getLogger(__name__)
 
-_ENCODED_AT_ONCE = 16  # then other work has its turn
 _RESERVE = 1.25  # of the queue's size, for spans that matter most
+_PATIENCE_SECONDS = 2.0  # at exit, for each answer of the backend
 _EXIT_SECONDS = 20.0
 
 
 class OtlpTracer:
     def __init__(self, settings: otel.Tracing) -> None:
-        self.exported = self.dropped = 0
+        self.exported = self._overflowed = self._refused = 0
         self._settings = settings
-        self._sender = otlp.Sender(settings.destination)
-        self._encoder = Encoder(settings.resource)
+        self._exporter, self._resource = settings.destination.exporter(), sdk_spans.default_resource()
         self._queue: deque[EmitSpan] = deque()
-        self._sending: asyncio.Task[None] | None = None
-        self._hurry = asyncio.Event()
+        self._hurry = threading.Event()
         self._overflowing = self._closing = False
+        self._answered_at = 0.0
+        self._thread = threading.Thread(target=self._export, daemon=True)
+        self._thread.start()
+
+    @property
+    def dropped(self) -> int:
+        return self._overflowed + self._refused
 
     def configure(self, config: Config) -> Config:
         settings = self._settings
@@ -41,43 +53,37 @@ class OtlpTracer:
 
     def emit(self, span: EmitSpan) -> None:
         # Failures, and spans that hold others. After a crash, most of these could not be made again.
-        precious = span.error is not None or span.left_queue is None
-        if len(self._queue) >= self._settings.queue_size * (_RESERVE if precious else 1):
+        important = span.error is not None or span.left_queue is None
+        if len(self._queue) >= self._settings.queue_size * (_RESERVE if important else 1):
             if not self._overflowing:
                 log.warning("Spans are being dropped: %d wait for the tracing backend", len(self._queue))
-            self.dropped += 1
+            self._overflowed += 1
             self._overflowing = True
             return
         self._queue.append(span)
-        if precious or len(self._queue) >= self._settings.batch_size:
+        if important or len(self._queue) >= self._settings.batch_size:
             self._hurry.set()
-        if self._sending is None or self._sending.done():
-            self._sending = asyncio.create_task(self._send_all())
 
     async def close(self) -> None:
-        self._closing = True
+        self._closing, began = True, time.monotonic()
         self._hurry.set()
-        if self._sending:
-            await self._sender.close(self._sending, _EXIT_SECONDS)
+        while self._thread.is_alive():
+            deadline = min(max(began, self._answered_at) + _PATIENCE_SECONDS, began + _EXIT_SECONDS)
+            if (left := deadline - time.monotonic()) <= 0:
+                return
+            await asyncio.to_thread(self._thread.join, left)
 
-    async def _send_all(self) -> None:
-        while self._queue:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._hurry.wait(), self._settings.delay)
-            count = min(len(self._queue), self._settings.batch_size)
-            if count == len(self._queue) and not self._closing:
+    def _export(self) -> None:
+        while self._queue or not self._closing:
+            if len(self._queue) < self._settings.batch_size and not self._closing:
+                self._hurry.wait(self._settings.delay)
                 self._hurry.clear()
-            if await self._sender.send(await self._encode(count)):
-                self.exported += count
+            batch = [self._queue.popleft() for _ in range(min(len(self._queue), self._settings.batch_size))]
+            spans = [each for span in batch for each in sdk_spans.convert(span, self._resource)]
+            if not batch:
+                self._overflowing = False
+            elif self._exporter.export(spans) is SpanExportResult.SUCCESS:
+                self.exported += len(batch)
+                self._answered_at = time.monotonic()
             else:
-                self.dropped += count
-                if self._closing:
-                    return
-        self._overflowing = False
-
-    async def _encode(self, count: int) -> bytes:
-        for done in range(1, count + 1):
-            self._encoder.add(self._queue.popleft())
-            if done % _ENCODED_AT_ONCE == 0:
-                await asyncio.sleep(0)
-        return self._encoder.take()
+                self._refused += len(batch)

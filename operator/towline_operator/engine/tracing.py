@@ -14,7 +14,9 @@ log = logging.getLogger(__name__)
 
 class Tracer(Protocol):
     exported: int
-    dropped: int
+
+    @property
+    def dropped(self) -> int: ...
 
     def configure(self, config: Config) -> Config:
         """Tell the core what to trace."""

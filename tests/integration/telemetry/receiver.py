@@ -1,10 +1,12 @@
-"""A small OTLP/HTTP receiver on loopback."""
+"""Small OTLP receivers on loopback, for HTTP and for gRPC."""
 
 import gzip
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import grpc
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 
@@ -41,7 +43,7 @@ class Receiver:
 
     def __init__(self, tls=None):
         self.bodies, self.requests, self.refusals = [], [], []
-        self.answering = threading.Event()
+        self.retry_after, self.answering = "0", threading.Event()
         self.answering.set()
         receiver = self
 
@@ -58,6 +60,8 @@ class Receiver:
                         gzip.decompress(body) if self.headers["Content-Encoding"] else body
                     )
                 self.send_response(status)
+                if status != 200:
+                    self.send_header("Retry-After", receiver.retry_after)
                 self.send_header("Content-Length", "0")
                 self.end_headers()
 
@@ -90,6 +94,35 @@ class Receiver:
             for scope in group.scope_spans
             for span in scope.spans
         )
+
+
+class GrpcReceiver:
+    spans = Receiver.spans
+
+    def __init__(self):
+        self.bodies, self.metadata = [], []
+        methods = {"Export": grpc.unary_unary_rpc_method_handler(self._export)}
+        service = grpc.method_handlers_generic_handler(
+            "opentelemetry.proto.collector.trace.v1.TraceService", methods
+        )
+        self._server = grpc.server(ThreadPoolExecutor(2), [service])
+        self.env = {
+            "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}",
+            "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc",
+            "no_proxy": "127.0.0.1",
+        }
+
+    def _export(self, body, context):
+        self.bodies.append(body)
+        self.metadata.append(dict(context.invocation_metadata()))
+        return b""
+
+    def __enter__(self):
+        self._server.start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.stop(0).wait()
 
 
 class Spans(list):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from tests.integration.shell import Shell
-from tests.integration.telemetry.receiver import Receiver
+from tests.integration.telemetry.receiver import GrpcReceiver, Receiver
 from tests.waiting import wait_until
 
 from towline.client.local import LocalBackend
@@ -204,10 +204,19 @@ def test_a_submitter_who_does_not_sample_gets_no_span(shell, receiver, monkeypat
     assert (latest(shell, monkeypatch).status().trace_id, receiver.requests) == (TRACE, [])
 
 
-def test_with_grpc_a_run_says_so_and_goes_on_untraced(shell, receiver):
-    result, said = run(shell, {"name": "one", "call": "plain"}, env={"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"})
+def test_with_an_unknown_protocol_a_run_says_so_and_goes_on_untraced(shell, receiver):
+    result, said = run(shell, {"name": "one", "call": "plain"}, env={"OTEL_EXPORTER_OTLP_PROTOCOL": "zipkin"})
     assert (result, receiver.requests) == (False, [])
-    assert "Tracing is off: OTEL_EXPORTER_OTLP_PROTOCOL is 'grpc'" in said
+    assert "Tracing is off: OTEL_EXPORTER_OTLP_PROTOCOL must be" in said
+
+
+def test_over_grpc_the_engines_spans_and_a_tasks_own_arrive_with_the_headers(tmp_path):
+    with GrpcReceiver() as receiver:
+        env = receiver.env | {"OTEL_EXPORTER_OTLP_HEADERS": "x-key=1"}
+        run(Shell(tmp_path), {"name": "task", "call": "own", "args": [0]}, env=env)
+    spans = receiver.spans()
+    assert [each.parent for each in spans.named("own")] == [spans.named("task")[0].id]
+    assert {each["x-key"] for each in receiver.metadata} == {"1"}
 
 
 @pytest.mark.parametrize("backend", ["silent", "gone"])

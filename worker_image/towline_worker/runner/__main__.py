@@ -1,4 +1,7 @@
-"""Started by the agent as `python -m towline_worker.runner CHANNEL TURNS`, with two descriptors."""
+"""Started by the agent as `python -m towline_worker.runner CHANNEL TURNS`, with two descriptors.
+
+With `spans SPOOL` for arguments, it exports the spans that runners have made.
+"""
 
 import faulthandler
 import io
@@ -32,4 +35,9 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1] == "spans":
+        from towline_worker.runner import span_spool
+
+        span_spool.export(Path(sys.argv[2]))
+    else:
+        main()

@@ -1,21 +1,17 @@
 """Joins OpenTelemetry to the attempt. It is loaded only once a task has imported that library itself."""
 
-import fcntl
-import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from opentelemetry import context, trace
 
-from towline import limits, names
+from towline import names
 
 if TYPE_CHECKING:
     from towline_worker.runner.tracing import TaskTracing
-
-_SPOOL_BYTES = 64 * limits.MIB  # while the backend is away; later spans are dropped
 
 
 def install(tracing: "TaskTracing") -> Callable[[], object]:
@@ -49,9 +45,10 @@ def _context_of(traceparent: str | None) -> context.Context:
 
 def _provider(tracing: "TaskTracing") -> trace.TracerProvider | None:
     try:
-        from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
         from opentelemetry.sdk.resources import Resource
         from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider, sampling
+
+        from towline_worker.runner import span_spool
     except ImportError as error:
         print(f"[towline: this task's spans are not exported: {error}]", file=sys.stderr)
         return None
@@ -62,10 +59,7 @@ def _provider(tracing: "TaskTracing") -> trace.TracerProvider | None:
     class Spooler(SpanProcessor):
         def on_end(self, span: ReadableSpan) -> None:
             with suppress(OSError, ValueError):  # a span is not worth a task
-                request = encode_spans([span])
-                if tracing.redactor:
-                    _mask(request, tracing.redactor.text)
-                _append(spool, request.SerializeToString())
+                span_spool.append(spool, span, tracing.redactor.text if tracing.redactor else str)
 
     place = {
         "k8s.namespace.name": scope["namespace"],
@@ -79,26 +73,3 @@ def _provider(tracing: "TaskTracing") -> trace.TracerProvider | None:
     provider = TracerProvider(sampling.DEFAULT_ON, resource, shutdown_on_exit=False)
     provider.add_span_processor(Spooler())
     return provider
-
-
-def _mask(message: Any, masked: Callable[[str], str]) -> None:
-    for field, value in message.ListFields():
-        if isinstance(value, str):
-            setattr(message, field.name, masked(value))
-        elif field.name == "bytes_value":
-            message.bytes_value = value if masked(text := value.decode(errors="replace")) == text else b"***"
-        elif field.message_type:
-            for each in value if isinstance(value, Sequence) else [value]:
-                _mask(each, masked)
-
-
-def _append(path: str, request: bytes) -> None:
-    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        size, entry = os.fstat(descriptor).st_size, len(request).to_bytes(4) + request
-        if size < _SPOOL_BYTES and os.write(descriptor, entry) < len(entry):
-            os.ftruncate(descriptor, size)  # the disk is full
-    finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing would not do, if another thread has forked
-        os.close(descriptor)

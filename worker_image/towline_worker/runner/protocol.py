@@ -9,6 +9,7 @@ a `Brief` for each. Its `done` is that of the last task that ran.
 
 from typing import Any, Literal, NotRequired, TypedDict
 
+CLOSING = ".closing"  # a file beside the spool of spans: the exporter is to send what is left, and exit
 DEVICES_VARIABLE = "CUDA_VISIBLE_DEVICES"
 
 # A struct of `towline.wire`, without the fields that have their default value.
