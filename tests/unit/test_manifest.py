@@ -126,6 +126,7 @@ def test_anchors_merge_keys_and_empty_fields_work(read):
         (HEAD + TASK + "      args: [https://x/y?z]\n", 8, "kubectl refuses a ?"),
         (HEAD + TASK + "      kwargs: {3.14159265: a}\n", 8, 'as "3.1415927"'),
         ('{"kind": "Dispatch",\n "spec": NaN}', 2, "JSON has no number NaN"),
+        ('{"kind": "Dispatch",\r\n "spec": "\\ud83d"}', 2, "half of a character"),
         ('{\n // a note\n "kind": "Dispatch",\n "spec": {"a": 1}}', 3, "JSON has no comments"),
         ("just words", 1, "not a resource"),
     ],

@@ -1,20 +1,17 @@
-"""From the bytes of a file to text that a YAML parser reads as kubectl reads the file."""
+"""From the bytes of a file to a parser's events. Like kubectl, it reads JSON as JSON and the rest as YAML."""
 
-import codecs
 import json
 import math
 import re
+from collections.abc import Iterator
+from typing import Any
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+import yaml
+
+LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[][{}]|\r\n?|\n|[-+.\w]++')
 _SPACE = re.compile(r"\s*")
-_STRING_OR_NUMBER = re.compile(r'("(?:[^"\\]|\\.)*+")(\s*+:)?|NaN|-?Infinity|-?[0-9.]++[eE]\+?[0-9]++')
-_LONGEST_PLAIN_KEY = 1000  # YAML finds a key only if its colon is near, and on the same line
 
 
 class Unreadable(Exception):
@@ -23,55 +20,55 @@ class Unreadable(Exception):
         self.line = line
 
 
-def as_yaml(data: bytes) -> str:
-    """Each line keeps its number. Raises `Unreadable`."""
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
+def decode(data: bytes) -> str:
+    """Raises `Unreadable`."""
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise Unreadable(line, f"this is not {encoding.upper()} text; save the file as UTF-8") from None
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise Unreadable(line, f"this is not {error.encoding.upper()} text; save the file as UTF-8") from None
     text = re.sub(r"(?m)(\A|^---.*\n)\ufeff", r"\1", text)  # files that were joined each bring a mark
-    if objects := _json_objects(text):
-        return "--- ".join(_json_as_yaml(text, start, end) for start, end in objects)
     return text if text.endswith(("\n", "\r")) else text + "\n"  # as kubectl does, which shows after a `|`
 
 
-def _json_objects(text: str) -> list[tuple[int, int]]:
-    """Where each begins and ends, if the text holds nothing else. `jq` prints one after another."""
-    objects, start = [], 0
-    while start < len(text):
-        first = _after_space(text, start)
-        if not text.startswith("{", first):
-            return []
+def events(text: str) -> Iterator[Any]:
+    """YAML's parser would refuse JSON's surrogate pairs, its control characters and its long keys."""
+    return _json_events(text) if _is_json(text) else yaml.parse(text, Loader=LOADER)
+
+
+def _is_json(text: str) -> bool:
+    """Whether the text holds nothing but JSON objects. `jq` prints one after another."""
+    end = 0
+    while (space := _SPACE.match(text, end)) and text.startswith("{", space.end()):
         try:
-            end = _after_space(text, _JSON.raw_decode(text, first)[1])
+            end = _JSON.raw_decode(text, space.end())[1]
         except (ValueError, RecursionError):
-            return []
-        objects.append((start, end))
-        start = end
-    return objects
+            return False
+    return not text[end:].strip() and end > 0
 
 
-def _after_space(text: str, start: int) -> int:
-    space = _SPACE.match(text, start)
-    return space.end() if space else start
-
-
-def _json_as_yaml(text: str, start: int, end: int) -> str:
-    """JSON is YAML, but for its tabs, its surrogate pairs, its control characters and its long keys."""
-
-    def rewritten(match: re.Match[str]) -> str:
-        string, colon = match[1], match[2] or ""
-        if string is None:
-            if math.isfinite(float(match[0])):
-                return match[0]
-            line = text.count("\n", 0, start + match.start()) + 1
-            raise Unreadable(line, f'JSON has no number {match[0]}; write "{match[0]}" for text')
-        quoted = json.dumps(json.loads(string), ensure_ascii=False)
-        quoted = re.sub(r"[^ -~]", lambda other: f"\\U{ord(other[0]):08x}", quoted)
-        far = colon and (len(colon) > 1 or len(quoted) > _LONGEST_PLAIN_KEY)
-        return f"{'? ' if far else ''}{quoted}{colon}"
-
-    converted = _STRING_OR_NUMBER.sub(rewritten, text[start:end]).replace("\t", " ").rstrip(" ")
-    return converted if converted.endswith("\n") else converted + "\n"
+def _json_events(text: str) -> Iterator[Any]:
+    """The text is valid JSON. `json.loads` alone would tell neither lines nor repeated keys."""
+    line = depth = 0
+    for token in (match[0] for match in _JSON_TOKEN.finditer(text)):
+        mark: Any = yaml.Mark("", 0, line, 0, None, 0)
+        if token.isspace():
+            line += 1
+        elif token in ("{", "["):
+            if not depth:
+                yield yaml.DocumentStartEvent()
+            depth += 1
+            yield (yaml.MappingStartEvent if token == "{" else yaml.SequenceStartEvent)(
+                None, None, True, mark
+            )
+        elif token in ("}", "]"):
+            depth -= 1
+            yield yaml.MappingEndEvent() if token == "}" else yaml.SequenceEndEvent()
+        elif token.startswith('"'):
+            if half := re.search("[\ud800-\udfff]", string := json.loads(token)):
+                raise Unreadable(line + 1, f"\\u{ord(half[0]):x} is half of a character; remove it")
+            yield yaml.ScalarEvent(None, None, (False, True), string, mark, style='"')
+        elif token in ("true", "false", "null") or token.lstrip("-").isdigit() or math.isfinite(float(token)):
+            yield yaml.ScalarEvent(None, None, (True, False), token, mark)
+        else:
+            raise Unreadable(line + 1, f'JSON has no number {token}; write "{token}" for text')

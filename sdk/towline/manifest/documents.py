@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import yaml
 
 from towline import limits
-from towline.manifest import scalars, totals
-from towline.manifest.decoding import Unreadable, as_yaml
+from towline.manifest import decoding, scalars, totals
+from towline.manifest.decoding import Unreadable
 
 Location = tuple[str | int, ...]
 
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TAG = "tag:yaml.org,2002:"
 _KNOWN_TAGS = ("str", "int", "float", "bool", "null", "binary", "timestamp", "map", "seq", "merge")
 _DEPTH = limits.NESTING + 16
@@ -57,9 +56,9 @@ class Document:
 
 def parse(data: bytes) -> list[Document]:
     """The documents in a file, less the empty ones. Raises `Unreadable`."""
-    totals.check_edges(data, _LOADER)
-    text = as_yaml(data)
-    events = yaml.parse(text, Loader=_LOADER)
+    totals.check_edges(data, decoding.LOADER)
+    text = decoding.decode(data)
+    events = decoding.events(text)
     try:
         starts = (event for event in events if isinstance(event, yaml.DocumentStartEvent))
         documents = [_Composer(events).document() for _ in starts]
