@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import requests
+from urllib3 import BaseHTTPResponse
 
 from towline import encoded, limits, names
 from towline.client.api import Api, Conflict, Expired
@@ -75,7 +75,7 @@ class ClusterBackend:
             {"Content-Type": "application/apply-patch+yaml"},
         )
         try:
-            self._api.call("PATCH", path, params=_WRITE | {"force": "true"}, data=data, headers=headers)
+            self._api.call("PATCH", path, params=_WRITE | {"force": "true"}, body=data, headers=headers)
         except NotFound as error:
             raise self._missing(error) from None
 
@@ -259,7 +259,7 @@ class ClusterBackend:
 
     def _data(
         self, dispatch: Snapshot, method: str, path: str, **options: Any
-    ) -> AbstractContextManager[requests.Response]:
+    ) -> AbstractContextManager[BaseHTTPResponse]:
         if (access := dispatch.status.access) is None:
             raise NotFound(f"{dispatch.name} has no data yet: {NO_OPERATOR}")
         # Our credentials go with the request, so a status must not be able to aim it at anything else.
@@ -275,7 +275,7 @@ class ClusterBackend:
             return target
         checksum, draft = hashlib.sha256(), directory / "draft"
         with self._data(dispatch, "GET", f"/data/{name}") as response, draft.open("wb") as file:
-            for chunk in response.iter_content(limits.MIB):
+            for chunk in response.stream(limits.MIB):
                 checksum.update(chunk)
                 file.write(chunk)
         if checksum.hexdigest() != digest:
@@ -331,5 +331,5 @@ class ClusterBackend:
             return dict(response.json())
 
 
-def _lines(response: requests.Response) -> Iterator[bytes]:
-    return filter(None, response.iter_lines(64 * limits.KIB))
+def _lines(response: BaseHTTPResponse) -> Iterator[bytes]:
+    return filter(None, (line.rstrip(b"\r\n") for line in response))

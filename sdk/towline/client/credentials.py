@@ -1,4 +1,4 @@
-"""Finds the cluster and the caller's credentials as kubectl does. Only this module uses `kubernetes`."""
+"""Finds the cluster and the caller's credentials as kubectl does."""
 
 import os
 from dataclasses import dataclass
