@@ -66,8 +66,9 @@ class Cluster:
 
     def __init__(self, url: str, token_file: Path, ca_file: str | None = None) -> None:
         self.url = url
-        self.ca_file = ca_file
         self.tls = ssl.create_default_context(cafile=ca_file)
+        # Python 3.13 would refuse the authority of an older cluster, which has no key identifiers.
+        self.tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         self._token_file = token_file
         self._token = ""
         self._stale_at = 0.0

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import ssl
 from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
@@ -60,10 +61,14 @@ async def watch(
     """Returns only if kopf gives up. By the time it is `ready`, kopf has taken over SIGTERM and SIGINT."""
     registry, settings = kopf.OperatorRegistry(), _settings()
 
+    class Connection(kopf.ConnectionInfo):
+        def as_ssl_context(self) -> ssl.SSLContext:
+            return cluster.tls
+
     @kopf.on.login(registry=registry)
     async def login(**_: Any) -> kopf.ConnectionInfo:
         cluster.forget_token()  # kopf logs in again only when its token was refused
-        return kopf.ConnectionInfo(server=cluster.url, ca_path=cluster.ca_file, token=cluster.token())
+        return Connection(server=cluster.url, token=cluster.token())
 
     for mirror in mirrors:
         _follow(mirror, registry, settings)

@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
-from kubernetes.client.rest import RESTClientObject
 from urllib3 import BaseHTTPResponse, HTTPHeaderDict, Timeout
 from urllib3.exceptions import HTTPError
 
 from towline import limits
-from towline.client import credentials
+from towline.client import connections, credentials
 from towline.client.backend import Json
 from towline.errors import Forbidden, InvalidWorkflow, NotFound, TowlineError, Unreachable
 from towline.version import VERSION
@@ -45,8 +44,8 @@ class Api:
 
     def _log_in(self, context: str | None) -> None:
         self.credentials = credentials.load(context)
-        self.server = str(self.credentials.configuration.host).rstrip("/")
-        self._pool = RESTClientObject(self.credentials.configuration).pool_manager
+        self.server = self.credentials.server
+        self._pool = connections.open_pool(self.credentials)
 
     def call(self, method: str, path: str, **options: Any) -> Any:
         with self.stream(method, path, **options) as response:
@@ -97,9 +96,9 @@ class Api:
             time.sleep(max(wait, pause))
 
     def _send(self, method: str, path: str, **options: Any) -> BaseHTTPResponse:
-        authorization = self.credentials.authorization()
-        identity = HTTPHeaderDict({"Authorization": authorization} if authorization else {})
-        return request(self._pool, method, self.server + path, identity, **options)
+        if time.time() >= self.credentials.expires:
+            self._log_in(self.credentials.context)
+        return request(self._pool, method, self.server + path, self.credentials.headers(), **options)
 
     def _refusal(self, response: BaseHTTPResponse) -> TowlineError:
         try:
