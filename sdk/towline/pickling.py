@@ -6,6 +6,8 @@ second name. Pickles name the copy that made them, and are loaded with the copy 
 
 import io
 import pickle
+import sys
+from functools import partial
 from typing import IO, Any
 
 try:
@@ -13,19 +15,55 @@ try:
 except ImportError:
     import cloudpickle
 
-__all__ = ["cloudpickle", "load", "loads"]
+__all__ = ["Unpickler", "cloudpickle", "load", "loads"]
 
 
-class _Unpickler(pickle.Unpickler):
+class Unpickler(pickle.Unpickler):
+    """Where cloudpickle has copied a class that this process has, it gives that class, unchanged."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file)
+        self._own: list[type] = []
+
     def find_class(self, module: str, name: str, /) -> Any:
         package, dot, rest = module.partition(".")
-        if package in ("cloudpickle", "towline_cloudpickle"):
-            module = cloudpickle.__name__ + dot + rest
-        return super().find_class(module, name)
+        if package not in ("cloudpickle", "towline_cloudpickle"):
+            return super().find_class(module, name)
+        found = super().find_class(cloudpickle.__name__ + dot + rest, name)
+        return partial(_INSTEAD[name], self._own, found) if name in _INSTEAD else found
+
+
+def _own_or_new(own: list[type], make: Any, arguments: tuple[Any, ...], module: str, name: str) -> Any:
+    kind = cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.get(arguments[-2])
+    if kind is None and module == "__main__":
+        kind = getattr(sys.modules[module], name, None)
+    if not isinstance(kind, type) or kind.__module__ != module:
+        return make(*arguments)
+    own.append(kind)
+    return kind
+
+
+def _class(own: list[type], make: Any, *arguments: Any) -> Any:
+    return _own_or_new(own, make, arguments, arguments[3].get("__module__"), arguments[1])
+
+
+def _enum(own: list[type], make: Any, *arguments: Any) -> Any:
+    return _own_or_new(own, make, arguments, arguments[4], arguments[2])
+
+
+def _fill(own: list[type], fill: Any, kind: type, state: Any) -> Any:
+    return kind if any(each is kind for each in own) else fill(kind, state)
+
+
+_INSTEAD: dict[str, Any] = {
+    "_make_skeleton_class": _class,
+    "_make_skeleton_enum": _enum,
+    "_class_setstate": _fill,
+}
 
 
 def load(file: IO[bytes]) -> Any:
-    return _Unpickler(file).load()
+    return Unpickler(file).load()
 
 
 def loads(data: bytes) -> Any:

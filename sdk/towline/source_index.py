@@ -3,10 +3,20 @@
 import ast
 import hashlib
 from collections import defaultdict
+from collections.abc import Container
 from contextlib import suppress
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
+
+# Methods and functions that, by their names, change an object.
+MUTATORS = frozenset(
+    {
+        *("add", "append", "appendleft", "extend", "fill", "insert", "put", "register", "seed", "update"),
+        *("clear", "delattr", "discard", "pop", "popitem", "popleft", "remove", "reverse", "sort"),
+        *("set", "setattr", "setdefault", "setitem", "__setattr__", "__setitem__"),
+    }
+)
 
 
 class SourceIndex:
@@ -14,12 +24,13 @@ class SourceIndex:
         self._source = source or ""
         self._versions: dict[str, str] = {}
         self.names: set[str] | None = None  # all that it may bind; None where only running it could tell
+        self.statements: list[ast.stmt] = []
         try:
-            self._statements = ast.parse(self._source).body
+            self.statements = ast.parse(self._source).body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             return  # the workers' Python may be newer than this one
-        names = {name for statement in self._statements for name in _bound(statement)}
-        dynamic = any({"globals", "eval", "exec"} & _used(statement) for statement in self._statements)
+        names = {name for statement in self.statements for name in _bound(statement)}
+        dynamic = any({"globals", "eval", "exec"} & _used(statement) for statement in self.statements)
         self.names = None if dynamic or names & {"*", "__getattr__"} else names
 
     def version(self, name: str) -> str:
@@ -32,13 +43,16 @@ class SourceIndex:
             self._versions[name] = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
         return self._versions[name]
 
-    def reached_from(self, name: str) -> list[ast.stmt]:
-        """The definitions that a name leads to, and every statement that might do more than define."""
+    def reached_from(self, name: str, acting: Container[ast.stmt] = ()) -> list[ast.stmt]:
+        """The definitions that a name leads to, and every statement that might do more than define.
+
+        `acting` are statements that the caller knows to do more.
+        """
         defining: dict[str, list[ast.stmt]] = defaultdict(list)
         reached: set[ast.stmt] = set()
-        own = {name for each in self._statements if not isinstance(each, _IMPORTS) for name in _top(each)}
-        for statement in self._statements:
-            if _only_defines(statement, own):
+        own = {name for each in self.statements if not isinstance(each, _IMPORTS) for name in _top(each)}
+        for statement in self.statements:
+            if statement not in acting and _only_defines(statement, own):
                 for bound in _top(statement):
                     defining[bound].append(statement)
             else:
@@ -48,7 +62,7 @@ class SourceIndex:
             for statement in defining.pop(wanted.pop(), ()):
                 reached.add(statement)
                 wanted += _used(statement) | _called_by_name(statement)
-        return [statement for statement in self._statements if statement in reached]
+        return [statement for statement in self.statements if statement in reached]
 
 
 def _only_defines(statement: ast.stmt, own: set[str]) -> bool:
@@ -62,6 +76,19 @@ def _only_defines(statement: ast.stmt, own: set[str]) -> bool:
         return not any(_used(each) & own for each in decorators)
     is_docstring = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
     return is_docstring or isinstance(statement, _IMPORTS)
+
+
+def called_name(node: ast.expr) -> str:
+    function = node.func if isinstance(node, ast.Call) else node
+    return str(getattr(function, "attr", None) or getattr(function, "id", ""))
+
+
+def runs_only_as_script(statement: ast.stmt) -> bool:
+    return (
+        isinstance(statement, ast.If)
+        and not statement.orelse
+        and ast.unparse(statement.test) in ("__name__ == '__main__'", "'__main__' == __name__")
+    )
 
 
 def _top(statement: ast.stmt) -> set[str]:

@@ -11,6 +11,8 @@ from towline.pickling import cloudpickle, loads
 _sources: dict[str, str] = {}  # the digest of each module that was made from text, by the module's name
 _foreign_classes: WeakValueDictionary[tuple[str, str], type] = WeakValueDictionary()
 
+_hand_written = False
+
 bundle_directory: str | None = None  # in a worker's process: where the Dispatch's bundle is unpacked
 
 
@@ -19,6 +21,17 @@ def register(module: ModuleType, digest: str) -> None:
     sys.modules[module.__name__] = module
     cloudpickle.register_pickle_by_value(module)
     _sources[module.__name__] = digest
+
+
+def is_written_by_hand() -> bool:
+    """Whether this process runs a `spec.source` other than the SDK's, which calls itself `__main__`."""
+    return _hand_written
+
+
+def note_author(module: ModuleType) -> None:
+    """Once the code of `spec.source` has run."""
+    global _hand_written
+    _hand_written = module.__name__ != "__main__"
 
 
 def digest_for(kind: type) -> str | None:

@@ -15,10 +15,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from types import CodeType, NoneType
+from types import NoneType
 from typing import IO, Any
 
 from towline import encoded, equality, exceptions, limits, pickling, references, sources
+from towline.capture.definitions import ValuePickler
 from towline.pickling import cloudpickle
 
 PYTHON = f"{sys.implementation.name}-{sys.version_info.major}.{sys.version_info.minor}"
@@ -211,17 +212,13 @@ def _identity(
     return notes
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    holds_bytecode = False
-
+class _Pickler(ValuePickler):
     def __init__(self, sink: "_Sink") -> None:
         super().__init__(sink, protocol=5)
         self.paths: set[str] = set()
 
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is CodeType:
-            self.holds_bytecode = True
-        elif path := equality.outside_path(value):
+        if path := equality.outside_path(value):
             self.paths.add(path)
         elif isinstance(value, BaseException):
             return exceptions.reduce(value)

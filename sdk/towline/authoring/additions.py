@@ -10,8 +10,6 @@ from typing import Any
 from towline.authoring.builder import Builder
 from towline.authoring.bundle import Bundle
 from towline.authoring.code import Code
-from towline.authoring.commands import Program
-from towline.authoring.extraction import import_path
 from towline.authoring.pending import Pending
 from towline.authoring.tasks import call_carried
 from towline.errors import InvalidWorkflow
@@ -35,7 +33,7 @@ class Additions(Builder):
         for name in taken:
             self.names.reserve(name)
         self.submission = Submission({"spec": {}}, standalone=True)
-        self.code, self.tasks = Code(self.submission), {}
+        self.code, self.tasks = Code(self.submission, has_source=False), {}
         with closing(self.submission), self.active():
             returned = body(*args, **kwargs)
         if not self.tasks:
@@ -62,12 +60,11 @@ class Additions(Builder):
                 "name that file in the workflow's `include`"
             )
 
-    def _invocation(
-        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
-    ) -> Json:
-        if not (isinstance(function, Program) or import_path(function)):
-            function, args = call_carried, (function, *args)
-        return super()._invocation(function, args, kwargs)
+    def _carry(self, function: Callable[..., Any], written: Json) -> None:
+        super()._carry(function, written)
+        if pickled := self.code.functions.get(written["call"]):
+            written["call"] = f"{call_carried.__module__}:{call_carried.__name__}"
+            written["args"] = [{"$value": pickled}, *written.get("args", ())]
 
     def _items(self, items: Iterable[Any]) -> Any:
         """A Node cannot use `$each`."""

@@ -64,6 +64,8 @@ class Builder:
             step = given if isinstance(given, SetupStep) else fields.setup_step(given)
             function = step.function.fn if isinstance(step.function, Task) else step.function
             written = self._invocation(function, step.args, step.kwargs) | {"per": step.per}
+            if "call" in written:
+                written["call"] = self.code.carry_setup(function, written)
             if written not in self.setup:
                 self.setup.append(written)
         outer = self._defaults
@@ -119,11 +121,16 @@ class Builder:
         if isinstance(called.fn, Program) and called.fn.parse:
             given["parse"] = called.fn.parse
         written = self.tasks[name] = {"name": name} | invocation | self._options(name, given, invocation)
+        if "call" in written:
+            self._carry(called.fn, written)
         if self.block:
             self.block.admit(written)
         result = Pending(self, name)
         self.order(result, (*(self.block.start if self.block else ()), *called.predecessors))
         return result
+
+    def _carry(self, function: Callable[..., Any], written: Json) -> None:
+        written["call"] = self.code.carry(function, written)
 
     def _options(self, name: str, given: Json, invocation: Json) -> Json:
         if not given:
@@ -182,7 +189,7 @@ class Builder:
             if kwargs:
                 raise TypeError(f"a command takes no keyword arguments, but got {', '.join(kwargs)}")
             return {"command": [self.template(word) for word in function.words(args)]}
-        invocation: Json = {"call": self.code.function(function)}
+        invocation: Json = {"call": ""}  # known once the arguments are
         if args:
             invocation["args"] = [self.template(value) for value in args]
         if kwargs:

@@ -8,7 +8,6 @@ import importlib.util
 import io
 import os
 import sys
-import sysconfig
 import warnings
 import zipfile
 from collections.abc import Iterable
@@ -18,9 +17,9 @@ from pathlib import Path
 
 from towline import limits
 from towline.authoring.ignoring import Project
+from towline.capture.origins import is_own_file
 from towline.errors import InvalidWorkflow
 
-_ON_EVERY_WORKER = ("towline", "towline_worker", "towline_operator", "__main__")
 _FILES = 20_000
 _FIX = "list what workers do not need in .towlineignore, and pass large data as an argument or on a volume"
 
@@ -45,7 +44,7 @@ class Bundle:
             file = getattr(sys.modules.get(name), "__file__", None)
             stem = name.replace(".", "/")
             present = f"{stem}.py" in self.files or f"{stem}/__init__.py" in self.files
-            if file and file.endswith(".py") and _is_own(name, Path(file)) and not present:
+            if file and file.endswith(".py") and is_own_file(name, file) and not present:
                 raise InvalidWorkflow(
                     f"workers need {file}, but it is ignored; add !{Path(file).name} to .towlineignore"
                 )
@@ -82,13 +81,13 @@ class Bundle:
             if (
                 spec.origin
                 and spec.origin.endswith(".py")
-                and _is_own(name, path := Path(spec.origin).absolute())
+                and is_own_file(name, str(path := Path(spec.origin).absolute()))
             ):
                 for file in self._project(path.parent).files(path):
                     self._add_file(f"{name}.py", file)
             return
         for path in (Path(location).absolute() for location in spec.submodule_search_locations):
-            if _is_own(name, path) and not Path.home().is_relative_to(path):
+            if is_own_file(name, str(path)) and not Path.home().is_relative_to(path):
                 for file in self._project(path.parent).files(path):
                     # A folder with no __init__.py can be imported, but may as well be full of data.
                     if spec.origin or file.suffix == ".py":
@@ -128,13 +127,6 @@ def _find(name: str) -> ModuleSpec | None:
         return importlib.util.find_spec(name) if name.isidentifier() else None
     except (ImportError, ValueError):
         return None
-
-
-def _is_own(module: str, path: Path) -> bool:
-    """What is installed is expected in the worker's image. An editable install counts as the user's own."""
-    installed = {"site-packages", "dist-packages"}.intersection(path.parts)
-    standard = path.is_relative_to(sysconfig.get_path("stdlib"))
-    return not (installed or standard or module.partition(".")[0] in _ON_EVERY_WORKER)
 
 
 def _imports(source: str | bytes) -> set[str]:

@@ -1,41 +1,78 @@
-"""Decides how each function reaches the workers: by name, as source, or as a pickle, in that order."""
+"""Decides how each call reaches the workers: by name, as source, or as a pickle.
+
+A call means its capture. A name or source stands for that where it gives the same: any Python runs them.
+"""
 
 import inspect
 import linecache
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
-from towline import encoded, formats, references, sources
+from towline import encoded, formats, limits, references, sources
 from towline.authoring.bundle import Bundle
-from towline.authoring.extraction import Extractor, import_path, imported_inside
-from towline.authoring.fingerprints import Fingerprint
+from towline.authoring.captures import Capture
+from towline.authoring.decorated import Decorated
+from towline.authoring.extraction import Extractor
+from towline.authoring.module_state import ModuleState
 from towline.authoring.naming import Names
+from towline.authoring.packing import Packer
 from towline.authoring.reach import SOURCE, Reach
+from towline.authoring.sharing import Sharing
+from towline.capture import namespaces, reducers
+from towline.capture.namespaces import Slot
+from towline.capture.origins import import_path, is_by_value, is_own, undecorated
 from towline.errors import InvalidWorkflow
 from towline.manifest import templates
 from towline.manifest.submission import Json, Submission
 from towline.pickling import cloudpickle
 
+# Looking for changes in large variables at every call would take time in proportion to calls times size.
+_FREE_CHECKS = 16
+_CHECKED_BYTES = 128 * limits.MIB
+_CHECKED_BYTES_A_CALL = 16 * limits.KIB
+
+
+@dataclass(eq=False)
+class Call:
+    """How a function travels, with its variables as they were at one or more calls."""
+
+    capture: Capture
+    others: list[Any]
+    name: str = ""  # what a task's `call` says
+    is_pickled: bool = False
+    uses: int = 0
+    checks: int = 0
+    is_unchecked: bool = False  # whether it was used without a look at its variables' contents
+
 
 class Code:
     """The code of one Dispatch."""
 
-    def __init__(self, submission: Submission) -> None:
+    def __init__(self, submission: Submission, *, has_source: bool = True) -> None:
         self.source = ""  # known after `fields`
-        self._submission = submission
-        self._calls: dict[int, tuple[object, str]] = {}  # the function is held so that its id stays its own
-        self._pickled: dict[str, str] = {}  # names, by encoded value
-        self._fingerprints: dict[str, Fingerprint] = {}  # of those, by name
+        self.reach = Reach({}, "")  # likewise
+        self.functions: dict[str, str] = {}
+        self.tasks: dict[str, Call] = {}
+        self.setup: dict[int, Call] = {}  # by the id of the function
+        self.derived: set[str] = set()  # the tasks whose `version` is not the user's
+        self.extractor = Extractor()
+        self._submission, self._has_source = submission, has_source
+        self._state = ModuleState()
+        self._packer = Packer(self._state)
+        self._sharing = Sharing()
+        self._latest: dict[tuple[int, ...], Call] = {}  # by the ids of the function and of `others`
+        self._pickled: dict[str, str] = {}  # names, by digest
         self._names = Names()
-        self._extractor = Extractor()
         self._needed: set[str] = set()  # modules that workers will import
         self._wanted: set[str] = set()  # modules that they may import
-        self._in_values: dict[str, set[str]] = {}  # the functions and classes that each encoded value names
-        self._reach = Reach({}, "")
-        self._versions: dict[tuple[str, frozenset[str]], str] = {}
+        self._in_values: dict[str, dict[int, Any]] = {}  # the code that each encoded value holds
+        self._is_handed_on = False  # whether any argument or result may hold code
+        self._versions: dict[tuple[Call, str], str] = {}
 
     @property
     def modules(self) -> set[str]:
@@ -44,30 +81,104 @@ class Code:
     def want(self, module: str) -> None:
         self._wanted.add(module)
 
-    def function(self, function: Callable[..., Any]) -> str:
-        """What a task's `call` must say."""
-        if id(function) not in self._calls:
-            self._calls[id(function)] = (function, self._carry(function))
-        return self._calls[id(function)][1]
+    def carry(self, function: Callable[..., Any], task: Json) -> str:
+        """What the task's `call` must say. The rest of the task is written already."""
+        others = self._code_for(task)
+        key = (id(function), *others)
+        call = self._latest.get(key)
+        if call is None or self._has_changed(call):
+            call = self._latest[key] = self.new_call(function, list(others.values()))
+        call.uses += 1
+        self._sharing.note_task(task, call.capture)
+        self._is_handed_on |= bool(call.capture.handed_on)
+        self.tasks[task["name"]] = call
+        return call.name
 
-    def _carry(self, function: Callable[..., Any]) -> str:
-        if path := import_path(function):
-            self._needed.add(path[0])
-            return ":".join(path)
-        if self._is_in_source(function):
-            return function.__name__
-        text = templates.encode(function, self._submission)
-        if text not in self._pickled:
-            self.note_value(function, text)
-            stem = str(getattr(function, "__name__", "function")).strip("<>")
+    def carry_setup(self, function: Callable[..., Any], step: Json) -> str:
+        if id(function) not in self.setup:
+            call = self.new_call(function, list(self._code_for(step).values()), is_setup=True)
+            self.setup[id(function)] = call
+            self._sharing.note_setup(call.capture)
+        return self.setup[id(function)].name
+
+    def _code_for(self, task: Json) -> dict[int, Any]:
+        """The functions and classes that may be in the arguments, also by way of other tasks."""
+        found: dict[int, Any] = {}
+        if not self._is_handed_on:
+            return found
+        items = task.get("forEach")
+        if isinstance(items, dict) and "$each" in items:
+            items = {"$from": items["$each"]}
+        for each in references.find([task.get("args"), [*task.get("kwargs", {}).values()], items], depth=-2):
+            if each.kind == "$value":
+                found |= self._in_values.get(each.target, {})
+            elif each.kind == "$from" and (above := self.tasks.get(each.target)):
+                # A task with its own image may have another Python, which can load no class of the script.
+                handed_on = above.capture.handed_on.items()
+                found |= {key: code for key, code in handed_on if "image" not in task or import_path(code)}
+        return found
+
+    def _has_changed(self, call: Call) -> bool:
+        capture = call.capture
+        if capture.is_rebound():
+            self._confirm(call)
+            return True
+        allowed = _CHECKED_BYTES + call.uses * _CHECKED_BYTES_A_CALL
+        if call.checks >= _FREE_CHECKS and call.checks * capture.cost > allowed:
+            call.is_unchecked = True
+            return False
+        call.checks += 1
+        self._confirm(call)
+        return capture.is_mutated()
+
+    def _confirm(self, call: Call) -> None:
+        if call.is_unchecked and call.capture.is_mutated():
+            name = getattr(call.capture.function, "__name__", "a task")
+            raise InvalidWorkflow(
+                f"the variables that {name} uses were changed in place, and are too large "
+                f"({call.capture.cost >> 10:,} KiB) to be compared at each of its {call.uses:,} calls; "
+                "pass what changes as an argument"
+            )
+        call.is_unchecked = False
+
+    def is_current(self, call: Call) -> bool:
+        """Whether its variables still have the values that they had at the call."""
+        return not (call.capture.is_rebound() or call.capture.is_mutated())
+
+    def _confirm_all(self) -> None:
+        for call in self._latest.values():
+            self._confirm(call)
+
+    def new_call(self, function: Callable[..., Any], others: list[Any], *, is_setup: bool = False) -> Call:
+        call = Call(capture := self._capture(function, others, is_setup), others)
+        self._wanted |= capture.modules
+        if (path := import_path(function)) and not capture.variables and not capture.has_classes:
+            call.name = ":".join(path)
+        elif self._is_in_source(capture, is_setup):
+            call.name = function.__name__
+        else:
+            call.name, call.is_pickled = self.pickle(capture), True
+        self._needed |= {path[0]} if path else set()
+        return call
+
+    def _capture(self, function: Callable[..., Any], others: list[Any], is_setup: bool) -> Capture:
+        def is_made_by_setup(slot: Slot) -> bool:
+            return slot in self._sharing.prepared
+
+        return Capture(function, others, self._state, is_made_by_setup, is_setup=is_setup)
+
+    def pickle(self, capture: Capture) -> str:
+        if capture.digest not in self._pickled:
+            stem = str(getattr(capture.function, "__name__", "function")).strip("<>")
             # No name in the source has a -. A child Dispatch adds its functions to those of its parent.
-            fingerprint = Fingerprint(function)
-            name = self._pickled[text] = self._names.take(f"{stem}-{fingerprint.digest[:8]}")
-            self._fingerprints[name] = fingerprint
-        return self._pickled[text]
+            name = self._pickled[capture.digest] = self._names.take(f"{stem}-{capture.digest[:12]}")
+            self.functions[name] = templates.encode(self._packer.pack(capture), self._submission)
+        return self._pickled[capture.digest]
 
-    def _is_in_source(self, function: Callable[..., Any]) -> bool:
-        return self._extractor.add(function)
+    def _is_in_source(self, capture: Capture, is_setup: bool) -> bool:
+        if not self._has_source or import_path(capture.function) or not capture.is_self_contained:
+            return False
+        return self._sharing.allows_source(capture, is_setup) and self.extractor.add(capture.function)
 
     def executor(self, use: Any) -> Any:
         if isinstance(use, str):
@@ -82,66 +193,101 @@ class Code:
         return ":".join(path)
 
     def note_value(self, value: Any, text: str) -> None:
-        """Unpickling it will import modules, and the user's own must go along."""
-        finder = _ImportFinder(_Nowhere(), protocol=5)
-        finder.modules, finder.names = self._wanted, set()
-        finder.dump(value)
-        if finder.names:
-            self._in_values[text] = finder.names
+        """The task that gets it may run its code, so that must go along."""
+        if text not in self._in_values and "pickle" in text:
+            (finder := _CodeFinder()).dump(value)
+            if finder.found:
+                self._in_values[text], self._is_handed_on = finder.found, True
+            self._wanted |= {str(getattr(each, "__module__", "")) for each in finder.found.values()}
 
     def fields(self, include: Iterable[str], module: str) -> Json:
         """`source`, `functions` and `bundle`. `include` is relative to the folder of `module`."""
         if not self._submission.standalone:
             _refuse_while_importing(self._needed)
-        self.source = self._extractor.source()
+        self._confirm_all()
+        self.source = self.extractor.source()
         bundle = Bundle()
         bundle.add_modules(self._needed, required=True)
         bundle.add_modules(self._wanted)
         bundle.add_imports_of(self.source)
         file = getattr(sys.modules.get(module), "__file__", None)  # a notebook has none
         bundle.add_paths(Path(file).absolute().parent if file else Path.cwd(), include)
-        self._reach = Reach(bundle.files, self.source)
+        self.reach = Reach(bundle.files, self.source)
         return {
             "source": self.source,
-            "functions": {name: text for text, name in self._pickled.items()},
+            "functions": self.functions,
             "bundle": self._submission.payload(bundle.archive(), formats.BUNDLE) if bundle.files else None,
         }
 
     def version(self, task: Json) -> str:
         """A digest of the code that a task can reach from its function, its executor and its arguments."""
-        call, executor = task["call"], task.get("executor", {}).get("use", "")
-        others = {executor.replace(":", ".")} if ":" in executor else set()
-        if self._in_values:
-            items = task.get("forEach")
-            items = None if isinstance(items, dict) and "$each" in items else items
-            for each in references.find([task.get("args"), [*task.get("kwargs", {}).values()], items]):
-                others |= self._in_values.get(each.target, set())
-        if (key := (call, frozenset(others))) not in self._versions:
-            if found := self._fingerprints.get(call):
-                text = found.digest + self._reach.digest(others | found.imports)
-            else:
-                text = self._reach.digest(
-                    others, call.replace(":", ".") if ":" in call else f"{SOURCE}.{call}"
-                )
-            self._versions[key] = encoded.digest_of(text.encode())[:24]
+        self.derived.add(task["name"])
+        key = self.tasks[task["name"]], task.get("executor", {}).get("use", "")
+        if key not in self._versions:
+            calls = [key[0], *self.setup.values()]
+            texts = [self.digest(each, self.reach, key[1]) for each in calls]
+            texts += [each.capture.digest for each in calls if each.is_pickled]
+            self._versions[key] = encoded.digest_of(" ".join(texts).encode())[:32]
         return self._versions[key]
+
+    def digest(self, call: Call, reach: Reach, executor: str = "", *, as_source: bool = False) -> str:
+        """Of the text of the modules that a call reaches."""
+        own = ".".join(import_path(call.capture.function) or ())
+        if not own and (as_source or not call.is_pickled):
+            own = f"{SOURCE}.{call.capture.function.__name__}"
+        names = call.capture.names | ({executor.replace(":", ".")} if ":" in executor else set())
+        return reach.digest(names - {own} if own else names, own)
 
 
 class InheritedCode(Code):
     """The code of a child Dispatch, which is built in a worker and has its parent's source and bundle."""
 
-    def _is_in_source(self, function: Callable[..., Any]) -> bool:
+    def _capture(self, function: Callable[..., Any], others: list[Any], is_setup: bool) -> Capture:
+        """What a setup step has made belongs to this process. The child has the same steps."""
+        return Capture(function, others, self._state, lambda slot: True, self._left_out(is_setup))
+
+    def _left_out(self, is_setup: bool) -> Callable[[Slot], bool]:
+        process = namespaces.process
+        if is_setup or self.setup:
+            return lambda slot: False
+        return lambda slot: slot in self._of_setup and slot not in process.current
+
+    @cached_property
+    def _of_setup(self) -> set[Slot]:
+        steps = [Capture(each, (), self._state, lambda slot: True) for each in namespaces.process.setup]
+        return {slot for each in steps for slot in each.state}
+
+    def new_call(self, function: Callable[..., Any], others: list[Any], *, is_setup: bool = False) -> Call:
+        if self._is_defined(function) and sources.is_written_by_hand():
+            # A source that was written by hand is a module, whose globals each process makes for itself.
+            capture = Capture(function, (), self._state, lambda slot: True, lambda slot: True)
+            return Call(capture, [], function.__name__)
+        return super().new_call(function, others, is_setup=is_setup)
+
+    def _is_defined(self, function: Callable[..., Any]) -> bool:
         found = getattr(sys.modules.get(SOURCE), getattr(function, "__name__", ""), None)
-        return getattr(found, "__towline_function__", found) is function
+        return undecorated(found) is function
+
+    def _is_in_source(self, capture: Capture, is_setup: bool) -> bool:
+        defined, function = namespaces.process.in_source, capture.function
+        return (
+            self._is_defined(function)
+            and isinstance(function, FunctionType)
+            and function.__code__.co_filename == "<spec.source>"
+            and not capture.has_classes
+            and all(defined.get(each.name) == each.digest for each in capture.variables)
+        )
 
     def fields(self, include: Iterable[str], module: str) -> Json:
+        self._confirm_all()
         self.source = "".join(linecache.getlines("<spec.source>"))
-        files = {}
-        if root := sources.bundle_directory:
-            found = (path for path in Path(root).rglob("*") if "__pycache__" not in path.parts)
-            files = {path.relative_to(root).as_posix(): path for path in found if path.is_file()}
-        self._reach = Reach(files, self.source)
-        return {"functions": {name: text for text, name in self._pickled.items()}}
+        self.reach = Reach(files_below(Path(root)) if (root := sources.bundle_directory) else {}, self.source)
+        return {"functions": self.functions}
+
+
+def files_below(root: Path) -> Mapping[str, Path]:
+    found = (path for path in root.rglob("*") if "__pycache__" not in path.parts)
+    return {path.relative_to(root).as_posix(): path for path in found if path.is_file()}
 
 
 def _refuse_while_importing(modules: set[str]) -> None:
@@ -160,21 +306,23 @@ class _Nowhere:
         pass
 
 
-class _ImportFinder(cloudpickle.Pickler):  # type: ignore[misc]
-    """Walks a value as pickling does, and notes the modules and the dotted names that it refers to."""
+class _CodeFinder(cloudpickle.Pickler):  # type: ignore[misc]
+    """Walks a value as pickling does, and notes the user's functions, classes and modules in it."""
 
-    modules: set[str]
-    names: set[str]
+    def __init__(self) -> None:
+        super().__init__(_Nowhere(), protocol=5)
+        self.found: dict[int, Any] = {}
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, ModuleType):
-            self.modules.add(value.__name__)
-            self.names.add(value.__name__)
-        elif isinstance(value, CodeType):
-            self.modules |= (imported := imported_inside(value))
-            self.names |= imported
-        elif callable(value):
-            self.modules.add(str(getattr(value, "__module__", "")))
-            if path := import_path(value):
-                self.names.add(".".join(path))
-        return super().reducer_override(value)
+        if value is int:
+            return NotImplemented
+        if not isinstance(value, type | FunctionType | ModuleType | Decorated | reducers.CACHE):
+            return reducers.reduce(value) or NotImplemented
+        code = undecorated(value)
+        module = code if isinstance(code, ModuleType) else sys.modules.get(getattr(code, "__module__", ""))
+        is_copied = (
+            is_by_value(code) if isinstance(code, type) else code is not module and not import_path(code)
+        )
+        if is_copied or is_own(module):
+            self.found[id(code)] = code
+        return int, ()

@@ -1,6 +1,7 @@
 """Runs a workflow's body, and puts a Dispatch around the tasks that it calls."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from towline.authoring import allocation
 from towline.authoring.builder import Builder, name_of
 from towline.authoring.code import Code, InheritedCode
 from towline.authoring.options import WorkflowOptions, as_fields
+from towline.authoring.respelling import respell
 from towline.authoring.tasks import Task
 from towline.authoring.workflows import Workflow
 from towline.errors import InvalidWorkflow
@@ -51,6 +53,7 @@ def build(
                 f"the workflow {name_of(workflow.fn)} calls no task; mark one with @towline.task"
             )
         _finish(submission, builder, workflow, returned)
+    submission.respell = partial(respell, builder.code, submission)
     metadata = {key: value for key, value in metadata.items() if key != "labels"}
     envelope = {"apiVersion": names.API_VERSION, "kind": "WorkerPool"}
     submission.pools += [

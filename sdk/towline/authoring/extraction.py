@@ -13,7 +13,6 @@ import linecache
 import math
 import sys
 import warnings
-from collections.abc import Iterator
 from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -22,33 +21,11 @@ from towline import limits
 from towline.authoring.options import as_options
 from towline.authoring.tasks import Task
 from towline.authoring.workflows import Workflow
+from towline.capture.definitions import submodules_used
+from towline.capture.origins import import_path, nested_code, uses_of
 
 _SOURCE_BYTES = limits.SOURCE_BYTES // 4
 _BUILT_IN = object()
-
-
-def import_path(value: Any) -> tuple[str, str] | None:
-    """The module and the name under which a worker finds a function or a class, if it does."""
-    module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
-    if not isinstance(module, str) or not isinstance(name, str) or module in ("__main__", "__mp_main__"):
-        return None
-    found: Any = sys.modules.get(module)
-    if not getattr(found, "__spec__", None) or not all(map(str.isidentifier, f"{module}.{name}".split("."))):
-        return None
-    for part in name.split("."):
-        found = getattr(found, part, None)
-    return (
-        (module, name)
-        if found is value or (isinstance(found, Task | Workflow) and found.fn is value)
-        else None
-    )
-
-
-def nested_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested_code(constant)
 
 
 def imported_inside(code: CodeType) -> set[str]:
@@ -69,11 +46,13 @@ class Extractor:
     def __init__(self) -> None:
         self._bindings: dict[str, _Binding] = {}
         self._submodules: set[str] = set()
+        self._checked: set[str] = set()  # the functions whose globals the present `add` has looked at
         self._decorated: dict[str, str] = {}  # statements for functions that others use as tasks or workflows
 
     def add(self, function: Any) -> bool:
         """Whether the source now defines it under its own name."""
         before = dict(self._bindings), set(self._submodules), dict(self._decorated)
+        self._checked = set()
         with suppress(_Unsound, RecursionError):
             if isinstance(function, FunctionType):
                 self._bind(function.__name__, function, set())
@@ -91,7 +70,8 @@ class Extractor:
         head += [f"__import__({name!r})" for name in sorted(self._submodules)]
         tail = sorted(self._decorated.values())
         # Annotations are then never evaluated, so the names in them need not be defined.
-        blocks = ["from __future__ import annotations", "\n".join(head), *functions, "\n".join(tail)]
+        start = 'from __future__ import annotations\n\n__name__ = "__main__"'
+        blocks = [start, "\n".join(head), *functions, "\n".join(tail)]
         return "\n\n".join(filter(None, blocks)) + "\n"
 
     def _bind(self, name: str, value: Any, attributes: set[str]) -> None:
@@ -99,18 +79,29 @@ class Extractor:
             self._decorated[name] = _decoration(name, value)
             value = value.fn
         if isinstance(value, ModuleType):
-            self._submodules |= _submodules_used(value.__name__, attributes)
+            self._submodules |= submodules_used(value.__name__, attributes)
         if name in self._bindings:
-            if self._bindings[name].value is not value:
-                raise _Unsound
+            known = self._bindings[name]
+            if known.value is not value or (
+                type(value) in (list, tuple, dict) and _statement(name, value) != known.statement
+            ):
+                raise _Unsound  # it has changed since an earlier call
+            if isinstance(value, FunctionType) and not import_path(value) and name not in self._checked:
+                self._checked.add(name)
+                self._bind_globals(value)
         elif isinstance(value, FunctionType) and not import_path(value):
             self._bindings[name] = _Binding(value, _definition(name, value))
+            self._checked.add(name)
             self._bind_globals(value)
         else:
+            if type(value) in (list, dict) and any(each.value is value for each in self._bindings.values()):
+                raise _Unsound  # two literals would be two objects
             self._bindings[name] = _Binding(value, _statement(name, value))
 
     def _bind_globals(self, function: FunctionType) -> None:
         codes = list(nested_code(function.__code__))
+        if any(level for level, _ in uses_of(function.__code__).imports):
+            raise _Unsound  # the source is in no package
         attributes = {name for code in codes for name in code.co_names}
         for step in (step for code in codes for step in dis.get_instructions(code)):
             if step.opname in ("LOAD_BUILD_CLASS", "STORE_GLOBAL", "DELETE_GLOBAL"):
@@ -156,12 +147,6 @@ def _is_literal(value: Any, depth: int) -> bool:
     if kind in (int, float):
         return abs(value) < 1e300 and math.isfinite(value)
     return value is None or kind in (bool, str, bytes)
-
-
-def _submodules_used(package: str, attributes: set[str]) -> set[str]:
-    """`import xml` alone does not give the `xml.dom.minidom` that a function goes on to use."""
-    inside = (name for name in list(sys.modules) if name.startswith(f"{package}.") and package != "towline")
-    return {name for name in inside if set(name.removeprefix(f"{package}.").split(".")) <= attributes}
 
 
 def _definition(name: str, function: FunctionType) -> str:

@@ -1,4 +1,4 @@
-"""Digests of what travels by pickle. Unlike a pickle's bytes, they ignore lines, files and processes."""
+"""The digest in the name that the first release gave a pickled function, by which a retry knows it again."""
 
 import hashlib
 import pickle
@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from towline.authoring.extraction import import_path, imported_inside, nested_code
+from towline.authoring.extraction import imported_inside
 from towline.authoring.tasks import Task
 from towline.authoring.workflows import Workflow
+from towline.capture.origins import import_path, nested_code
 from towline.pickling import cloudpickle
 
 # A dataclass makes its docstring from reprs, which may hold addresses or sets.

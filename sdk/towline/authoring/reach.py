@@ -6,16 +6,33 @@ import hashlib
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
-from towline.source_index import SourceIndex
+from towline.source_index import MUTATORS, SourceIndex, called_name, runs_only_as_script
 
 SOURCE = "__source__"  # the module that a worker makes of `spec.source`
 
-_READS_FILES = re.compile(r"\b(__file__|__path__|importlib|pkgutil|pkg_resources)\b")
+_READS_FILES = re.compile(
+    r"\b(__file__|__path__|__spec__|__loader__|importlib|pkgutil|pkg_resources|getfile|getsourcefile"
+    r"|open|read_\w+|load|loadtxt|genfromtxt|fromfile|r?glob|iterdir|listdir|subprocess)\b"
+)
+_FINDS_CODE = re.compile(
+    r"\b(sys\.modules|import modules|runpy|run_path|spec_from_file_location|SourceFileLoader|resolve_name"
+    r"|pydoc|import_module as|__globals__|f_globals|(?<!\.)(eval|exec)(?=\())\b"
+)
+_WATCHES_SUBCLASSES = re.compile(
+    r"__init_subclass__|__subclasses__|__set_name__|metaclass=(?!(abc\.)?ABCMeta)"
+)
 _IMPORTERS = ("__import__", "import_module")
 _EVERYTHING = ""
+_DATA = "*"
+
+
+def implied_by(names: frozenset[str]) -> set[str]:
+    """For `Reach.digest`: what a function with no text may reach, by the names in its bytecode."""
+    finds_code = names & {*_IMPORTERS, "modules", "exec", "run_path", "spec_from_file_location"}
+    return {_EVERYTHING} if finds_code else {_DATA} if _READS_FILES.search(" ".join(names)) else set()
 
 
 class Reach:
@@ -30,7 +47,12 @@ class Reach:
         }
         self._parsed = cache(self._parse)
         self._file_digest = cache(self._read_digest)
+        self._acting = cache(self._find_acting)
+        self._origins = cache(self._find_origins)
         self._step = cache(self._follow)
+
+    def with_source(self, source: str) -> "Reach":
+        return Reach(self._files, source)
 
     def digest(self, dotted_names: Iterable[str], task: str = "") -> str:
         """`task` is the function that a task calls. Its own options are not its code."""
@@ -52,6 +74,8 @@ class Reach:
         """Digests of the code at a dotted name, and the dotted names that this code uses in turn."""
         if dotted == _EVERYTHING:
             return set(map(self._file_digest, self._files)), set()
+        if dotted == _DATA:
+            return self._data("open", []), set()
         parts = dotted.split(".")
         prefixes = [".".join(parts[:length]) for length in range(1, len(parts) + 1)]
         loaded = [each for each in prefixes if each in self._modules or each == SOURCE]
@@ -64,20 +88,95 @@ class Reach:
         for module, path in visits:
             index, statements = self._parsed(module)
             if path and index.names is not None:
-                statements = index.reached_from(path[0])
+                statements = index.reached_from(path[0], self._acting(module))
             if path and not own_options and not any(path[0] == chain[0] for chain in _chains(statements)):
                 statements = [_without_options(each, path[0]) for each in statements]
             text = "\n".join(map(ast.unparse, statements))
             texts.add(hashlib.sha256(f"{module}\n{text}".encode(errors="replace")).hexdigest())
             texts |= self._data(text, statements)
             onward |= self._imported(module, statements, path)
+            onward |= {_EVERYTHING} if _FINDS_CODE.search(text) else set()
+            # An import runs a module, whether or not anything uses the name that it binds.
+            imports = self._origins(module).values()
+            onward |= {f"{each}." for origin in imports for each in self._modules_on(origin)}
         return texts, onward
+
+    def _modules_on(self, dotted: str) -> list[str]:
+        parts = dotted.split(".")
+        return [each for n in range(len(parts)) if (each := ".".join(parts[: n + 1])) in self._modules]
+
+    def _find_origins(self, module: str) -> dict[str, str]:
+        """The dotted name of each thing of the user's that a module's top imports, by its name there."""
+        found: dict[str, str] = {}
+        for node in self._parsed(module)[0].statements:
+            if isinstance(node, ast.Import):
+                found |= {alias.asname or alias.name: alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                origin = self._absolute(module, node)
+                found |= {alias.asname or alias.name: f"{origin}.{alias.name}" for alias in node.names}
+        return {name: origin for name, origin in found.items() if self._modules_on(origin)}
+
+    def _find_acting(self, module: str) -> set[ast.stmt]:
+        """The definitions that may register something or change it, as the module is imported."""
+        origins, statements = self._origins(module), self._parsed(module)[0].statements
+        own = {
+            node.id
+            for each in statements
+            if isinstance(each, ast.Assign | ast.AnnAssign)
+            for node in ast.walk(each)
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+        } | {each.name for each in statements if isinstance(each, ast.ClassDef)}
+
+        def acts(called: ast.expr) -> bool:
+            written = ast.unparse(called.func if isinstance(called, ast.Call) else called)
+            if called_name(called) in MUTATORS - {"set"}:
+                return True
+            for name, origin in origins.items():
+                if f"{written}.".startswith(f"{name}."):
+                    return self._may_change_things(origin + written.removeprefix(name))
+            first = re.split(r"\W", written)[0]
+            if any(name.startswith(f"{first}.") for name in origins):
+                return True
+            return first in own and called_name(called) not in ("with_options", "after")
+
+        def is_acting(statement: ast.stmt) -> bool:
+            is_subclass = isinstance(statement, ast.ClassDef) and (statement.bases or statement.keywords)
+            return bool(is_subclass and self._watches_subclasses) or any(
+                map(acts, _calls_at_import(statement))
+            )
+
+        return set(filter(is_acting, statements))
+
+    def _may_change_things(self, dotted: str) -> bool:
+        """False only for a function or a class that plainly does not, such as a decorator that just wraps."""
+        module = self._modules_on(dotted)[-1]
+        index, name = self._parsed(module)[0], dotted.removeprefix(f"{module}.")
+        kinds = (ast.FunctionDef, ast.ClassDef)
+        if index.names is None or not any(isinstance(e, kinds) and e.name == name for e in index.statements):
+            return True
+        imported = {name.partition(".")[0] for name in self._origins(module)}
+        return any(
+            isinstance(node, ast.Global | ast.Nonlocal | ast.AugAssign)
+            or (isinstance(node, ast.Name) and node.id in imported)
+            or (isinstance(node, ast.Call) and called_name(node) in MUTATORS)
+            or (
+                isinstance(node, ast.Subscript | ast.Attribute)
+                and not isinstance(node.ctx, ast.Load)
+                and getattr(node.value, "id", "") != "self"
+            )
+            for node in _walk(index.reached_from(name))
+        )
+
+    @cached_property
+    def _watches_subclasses(self) -> bool:
+        texts = (self._files[name].read_text(errors="replace") for name in self._modules.values())
+        return any(map(_WATCHES_SUBCLASSES.search, texts))
 
     def _parse(self, module: str) -> tuple[SourceIndex, list[ast.stmt]]:
         text = self._source if module == SOURCE else self._files[self._modules[module]].read_bytes()
         with warnings.catch_warnings(action="ignore"):
             try:
-                body = [each for each in ast.parse(text).body if not _runs_only_as_script(each)]
+                body = [each for each in ast.parse(text).body if not runs_only_as_script(each)]
                 return SourceIndex("\n".join(map(ast.unparse, body))), body
             except (SyntaxError, ValueError, RecursionError):  # then its whole text counts
                 whole: list[ast.stmt] = [ast.Expr(ast.Constant(text))]
@@ -113,7 +212,7 @@ class Reach:
                     bound.setdefault(alias.asname or alias.name, set()).add(f"{origin}.{alias.name}")
                 if node.names[0].name == "*":
                     found.add(origin)
-            elif isinstance(node, ast.Call) and _called(node) in _IMPORTERS:
+            elif isinstance(node, ast.Call) and called_name(node) in _IMPORTERS:
                 name = (_text_of(node.args[0]) if node.args else "") or "."
                 unused = any(isinstance(each, ast.Expr) and each.value is node for each in statements)
                 found.add(_EVERYTHING if name.startswith(".") else name + "." * unused)
@@ -136,13 +235,20 @@ def _walk(statements: list[ast.stmt]) -> Iterator[ast.AST]:
     return (node for statement in statements for node in ast.walk(statement))
 
 
+def _calls_at_import(statement: ast.stmt) -> Iterator[ast.expr]:
+    """The calls and decorators that run as a statement does, which those in the body of a function do not."""
+    stack: list[ast.AST] = [statement]
+    while stack:
+        node = stack.pop()
+        yield from [node] if isinstance(node, ast.Call) else getattr(node, "decorator_list", ())
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+            stack += [node.args, *getattr(node, "decorator_list", ())]
+        else:
+            stack += ast.iter_child_nodes(node)
+
+
 def _text_of(node: ast.AST) -> str:
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
-
-
-def _called(node: ast.expr) -> str:
-    function = node.func if isinstance(node, ast.Call) else node
-    return str(getattr(function, "attr", None) or getattr(function, "id", ""))
 
 
 def _chains(statements: list[ast.stmt]) -> Iterator[list[str]]:
@@ -158,18 +264,10 @@ def _chains(statements: list[ast.stmt]) -> Iterator[list[str]]:
         stack += ast.iter_child_nodes(node)
 
 
-def _runs_only_as_script(statement: ast.stmt) -> bool:
-    return (
-        isinstance(statement, ast.If)
-        and not statement.orelse
-        and ast.unparse(statement.test) in ("__name__ == '__main__'", "'__main__' == __name__")
-    )
-
-
 def _without_options(statement: ast.stmt, name: str) -> ast.stmt:
     """A longer timeout or more memory must not make the finished items of a task run again."""
     if not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef) or statement.name != name:
         return statement
     bare = copy.copy(statement)
-    bare.decorator_list = [each for each in statement.decorator_list if _called(each) != "task"]
+    bare.decorator_list = [each for each in statement.decorator_list if called_name(each) != "task"]
     return bare

@@ -62,9 +62,10 @@ class Task(Decorated, Generic[P, R]):
 
 def call_carried(function: Callable[..., Any], /, *args: Any, task_metadata: Any, **kwargs: Any) -> Any:
     """Runs a task that was added to an open run, and brought its function along as an argument."""
+    from towline.capture.namespaces import enter
     from towline.executors.calling import prepare_call
 
-    plain, all_args, all_kwargs = prepare_call(function, args, kwargs, task_metadata)
+    plain, all_args, all_kwargs = prepare_call(enter(function), args, kwargs, task_metadata)
     return plain(*all_args, **all_kwargs)
 
 

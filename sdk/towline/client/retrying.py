@@ -56,6 +56,8 @@ def _check_uploads(run: "Run[Any]", digests: list[str]) -> None:
 
 def continuing(run: "Run[Any]", submission: Submission) -> Submission:
     submission.spec["retryOf"] = run.name
+    if submission.respell:
+        submission.respell(run)
     if "open" in submission.spec and (was_open := run.backend.spec(run.snapshot).get("open")) is not None:
         submission.spec["open"] = was_open and submission.spec["open"]
         given = {task: spec["definition"] for task, spec in submission.nodes.items()}

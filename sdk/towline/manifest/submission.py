@@ -6,6 +6,7 @@ import re
 import secrets
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -47,6 +48,8 @@ class Submission:
     standalone: bool = False  # it is for kubectl, which cannot upload
     nodes: dict[str, Json] = field(default_factory=dict)  # for an open Dispatch: the specs of Nodes, by task
     given_directory: Path | None = None  # for the uploads, if they must outlast this object
+    # For a retry: given the earlier run, gives unchanged tasks the spelling under which it recorded them.
+    respell: Callable[[Any], None] | None = None
     _urls: dict[Path, str] = field(default_factory=dict)
 
     @property

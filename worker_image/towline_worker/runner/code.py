@@ -6,10 +6,12 @@ import linecache
 import operator
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from types import ModuleType
 from typing import Any
 
 from towline import encoded, sources, values
+from towline.capture import namespaces, pools
 from towline.executors import Executor, load_executor
 from towline.references import suggest
 from towline_worker.runner import protocol
@@ -30,22 +32,29 @@ class Library:
         self._module_name, self._file_name = (
             ("__pool_source__", "<pool source>") if of_pool else ("__source__", "<spec.source>")
         )
-        self._module: ModuleType | None = None
+        self._module, self._is_defined, self._of_pool = ModuleType(self._module_name), False, of_pool
+        if not of_pool:
+            namespaces.serve(vars(self._module))
         self.functions: dict[str, Function] = {}
         self.executors: dict[tuple[str, str], Executor] = {}
         if code["directory"]:
             sys.path.insert(0, code["directory"])
             sources.bundle_directory = code["directory"]
 
-    def function(self, call: str) -> Function:
+    def function(self, call: str, *, is_setup: bool = False) -> Function:
+        """With its variables as this call expects them."""
         if call not in self.functions:
             self._check_python()
+            namespaces.leave()
             found = self._find(call)
             found = getattr(found, "__towline_function__", found)
             if not callable(found):
                 raise NotFound(f"{call!r} is a {type(found).__name__}, which cannot be called")
             self.functions[call] = found
-        return self.functions[call]
+        if self._of_pool:
+            return self.functions[call]
+        pools.forget()
+        return namespaces.enter(self.functions[call], is_setup=is_setup)
 
     def executor(self, use: str, options: str) -> Executor:
         if (use, options) not in self.executors:
@@ -72,12 +81,17 @@ class Library:
             raise NotFound(f"{where} has no function {name!r}{suggest(name, vars(module))}") from None
 
     def _source(self) -> ModuleType:
-        if self._module is None:
+        if not self._is_defined:
             text, name = self._code["source"] or "", self._file_name
             # With no time of modification, the entry is never checked against a file.
             linecache.cache[name] = (len(text), None, [f"{line}\n" for line in text.split("\n")], name)
-            module = ModuleType(self._module_name)
+            module = self._module
+            module.__name__ = self._module_name
             sources.register(module, encoded.digest_of(text.encode()))
-            exec(compile(text, name, "exec", dont_inherit=True), vars(module))
-            self._module = module
+            with nullcontext() if self._of_pool else namespaces.defining_source():
+                exec(compile(text, name, "exec", dont_inherit=True), vars(module))
+            if not self._of_pool:
+                sources.note_author(module)
+                pools.install()
+            self._is_defined = True
         return self._module

@@ -171,7 +171,7 @@ class Server:
             os.chdir(order["directory"])
             about = metadata.for_setup(self._scope, order["directory"])
             templates = Templates(step, {})
-            function = self._library.function(templates.call) if templates.call else None
+            function = self._library.function(templates.call, is_setup=True) if templates.call else None
             _DEFAULT_EXECUTOR.execute(*_bind(function, templates, resolver, about, {}, {}), about)
         self._workspace.keep()
         self._children_belong = done["has_children"] = has_children()
@@ -242,7 +242,7 @@ class Server:
 
     def _function(self, call: str) -> Function:
         if call in self._library.functions:
-            return self._library.functions[call]
+            return self._library.function(call)
         with self._workspace.loading():
             return self._library.function(call)
 

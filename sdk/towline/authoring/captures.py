@@ -1,0 +1,492 @@
+"""Finds all that one call of a task can see: its code, and the variables that this uses, as they are now."""
+
+import functools
+import gc
+import hashlib
+import pickle
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
+
+from towline import sources
+from towline.authoring import reach
+from towline.authoring.decorated import Decorated
+from towline.authoring.module_state import Change, ModuleState
+from towline.capture import definitions, namespaces, origins, reducers
+from towline.capture.digests import Digest, contents_of, is_unseeded, members_of, try_digest
+from towline.capture.namespaces import ABSENT, Namespace, Slot
+from towline.capture.origins import ATOMS, MAIN, import_path, is_by_value, is_own, undecorated
+from towline.errors import InvalidWorkflow
+
+_LOOKS_UP_GLOBALS = {"globals", "eval", "exec", "__globals__"}
+_LOOKS_UP_MEMBERS = {"getattr", "vars", "__dict__", "attrgetter", "getmembers", "methodcaller"}
+_OF_IPYTHON = {"In", "Out", "exit", "quit", "get_ipython", "open"}
+_CONTAINERS = (dict, list, tuple, set, frozenset, deque, CellType, SimpleNamespace, Decorated, MethodType)
+_WRAPPERS = (
+    functools.partial,
+    functools.cached_property,
+    property,
+    staticmethod,
+    classmethod,
+    reducers.CACHE,
+)
+_SEARCHED_OBJECTS = 20_000
+_ALIASED_BYTES = 64 * 1024
+
+
+class Found(NamedTuple):
+    """A variable that travels."""
+
+    owner: Any  # a namespace, a class, or a function that has it as an attribute
+    name: str
+    value: Any
+    digest: str
+    change: Change | None  # since its module was imported; None for a script's
+
+
+class Capture:
+    """`others` are functions, classes and modules that the call gets as arguments.
+
+    `optional` says whether a global that cannot be pickled can be left out.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        others: Iterable[Any],
+        state: ModuleState,
+        optional: Callable[[Slot], bool],
+        left_out: Callable[[Slot], bool] = lambda slot: False,
+        *,
+        is_setup: bool = False,
+    ) -> None:
+        self.function = function
+        self.variables: list[Found] = []
+        self.names: set[str] = set()  # dotted, of the importable code that it may run
+        self.modules: set[str] = set()  # that it may import
+        self.imported: set[str] = set()  # the user's modules that it is sure to import
+        self.cells: list[tuple[str, CellType]] = []
+        self.handed_on: dict[int, Any] = {}  # the classes and functions that its result may hold
+        self.read: dict[Slot, str] = {}  # every global that it uses
+        self.assigned: set[Slot] = set()
+        self.streams: dict[
+            int, tuple[str, Any]
+        ] = {}  # seeded generators that it draws from, with their names
+        self.unseeded: dict[int, Any] = {}
+        self.omitted: set[Slot] = set()
+        self.by_name: dict[int, tuple[str, str]] = {}  # objects of modules that cannot be pickled
+        self.is_open = False  # it looks globals up by name, so it has them all, and may use few
+        self.has_classes = False  # that travel by value
+        self.state: set[Slot] = set()  # the globals that it assigns, or that hold data which it can change
+        self.mentioned: set[str] = set()
+        self._state, self._optional, self._left_out = state, optional, left_out
+        self._is_setup = is_setup
+        self._seen: dict[Any, Any] = {}
+        self._waiting: deque[Callable[[], None]] = deque()
+        self._imports: list[Callable[[], None]] = []
+        self._digests: list[str] = []
+        self._watched: list[tuple[Mapping[str, Any], str, Any]] = []
+        self._mutable: list[Any] = []
+
+        self.own_digest = self._value(function, getattr(function, "__name__", "the task")).text
+        self._finish()
+        self.own_variables = list(self.variables)
+        own = dict(self.streams), dict(self.read), set(self.assigned)
+        for other in others:
+            self._hand_on(digest := self._value(other, "an argument"))
+            if isinstance(other, ModuleType):
+                self._members(other, None)
+            if not digest.imported:
+                self._digests.append(digest.text)
+        self._finish()
+        self.streams, self.read, self.assigned = own
+        self.state |= self.assigned
+        # Whether a module that a function imports for itself is loaded is chance, and decides no version.
+        names, handed_on = set(self.names), dict(self.handed_on)
+        while self._imports:
+            self._imports.pop()()
+            self._finish()
+        self.names, self.handed_on = names, handed_on
+        for variable in self.variables:
+            if variable.change is not None and (digest_ := try_digest(variable.value)):
+                self.names |= set(filter(None, map(_dotted, digest_.imported)))
+        self.digest = hashlib.sha256(" ".join([self.own_digest, *sorted(self._digests)]).encode()).hexdigest()
+        self._signature, self.cost = _signature(self._mutable)
+
+    @property
+    def is_self_contained(self) -> bool:
+        """Whether all that it needs are its function's own globals."""
+        return (
+            not self.has_classes
+            and all(
+                isinstance(each.owner, dict)
+                and (each.change is None or each.owner is getattr(self.function, "__globals__", None))
+                for each in self.variables
+            )
+            and len(self.variables) == len(self.own_variables)
+        )
+
+    def is_rebound(self) -> bool:
+        return any(owner.get(name, ABSENT) is not value for owner, name, value in self._watched)
+
+    def is_mutated(self) -> bool:
+        """This takes time in proportion to `cost`. It may say yes where `digest` would be the same."""
+        return bool(self._mutable) and _signature(self._mutable)[0] != self._signature
+
+    def _finish(self) -> None:
+        while self._waiting:
+            self._waiting.popleft()()
+
+    def _is_new(self, key: Any, value: Any = None) -> bool:
+        is_new = key not in self._seen
+        self._seen.setdefault(key, value)
+        return is_new
+
+    def _value(self, value: Any, subject: str) -> Digest:
+        try:
+            digest = Digest(value)
+        except InvalidWorkflow:
+            raise
+        except Exception as error:
+            raise InvalidWorkflow(
+                f"{subject} cannot be pickled, so workers cannot get it: {error}; "
+                "make it inside the task or in a `setup` function, or move it into a module"
+            ) from None
+        self._follow(value, digest)
+        return digest
+
+    def _follow(self, value: Any, digest: Digest) -> None:
+        self.cells += digest.cells
+        self._watch_inside(value)
+        for name, cell in digest.cells:
+            for each in contents_of(cell):
+                self._stream(each, name)
+        self.unseeded |= {id(each): each for each in digest.generators if is_unseeded(each)}
+        self._visit([*digest.functions, *digest.classes, *digest.imported], sent=True)
+
+    def _watch_inside(self, value: Any) -> None:
+        function = undecorated(value)
+        if type(function) is FunctionType and (
+            import_path(function) or not (_held_by(function) or vars(function))
+        ):
+            return
+        if type(value) not in ATOMS and not isinstance(value, type | ModuleType):
+            self._mutable.append(value)
+
+    def _visit(self, found: Iterable[Any], *, sent: bool) -> None:
+        """Functions, classes and modules. One that is not `sent` is made by an import on the worker."""
+        for each in found:
+            if not self._is_new((id(each), sent), each):
+                continue
+            if isinstance(each, ModuleType):
+                self.modules.add(each.__name__)
+                continue
+            if dotted := _dotted(each):
+                module = sys.modules[each.__module__]
+                self.modules.add(module.__name__)
+                if is_own(module) or sent:
+                    self.names.add(dotted)
+                if is_own(module):
+                    self.imported.add(module.__name__)
+                    self._waiting.append(functools.partial(self._importable, each, module))
+            elif isinstance(each, type):
+                self._waiting += [functools.partial(self._class, each, sent)] if is_by_value(each) else []
+            else:
+                self._waiting.append(functools.partial(self._function, each, sent))
+
+    def _importable(self, value: Any, module: ModuleType) -> None:
+        if isinstance(value, type):
+            self._class(value, False)
+            return
+        if type(function := undecorated(value)) is FunctionType:
+            self._function(function, False)
+            for name, each in list(vars(function).items()):
+                if not name.startswith("__"):
+                    self._of_module(function, name, each, self._state.of_attribute(module, name, each))
+            for each in (reducers.dispatch_registry(function) or {}).values():
+                if getattr(each, "__globals__", None) is namespaces.script():
+                    raise InvalidWorkflow(
+                        f"the script registers {each.__name__} with {_dotted(function)}, but workers import "
+                        f"{module.__name__} without the script; register it in a module"
+                    )
+        self._visit(
+            _code_in(_held_by(function) if type(function) is FunctionType else [function]), sent=False
+        )
+
+    def _class(self, kind: type, sent: bool) -> None:
+        if sources.digest_for(kind):
+            self.names.add(f"{reach.SOURCE}.{kind.__qualname__}")
+            return
+        self.handed_on[id(kind)] = kind
+        members = members_of(kind)
+        if sent:
+            self.has_classes = True
+            head = [definitions.class_key(kind), type(kind), kind.__bases__]
+            self._digests.append(self._value(head, f"the class {kind.__name__}").text)
+        else:
+            self._visit(_code_in([type(kind), *kind.__bases__]), sent=False)
+        if "__subclasses__" in self.mentioned:
+            self._visit(type.__subclasses__(kind), sent=True)
+        self._watched += [(vars(kind), name, value) for name, value in vars(kind).items() if name in members]
+        for name, value in members.items():
+            if sent:
+                digest = self._value(value, f"{kind.__name__}.{name}").text
+                self._digests.append(f"{kind.__qualname__}.{name}={digest}")
+                self._stream(value, f"{kind.__name__}.{name}")
+                if type(value) is FunctionType or not name[0] == name[-1] == "_":
+                    self.variables.append(Found(kind, name, value, digest, None))
+            else:
+                change = self._state.of_member(kind, name, value) if import_path(kind) else Change.NONE
+                self._of_module(kind, name, value, change)
+
+    def _function(self, function: FunctionType, sent: bool) -> None:
+        home, uses = function.__globals__, origins.uses_of(function.__code__)
+        module = sys.modules.get(str(home.get("__name__")))
+        if getattr(module, "__dict__", None) is not home or not getattr(module, "__spec__", None):
+            module = None
+        if module and module.__name__ != MAIN and home is not namespaces.script():
+            if not is_own(module):
+                self.modules.add(module.__name__)
+                return
+        else:
+            module = None
+        self.mentioned |= uses.names
+        self.assigned |= {(id(home), name) for name in uses.assigned}
+        names = set(uses.globals)
+        held = [*map(home.get, uses.globals), *_held_by(function)]
+        is_open = uses.names & _LOOKS_UP_GLOBALS & {*uses.globals, "__globals__"}
+        if is_open or {"modules", "__name__"} <= uses.names or any(e is sys.modules[MAIN] for e in held):
+            self.is_open = True
+            hidden = _OF_IPYTHON if "get_ipython" in home else ()
+            names |= {n for n in home if not n.startswith("_" if hidden else "__") and n not in hidden}
+        for name in sorted(names):
+            if name in home:
+                is_handed_on = name in uses.handed_on or name not in uses.globals
+                self._global(home, module, name, sent, is_handed_on, is_needed=name in uses.globals)
+            self._watched.append((home, name, home.get(name, ABSENT)))
+            self.read.setdefault((id(home), name), name)
+        for each in held:
+            if isinstance(each, ModuleType) and each is not sys.modules[MAIN]:
+                self._members(each, uses.names, named=sent)
+        for level, name in uses.imports:
+            above = str(home.get("__package__") or "").rsplit(".", level - 1)[0] if level else ""
+            if name := ".".join(filter(None, (above, name))):
+                self.modules.add(name)
+                self.names |= {name} if sent else set()
+                for each in filter(None, map(sys.modules.get, {name, name.partition(".")[0]})):
+                    self._imports.append(functools.partial(self._members, each, uses.names))
+                if level and not module:
+                    self._global(home, None, "__package__", sent, False)
+        if sent:
+            self.names |= reach.implied_by(uses.names)
+
+    def _members(self, module: ModuleType, names: frozenset[str] | None, *, named: bool = True) -> None:
+        """Those that code with these names may use; with None, all."""
+        if not self._is_new((id(module), names, named)):
+            return
+        members = vars(module)
+        if not is_own(module):
+            for name in sorted((names or set()) & members.keys()):  # a script may have patched a library
+                if getattr(members[name], "__globals__", None) is namespaces.script():
+                    self._of_module(members, name, members[name], Change.LIKELY)
+            return
+        self.imported.add(module.__name__)
+        if names is None or names & _LOOKS_UP_MEMBERS or not names & members.keys():
+            self.names |= {module.__name__} if named else set()
+            wanted = [name for name in members if not name.startswith("__")]
+        else:
+            wanted = list(names & members.keys())
+        for name in sorted(wanted):
+            if isinstance(members[name], ModuleType):
+                if names is not None and name in names:
+                    self._members(members[name], names, named=named)
+                continue
+            self.names |= {f"{module.__name__}.{name}"} if named else set()
+            self._watched.append((members, name, members[name]))
+            self.read.setdefault((id(members), name), name)
+            self._global(members, module, name, False, not callable(members[name]))
+
+    def _global(
+        self,
+        home: Namespace,
+        module: ModuleType | None,
+        name: str,
+        sent: bool,
+        is_handed_on: bool,
+        *,
+        is_needed: bool = True,
+    ) -> None:
+        slot, value = (id(home), name), home[name]
+        if is_handed_on and self._is_new((slot, "handed on")):
+            found = _code_in([value])
+            self.handed_on |= {id(each): each for each in found if _is_named(each)}
+        if not self._is_new((slot, sent or not module)):
+            return
+        if slot in self.assigned or not (
+            type(value) in ATOMS or callable(value) or isinstance(value, ModuleType)
+        ):
+            self.state.add(slot)
+        if self._left_out(slot):
+            self.omitted.add(slot)
+            return
+        if _generator_of(value) and self._state.is_made_without_arguments(home, name):
+            self.unseeded[id(value)] = value
+        self._stream(value, name)
+        change = self._state.of_global(module, name, value) if module else None
+        if change is not None and not sent:
+            self._of_module(home, name, value, change)
+            return
+        digest = Digest(type(value)) if id(value) in self.unseeded else try_digest(value)
+        if digest is None:
+            if path := self._module_path(value):
+                self.by_name[id(value)] = path
+                self.modules.add(path[0])
+                self.names.add(".".join(path))
+                digest = Digest(path)
+            elif not is_needed or self._optional(slot) or (self._is_setup and slot in self.assigned):
+                self.omitted.add(slot)
+                return
+            else:
+                digest = self._value(value, f"the global {name!r}")
+        self._follow(None if id(value) in self.by_name else value, digest)
+        self._digests.append(f"{name}={digest.text}")
+        self.variables.append(Found(home, name, value, digest.text, change))
+
+    def _module_path(self, value: Any) -> tuple[str, str] | None:
+        for module in self._state.modules:
+            for name, each in vars(module).items():
+                if each is value and self._state.of_global(module, name, value) is not Change.CERTAIN:
+                    return module.__name__, name
+        return None
+
+    def _of_module(self, owner: Any, name: str, value: Any, change: Change) -> None:
+        """A variable that the worker has by importing. It travels only if that would give another value."""
+        code = _code_in([value])
+        if any(map(_is_of_script, code)) and not (callable(value) and import_path(value)):
+            change = Change.CERTAIN
+        if change in (Change.WATCHED, Change.ALIASED):
+            if change is Change.ALIASED and not _is_small(value):
+                change = Change.NONE
+            else:
+                self._watch_inside(value)
+        is_sent = change in (Change.ALIASED, Change.LIKELY, Change.CERTAIN) and id(value) not in self.unseeded
+        # What cannot be pickled, such as a connection that is opened on first use, is the worker's to make.
+        if is_sent and (digest := try_digest(value)):
+            self._follow(value, digest)
+            self._digests.append(f"{name}={digest.text}")
+            self.variables.append(Found(owner, name, value, digest.text, change))
+        else:
+            self._visit([each for each in code if not _is_of_script(each)], sent=False)
+
+    def _hand_on(self, digest: Digest) -> None:
+        found = (*digest.functions, *digest.classes, *digest.imported)
+        self.handed_on |= {id(each): each for each in found if _is_named(each)}
+
+    def _stream(self, value: Any, name: str) -> None:
+        generator = _generator_of(value)
+        if generator is not None and id(generator) not in self.unseeded and not is_unseeded(generator):
+            self.streams.setdefault(id(generator), (name, generator))
+
+
+def _generator_of(value: Any) -> Any:
+    holder = value.__self__ if isinstance(value, MethodType | BuiltinMethodType) else value
+    return holder if origins.is_generator(holder) and not origins.singleton_path(holder) else None
+
+
+def _dotted(value: Any) -> str | None:
+    return None if isinstance(value, ModuleType) or not (path := import_path(value)) else ".".join(path)
+
+
+def _is_of_script(value: Any) -> bool:
+    return not isinstance(value, ModuleType) and value.__module__ == MAIN
+
+
+def _is_named(value: Any) -> bool:
+    """Whether a result that holds it holds the user's code by name, and not as a copy."""
+    if isinstance(value, ModuleType):
+        return False
+    if import_path(value):
+        return is_own(sys.modules[value.__module__])
+    return is_by_value(value) if isinstance(value, type) else definitions.script_name(value) is not None
+
+
+def _held_by(function: FunctionType) -> list[Any]:
+    cells = (value for cell in function.__closure__ or () for value in contents_of(cell))
+    return [*cells, *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+
+
+def _code_in(values: list[Any]) -> list[Any]:
+    """The functions and classes in the user's own objects. This runs none of their code."""
+    found, seen, waiting = [], set[int](), deque(values)
+    while waiting and len(seen) < _SEARCHED_OBJECTS:
+        if (kind := type(value := waiting.popleft())) in ATOMS or id(value) in seen:
+            continue
+        seen.add(id(value))
+        if kind is FunctionType:
+            found.append(value)
+            waiting += _held_by(value)
+        elif issubclass(kind, type):
+            found += [value] if _is_users(value) else []
+        elif _is_users(kind):
+            waiting += [kind, *gc.get_referents(value)]
+        elif issubclass(kind, _CONTAINERS + _WRAPPERS):
+            waiting += (
+                [value.fn] if issubclass(kind, Decorated) else gc.get_referents(value)[:_SEARCHED_OBJECTS]
+            )
+    return found
+
+
+def _is_users(kind: type) -> bool:
+    return kind.__module__ == MAIN or is_own(sys.modules.get(kind.__module__))
+
+
+class _Signature(pickle.Pickler):
+    """Pickles data at the speed of C, and code as its address, into a hash."""
+
+    def __init__(self, limit: float) -> None:
+        self.hash, self.size, self._limit = hashlib.sha1(usedforsecurity=False), 0, limit
+        super().__init__(SimpleNamespace(write=self._write), protocol=5)
+
+    def _write(self, data: Any) -> None:
+        view = data.raw() if isinstance(data, pickle.PickleBuffer) else data
+        self.size += len(view)
+        if self.size > self._limit:
+            raise OverflowError
+        self.hash.update(view)
+
+    def reducer_override(self, value: Any) -> Any:
+        if value is int:
+            return NotImplemented
+        kind = type(value)
+        if kind is FunctionType and not import_path(value):
+            return int, (id(value),), [_held_by(value), vars(value)]
+        if issubclass(kind, Decorated):
+            return int, (id(value),), [value.fn]
+        if issubclass(kind, type | FunctionType | ModuleType | reducers.CACHE):
+            return int, (id(value),)
+        try:
+            reduce = definitions.CodePickler.dispatch_table.get(kind)
+            reduced = reduce(value) if reduce else value.__reduce_ex__(5)
+        except Exception:
+            return int, (id(value),)
+        return (int, (id(value),)) if isinstance(reduced, str) else (int, (reduced[1],), *reduced[2:5])
+
+
+def _signature(values: list[Any]) -> tuple[bytes, int]:
+    if not values:
+        return b"", 0
+    pickler = _Signature(float("inf"))
+    with suppress(RecursionError):
+        pickler.dump(values)
+    return pickler.hash.digest(), pickler.size
+
+
+def _is_small(value: Any) -> bool:
+    try:
+        _Signature(_ALIASED_BYTES).dump(value)
+    except (OverflowError, RecursionError):
+        return False
+    return True

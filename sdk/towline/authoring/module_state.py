@@ -1,0 +1,312 @@
+"""Tells which variables of the user's modules a worker would not get right by importing them.
+
+A literal or a `def` is compared with the module's text. A computed value cannot be, and may be large or
+belong to its machine, so it counts as changed only if the program has a statement that can change it.
+"""
+
+import ast
+import sys
+import tokenize
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cache, cached_property, lru_cache
+from pathlib import PurePath
+from types import ModuleType
+from typing import Any
+
+from towline.capture import namespaces
+from towline.capture.origins import ATOMS, MAIN, import_path, is_own, undecorated
+from towline.source_index import MUTATORS, called_name, runs_only_as_script
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_OF_THE_MACHINE = {"__file__", "environ", "getenv"}
+
+
+class Change(Enum):
+    NONE = auto()
+    WATCHED = auto()  # none so far, but it is a literal that may be changed in place
+    ALIASED = auto()  # the program hands it to other code, which may change it
+    LIKELY = auto()
+    CERTAIN = auto()
+
+
+@dataclass
+class _Writes:
+    rebound: set[str] = field(default_factory=set)
+    mutated: set[str] = field(default_factory=set)
+    aliased: set[str] = field(default_factory=set)
+    mentioned: set[str] = field(default_factory=set)
+    called: set[str] = field(default_factory=set)
+
+    def add(self, other: "_Writes") -> None:
+        for name, names in vars(other).items():
+            getattr(self, name).update(names)
+
+
+class _Text:
+    """What the statements of one module, or of one class, write."""
+
+    def __init__(self, body: list[ast.stmt]) -> None:
+        self.body = body
+        self.at_import = _Writes()
+        self.functions: dict[str, _Writes] = defaultdict(_Writes)  # other than tasks
+        self.workflows: set[str] = set()
+        self.binding: dict[str, list[ast.stmt]] = defaultdict(list)
+        writes: dict[ast.stmt, _Writes] = {}
+        for statement in body:
+            self.at_import.add(writes.setdefault(statement, _writes_of(statement)))
+            for node in ast.walk(statement):
+                if isinstance(node, _FUNCTIONS):
+                    decorators = set(map(called_name, node.decorator_list))
+                    self.workflows |= {node.name} if "workflow" in decorators else set()
+                    for each in node.body if "task" not in decorators else ():
+                        self.functions[node.name].add(_writes_of(each))
+        for statement, own in writes.items():
+            names = {*_bound(statement), *own.mutated}
+            is_call = not isinstance(statement, (*_FUNCTIONS, ast.ClassDef))
+            for called in own.called & self.functions.keys() if is_call else ():
+                names |= self.functions[called].rebound | self.functions[called].mutated
+            for name in names:
+                self.binding[name].append(statement)
+
+
+@lru_cache(maxsize=1024)
+def _parse(text: str, is_script: bool = False) -> _Text:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            body = ast.parse(text).body
+    except (SyntaxError, ValueError, RecursionError):
+        body = []
+    return _Text([each for each in body if is_script or not runs_only_as_script(each)])
+
+
+def _executed(node: ast.AST) -> Iterator[ast.AST]:
+    """The nodes of a statement, short of the bodies of the functions that it defines."""
+    stack = [node]
+    while stack:
+        yield (node := stack.pop())
+        stack += node.decorator_list if isinstance(node, _FUNCTIONS) else ast.iter_child_nodes(node)
+
+
+def _bound(statement: ast.stmt) -> Iterator[str]:
+    if isinstance(statement, (*_FUNCTIONS, ast.ClassDef)):
+        yield statement.name
+        return
+    for node in _executed(statement):
+        if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+            yield node.name
+        elif isinstance(node, ast.alias):
+            yield (node.asname or node.name).partition(".")[0]
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id
+
+
+def _path(node: ast.AST) -> list[str]:
+    """The names in `a.b[0].c`."""
+    names = []
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        names += [node.attr] if isinstance(node, ast.Attribute) else []
+        node = node.value
+    return [node.id, *reversed(names)] if isinstance(node, ast.Name) else []
+
+
+def _writes_of(statement: ast.stmt) -> _Writes:
+    found = _Writes()
+    for node in _executed(statement):
+        if isinstance(node, ast.Global):
+            found.rebound.update(node.names)
+        elif isinstance(node, ast.Name):
+            found.mentioned.add(node.id)
+        elif isinstance(node, ast.Attribute | ast.Subscript):
+            found.mentioned.update((path := _path(node))[-1:])
+            if not isinstance(node.ctx, ast.Load) and path[:1] != ["self"]:
+                found.mutated.update(_path(node.value))
+                found.rebound.update([node.attr] if isinstance(node, ast.Attribute) else ())
+        elif isinstance(node, ast.AugAssign):
+            found.mutated.update(_path(node.target))
+        elif isinstance(
+            node, ast.Assign | ast.AnnAssign | ast.NamedExpr | ast.Return | ast.For | ast.withitem
+        ):
+            parts = (each for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr))
+            found.aliased.update(name for part in parts for each in ast.walk(part) for name in _path(each))
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            found.aliased.update(_path(node.value.func)[:-1])
+        if isinstance(node, ast.Call):
+            arguments = [*node.args, *(each.value for each in node.keywords)]
+            found.called.add(called_name(node))
+            found.aliased.update(name for each in arguments for name in _path(each))
+            if (called := called_name(node)) in ("setattr", "patch", "object"):
+                found.mutated.update(name for each in arguments[:1] for name in _path(each))
+                texts = (each.value for each in arguments if isinstance(each, ast.Constant))
+                found.rebound.update(str(each).rpartition(".")[2] for each in texts)
+            elif called in MUTATORS:
+                found.mutated.update(_path(node.func)[:-1])
+    return found
+
+
+def _read(namespace: Mapping[str, Any]) -> str:
+    """The file as it is now, which is what a worker imports."""
+    try:
+        with tokenize.open(namespace.get("__file__") or "") as file:
+            return file.read()
+    except (OSError, SyntaxError, ValueError):
+        return ""
+
+
+class ModuleState:
+    """For one build. It reads the program when it is first asked."""
+
+    def __init__(self) -> None:
+        self._text_of = cache(lambda module: _parse(_read(vars(module))))
+        self._writes_to = cache(self._find_writes)
+        self._sources = cache(self._find_sources)
+
+    @cached_property
+    def modules(self) -> list[ModuleType]:
+        return [module for name, module in sorted(sys.modules.items()) if name != MAIN and is_own(module)]
+
+    @cached_property
+    def _scripts(self) -> list[_Text]:
+        script = namespaces.script()
+        cells = script.get("In") if isinstance(script.get("In"), list) else None
+        texts = cells or [_read(script)]
+        return [_parse(text, True) for text in texts if isinstance(text, str)]
+
+    @cached_property
+    def _later(self) -> _Writes:
+        """What the script does, and the functions that something other than an import may call."""
+        found, texts = _Writes(), [*self._scripts, *map(self._text_of, self.modules)]
+        for text in self._scripts:
+            found.add(text.at_import)
+        waiting = [(name, each) for text in texts for name, each in text.functions.items()]
+        found.mentioned |= {name for text in texts for name in text.workflows} | {"__init__"}
+        found.mentioned.update(*(text.at_import.mentioned - text.at_import.called for text in texts))
+        while called := [each for name, each in waiting if name in found.mentioned]:
+            waiting = [(name, each) for name, each in waiting if name not in found.mentioned]
+            for each in called:
+                found.add(each)
+        return found
+
+    def _find_writes(self, module: ModuleType) -> list[_Writes]:
+        others = [self._text_of(each).at_import for each in self.modules if each is not module]
+        return [self._later, *others]
+
+    def of_global(self, module: ModuleType, name: str, value: Any, depth: int = 0) -> Change:
+        if name.startswith("__") or value is sys.modules.get(f"{module.__name__}.{name}", ...):
+            return Change.NONE
+        text = self._text_of(module)
+        statements = text.binding.get(name, [])
+        if len(statements) == 1 and isinstance(statement := statements[0], ast.ImportFrom) and depth < 8:
+            original = next(each.name for each in statement.names if (each.asname or each.name) == name)
+            above = (module.__package__ or "").rsplit(".", statement.level - 1)[0] if statement.level else ""
+            origin = sys.modules.get(".".join(filter(None, (above, statement.module))))
+            if origin and is_own(origin) and (found := self.of_global(origin, original, value, depth + 1)):
+                return found if found is not Change.NONE else self._by_writes(module, name, value, [])
+        is_complete = text.body and "*" not in text.binding
+        if not statements and is_complete and not text.at_import.mentioned & {"globals", "exec", "vars"}:
+            return Change.LIKELY
+        return self._compare(module, name, name, value, statements)
+
+    def of_member(self, kind: type, name: str, value: Any) -> Change:
+        module = sys.modules[kind.__module__]
+        if isinstance(kind, type(Enum)) or (name.startswith("__") and not callable(value)):
+            return Change.NONE
+        text = self._text_of(module)
+        bodies = [each.body for each in text.binding.get(kind.__name__, ()) if isinstance(each, ast.ClassDef)]
+        statements = [each for body in bodies for each in body if name in _bound(each)]
+        if name in text.at_import.rebound or type(value) not in (*ATOMS, list, dict, set, tuple):
+            statements = []  # the module, or a decorator or a metaclass, may have had its say
+        return self._compare(module, name, "", value, statements)
+
+    def of_attribute(self, module: ModuleType, name: str, value: Any) -> Change:
+        """Of a function of `module`."""
+        return self._by_writes(module, name, value, [])
+
+    def _compare(
+        self, module: ModuleType, name: str, qualified: str, value: Any, statements: list[ast.stmt]
+    ) -> Change:
+        only = statements[0] if len(statements) == 1 else None
+        if isinstance(only, (*_FUNCTIONS, ast.ClassDef)) and qualified:
+            if import_path(undecorated(value)) == (module.__name__, qualified):
+                return Change.NONE
+            if not only.decorator_list:
+                return Change.LIKELY
+        elif literal := _literal(only, name):
+            if type(value) is not type(literal[0]) or not _is_same(value, literal[0]):
+                return Change.CERTAIN
+            return Change.NONE if type(value) in ATOMS else Change.WATCHED
+        return self._by_writes(module, name, value, statements)
+
+    def _by_writes(self, module: ModuleType, name: str, value: Any, statements: list[ast.stmt]) -> Change:
+        if isinstance(value, ModuleType):
+            return Change.NONE
+        writes = self._writes_to(module)
+        if any(name in each.rebound for each in writes):
+            return Change.LIKELY
+        sources = self._sources(module, *statements)
+        is_of_machine = bool(sources & _OF_THE_MACHINE)
+        if callable(value) and hasattr(value, "__qualname__"):
+            return Change.NONE
+        if type(value) in ATOMS or isinstance(value, PurePath):
+            # The script may have changed what it is computed from, before it imported the module.
+            is_derived = not is_of_machine and any(sources & each.at_import.rebound for each in self._scripts)
+            return Change.LIKELY if is_derived else Change.NONE
+        if any(name in each.mutated for each in writes):
+            return Change.LIKELY
+        return Change.ALIASED if name in self._later.aliased and not is_of_machine else Change.NONE
+
+    def _find_sources(self, module: ModuleType, *statements: ast.stmt) -> set[str]:
+        """The names that a value is computed from."""
+        binding, found, waiting = self._text_of(module).binding, set[str](), list(statements)
+        while waiting:
+            nodes = ast.walk(waiting.pop())
+            names = {getattr(node, "id", None) or getattr(node, "attr", "") for node in nodes} - found
+            found |= names
+            waiting += [each for name in names for each in binding.get(name, ())]
+        return found
+
+    def is_made_without_arguments(self, namespace: dict[str, Any], name: str) -> bool:
+        """As in `name = random.Random()`, with no later `name.seed(...)`."""
+        module = sys.modules.get(str(namespace.get("__name__")))
+        texts = (
+            self._scripts if namespace is namespaces.script() else [self._text_of(module)] if module else []
+        )
+        calls = [_assigned(each, name) for text in texts for each in text.binding.get(name, ())]
+        return bool(calls) and all(
+            isinstance(each, ast.Call) and not each.args and not each.keywords for each in calls
+        )
+
+
+def _assigned(statement: ast.stmt | None, name: str) -> ast.expr | None:
+    """The expression in `NAME = EXPRESSION` or `NAME, OTHER = EXPRESSION, ANYTHING`."""
+    if not isinstance(statement, ast.Assign | ast.AnnAssign) or not (value := statement.value):
+        return None
+    for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:
+        pairs = [(target, value)]
+        if isinstance(target, ast.Tuple) and len(target.elts) == len(rights := getattr(value, "elts", ())):
+            pairs = list(zip(target.elts, rights, strict=True))
+        for left, right in pairs:
+            if isinstance(left, ast.Name) and left.id == name:
+                return right
+    return None
+
+
+@lru_cache(maxsize=4096)
+def _literal(statement: ast.stmt | None, name: str) -> list[Any]:
+    with suppress(ValueError, TypeError, RecursionError):
+        return [ast.literal_eval(found)] if (found := _assigned(statement, name)) else []
+    return []
+
+
+def _is_same(value: Any, literal: Any) -> bool:
+    if type(value) is not type(literal):
+        return False
+    if type(literal) is dict:
+        return _is_same(list(value.items()), list(literal.items()))
+    if type(literal) in (list, tuple):
+        return len(value) == len(literal) and all(map(_is_same, value, literal))
+    return bool(value == literal)

@@ -1,0 +1,189 @@
+"""Lets a retry with the workflow given again reuse what the first release has recorded.
+
+A record is found by a task's `call`, `version` and arguments, which that release spelt otherwise. So a task
+whose code and arguments are unchanged takes the earlier spelling. The code is judged by today's rules, on the
+earlier run's own source and bundle, because the earlier version missed some edits.
+"""
+
+import base64
+import io
+import re
+import tempfile
+import zipfile
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from towline import references, values
+from towline.authoring.code import Call, Code, files_below
+from towline.authoring.extraction import Extractor
+from towline.authoring.fingerprints import Fingerprint
+from towline.authoring.module_state import Change
+from towline.authoring.reach import Reach
+from towline.capture.digests import Digest
+from towline.capture.origins import import_path
+from towline.errors import TowlineError
+from towline.manifest.submission import Json, Submission
+
+if TYPE_CHECKING:
+    from towline.client.run import Run
+
+_EARLIER_VERSION = re.compile(r"[0-9a-f]{24}")
+_EARLIER_PICKLE = re.compile(r".*-([0-9a-f]{8})(-\d+)?")
+_VALUES = ("args", "kwargs", "forEach", "env")
+
+
+def respell(code: Code, submission: Submission, run: "Run[Any]") -> None:
+    try:
+        graph = run.graph
+    except TowlineError:
+        return  # it never had tasks
+    earlier = {name: graph.vertex(graph.ids[name]).task.to_json() for name in graph.ids}
+    versions = {task.get("version") or "" for task in earlier.values()}
+    if any(re.fullmatch(r"[0-9a-f]{32}", each) for each in versions):
+        earlier = {n: t for n, t in earlier.items() if _EARLIER_VERSION.fullmatch(t.get("version") or "")}
+    if not earlier:
+        return
+    with tempfile.TemporaryDirectory(prefix="towline-") as directory, run.fetching() as fetch:
+        if bundle := graph.spec.bundle:
+            try:
+                data = base64.b64decode(bundle.data) if bundle.data else fetch(bundle.digest).read_bytes()
+                zipfile.ZipFile(io.BytesIO(data)).extractall(directory)
+            except (TowlineError, OSError, zipfile.BadZipFile):
+                return  # then nothing shows that the code is unchanged
+        reach = Reach(files_below(Path(directory)), graph.spec.source or "")
+        _Respelling(code, submission, reach, fetch).apply(earlier, [s.to_json() for s in graph.spec.setup])
+
+
+class _Respelling:
+    def __init__(self, code: Code, submission: Submission, earlier: Reach, fetch: values.Fetch) -> None:
+        self._code, self._submission, self._earlier, self._fetch = code, submission, earlier, fetch
+        self._is_unchanged = cache(self._compare)
+        self._is_equal = cache(self._compare_values)
+        self._now = earlier
+        self._objects: set[str] = set()
+
+    def apply(self, earlier: dict[str, Json], earlier_setup: list[Json]) -> None:
+        spec, code = self._submission.spec, self._code
+        steps = spec.get("setup", [])
+        if len(steps) != len(earlier_setup):
+            return
+        of_setup = {call.name: call for call in code.setup.values()}
+        pairs = [
+            (new, old, of_setup.get(new.get("call"))) for new, old in zip(steps, earlier_setup, strict=True)
+        ]
+        pairs += [
+            (t, earlier[t["name"]], code.tasks.get(t["name"]))
+            for t in spec.get("tasks", ())
+            if t["name"] in earlier
+        ]
+        extractor = Extractor()  # it gets the functions in the order of their calls, as the earlier one did
+        for function in {id(c.capture.function): c.capture.function for _, _, c in pairs if c}.values():
+            if not import_path(function):
+                extractor.add(function)
+        self._now = code.reach.with_source(extractor.source())
+        if any(
+            call and not self._is_unchanged(call, old.get("call") or "", "")
+            for _, old, call in pairs[: len(steps)]
+        ):
+            return
+        by_name: dict[str, list[tuple[Json, Json, Call]]] = defaultdict(list)
+        for new, old, call in pairs:
+            self._respell_values(new, old)
+            executor = new.get("executor", {}).get("use", "")
+            is_pinned = (
+                "name" in new and new["name"] not in code.derived
+            )  # the user's version speaks for the code
+            if call and old.get("call") and self._is_unchanged(call, old["call"], executor, is_pinned):
+                by_name[old["call"]].append((new, old, call))
+        for name, found in by_name.items():
+            if self._rename(name, list(dict.fromkeys(call for _, _, call in found))):
+                for new, old, _ in found:
+                    new["call"] = name
+                    if new.get("name") in code.derived and _EARLIER_VERSION.fullmatch(
+                        old.get("version") or ""
+                    ):
+                        new["version"] = old["version"]
+        if code.functions:
+            spec["functions"] = code.functions
+        if self._objects:
+            spec["uploads"] = sorted({*spec.get("uploads", ()), *self._objects})
+
+    def _compare(self, call: Call, name: str, executor: str, is_pinned: bool = False) -> bool:
+        function, code = call.capture.function, self._code
+        # The earlier workers had each module as it is imported, so what they computed holds only for that.
+        for each in call.capture.own_variables:
+            is_private = each.owner is getattr(function, "__globals__", None) and not import_path(function)
+            if each.change is Change.CERTAIN and not is_private and not _holds_code(each.value):
+                return False
+        as_source = False
+        if path := import_path(function):
+            is_same = name == ":".join(path)
+        elif match := _EARLIER_PICKLE.fullmatch(name):
+            is_same = Fingerprint(function).digest[:8] == match[1] and code.is_current(call)
+        else:
+            is_same = as_source = name == getattr(function, "__name__", None) and (
+                not call.is_pickled or code.is_current(call)
+            )
+        return is_same and (
+            is_pinned
+            or code.digest(call, self._earlier, executor, as_source=as_source)
+            == code.digest(call, self._now, executor, as_source=as_source)
+        )
+
+    def _rename(self, name: str, calls: list[Call]) -> bool:
+        """Make `name` stand for these calls of one function, whose arguments hold different code."""
+        code = self._code
+        if all(call.name == name for call in calls):
+            return True
+        if any(other.name == name and other not in calls for other in code.tasks.values()):
+            return False
+        capture = calls[0].capture
+        if len(calls) > 1:
+            if not all(map(code.is_current, calls)):
+                return False
+            capture = code.new_call(
+                capture.function, [each for call in calls for each in call.others]
+            ).capture
+        code.functions[name] = code.functions[code.pickle(capture)]
+        return True
+
+    def _respell_values(self, new: Json, old: Json) -> None:
+        for field in _VALUES:
+            if field in new and field in old and self._matches(new[field], old[field]):
+                new[field] = old[field]
+
+    def _matches(self, new: Any, old: Any) -> bool:
+        if references.key_of(new) == "$value" == references.key_of(old):
+            return new == old or self._is_equal(new["$value"], old["$value"])
+        if isinstance(new, dict) and isinstance(old, dict):
+            return new.keys() == old.keys() and all(self._matches(new[key], old[key]) for key in new)
+        if isinstance(new, list) and isinstance(old, list):
+            return len(new) == len(old) and all(map(self._matches, new, old))
+        return type(new) is type(old) and bool(new == old)
+
+    def _compare_values(self, new: str, old: str) -> bool:
+        """Code that travels inside a value cannot be compared, since loading it gives today's."""
+        fetched: set[str] = set()
+
+        def fetch(digest: str) -> Path:
+            fetched.add(digest)
+            return self._fetch(digest)
+
+        uploads: Callable[[str], Path] = self._submission.uploads.__getitem__
+        try:
+            now, before = Digest(values.decode(new, uploads)), Digest(values.decode(old, fetch))
+        except Exception:  # unpickling can raise anything
+            return False
+        if now.text != before.text or now.classes or now.functions:
+            return False
+        self._objects |= fetched
+        return True
+
+
+def _holds_code(value: Any) -> bool:
+    """Such as a registry, which imports fill."""
+    digest = Digest(value)
+    return bool(digest.imported) and not callable(value) and not (digest.functions or digest.classes)

@@ -1,0 +1,73 @@
+"""Refuses a workflow whose tasks depend on state that they would share only in a single process."""
+
+from types import FunctionType
+from typing import Any
+
+from towline.authoring.captures import Capture
+from towline.capture import namespaces
+from towline.capture.digests import Digest
+from towline.capture.namespaces import Slot
+from towline.capture.origins import uses_of
+from towline.errors import InvalidWorkflow
+from towline.manifest.submission import Json
+
+_SETS_A_STREAM = {"seed", "setstate", "set_state", "spawn", "jumped"}
+
+
+class Sharing:
+    def __init__(self) -> None:
+        self.prepared: set[Slot] = set()  # the globals that setup steps assign
+        self._of_setup: dict[Slot, str] = {}  # the digest of each variable that they use
+        self._is_seeded_by_setup = False
+        self._assigners: dict[Slot, str] = {}  # the first task that assigns each global
+        self._drawers: dict[tuple[int, str], tuple[str, Any]] = {}  # by generator and state; it is held too
+
+    def note_setup(self, capture: Capture) -> None:
+        self.prepared |= capture.assigned
+        self._of_setup |= {(id(each.owner), each.name): each.digest for each in capture.variables}
+        self._is_seeded_by_setup |= bool(capture.mentioned & _SETS_A_STREAM)
+
+    def allows_source(self, capture: Capture, is_setup: bool) -> bool:
+        """A function in the source sees the script's globals as the setup steps have left them."""
+        for each in capture.variables:
+            slot = id(each.owner), each.name
+            if each.owner is namespaces.script():
+                if self._of_setup.get(slot, each.digest) != each.digest:
+                    return False
+            elif slot in self.prepared or (slot in capture.state and (is_setup or slot in self._of_setup)):
+                return False
+        return all(slot[0] == id(namespaces.script()) for slot in self.prepared & capture.read.keys())
+
+    def note_task(self, task: Json, capture: Capture) -> None:
+        if capture.is_open:
+            return
+        for slot in self._assigners.keys() & capture.read.keys() - capture.assigned - self.prepared:
+            raise InvalidWorkflow(
+                f"task {task['name']!r} reads the global {capture.read[slot]!r}, which task "
+                f"{self._assigners[slot]!r} assigns, but tasks run in different processes; "
+                "return the value and pass it on, or assign it in a `setup` function"
+            )
+        # A helper that assigns a global is likely to be a cache, which each process may fill for itself.
+        if (
+            capture.assigned
+            and isinstance(function := capture.function, FunctionType)
+            and "runOn" not in task
+        ):
+            for name in uses_of(function.__code__).assigned:
+                self._assigners.setdefault((id(function.__globals__), name), task["name"])
+        if capture.streams and not (self._is_seeded_by_setup or capture.mentioned & _SETS_A_STREAM):
+            self._note_streams(task, capture)
+
+    def _note_streams(self, task: Json, capture: Capture) -> None:
+        replaced = {capture.read.get(slot) for slot in self.prepared | capture.assigned}
+        for name, generator in capture.streams.values():
+            key = id(generator), Digest(generator).text
+            first = self._drawers.setdefault(key, (task["name"], generator))[0]
+            if name not in replaced and (first != task["name"] or "forEach" in task):
+                who = (
+                    f"the items of {first!r}" if first == task["name"] else f"{first!r} and {task['name']!r}"
+                )
+                raise InvalidWorkflow(
+                    f"{who} draw from the seeded generator {name!r}, and in different processes they would "
+                    "draw the same numbers; give each a seed as an argument, and make the generator from that"
+                )
