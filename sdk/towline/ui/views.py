@@ -52,7 +52,8 @@ class RunView:
         remark = remark or (status.reused_from and f"reused from {status.reused_from}")
         if (items := status.items) and not remark:
             failed = f", {items.failed:,} failed" if items.failed else ""
-            remark = f"{items.succeeded:,}/{items.total:,} items{failed}"
+            reused = f", {items.reused:,} reused" if items.reused else ""
+            remark = f"{items.succeeded:,}/{items.total:,} items{reused}{failed}"
         return [
             task.state.name,
             None if task.dispatch == history.snapshot.name else task.dispatch,
@@ -123,6 +124,7 @@ class RunView:
             "host": job and job.host,
             "pool": task.pool,
             "reusedFrom": status.reused_from,
+            "reuse": None if whole else "; ".join(status.reuse or ()) or None,
             "child": job and job.child,
             "parents": task.state.parents[:_ITEMS],
             "parentCount": len(task.state.parents),

@@ -1,6 +1,7 @@
 """Who may read and write what, and how data is freed: the real engine and gateway, on each kind of store."""
 
 import asyncio
+import json
 import re
 from contextlib import suppress
 from unittest.mock import create_autospec
@@ -11,7 +12,8 @@ from tests.waiting import until
 from yarl import URL
 
 from towline import encoded, limits, wire
-from towline.store import layout
+from towline.resources.node import Record
+from towline.store import cache, layout
 from towline.version import VERSION
 from towline_operator.core import events
 from towline_operator.engine.engine import Engine
@@ -58,7 +60,8 @@ async def engine(store):
     engine = Engine(records, workers, store, epoch=1, access=lambda _: None)
     spec = {"tasks": [{"name": "t", "command": ["true"]}], "uploads": [encoded.digest_of(DATA)]}
     for dispatch in (OURS, SIBLING, THEIRS):
-        engine.submit(events.DispatchSeen(dispatch, spec, {"phase": "Succeeded"}))
+        own = {} if dispatch is SIBLING else {"cacheToken": encoded.digest_of(dispatch.uid.encode())}
+        engine.submit(events.DispatchSeen(dispatch, spec | own, {"phase": "Succeeded"}))
     running = asyncio.create_task(engine.run())
     await until(engine.opened.is_set)
     yield engine
@@ -245,3 +248,41 @@ async def test_a_misconfigured_bucket_is_explained(backing, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     with pytest.raises(StoreError, match="signature"):
         await open_store(backing.url).put(key_of(OURS), DATA)
+
+
+async def test_a_reader_lists_its_namespaces_cache_and_only_a_dispatchs_creator_clears_it(ask, store):
+    for namespace, task in (("a", "one"), ("a", "two"), ("b", "theirs")):
+        entry = cache.Entry(at=1, expires=2**33, objects=[], record=Record(phase="Succeeded"), task=task)
+        await store.put(layout.cache_prefix(namespace, task) + cache.ENTRY, entry.to_text().encode())
+
+    async def listed(dispatch):
+        _, body = await ask(
+            "GET", layout.route(dispatch.namespace, dispatch.uid) + "/cache", client_of(dispatch)
+        )
+        return sorted(each["task"] for each in json.loads(body))
+
+    async def clear(dispatch, headers, **body):
+        return await ask(
+            "POST", layout.route(dispatch.namespace, dispatch.uid) + "/cache/clear", headers, json=body
+        )
+
+    assert [(await ask("GET", "/cache", each))[0] for each in ({}, client_of(THEIRS), worker_in("b"))] == [
+        401,
+        403,
+        403,
+    ]
+    refused = [
+        await clear(
+            OURS, client_of(OURS), token=encoded.digest_of(OURS.uid.encode())
+        ),  # all that a reader sees
+        await clear(OURS, client_of(OURS), token=THEIRS.uid),
+        await clear(OURS, client_of(THEIRS), token=OURS.uid),
+        await clear(SIBLING, client_of(SIBLING), token=""),
+        await clear(OURS, client_of(OURS)),
+    ]
+    assert [status for status, _ in refused] == [403, 403, 403, 403, 400]
+    assert await listed(SIBLING) == ["one", "two"]
+    assert await clear(OURS, client_of(OURS), token=OURS.uid, task="one") == (200, b'{"removed": 1}')
+    assert await listed(OURS) == ["two"]
+    await clear(OURS, client_of(OURS), token=OURS.uid)
+    assert (await listed(OURS), await listed(THEIRS)) == ([], ["theirs"])

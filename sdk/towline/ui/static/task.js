@@ -52,6 +52,7 @@ function facts(task, source, dispatch) {
     Host: task.host,
     After: task.parents.join(", ") + (others > 0 ? ` and ${number(others)} more` : ""),
     "Reused from": task.reusedFrom,
+    Reuse: task.reuse,
     "Child run": task.child && (source.link ? h("a", { href: source.link(task.child), "data-key": "child" }, task.child) : task.child),
   };
   const pairs = Object.entries(shown).filter(([, value]) => value);
