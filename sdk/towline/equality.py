@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from towline import limits
+from towline.authoring.pending import building
 from towline.pickling import cloudpickle
 
 _PLAIN = frozenset((NoneType, bool, int, float, str, bytes, tuple, list, dict))
@@ -41,10 +42,12 @@ _NOT_CONTENT = (
     "__slotnames__",
     "__weakref__",
     "_abc_impl",
+    "_inverted_",
     "_value2member_map_",
 )
 
-_named_code: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+_walked: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+_walked_for: WeakKeyDictionary[Any, WeakKeyDictionary[Any, str]] = WeakKeyDictionary()  # by builder
 
 
 class Identity(NamedTuple):
@@ -156,20 +159,24 @@ def _is_library(module: ModuleType) -> bool:
 
 
 def _own_code(code: Any) -> str:
-    """A map's results name the same few classes again and again, so each is walked once."""
-    if code in _named_code:
-        return _named_code[code]
+    """A map's values name the same few classes again and again, so each is walked once.
+
+    A script or a notebook may change its classes, so that holds only while one workflow is built.
+    """
+    builder = building.get()
+    known = _walked if builder is None else _walked_for.setdefault(builder, WeakKeyDictionary())
+    if code in known:
+        return known[code]
     module = _home(code)
-    # A script or a notebook may change its classes between two calls.
-    lasting = module is not None and module.__name__ != "__main__"
+    is_importable = module is not None and module.__name__ != "__main__"
     try:
         digest = _Walk(_CODE_BYTES, in_code=True).of_code(code)
     except Exception:  # it uses something that cannot be pickled, such as a lock
-        if not (module and lasting):
+        if not (module and is_importable):
             raise
         digest = _name(code) + _file_digest(module)
-    if lasting:
-        _named_code[code] = digest
+    if is_importable or isinstance(code, type):
+        known[code] = digest
     return digest
 
 

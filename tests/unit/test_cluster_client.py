@@ -234,3 +234,12 @@ def test_what_is_missing_is_named(server, monkeypatch, tmp_path):
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     with pytest.raises(towline.TowlineError, match="there is no kubeconfig"):
         towline.get_run("run")
+
+
+def test_clearing_the_cache_shows_the_secret_of_a_new_dispatch_and_deletes_that(server):
+    server.replies += [dispatch(), listed(dispatch(access=ACCESS)), {"removed": 3}, {}]
+    assert cluster.ClusterBackend().clear_cache("fit") == 3
+    create, _, clear, delete = server.requests
+    body = json.loads(clear.body)
+    assert json.loads(create.body)["spec"]["cacheToken"] == hashlib.sha256(body["token"].encode()).hexdigest()
+    assert (clear.path, body["task"], delete.method) == (f"{DATA}/cache/clear", "fit", "DELETE")

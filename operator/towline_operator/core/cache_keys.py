@@ -12,6 +12,7 @@ from towline_operator.core.commands import CacheEntry, JobInputs, KeyPart, LookU
 from towline_operator.core.events import NO_PATHS
 from towline_operator.core.state import Job, Node, State
 
+_STAMPED_AHEAD = 256
 _NAMED_ARGUMENTS = 16  # more than these are one part
 
 
@@ -69,6 +70,10 @@ def look_up(state: State, job: Job) -> LookUp:
     if is_cached(node):
         command.since, command.refresh = state.now - node.task.cache_ttl, is_refreshed(node)
         command.released_key = _released_key(state, node, index)
+    elif index is not None and node.items and not node.followed and node.task.name not in node.run.previous:
+        # These items will run whatever is found, so a round trip for each would only hold them up.
+        later = range(index + 1, min(index + _STAMPED_AHEAD, len(node.items.results)))
+        command.ahead = {each: _item(state, node, each) for each in later}
     return command
 
 

@@ -82,6 +82,7 @@ class LookUp:
     since: float | None = None  # an older entry will not do; with None, the cache is left alone
     refresh: bool = False  # remove the entry
     released_key: str | None = None  # under which an earlier release may have cached it
+    ahead: dict[int, KeyPart] = field(default_factory=dict)  # later items, whose files to check as well
 
 
 @dataclass(slots=True)

@@ -91,6 +91,7 @@ class Finding(NamedTuple):
     record: Record | None = None  # from the cache; the objects that it names are now the Dispatch's own
     stamp: str | None = None  # a digest of the state of the files at the job's Paths, if that is known
     reason: str | None = None  # for the hit or the miss
+    ahead: dict[int, str | None] | None = None  # the stamps of later items
 
 
 @dataclass(slots=True)

@@ -21,7 +21,10 @@ def rank(job: Job) -> Rank:
 def admit(state: State, job: Job) -> None:
     """Queue a new job, unless the cache may have its outcome or its files must be checked first."""
     node, pool = job.node, job.node.pool
-    if cache_keys.is_cached(node) or cache_keys.needs_stamp(state, node, job.index):
+    if node.items and job.index in node.items.stamped:
+        job.stamp = node.items.stamped.pop(job.index)
+        enqueue(state, job)
+    elif cache_keys.is_cached(node) or cache_keys.needs_stamp(state, node, job.index):
         job.step = Step.LOOKING
         pool.looking.append(job)
         state.changed_pools[pool] = None

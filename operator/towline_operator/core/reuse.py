@@ -115,7 +115,9 @@ def looked_up(state: State, event: LookedUp) -> None:
     job = run.nodes[event.node_id].jobs.get(event.index) if run else None
     if job is None or job.step is not Step.LOOKING:
         return
-    node, (cached, job.stamp, reason) = job.node, event.finding
+    node, (cached, job.stamp, reason, ahead) = job.node, event.finding
+    if node.items and ahead:
+        node.items.stamped = ahead
     if _is_reusable(node) and cache_keys.needs_stamp(state, node, job.index) and _take(state, job):
         return
     if cached and not results.has_parts(node, job.index, cached):

@@ -157,6 +157,7 @@ class ItemSet:
     failed: int = 0
     skipped: int = 0
     reused: int = 0
+    stamped: dict[int, str | None] = field(default_factory=dict)  # of items that have not had their turn
     stamps: int = 0  # the sum of the keys of those that take a Path
     error: Error | None = None  # of the first that failed
     errors: list[Error] = field(default_factory=list)  # of as many as a `runIf` task is shown

@@ -14,6 +14,7 @@ from towline_operator.core.commands import CacheEntry, JobInputs, LookUp
 from towline_operator.core.events import NO_PATHS, DispatchRef, Finding
 from towline_operator.core.keys import digest
 from towline_operator.engine import file_stamps, objects
+from towline_operator.engine.file_stamps import Unknown
 from towline_operator.engine.identities import Digests, Identities, Memo, Shared
 from towline_operator.engine.loading import objects_prefix
 from towline_operator.engine.objects import Damaged
@@ -56,13 +57,18 @@ async def look_up(store: Store, wanted: LookUp, memo: Memo | None = None) -> Fin
     inputs, identities = wanted.inputs, Identities(store, wanted.dispatch, memo)
     try:
         shared, own = await identities.shared(wanted.node_id, inputs.shared), await identities.of(inputs.own)
-        stamp = await _stamp(shared, own, wanted.sees_files)
-    except file_stamps.Unknown as error:
-        return Finding(reason=f"not cacheable: {error}")
+        later = [await identities.of((part,)) for part in wanted.ahead.values()]
     except _UNREADABLE as error:
         return Finding(reason=f"not cacheable: its inputs cannot be read: {error}")
+    stamp, *stamps = await _stamps(shared, [own, *later], wanted.sees_files)
+    ahead = {
+        index: each if isinstance(each, str) else None
+        for index, each in zip(wanted.ahead, stamps, strict=True)
+    }
+    if not isinstance(stamp, str):
+        return Finding(reason=f"not cacheable: {stamp.reason}", ahead=ahead)
     if wanted.since is None:
-        return Finding(stamp=stamp)
+        return Finding(stamp=stamp, ahead=ahead)
     parts = _parts(shared, own, stamp)
     keys = dict.fromkeys([_key(parts, None), _key(parts, wanted.index), *filter(None, [wanted.released_key])])
     prefixes = [layout.cache_prefix(wanted.dispatch.namespace, key) for key in keys]
@@ -79,22 +85,24 @@ async def look_up(store: Store, wanted: LookUp, memo: Memo | None = None) -> Fin
     return Finding(stamp=stamp, reason=_why_none(shared.latest[0], parts, wanted))
 
 
-async def _stamp(shared: Shared, own: Digests, sees_files: bool) -> str:
-    if not (paths := shared.digests.paths or own.paths):
-        return NO_PATHS
-    if not sees_files:
-        raise file_stamps.Unknown(
-            f"the operator cannot see whether its Path {min(paths)} has changed; "
-            "send the file through inputs, or pass a str if its content does not count"
-        )
-    if shared.stamp is None:
-        try:
-            shared.stamp = await asyncio.to_thread(file_stamps.stamp, shared.digests.paths)
-        except file_stamps.Unknown as error:
-            shared.stamp = error
-    if isinstance(shared.stamp, Exception):
-        raise shared.stamp.with_traceback(None)
-    return digest(shared.stamp, await asyncio.to_thread(file_stamps.stamp, own.paths) if own.paths else None)
+async def _stamps(shared: Shared, jobs: list[Digests], sees_files: bool) -> list[str | Unknown]:
+    """For each job of a node, the stamp of the files at its Paths, or why there is none."""
+
+    def stamp_of(own: Digests) -> str | Unknown:
+        if not (paths := shared.digests.paths or own.paths):
+            return NO_PATHS
+        if not sees_files:
+            return Unknown(
+                f"the operator cannot see whether its Path {min(paths)} has changed; "
+                "send the file through inputs, or pass a str if its content does not count"
+            )
+        shared.stamp = shared.stamp or file_stamps.stamp(shared.digests.paths)
+        stamps = shared.stamp, file_stamps.stamp(own.paths)
+        return next((each for each in stamps if isinstance(each, Unknown)), None) or digest(stamps)
+
+    if sees_files and any(each.paths for each in (shared.digests, *jobs)):
+        return await asyncio.to_thread(lambda: [stamp_of(each) for each in jobs])
+    return [stamp_of(each) for each in jobs]
 
 
 async def _take(store: Store, prefix: str, wanted: LookUp, since: float) -> Finding | None:

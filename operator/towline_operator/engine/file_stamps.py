@@ -4,15 +4,19 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 ENTRIES = 100_000
 
 
-class Unknown(Exception):
-    """Nothing can vouch for what is at a path. The message says why."""
+@dataclass(frozen=True, slots=True)
+class Unknown:
+    """Nothing can vouch for what is at a path."""
+
+    reason: str
 
 
-def stamp(paths: Iterable[str]) -> str:
+def stamp(paths: Iterable[str]) -> str | Unknown:
     """A digest that changes when anything at or below the paths is written, replaced, added or removed.
 
     No content is read. A program can set a file's modification time back, but not its change time.
@@ -28,11 +32,11 @@ def stamp(paths: Iterable[str]) -> str:
                     waiting += (os.path.join(path, name) for name in sorted(os.listdir(path)))
             except (OSError, ValueError) as error:
                 reason = getattr(error, "strerror", None) or error
-                raise Unknown(f"its Path {given} cannot be checked: {reason}") from None
+                return Unknown(f"its Path {given} cannot be checked: {reason}")
             if not (stat.S_ISDIR(found.st_mode) or stat.S_ISREG(found.st_mode)):
-                raise Unknown(f"its Path {given} leads to something that is neither a file nor a folder")
+                return Unknown(f"its Path {given} leads to something that is neither a file nor a folder")
             if (count := count + 1) + len(waiting) > ENTRIES:
-                raise Unknown(f"its Path {given} holds over {ENTRIES:,} files, which are too many to check")
+                return Unknown(f"its Path {given} holds over {ENTRIES:,} files, which are too many to check")
             facts = path, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
             hashed.update(ascii(facts).encode())
     return hashed.hexdigest()[:32]

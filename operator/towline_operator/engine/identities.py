@@ -14,6 +14,7 @@ from towline.store.cache import Latest
 from towline_operator.core.commands import KeyPart, Pick
 from towline_operator.core.events import DispatchRef
 from towline_operator.core.keys import digest
+from towline_operator.engine.file_stamps import Unknown
 from towline_operator.engine.loading import object_key
 from towline_operator.engine.objects import Damaged
 from towline_operator.store.base import NoSuchObject, Store, read_whole
@@ -34,7 +35,7 @@ class Shared:
     """What is the same for all the items of a node."""
 
     digests: Digests
-    stamp: str | Exception | None = None  # of the files at its paths
+    stamp: str | Unknown | None = None  # of the files at its paths
     latest: list[Latest | None] = field(default_factory=list)  # as read at its first miss
 
 

@@ -19,7 +19,7 @@ from towline.manifest.submission import Json, Submission, Target
 from towline.resources.dispatch import DispatchSpec
 from towline.resources.problems import validate
 
-_OF_ANY_RUN = ("parallelism", "fail_fast", "timeout")
+_OF_ANY_RUN = ("parallelism", "fail_fast", "timeout", "no_cache", "refresh")
 # A workflow that calls itself would otherwise queue behind itself, and take a new allocation at each level.
 _OF_THE_TOPMOST_RUN = ("open", "suspend", "concurrency_key", "ttl_after_finished", "archive_after")
 

@@ -154,6 +154,8 @@ class _Respelling:
         for field in _VALUES:
             if field in new and field in old and self._matches(new[field], old[field]):
                 new[field] = old[field]
+        if new.get("keywordOrder") == list(old.get("kwargs", ())):
+            del new["keywordOrder"]  # only a local run has them out of order, and there they stay so
 
     def _matches(self, new: Any, old: Any) -> bool:
         if references.key_of(new) == "$value" == references.key_of(old):
