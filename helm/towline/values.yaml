@@ -23,6 +23,11 @@ spreadOver: kubernetes.io/hostname
 # How long a leader may be silent before another takes over.
 leaseSeconds: 10
 
+gateway:
+  # The pod's port for workers and clients; the Service's is always 8443. A private GKE control plane reaches only
+  # 443 and 10250. Below 1024, the pod gets the safe sysctl net.ipv4.ip_unprivileged_port_start.
+  port: 8443
+
 tls:
   # A Secret with tls.crt, tls.key and ca.crt for the name SERVICE.NAMESPACE.svc, as cert-manager writes it.
   # It is read again every 10 s. Empty: the operator makes and renews its own certificates.
@@ -98,8 +103,12 @@ rbac:
   # Adds Towline's resources to the built-in roles view, edit and admin.
   aggregate: true
   # Who may reach the operator through the API server's proxy. Each Dispatch's data needs its own key as well.
+  # On GKE, system:authenticated is anyone with a Google account: name your own groups.
   clients:
     - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+  # Who may use port-forward instead, where the API server reaches no pod. This opens every port of every pod in
+  # the operator's namespace to them, whatever the network policies.
+  portForwardClients: []
 
 policies:
   # Only the operator may write a Node's status.

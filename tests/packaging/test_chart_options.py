@@ -27,9 +27,15 @@ VALUES = SCHEDULING | {
 
 @pytest.fixture(scope="module")
 def rendered():
+    return render(VALUES)
+
+
+def render(values):
     """By kind and name."""
     command = [find_program("helm", "kubernetes-helm"), "template", "towline", CHART, "--values=-"]
-    done = subprocess.run(command, input=json.dumps(VALUES), stdout=subprocess.PIPE, text=True, check=True)
+    done = subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
+    if done.returncode:
+        raise ValueError(done.stderr)
     found = filter(None, yaml.safe_load_all(done.stdout))
     return {(each["kind"], each["metadata"]["name"]): each for each in found}
 
@@ -58,3 +64,33 @@ def test_the_alerts_and_the_dashboard_are_installed_as_their_files_have_them(ren
     alerts, dashboard = ((CHART / "files" / name).read_text() for name in ("alerts.yaml", "dashboard.json"))
     assert rendered["PrometheusRule", "towline"]["spec"] == yaml.safe_load(alerts)
     assert rendered["ConfigMap", "towline-dashboard"]["data"] == {"towline.json": dashboard}
+
+
+@pytest.mark.parametrize(("gateway", "port"), [(None, 8443), ({"port": 10250}, 10250), ({"port": 443}, 443)])
+def test_the_gateways_port_moves_the_pods_and_not_the_services(gateway, port):
+    found = render({"gateway": gateway})
+    pod = found["Deployment", "towline"]["spec"]["template"]["spec"]
+    assert {"name": "gateway", "containerPort": port} in pod["containers"][0]["ports"]
+    assert {"name": "TOWLINE_LISTEN_PORT", "value": str(port)} in pod["containers"][0]["env"]
+    assert found["Service", "towline"]["spec"]["ports"] == [
+        {"name": "gateway", "port": 8443, "targetPort": "gateway"}
+    ]
+    low = [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "443"}]
+    assert pod["securityContext"].get("sysctls") == (low if port == 443 else None)
+    assert pod["securityContext"]["runAsNonRoot"]
+    assert "sysctls" not in found["Pod", "towline-test"]["spec"]["securityContext"]
+
+
+def test_port_forward_is_open_only_to_those_who_are_named(rendered):
+    assert ("Role", "towline-port-forward") not in rendered
+    team = {"kind": "Group", "name": "team"}
+    found = render({"rbac": {"clients": [team], "portForwardClients": [team]}})
+    for binding in ("towline-client", "towline-port-forward"):
+        assert [each["name"] for each in found["RoleBinding", binding]["subjects"]] == ["team", "towline"]
+    with pytest.raises(ValueError, match="name your users"):
+        render({"rbac": {"portForwardClients": [team | {"name": "system:authenticated"}]}})
+
+
+def test_the_port_of_the_probes_is_refused_for_the_gateway():
+    with pytest.raises(ValueError, match="probes"):
+        render({"gateway": {"port": 8081}})

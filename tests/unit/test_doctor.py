@@ -21,6 +21,7 @@ DEPLOYMENTS, PODS, CLAIM = (
     f"{HOME}/persistentvolumeclaims/towline",
 )
 GATEWAY = f"{HOME}/services/https:towline:8443/proxy/healthz"
+CLIENTS = "/apis/rbac.authorization.k8s.io/v1/namespaces/towline-system/rolebindings/towline-client"
 GROUP = "/apis/towline.dev/v1alpha1"
 POOLS, DISPATCHES = f"{GROUP}/namespaces/lab/workerpools", f"{GROUP}/namespaces/lab/dispatches"
 CRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}.towline.dev"
@@ -81,6 +82,7 @@ SOUND = {
     CLAIM: {"status": {"phase": "Bound", "capacity": {"storage": "10Gi"}}},
     PODS: pod(READY),
     GATEWAY: {"version": VERSION},
+    CLIENTS: {"subjects": [{"kind": "Group", "name": "system:authenticated"}]},
     OWN_REVIEW: {"status": {"allowed": True}},
     REVIEW: {"status": {"allowed": True}},
     POOLS: listed(),
@@ -187,6 +189,7 @@ def test_a_fault_is_one_problem_with_its_fix(doctor, changes, said, fix):
         ({CRD.format("dispatches"): older("dispatches")}, "Dispatch.spec.tasks.priority"),
         ({POLICY.format("policybindings"): 404}, "tasks.towline.dev"),
         ({GATEWAY: {"version": "0.0.1"}}, "is Towline 0.0.1"),
+        ({"/version": {"gitVersion": "v1.34.1-gke.100"}}, "anyone with a Google account"),
         ({PODS: pod(READY, lastState=OOM)}, "for its memory"),
         ({DEPLOYMENTS: listed(deployment(default_pool=None))}, "no default pool"),
     ],
@@ -196,6 +199,11 @@ def test_what_still_works_is_only_a_warning(doctor, changes, said):
     (found,) = unwell(done)
     assert (done.exit_code, found["verdict"]) == (0, "warning")
     assert said in found["message"]
+
+
+def test_named_clients_are_sound_on_gke(doctor):
+    named = {"subjects": [{"kind": "Group", "name": "team"}]}
+    assert not unwell(doctor({"/version": {"gitVersion": "v1.34.1-gke.100"}, CLIENTS: named}, "-o", "json"))
 
 
 def test_what_the_caller_may_not_see_is_skipped_but_a_refused_trial_is_a_problem(doctor):

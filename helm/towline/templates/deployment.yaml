@@ -5,6 +5,23 @@
 {{- if and $standby (not $s3.url) }}
 {{- fail "replicas above 1 need a bucket: set store.s3.url. A standby could not use the leader's volume." }}
 {{- end }}
+{{- /* An upgrade with --reuse-values may bring no `gateway`. */}}
+{{- $port := int (default 8443 (.Values.gateway).port) }}
+{{- if eq $port 8081 }}
+{{- fail "gateway.port cannot be 8081, which is the port of the probes and metrics" }}
+{{- end }}
+{{- $values := deepCopy .Values }}
+{{- if lt $port 1024 }}
+{{- /* The operator is not root and has no capabilities, so the pod must allow a low port. */}}
+{{- $context := default dict $values.podSecurityContext }}
+{{- $sysctls := list (dict "name" "net.ipv4.ip_unprivileged_port_start" "value" (toString $port)) }}
+{{- range $context.sysctls }}
+{{- if ne .name "net.ipv4.ip_unprivileged_port_start" }}
+{{- $sysctls = append $sysctls . }}
+{{- end }}
+{{- end }}
+{{- $_ := set $values "podSecurityContext" (set $context "sysctls" $sysctls) }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "towline.metadata" . | nindent 2 }}
@@ -26,7 +43,7 @@ spec:
       annotations: {{ toJson .Values.podAnnotations }}
     spec:
       serviceAccountName: {{ include "towline.name" . }}
-      {{- include "towline.podSettings" . | nindent 6 }}
+      {{- include "towline.podSettings" (dict "Values" $values) | nindent 6 }}
       {{- if $standby }}
       topologySpreadConstraints:
         - topologyKey: {{ quote .Values.spreadOver }}
@@ -48,6 +65,8 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.uid}}
             - name: TOWLINE_SERVICE
               value: {{ include "towline.name" . }}
+            - name: TOWLINE_LISTEN_PORT
+              value: {{ quote $port }}
             - name: TOWLINE_NAMESPACES
               value: {{ toJson .Values.namespaces | quote }}
             - name: TOWLINE_LEASE_SECONDS
@@ -98,7 +117,7 @@ spec:
             - secretRef: {name: {{ quote . }}}
           {{- end }}
           ports:
-            - {name: gateway, containerPort: 8443}
+            - {name: gateway, containerPort: {{ $port }}}
             - {name: probes, containerPort: 8081}
           startupProbe:
             httpGet: {path: /healthz, port: probes}

@@ -46,3 +46,30 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-client}
 subjects: {{ toJson . }}
 {{- end }}
+{{- with .Values.rbac.portForwardClients }}
+{{- range . }}
+{{- if has .name (list "system:authenticated" "system:unauthenticated" "system:anonymous") }}
+{{- fail (printf "rbac.portForwardClients opens every pod in the operator's namespace, so name your users in place of %s" .name) }}
+{{- end }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-port-forward
+  namespace: {{ quote $.Release.Namespace }}
+  labels: {{- include "towline.labels" $ | nindent 4 }}
+rules:
+  # The Service's Endpoints name the leader's pod and port. That pod's name changes, so no rule can name it.
+  - {apiGroups: [""], resources: [endpoints], resourceNames: [{{ quote $name }}], verbs: [get]}
+  - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}-port-forward
+  namespace: {{ quote $.Release.Namespace }}
+  labels: {{- include "towline.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-port-forward}
+subjects: {{ append . (dict "kind" "ServiceAccount" "name" $name "namespace" $.Release.Namespace) | toJson }}
+{{- end }}

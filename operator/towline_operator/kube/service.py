@@ -119,7 +119,7 @@ class _Operator:
         await persist(tls.refresh)
 
         gateway = make_app(engine, store, pods.authenticate, keys, self._is_leading)
-        await self._listen(gateway, settings.gateway_port, tls.context)
+        await self._listen(gateway, settings.listen_port, tls.context)
         await persist(partial(attract_traffic, api, settings))
         mirrors = (*recovered, records.nodes)
         for duty in (

@@ -37,7 +37,8 @@ class Settings(BaseModel):
     worker_image: Json[WorkerImage]
     default_pool: Json[dict[str, Any]] | None = None
     approved_pools: bool = False
-    gateway_port: int = 8443
+    gateway_port: int = 8443  # of the Service
+    listen_port: int = 8443  # of the pod, to which the Service leads
     probe_port: int = 8081
     archive_after: Duration = 3600.0
     ttl_after_finished: Duration | None = None

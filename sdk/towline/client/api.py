@@ -5,7 +5,7 @@ They use the connections of the `kubernetes` package, whose own calls cannot sen
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from towline.version import VERSION
 RETRY_WAITS = (0.2, 0.5, 1, 2, 4)  # before each further attempt
 _TIMEOUT = Timeout(connect=10, read=90)
 _PAGE = 500
+_Send = Callable[..., BaseHTTPResponse]
 _ERRORS: dict[int, type[TowlineError]] = {400: InvalidWorkflow, 403: Forbidden, 404: NotFound}
 _ERRORS |= {422: InvalidWorkflow} | dict.fromkeys((429, 500, 502, 503, 504), Unreachable)
 
@@ -61,25 +62,29 @@ class Api:
             parameters["continue"] = token
 
     @contextmanager
-    def stream(self, method: str, path: str, **options: Any) -> Iterator[BaseHTTPResponse]:
+    def stream(
+        self, method: str, path: str, send: _Send | None = None, **options: Any
+    ) -> Iterator[BaseHTTPResponse]:
         """A successful response, whose body is still to be read. The request must be safe to repeat."""
         try:
-            with self._respond(method, path, options) as response:
+            with self._respond(send or self.send, method, path, options) as response:
                 yield response
         except HTTPError as error:
-            raise Unreachable(f"the answer from {self.server} broke off: {_root_cause(error)}") from error
+            raise Unreachable(f"the answer from {self.server} broke off: {root_cause(error)}") from error
 
-    def _respond(self, method: str, path: str, options: dict[str, Any]) -> BaseHTTPResponse:
+    def _respond(self, send: _Send, method: str, path: str, options: dict[str, Any]) -> BaseHTTPResponse:
         waits, logged_in_again = iter(RETRY_WAITS), False
         while True:
             pause = 0
             try:
-                response = self._send(method, path, **options)
+                response = send(method, path, **options)
                 if response.status < 300:
                     return response
-                failure = self._refusal(response)
+                failure = self.refusal(response)
+            except Unreachable as error:
+                failure = error
             except HTTPError as error:
-                failure = Unreachable(f"cannot reach {self.server}: {_root_cause(error)}")
+                failure = Unreachable(f"cannot reach {self.server}: {root_cause(error)}")
             except OSError as error:
                 raise TowlineError(
                     f"a file for the request to {self.server} cannot be read: {error}"
@@ -95,12 +100,18 @@ class Api:
                 raise failure
             time.sleep(max(wait, pause))
 
-    def _send(self, method: str, path: str, **options: Any) -> BaseHTTPResponse:
+    def send(self, method: str, path: str, **options: Any) -> BaseHTTPResponse:
+        """One try, whatever its status."""
+        identity = self.identity()
+        return request(self._pool, method, self.server + path, identity, **options)
+
+    def identity(self) -> HTTPHeaderDict:
+        """The headers that say who calls. Credentials that have expired are loaded again first."""
         if time.time() >= self.credentials.expires:
             self._log_in(self.credentials.context)
-        return request(self._pool, method, self.server + path, self.credentials.headers(), **options)
+        return self.credentials.headers()
 
-    def _refusal(self, response: BaseHTTPResponse) -> TowlineError:
+    def refusal(self, response: BaseHTTPResponse) -> TowlineError:
         try:
             message = str(json.loads(response.data)["message"])
         except (ValueError, LookupError, TypeError):
@@ -136,7 +147,7 @@ def request(
     return response
 
 
-def _root_cause(error: BaseException) -> str:
+def root_cause(error: BaseException) -> str:
     """urllib3 wraps the one useful sentence in several layers."""
     while cause := error.__cause__ or error.__context__:
         error = cause

@@ -16,6 +16,7 @@ from urllib3 import BaseHTTPResponse
 from towline import encoded, limits, names
 from towline.client.api import Api, Conflict, Expired
 from towline.client.backend import NO_OPERATOR, Json, Snapshot
+from towline.client.gateway import Gateway
 from towline.errors import Forbidden, NotFound, TowlineError, Unreachable
 from towline.manifest.submission import Submission
 from towline.store import layout
@@ -43,6 +44,7 @@ class ClusterBackend:
         self._root = f"/apis/{names.API_VERSION}/namespaces/{self.namespace}"
         self._dispatches = f"{self._root}/dispatches"
         self._nodes = f"{self._root}/dispatchnodes"
+        self._gateways: dict[str, Gateway] = {}  # by the path of their proxy
 
     @property
     def api(self) -> Api:
@@ -116,8 +118,8 @@ class ClusterBackend:
     def _upload(self, dispatch: Snapshot, uploads: dict[str, Path]) -> Snapshot:
         dispatch = self._taken_up(dispatch)
         for digest, path in uploads.items() if not dispatch.status.phase.terminal else ():
-            with self._data(dispatch, "PUT", f"/data/{layout.object_name(digest)}", file=path):
-                pass
+            with self._data(dispatch, "PUT", f"/data/{layout.object_name(digest)}", file=path) as response:
+                response.read()  # which keeps the connection for the next
         return dispatch
 
     def _get(self, name: str) -> Json:
@@ -264,9 +266,14 @@ class ClusterBackend:
             raise NotFound(f"{dispatch.name} has no data yet: {NO_OPERATOR}")
         # Our credentials go with the request, so a status must not be able to aim it at anything else.
         route = layout.route(self.namespace, dispatch.uid)
-        if not (access.url.endswith(route) and _PROXY_PATH.fullmatch(access.url.removesuffix(route))):
+        proxy = access.url.removesuffix(route)
+        if not (access.url.endswith(route) and _PROXY_PATH.fullmatch(proxy)):
             raise Forbidden(f"status.access.url of {dispatch.name} does not lead to its data: {access.url!r}")
-        return self._api.stream(method, access.url + path, headers={layout.KEY_HEADER: access.key}, **options)
+        if proxy not in self._gateways:
+            self._gateways[proxy] = Gateway(self._api, proxy)
+        return self._gateways[proxy].stream(
+            method, route + path, headers={layout.KEY_HEADER: access.key}, **options
+        )
 
     def fetch(self, dispatch: Snapshot, digest: str, directory: Path) -> Path:
         if not layout.is_name(name := layout.object_name(digest)):

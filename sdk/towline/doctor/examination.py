@@ -47,6 +47,7 @@ def examine(
         service = (release.namespace, release.name) if release else (operator_namespace, "towline")
         well &= yield from _check("gateway", operator.gateway(api, *service))
     if release:
+        yield from _check("clients", operator.clients(api, release))
         well &= yield from _check("rights", namespace.operator_rights(api, name, release))
     well &= yield from _check("rights", namespace.own_rights(api, name, release))
     yield from _check("pools", namespace.pools(backend, release))

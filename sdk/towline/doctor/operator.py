@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from towline import limits, wire
 from towline.client.api import Api
 from towline.client.backend import Json
+from towline.client.gateway import Gateway
 from towline.doctor.findings import Finding, ok, problem, skipped, warning
 from towline.doctor.releases import INSTALL, Release
 from towline.errors import Forbidden, NotFound, Unreachable
@@ -135,9 +136,10 @@ def _trouble(pod: Json, release: Release) -> Finding | None:
 
 def gateway(api: Api, namespace: str, service: str) -> Iterator[Finding]:
     """The way that logs, results and uploads take."""
-    path = f"/api/v1/namespaces/{namespace}/services/https:{service}:8443/proxy{wire.HEALTH_ROUTE}"
+    way = Gateway(api, f"/api/v1/namespaces/{namespace}/services/https:{service}:8443/proxy")
     try:
-        theirs = api.call("GET", path)["version"]
+        with way.stream("GET", wire.HEALTH_ROUTE) as response:
+            theirs = response.json()["version"]
     except Forbidden:
         yield problem(
             f"you may not reach the Service {namespace}/{service} through the API server",
@@ -153,13 +155,35 @@ def gateway(api: Api, namespace: str, service: str) -> Iterator[Finding]:
         yield problem(
             f"the API server does not reach the operator: {error}",
             f"see that it leads (kubectl -n {namespace} logs deployment/{service}), and that no firewall or "
-            "networkPolicy.apiServer keeps the API server from the pod's port 8443",
+            "networkPolicy.apiServer keeps the API server from the pod. On private GKE, set the chart's "
+            "gateway.port to 10250; where the API server reaches no pod, set rbac.portForwardClients",
         )
     else:
+        how = "port-forward, as the service proxy fails" if way.is_forwarded else "the service proxy"
+        answers = f"the operator answers through {how}, and is Towline {theirs}"
         if theirs == VERSION:
-            yield ok(f"the operator answers, and is Towline {theirs}")
+            yield ok(answers)
         else:
             yield warning(
-                f"the operator is Towline {theirs}, and this client is {VERSION}",
+                f"{answers}, but this client is {VERSION}",
                 "upgrade the older of the two",
             )
+
+
+def clients(api: Api, release: Release) -> Iterator[Finding]:
+    """Warns where the group system:authenticated takes in strangers."""
+    bindings = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{release.namespace}/rolebindings"
+    try:
+        subjects = api.call("GET", f"{bindings}/{release.name}-client").get("subjects") or ()
+    except (Forbidden, NotFound):
+        return  # only an administrator can see it, or change it
+    if not any((each["kind"], each["name"]) == ("Group", "system:authenticated") for each in subjects):
+        yield ok("only those in rbac.clients may reach the operator")
+    elif "-gke" in api.call("GET", "/version")["gitVersion"]:
+        yield warning(
+            "rbac.clients has system:authenticated, which on GKE is anyone with a Google account",
+            f"name your users: {release.upgrade} --set-json "
+            """'rbac.clients=[{"kind": "Group", "name": "GROUP"}]'""",
+        )
+    else:
+        yield ok("every user of the cluster may reach the operator; rbac.clients can name fewer")

@@ -72,7 +72,7 @@ class Server(Objects):
 async def test_an_operator_does_not_outlive_a_watch(tmp_path, capfd, event, relist_seconds, why):
     (tmp_path / "token").write_text("token")
     settings = dict.fromkeys(("NAMESPACE", "SERVICE", "POD_NAME", "POD_UID"), "towline")
-    settings |= dict.fromkeys(("GATEWAY_PORT", "PROBE_PORT", "READ_HOSTS"), "0")
+    settings |= dict.fromkeys(("LISTEN_PORT", "PROBE_PORT", "READ_HOSTS"), "0")
     settings |= {"STORE_URL": str(tmp_path / "store"), "WORKER_IMAGE": '{"name": "worker"}'}
     async with test_utils.RawTestServer(Server(event).handle) as server:
         operator = await asyncio.create_subprocess_exec(
