@@ -132,7 +132,8 @@ def _end_attempt(
         job, NodePhase.FAILED if error else NodePhase.SUCCEEDED, finished_at=outcome.ended
     )
     if error is None:
-        record.assume(result=outcome.result, parts=outcome.parts or None, files=outcome.files or None)
+        record.result = outcome.result
+        record.parts, record.files = outcome.parts or None, outcome.files or None
         job.ignored_index, job.revision = outcome.ignored_index, worker.revision
     _observe(state, job, outcome, record, error)
     if gone and node.task.executor:

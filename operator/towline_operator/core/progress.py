@@ -131,7 +131,7 @@ def end_if_done(state: State, node: Node) -> None:
 def end(state: State, node: Node, outcome: Record) -> None:
     if node.run.deleted:
         return
-    outcome.assume(finished_at=outcome.finished_at or state.now)
+    outcome.finished_at = outcome.finished_at or state.now
     if outcome.error and outcome.phase is NodePhase.FAILED and not (node.items and node.items.failed):
         notices.failed(state, node.run, outcome.error)
     set_outcome(node, outcome)

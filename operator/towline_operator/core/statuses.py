@@ -75,14 +75,14 @@ def node_status(state: State, node: Node) -> NodeStatus:
     record = node.outcome or (
         record_of(job) if job else Record(phase=node.phase, error=items and items.error)
     )
-    status = NodeStatus.trusted(**vars(record)).assume(
+    status = NodeStatus.trusted(
+        **vars(record) | {"queued_at": node.queued_at},
         epoch=state.config.epoch,
-        queued_at=node.queued_at,
         steals=node.steals,
         message=node.message or (record.error.message if node.outcome and record.error else None),
     )
     if node.story and not items and tuple(entry[1] for entry in node.story) == UNEVENTFUL:
-        status.assume(assigned_at=node.story[1][0])  # a story would be half of the Node, and say nothing more
+        status.assigned_at = node.story[1][0]  # a story would be half of the Node, and say nothing more
     elif node.story:
         status.story = [
             StoryEntry.trusted(at=at, event=event, detail=detail and limits.head(detail, 256), index=index)
@@ -105,7 +105,7 @@ def node_status(state: State, node: Node) -> NodeStatus:
             members=items.members and list(items.members),
         )
     if node.outcome:
-        status.assume(conditions=outcome_conditions(record.phase, None, record.finished_at or state.now))
+        status.conditions = outcome_conditions(record.phase, None, record.finished_at or state.now)
     return status
 
 

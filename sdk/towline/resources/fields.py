@@ -5,7 +5,7 @@ import math
 import re
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, WithJsonSchema
 from pydantic.alias_generators import to_camel
@@ -42,26 +42,15 @@ class Status(Model):
 
     @classmethod
     def trusted(cls, **fields: Any) -> Self:
-        """From values that need no check or conversion, at a fifth of the cost. No default is copied."""
-        made = cls.__new__(cls)
-        _set(made, "__dict__", _defaults(cls) | fields)
-        _set(made, "__pydantic_fields_set__", set())
-        _set(made, "__pydantic_extra__", None)
-        _set(made, "__pydantic_private__", None)
-        return made
-
-    def assume(self, **fields: Any) -> Self:
-        """Set fields in the same way."""
-        vars(self).update(fields)
-        return self
-
-
-_set = object.__setattr__
+        """From values that need no check or conversion. A copy is quicker than `model_construct`."""
+        return cast(Self, _with_defaults(cls)).model_copy(update=fields)
 
 
 @functools.cache
-def _defaults(model: type[Status]) -> dict[str, Any]:
-    return {name: field.get_default(call_default_factory=True) for name, field in model.model_fields.items()}
+def _with_defaults(model: type[Status]) -> Status:
+    """Required fields are None here, so that a copy has its fields in the order of the class."""
+    required = {name: None for name, field in model.model_fields.items() if field.is_required()}
+    return model.model_construct(set(), **required)
 
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
