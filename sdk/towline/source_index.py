@@ -2,12 +2,21 @@
 
 import ast
 import hashlib
+import re
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from contextlib import suppress
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
+
+FINDS_CODE = re.compile(
+    r"\b(sys\.modules|import modules|runpy|run_path|spec_from_file_location|SourceFileLoader|resolve_name"
+    r"|pydoc|import_module as|__globals__|f_globals|(?<!\.)(eval|exec)(?=\())\b"
+)
+WATCHES_SUBCLASSES = re.compile(
+    r"__init_subclass__|__subclasses__|__set_name__|metaclass=(?!(abc\.)?ABCMeta)"
+)
 
 # Methods and functions that, by their names, change an object.
 MUTATORS = frozenset(
@@ -23,6 +32,7 @@ class SourceIndex:
     def __init__(self, source: str | None) -> None:
         self._source = source or ""
         self._versions: dict[str, str] = {}
+        self._indirect: dict[str, str] = {}
         self.names: set[str] | None = None  # all that it may bind; None where only running it could tell
         self.statements: list[ast.stmt] = []
         try:
@@ -42,6 +52,29 @@ class SourceIndex:
                     text = "\n".join(map(ast.unparse, self.reached_from(name)))
             self._versions[name] = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
         return self._versions[name]
+
+    def indirect_version(self, name: str) -> str:
+        """A digest of the code that `name` may reach without naming it, or "" if `version` covers all.
+
+        It stands apart because runs have recorded their work under `version`.
+        """
+        if self.names is None:
+            return ""
+        if name not in self._indirect:
+            has_hooks = bool(WATCHES_SUBCLASSES.search(self._source))
+            acting = {
+                each
+                for each in self.statements
+                if (isinstance(each, ast.ClassDef) and has_hooks)
+                or any(called_name(call) in MUTATORS - {"set"} for call in calls_at_import(each))
+            }
+            self._indirect[name] = hashlib.sha256(self._source.encode(errors="replace")).hexdigest()[:32]
+            with suppress(RecursionError):
+                text = "\n".join(map(ast.unparse, reached := self.reached_from(name, acting)))
+                if not FINDS_CODE.search(text):
+                    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
+                    self._indirect[name] = "" if reached == self.reached_from(name) else digest
+        return self._indirect[name]
 
     def reached_from(self, name: str, acting: Container[ast.stmt] = ()) -> list[ast.stmt]:
         """The definitions that a name leads to, and every statement that might do more than define.
@@ -81,6 +114,18 @@ def _only_defines(statement: ast.stmt, own: set[str]) -> bool:
 def called_name(node: ast.expr) -> str:
     function = node.func if isinstance(node, ast.Call) else node
     return str(getattr(function, "attr", None) or getattr(function, "id", ""))
+
+
+def calls_at_import(statement: ast.stmt) -> Iterator[ast.expr]:
+    """The calls and decorators that run as a statement does, which those in the body of a function do not."""
+    stack: list[ast.AST] = [statement]
+    while stack:
+        node = stack.pop()
+        yield from [node] if isinstance(node, ast.Call) else getattr(node, "decorator_list", ())
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+            stack += [node.args, *getattr(node, "decorator_list", ())]
+        else:
+            stack += ast.iter_child_nodes(node)
 
 
 def runs_only_as_script(statement: ast.stmt) -> bool:

@@ -19,7 +19,6 @@ from types import NoneType
 from typing import IO, Any
 
 from towline import encoded, equality, exceptions, limits, pickling, references, sources
-from towline.capture.definitions import ValuePickler
 from towline.pickling import cloudpickle
 
 PYTHON = f"{sys.implementation.name}-{sys.version_info.major}.{sys.version_info.minor}"
@@ -212,9 +211,14 @@ def _identity(
     return notes
 
 
-class _Pickler(ValuePickler):
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    holds_bytecode = False
+
     def __init__(self, sink: "_Sink") -> None:
+        from towline.capture import definitions  # many of a worker's processes never pickle
+
         super().__init__(sink, protocol=5)
+        self._reduce = definitions.reduce_value
         self.paths: set[str] = set()
 
     def reducer_override(self, value: Any) -> Any:
@@ -230,7 +234,9 @@ class _Pickler(ValuePickler):
                 value.__qualname__,
                 cloudpickle.dumps(value),
             )
-        return super().reducer_override(value)
+        reduced, holds_bytecode = self._reduce(value)
+        self.holds_bytecode |= holds_bytecode
+        return reduced or super().reducer_override(value)
 
 
 class _Sink:

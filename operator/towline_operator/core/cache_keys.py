@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from towline import encoded, references
+from towline.graph import Graph
 from towline.references import BadReference, Path
 from towline.resources.node import Record
 from towline.resources.task import Invocation
@@ -146,18 +147,25 @@ def _call(invocation: Invocation) -> list[Any]:
     return [invocation.args, [list(pair) for pair in invocation.keywords().items()], invocation.command]
 
 
+def _code(graph: Graph, invocation: Invocation) -> Any:
+    """With what a function of `spec.source` reaches without naming it, which a retry's key leaves out."""
+    call = invocation.call
+    is_in_source = call and ":" not in call and call not in graph.spec.functions
+    return keys.code_of(graph, invocation), is_in_source and graph.source.indirect_version(call or "")
+
+
 def _shared_parts(state: State, node: Node, files: dict[str, str]) -> tuple[KeyPart, ...]:
     """Those that are the same for all of a node's items."""
     task, graph, templates = node.task, node.run.graph, _Templates(state, node)
     assert graph
-    steps = [(step.call, step.per, task.version or keys.code_of(graph, step)) for step in graph.spec.setup]
+    steps = [(step.call, step.per, task.version or _code(graph, step)) for step in graph.spec.setup]
     settings = [task.parse, task.stdout, task.outputs, task.executor and task.executor.to_json()]
     arguments = [(f"argument {place + 1}", each) for place, each in enumerate(task.args)]
     arguments += [(f"argument {name!r}", each) for name, each in task.kwargs.items()]
     if len(arguments) > _NAMED_ARGUMENTS:
         arguments = [("its arguments", _call(task))]
     return (
-        templates.part("its code", None, [task.version or keys.code_of(graph, task), task.call]),
+        templates.part("its code", None, [task.version or _code(graph, task), task.call]),
         templates.part("its command", task.command),
         *(templates.part(name, each) for name, each in arguments),
         templates.part("the names or the order of its keyword arguments", None, list(task.keywords())),

@@ -17,8 +17,8 @@ from towline.authoring.decorated import Decorated
 from towline.authoring.module_state import Change, ModuleState
 from towline.capture import definitions, namespaces, origins, reducers
 from towline.capture.digests import Digest, contents_of, is_unseeded, members_of, try_digest
-from towline.capture.namespaces import ABSENT, Namespace, Slot
-from towline.capture.origins import ATOMS, MAIN, import_path, is_by_value, is_own, undecorated
+from towline.capture.namespaces import ABSENT, MAIN, Namespace, Slot
+from towline.capture.origins import ATOMS, import_path, is_by_value, is_own, undecorated
 from towline.errors import InvalidWorkflow
 
 _LOOKS_UP_GLOBALS = {"globals", "eval", "exec", "__globals__"}
@@ -72,6 +72,7 @@ class Capture:
         self.handed_on: dict[int, Any] = {}  # the classes and functions that its result may hold
         self.read: dict[Slot, str] = {}  # every global that it uses
         self.assigned: set[Slot] = set()
+        self.mutated: set[Slot] = set()  # the globals that it plainly changes in place
         self.streams: dict[
             int, tuple[str, Any]
         ] = {}  # seeded generators that it draws from, with their names
@@ -170,7 +171,7 @@ class Capture:
     def _watch_inside(self, value: Any) -> None:
         function = undecorated(value)
         if type(function) is FunctionType and (
-            import_path(function) or not (_held_by(function) or vars(function))
+            import_path(function) or not (function.__closure__ or _held_by(function) or vars(function))
         ):
             return
         if type(value) not in ATOMS and not isinstance(value, type | ModuleType):
@@ -202,6 +203,7 @@ class Capture:
             self._class(value, False)
             return
         if type(function := undecorated(value)) is FunctionType:
+            self._state.check_is_loaded(function)
             self._function(function, False)
             for name, each in list(vars(function).items()):
                 if not name.startswith("__"):
@@ -233,7 +235,10 @@ class Capture:
         self._watched += [(vars(kind), name, value) for name, value in vars(kind).items() if name in members]
         for name, value in members.items():
             if sent:
+                watched = len(self._mutable)
                 digest = self._value(value, f"{kind.__name__}.{name}").text
+                if name.startswith("__") and name.endswith("__"):
+                    del self._mutable[watched:]  # such as a dataclass's fields, which are large and stay put
                 self._digests.append(f"{kind.__qualname__}.{name}={digest}")
                 self._stream(value, f"{kind.__name__}.{name}")
                 if type(value) is FunctionType or not name[0] == name[-1] == "_":
@@ -254,6 +259,7 @@ class Capture:
         else:
             module = None
         self.mentioned |= uses.names
+        self.mutated |= {(id(home), name) for name in uses.mutated}
         self.assigned |= {(id(home), name) for name in uses.assigned}
         names = set(uses.globals)
         held = [*map(home.get, uses.globals), *_held_by(function)]

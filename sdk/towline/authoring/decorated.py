@@ -1,7 +1,10 @@
 """What a task and a workflow have in common: each stands where a function stood."""
 
 import sys
+import time
 from typing import Any, Self
+
+IMPORTED_AT = time.time()  # a file that is newer may have been edited since its import
 
 
 class Decorated:

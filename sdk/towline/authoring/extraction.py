@@ -88,6 +88,8 @@ class Extractor:
                 raise _Unsound  # it has changed since an earlier call
             if isinstance(value, FunctionType) and not import_path(value) and name not in self._checked:
                 self._checked.add(name)
+                if value.__defaults__ or value.__kwdefaults__ or vars(value):
+                    _definition(name, value)  # which refuses defaults and attributes that have changed
                 self._bind_globals(value)
         elif isinstance(value, FunctionType) and not import_path(value):
             self._bindings[name] = _Binding(value, _definition(name, value))

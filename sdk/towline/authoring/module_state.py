@@ -5,6 +5,7 @@ belong to its machine, so it counts as changed only if the program has a stateme
 """
 
 import ast
+import os
 import sys
 import tokenize
 import warnings
@@ -14,12 +15,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cache, cached_property, lru_cache
+from importlib.machinery import SourceFileLoader
 from pathlib import PurePath
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
+from towline.authoring import decorated
 from towline.capture import namespaces
-from towline.capture.origins import ATOMS, MAIN, import_path, is_own, undecorated
+from towline.capture.digests import Digest
+from towline.capture.namespaces import MAIN
+from towline.capture.origins import ATOMS, import_path, is_own, nested_code, undecorated
+from towline.errors import InvalidWorkflow
 from towline.source_index import MUTATORS, called_name, runs_only_as_script
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -117,7 +123,7 @@ def _path(node: ast.AST) -> list[str]:
 def _writes_of(statement: ast.stmt) -> _Writes:
     found = _Writes()
     for node in _executed(statement):
-        if isinstance(node, ast.Global):
+        if isinstance(node, ast.Global | ast.Nonlocal):
             found.rebound.update(node.names)
         elif isinstance(node, ast.Name):
             found.mentioned.add(node.id)
@@ -162,6 +168,7 @@ class ModuleState:
 
     def __init__(self) -> None:
         self._text_of = cache(lambda module: _parse(_read(vars(module))))
+        self._edited = cache(self._find_edited)
         self._writes_to = cache(self._find_writes)
         self._sources = cache(self._find_sources)
 
@@ -249,6 +256,11 @@ class ModuleState:
             return Change.LIKELY
         sources = self._sources(module, *statements)
         is_of_machine = bool(sources & _OF_THE_MACHINE)
+        if isinstance(value, FunctionType) and not import_path(value):
+            # Another function from the same factory may have changed the variables that they share.
+            others = (each for who, each in self._text_of(module).functions.items() if who != value.__name__)
+            if any((each.rebound | each.mutated) & set(value.__code__.co_freevars) for each in others):
+                return Change.LIKELY
         if callable(value) and hasattr(value, "__qualname__"):
             return Change.NONE
         if type(value) in ATOMS or isinstance(value, PurePath):
@@ -268,6 +280,28 @@ class ModuleState:
             found |= names
             waiting += [each for name in names for each in binding.get(name, ())]
         return found
+
+    def check_is_loaded(self, function: FunctionType) -> None:
+        """Workers import a module's file as it is now, which may be other code than this process has."""
+        code, module = function.__code__, sys.modules.get(function.__globals__.get("__name__", ""))
+        # pytest compiles a test module from other code than its text.
+        is_plain = (
+            module and type(module.__loader__) is SourceFileLoader and code.co_filename == module.__file__
+        )
+        if module and is_plain and (now := self._edited(module)) and Digest(code).text not in now:
+            raise InvalidWorkflow(
+                f"{code.co_filename} was edited after it was imported, so workers would run another "
+                f"{function.__name__} than this process; reload the module, or start again"
+            )
+
+    def _find_edited(self, module: ModuleType) -> set[str]:
+        """The digests of its file's functions, if that was written after Towline was imported."""
+        file = vars(module)["__file__"]
+        with suppress(OSError, SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+            if os.stat(file).st_mtime > decorated.IMPORTED_AT:
+                compiled = compile(_read(vars(module)), file, "exec", dont_inherit=True)
+                return {Digest(each).text for each in nested_code(compiled)}
+        return set()
 
     def is_made_without_arguments(self, namespace: dict[str, Any], name: str) -> bool:
         """As in `name = random.Random()`, with no later `name.seed(...)`."""

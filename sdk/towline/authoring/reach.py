@@ -9,20 +9,21 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, cached_property
 from pathlib import Path
 
-from towline.source_index import MUTATORS, SourceIndex, called_name, runs_only_as_script
+from towline.source_index import (
+    FINDS_CODE,
+    MUTATORS,
+    WATCHES_SUBCLASSES,
+    SourceIndex,
+    called_name,
+    calls_at_import,
+    runs_only_as_script,
+)
 
 SOURCE = "__source__"  # the module that a worker makes of `spec.source`
 
 _READS_FILES = re.compile(
     r"\b(__file__|__path__|__spec__|__loader__|importlib|pkgutil|pkg_resources|getfile|getsourcefile"
     r"|open|read_\w+|load|loadtxt|genfromtxt|fromfile|r?glob|iterdir|listdir|subprocess)\b"
-)
-_FINDS_CODE = re.compile(
-    r"\b(sys\.modules|import modules|runpy|run_path|spec_from_file_location|SourceFileLoader|resolve_name"
-    r"|pydoc|import_module as|__globals__|f_globals|(?<!\.)(eval|exec)(?=\())\b"
-)
-_WATCHES_SUBCLASSES = re.compile(
-    r"__init_subclass__|__subclasses__|__set_name__|metaclass=(?!(abc\.)?ABCMeta)"
 )
 _IMPORTERS = ("__import__", "import_module")
 _EVERYTHING = ""
@@ -95,7 +96,7 @@ class Reach:
             texts.add(hashlib.sha256(f"{module}\n{text}".encode(errors="replace")).hexdigest())
             texts |= self._data(text, statements)
             onward |= self._imported(module, statements, path)
-            onward |= {_EVERYTHING} if _FINDS_CODE.search(text) else set()
+            onward |= {_EVERYTHING} if FINDS_CODE.search(text) else set()
             # An import runs a module, whether or not anything uses the name that it binds.
             imports = self._origins(module).values()
             onward |= {f"{each}." for origin in imports for each in self._modules_on(origin)}
@@ -142,7 +143,7 @@ class Reach:
         def is_acting(statement: ast.stmt) -> bool:
             is_subclass = isinstance(statement, ast.ClassDef) and (statement.bases or statement.keywords)
             return bool(is_subclass and self._watches_subclasses) or any(
-                map(acts, _calls_at_import(statement))
+                map(acts, calls_at_import(statement))
             )
 
         return set(filter(is_acting, statements))
@@ -170,7 +171,7 @@ class Reach:
     @cached_property
     def _watches_subclasses(self) -> bool:
         texts = (self._files[name].read_text(errors="replace") for name in self._modules.values())
-        return any(map(_WATCHES_SUBCLASSES.search, texts))
+        return any(map(WATCHES_SUBCLASSES.search, texts))
 
     def _parse(self, module: str) -> tuple[SourceIndex, list[ast.stmt]]:
         text = self._source if module == SOURCE else self._files[self._modules[module]].read_bytes()
@@ -233,18 +234,6 @@ class Reach:
 
 def _walk(statements: list[ast.stmt]) -> Iterator[ast.AST]:
     return (node for statement in statements for node in ast.walk(statement))
-
-
-def _calls_at_import(statement: ast.stmt) -> Iterator[ast.expr]:
-    """The calls and decorators that run as a statement does, which those in the body of a function do not."""
-    stack: list[ast.AST] = [statement]
-    while stack:
-        node = stack.pop()
-        yield from [node] if isinstance(node, ast.Call) else getattr(node, "decorator_list", ())
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
-            stack += [node.args, *getattr(node, "decorator_list", ())]
-        else:
-            stack += ast.iter_child_nodes(node)
 
 
 def _text_of(node: ast.AST) -> str:

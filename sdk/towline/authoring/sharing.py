@@ -11,6 +11,7 @@ from towline.capture.origins import uses_of
 from towline.errors import InvalidWorkflow
 from towline.manifest.submission import Json
 
+_ABOUT_PROCESSES = {"runOn", "isolation", "placement", "env"}
 _SETS_A_STREAM = {"seed", "setstate", "set_state", "spawn", "jumped"}
 
 
@@ -41,22 +42,26 @@ class Sharing:
     def note_task(self, task: Json, capture: Capture) -> None:
         if capture.is_open:
             return
-        for slot in self._assigners.keys() & capture.read.keys() - capture.assigned - self.prepared:
-            raise InvalidWorkflow(
-                f"task {task['name']!r} reads the global {capture.read[slot]!r}, which task "
-                f"{self._assigners[slot]!r} assigns, but tasks run in different processes; "
-                "return the value and pass it on, or assign it in a `setup` function"
-            )
-        # A helper that assigns a global is likely to be a cache, which each process may fill for itself.
-        if (
-            capture.assigned
-            and isinstance(function := capture.function, FunctionType)
-            and "runOn" not in task
-        ):
-            for name in uses_of(function.__code__).assigned:
-                self._assigners.setdefault((id(function.__globals__), name), task["name"])
+        # Options about processes show that the author knows where a global lives.
+        if (self._assigners or capture.assigned or capture.mutated) and not task.keys() & _ABOUT_PROCESSES:
+            self._note_globals(task["name"], capture)
         if capture.streams and not (self._is_seeded_by_setup or capture.mentioned & _SETS_A_STREAM):
             self._note_streams(task, capture)
+
+    def _note_globals(self, task: str, capture: Capture) -> None:
+        own = capture.assigned | capture.mutated | self.prepared
+        for slot in (capture.read.keys() - own) & self._assigners.keys():
+            raise InvalidWorkflow(
+                f"task {task!r} reads the global {capture.read[slot]!r}, which task "
+                f"{self._assigners[slot]!r} changes, but tasks run in different processes; "
+                "return the value and pass it on, or set it in a `setup` function"
+            )
+        # A helper that changes a global is likely to be a cache, which each process may fill for itself.
+        if isinstance(function := capture.function, FunctionType):
+            uses, home = uses_of(function.__code__), function.__globals__
+            containers = {name for name in uses.mutated if isinstance(home.get(name), list | dict | set)}
+            for name in uses.assigned | containers:
+                self._assigners.setdefault((id(home), name), task)
 
     def _note_streams(self, task: Json, capture: Capture) -> None:
         replaced = {capture.read.get(slot) for slot in self.prepared | capture.assigned}

@@ -20,8 +20,8 @@ from towline import pickling, sources
 from towline.authoring.pending import building
 from towline.capture import namespaces, origins, reducers
 from towline.capture.digests import Digest, contents_of, extras_of, members_of, try_digest
-from towline.capture.namespaces import Namespace, process
-from towline.capture.origins import ATOMS, MAIN, import_path, is_by_value, undecorated
+from towline.capture.namespaces import MAIN, Namespace, process
+from towline.capture.origins import ATOMS, import_path, is_by_value, undecorated
 from towline.pickling import cloudpickle
 
 _ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
@@ -42,30 +42,25 @@ class Pickled:
         return self.load, self.arguments
 
 
-class ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """For arguments and results. A definition is read only by a process that lacks it."""
+def reduce_value(value: Any) -> tuple[Any, bool]:
+    """For a part of an argument or a result: what `__reduce__` would give, and whether that holds bytecode.
 
-    holds_bytecode = False
-
-    def reducer_override(self, value: Any) -> Any:
-        kind = type(value)
-        if kind is CodeType or (kind is Pickled and value.holds_bytecode):
-            self.holds_bytecode = True
-        elif issubclass(kind, type):
-            if is_by_value(value):
-                self.holds_bytecode = True
-                return load_class, (class_key(value), _pickle_of(value))
-        elif kind is object and (name := script_name(value)):
-            return load_marker, (name,)
-        elif reduced := reducers.reduce(value):
-            return reduced
-        elif kind is FunctionType and not import_path(value):
-            name = script_name(value) if value.__globals__ is namespaces.script() else None
-            # The call that takes a function as an argument brings its globals too. A result needs its own.
-            if name or building.get():
-                self.holds_bytecode = True
-                return load_function, (name, Digest(value.__code__).text, dumps(value, as_sent=True))
-        return super().reducer_override(value)
+    The first is None to leave the value to cloudpickle. A definition is read only by a process that lacks it.
+    """
+    kind = type(value)
+    if issubclass(kind, type):
+        if is_by_value(value):
+            return (load_class, (class_key(value), _pickle_of(value))), True
+    elif kind is object and (name := script_name(value)):
+        return (load_marker, (name,)), False
+    elif reduced := reducers.reduce(value):
+        return reduced, False
+    elif kind is FunctionType and not import_path(value):
+        name = script_name(value) if value.__globals__ is namespaces.script() else None
+        # The call that takes a function as an argument brings its globals too. A result needs its own.
+        if name or building.get():
+            return (load_function, (name, Digest(value.__code__).text, dumps(value, as_sent=True))), True
+    return None, kind is CodeType or (kind is Pickled and value.holds_bytecode)
 
 
 class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -244,10 +239,6 @@ def _pickle_of(kind: type) -> bytes:
 
 
 def load_captured(data: bytes) -> namespaces.Captured:
-    from towline.capture import pools
-
-    if process.script is not None:
-        pools.install()
     return namespaces.Captured(*load_all(data)[-1])
 
 

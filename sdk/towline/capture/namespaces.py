@@ -12,12 +12,10 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from towline.capture.digests import try_digest
-from towline.capture.origins import MAIN
-
 Namespace = dict[str, Any]
 Slot = tuple[int, str]  # the id of a namespace or a class, and a name in it
 
+MAIN = "__main__"
 ABSENT: Any = object()
 
 
@@ -67,6 +65,7 @@ class _Process:
     shared: dict[tuple[str, ...], Any] = field(default_factory=dict)
     in_source: dict[str, str] = field(default_factory=dict)  # digests of what `spec.source` has defined
     prepared: set[Slot] = field(default_factory=set)  # those that setup steps have brought
+    for_pools: dict[int, Any] = field(default_factory=dict)  # what the running task has sent to its pools
     setup: list[Callable[..., Any]] = field(default_factory=list)
 
 
@@ -135,6 +134,12 @@ def offer(namespace: Namespace, values: dict[str, Any]) -> None:
                 process.first[id(namespace), name] = value
 
 
+def _digest_of(value: Any) -> str:
+    from towline.capture.digests import try_digest  # a process that runs a plain manifest never needs it
+
+    return digest.text if (digest := try_digest(value)) else ""
+
+
 def share(key: tuple[str, ...], copy: Any) -> Any:
     """One object for all the calls that bring a copy of it, so that `is` holds between them."""
     if key not in process.shared:
@@ -143,7 +148,7 @@ def share(key: tuple[str, ...], copy: Any) -> Any:
             own = script().get(name, ABSENT) if process.in_source.get(name) == digest else ABSENT
         else:
             own = getattr(sys.modules.get(module), "__dict__", {}).get(name, ABSENT)
-            if own is not ABSENT and digest and getattr(try_digest(own), "text", "") != digest:
+            if own is not ABSENT and digest and _digest_of(own) != digest:
                 own = ABSENT
         process.shared[key] = copy if own is ABSENT else own
     return process.shared[key]
@@ -151,6 +156,7 @@ def share(key: tuple[str, ...], copy: Any) -> Any:
 
 def enter(found: Callable[..., Any], *, is_setup: bool = False) -> Callable[..., Any]:
     """Give the variables the values that a call expects. Gives the function to call."""
+    process.for_pools.clear()
     captured = found if type(found) is Captured else None
     if captured is not process.active:
         leave()
@@ -176,8 +182,8 @@ def defining_source() -> Iterator[None]:
     yield
     if names["__name__"] == MAIN:  # the SDK wrote it, so its values are small
         for name, value in names.items():
-            if value is not before.get(name, ABSENT) and (digest := try_digest(value)):
-                process.in_source[name] = digest.text
+            if value is not before.get(name, ABSENT):
+                process.in_source[name] = _digest_of(value)
     names.update(prepared)
 
 

@@ -10,9 +10,9 @@ from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleT
 from typing import Any, NamedTuple
 
 from towline.authoring.decorated import Decorated
+from towline.capture.namespaces import MAIN
 from towline.pickling import cloudpickle
 
-MAIN = "__main__"
 ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), type(...)})
 
 _ON_EVERY_WORKER = ("towline", "towline_worker", "towline_operator", MAIN)
@@ -104,14 +104,24 @@ class Uses(NamedTuple):
 
     globals: tuple[str, ...]
     assigned: frozenset[str]  # of those
+    mutated: frozenset[str]  # of those, as in `rows.append(row)` and `table[key] = value`
     handed_on: frozenset[str]  # of those, the ones that it does more with than call
     names: frozenset[str]  # with attributes
     imports: tuple[tuple[int, str], ...]  # each with its number of leading dots
 
 
+def _is_changed_by(steps: list[dis.Instruction]) -> bool:
+    """Whether these steps change the object that was loaded just before them."""
+    if steps[0].opname in ("LOAD_METHOD", "LOAD_ATTR"):
+        return steps[0].argval in ("add", "append", "extend", "insert", "setdefault", "update")
+    is_key = steps[0].opname.startswith("LOAD_")
+    return steps[0].opname == "STORE_ATTR" or (is_key and steps[-1].opname == "STORE_SUBSCR")
+
+
 @lru_cache(maxsize=4096)
 def uses_of(code: CodeType) -> Uses:
     used, assigned, handed_on, imports = set(), set(), set(), []
+    mutated = set()
     for each in nested_code(code):
         steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
         for position, step in enumerate(steps):
@@ -119,6 +129,8 @@ def uses_of(code: CodeType) -> Uses:
                 assigned.add(step.argval)
             elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
                 used.add(step.argval)
+                if _is_changed_by(steps[position + 1 : position + 3]):
+                    mutated.add(step.argval)
                 is_called = step.opname == "LOAD_GLOBAL" and (step.arg or 0) & 1
                 is_returnable = each is not code and not each.co_name.endswith(("comp>", "expr>"))
                 if is_returnable or not is_called:
@@ -127,5 +139,10 @@ def uses_of(code: CodeType) -> Uses:
                 imports.append((steps[position - 2].argval, step.argval))
     names = frozenset(name for each in nested_code(code) for name in each.co_names)
     return Uses(
-        tuple(sorted(used | assigned)), frozenset(assigned), frozenset(handed_on), names, tuple(imports)
+        tuple(sorted(used | assigned)),
+        frozenset(assigned),
+        frozenset(mutated),
+        frozenset(handed_on),
+        names,
+        tuple(imports),
     )

@@ -4,6 +4,7 @@ A forked process has them already. A spawned one has no script to import, and so
 """
 
 import os
+import sys
 import tempfile
 from pathlib import Path
 from types import FunctionType
@@ -11,23 +12,17 @@ from typing import IO, Any
 
 from towline import limits
 from towline.capture import definitions, namespaces, reducers
-from towline.capture.origins import MAIN, import_path, is_by_value, undecorated
+from towline.capture.namespaces import MAIN
+from towline.capture.origins import import_path, is_by_value, undecorated
 
 _INLINE_BYTES = 64 * limits.KIB  # a pool pickles its function again for each piece of work
 
-_sent: dict[int, tuple[Any, bytes | str, IO[bytes] | None]] = {}  # holds the value, to keep its id
 _loaded: dict[bytes | str, Any] = {}
 
 
 def install() -> None:
-    from multiprocessing.reduction import ForkingPickler
-
-    ForkingPickler.reducer_override = _reduce  # type: ignore[method-assign]
-
-
-def forget() -> None:
-    """Between tasks, since the globals that go with a definition may change."""
-    _sent.clear()
+    """Once `multiprocessing.reduction` is loaded, as it is in any process that has a pool."""
+    sys.modules["multiprocessing.reduction"].ForkingPickler.reducer_override = _reduce
 
 
 def _reduce(_: object, value: Any) -> Any:
@@ -42,16 +37,17 @@ def _reduce(_: object, value: Any) -> Any:
 
 
 def _definition(value: Any) -> bytes | str:
-    if id(value) not in _sent:
+    sent: dict[int, tuple[Any, bytes | str, IO[bytes] | None]] = namespaces.process.for_pools
+    if id(value) not in sent:
         data = definitions.dumps(value, as_sent=False)
         if len(data) <= _INLINE_BYTES:
-            _sent[id(value)] = value, data, None
+            sent[id(value)] = value, data, None
         else:
             file = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts as long as the task)
             file.write(data)
             file.flush()
-            _sent[id(value)] = value, f"/proc/{os.getpid()}/fd/{file.fileno()}?{os.urandom(8).hex()}", file
-    return _sent[id(value)][1]
+            sent[id(value)] = value, f"/proc/{os.getpid()}/fd/{file.fileno()}?{os.urandom(8).hex()}", file
+    return sent[id(value)][1]
 
 
 def _load(definition: bytes | str) -> Any:

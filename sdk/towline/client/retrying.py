@@ -10,6 +10,7 @@ from towline.graph import compile_graph, unpack_tasks
 from towline.manifest.submission import Submission, name_stem
 from towline.resources.dispatch import Payload
 from towline.resources.problems import Invalid
+from towline.source_index import SourceIndex
 
 if TYPE_CHECKING:
     from towline.client.run import Run
@@ -58,6 +59,8 @@ def continuing(run: "Run[Any]", submission: Submission) -> Submission:
     submission.spec["retryOf"] = run.name
     if submission.respell:
         submission.respell(run)
+    elif submission.spec.get("source"):
+        _version_indirect_edits(run, submission.spec)
     if "open" in submission.spec and (was_open := run.backend.spec(run.snapshot).get("open")) is not None:
         submission.spec["open"] = was_open and submission.spec["open"]
         given = {task: spec["definition"] for task, spec in submission.nodes.items()}
@@ -66,6 +69,24 @@ def continuing(run: "Run[Any]", submission: Submission) -> Submission:
         except Invalid as invalid:
             raise InvalidWorkflow(str(invalid)) from None
     return submission
+
+
+def _version_indirect_edits(run: "Run[Any]", spec: Json) -> None:
+    """A manifest's task gets a `version` if its key would miss an edit to `spec.source`."""
+    earlier = run.backend.spec(run.snapshot)
+    before, now = SourceIndex(earlier.get("source")), SourceIndex(spec["source"])
+    versions = {task.get("name"): task.get("version") for task in earlier.get("tasks", ())}
+    setup = [step["call"] for step in spec.get("setup", ()) if "call" in step]
+    for task in spec.get("tasks", ()):
+        if (call := task.get("call")) and "version" not in task and ":" not in call:
+            old, new = (
+                [(each.version(c), each.indirect_version(c)) for c in (call, *setup)]
+                for each in (before, now)
+            )
+            version = "source-" + hashlib.sha256(repr(new).encode()).hexdigest()[:32]
+            is_missed = old != new and [each[0] for each in old] == [each[0] for each in new]
+            if is_missed or str(versions.get(task.get("name"))).startswith("source-"):
+                task["version"] = version
 
 
 def _fold(run: "Run[Any]", submission: Submission, definitions: dict[str, Json]) -> None:

@@ -98,6 +98,26 @@ PROGRAMS = {
         N = 5
         def body(): return [first(), second(), second(3)]
     """,
+    "default_changed_in_place": """
+        def body():
+            def count(rows=[]): return len(rows)
+            first = task(count)()
+            count.__defaults__[0].append(1)
+            return [first, task(count)()]
+    """,
+    "closure_of_a_factory": """
+        def make():
+            level = 0
+            def read(): return level
+            def write(n):
+                nonlocal level
+                level = n
+            return read, write
+        get_level, set_level = make()
+        @task
+        def step(): return get_level()
+        def body(): return [set_level(n) or step() for n in (4, 0)]
+    """,
     "partials_and_methods": """
         class Scaler:
             def __init__(self, by): self.by = by

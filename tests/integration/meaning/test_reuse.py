@@ -280,8 +280,9 @@ def test_a_script_runs_once_and_brings_what_it_changed_in_its_modules(shell):
         ),
         (
             "N = 0\ndef put():\n    global N\n    N = 1\ndef body(): task(put)(), task(lambda: N)()",
-            "reads the global 'N', which task 'put' assigns",
+            "reads the global 'N', which task 'put' changes",
         ),
+        ("ROWS = []\ndef body(): task(lambda: ROWS.append(1))(), task(lambda: len(ROWS))()", "global 'ROWS'"),
         ("ROWS = (n for n in [])\ndef body(): task(lambda: next(ROWS))()", "global 'ROWS' cannot be pickled"),
         (
             "DATA = bytearray(20 << 20)\nstep = task(lambda: DATA[0])\n"
@@ -289,10 +290,44 @@ def test_a_script_runs_once_and_brings_what_it_changed_in_its_modules(shell):
             "changed in place, and are too large",
         ),
     ],
-    ids=["a seeded generator", "a global between tasks", "an unpicklable global", "a large variable"],
+    ids=[
+        "a seeded generator",
+        "a global between tasks",
+        "a list between tasks",
+        "an unpicklable global",
+        "a large variable",
+    ],
 )
 def test_what_a_run_cannot_mean_is_refused_with_its_cause(text, message):
     names = {"__name__": "__main__", "task": towline.task}
     exec(f"import random\n{text}", names)
     with pytest.raises(towline.InvalidWorkflow, match=message):
         towline.workflow(names["body"]).manifest()
+
+
+def test_a_manifests_source_is_run_again_after_an_edit_to_a_registered_class(shell):
+    def manifest(number):
+        source = (
+            "KINDS = {}\nclass Base:\n    def __init_subclass__(cls): KINDS[cls.__name__] = cls\n"
+            f"class Mine(Base): size = {number}\ndef step(): return KINDS['Mine'].size"
+        )
+        return shell.manifest("flow", source=source, tasks=[{"name": "step", "call": "step", "cache": True}])
+
+    assert shell.towline("run", manifest(1)).stdout == "1\n"
+    assert shell.towline("retry", "--local", "@latest", manifest(2)).stdout == "2\n"
+    assert shell.towline("run", manifest(3)).stdout == "3\n"
+
+
+def test_a_module_that_was_edited_since_its_import_is_refused(shell):
+    shell.write("steps.py", "def step(): return 1")
+    script = """
+        import pathlib, towline, steps
+        flow = towline.workflow(lambda: towline.task(steps.step)())
+        while pathlib.Path("steps.py").stat().st_mtime < towline.authoring.decorated.IMPORTED_AT:
+            pathlib.Path("steps.py").write_text("def step(): return 2")
+        flow.manifest()
+    """
+    assert (
+        "steps.py was edited after it was imported"
+        in shell.python(shell.write("flow.py", script), status=1).stderr
+    )

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from towline import encoded, sources, values
-from towline.capture import namespaces, pools
+from towline.capture import namespaces
 from towline.executors import Executor, load_executor
 from towline.references import suggest
 from towline_worker.runner import protocol
@@ -53,7 +53,6 @@ class Library:
             self.functions[call] = found
         if self._of_pool:
             return self.functions[call]
-        pools.forget()
         return namespaces.enter(self.functions[call], is_setup=is_setup)
 
     def executor(self, use: str, options: str) -> Executor:
@@ -92,6 +91,5 @@ class Library:
                 exec(compile(text, name, "exec", dont_inherit=True), vars(module))
             if not self._of_pool:
                 sources.note_author(module)
-                pools.install()
             self._is_defined = True
         return self._module

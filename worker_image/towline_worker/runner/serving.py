@@ -44,6 +44,7 @@ class Server:
         self._bundle: str | None = None
         self._redactor = Redactor()
         imports = AfterImport()
+        imports.add("multiprocessing.reduction", _serve_pools)
         imports.add("logging", _show_info_records)
         self._tracing = TaskTracing(self._redactor, imports)
         self._devices: str | None = None
@@ -255,6 +256,12 @@ class Server:
             return self._library.executors[choice]
         with self._workspace.loading():
             return self._library.executor(*choice)
+
+
+def _serve_pools(_: object) -> None:
+    from towline.capture import pools
+
+    pools.install()
 
 
 def _show_info_records(logging: Any) -> None:
