@@ -24,8 +24,8 @@ from towline.store import layout
 from towline_operator.core.commands import CreateWorker
 from towline_operator.core.events import Key, PoolSeen, WorkerSeen
 from towline_operator.engine.engine import Engine
+from towline_operator.gateway.access_keys import Keys
 from towline_operator.gateway.app import make_app
-from towline_operator.gateway.keys import Keys
 from towline_operator.local.records import LocalRecords
 from towline_operator.store.directory import DirectoryStore
 

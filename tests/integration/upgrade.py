@@ -31,8 +31,8 @@ from towline_operator.core.config import Config
 from towline_operator.core.scheduler import Scheduler
 from towline_operator.engine.engine import Engine
 from towline_operator.engine.platform import Workers
+from towline_operator.gateway.access_keys import Keys
 from towline_operator.gateway.app import make_app
-from towline_operator.gateway.keys import Keys
 from towline_operator.kube.api import DISPATCHES, NODES, POOLS, Refused
 from towline_operator.kube.records import KubeRecords
 from towline_operator.store.directory import DirectoryStore

@@ -14,10 +14,10 @@ import typing
 
 import msgspec
 from tests.simulation.world import Weather, World, task
+from towline_operator.engine.span_encoding import Encoder
 
 from towline import encoded, limits, references, wire
 from towline.graph import pack_tasks
-from towline_operator.engine.span_encoding import Encoder
 
 ETCD_BYTES = 1536 * limits.KIB
 _LONG = "<é" * 150_000

@@ -1,6 +1,6 @@
 import pytest
 
-from towline_worker.cgroup import Cgroup
+from towline_worker.processes.cgroup import Cgroup
 
 V1 = {
     "memory/{}memory.oom_control": "oom_kill_disable 0\nunder_oom 0\noom_kill 3\n",

@@ -7,7 +7,7 @@ from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
 
 from towline import otel
 from towline.manifest.submission import Submission
-from towline_worker.spans import Spans
+from towline_worker.processes.span_export import Spans
 
 ENDPOINT, HEADERS = "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_HEADERS"
 ON = {ENDPOINT: "http://127.0.0.1:4318/"}

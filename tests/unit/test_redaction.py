@@ -1,6 +1,6 @@
 import random
 
-from towline_worker.redaction import Redactor
+from towline_worker.runner.redaction import Redactor
 
 
 def test_a_stream_is_masked_alike_however_it_is_cut():

@@ -1,7 +1,7 @@
 """What a worker says of its cached objects stays within a bound."""
 
 from towline import encoded, limits
-from towline_worker.cache import Cache
+from towline_worker.storage.cache import Cache
 
 
 def test_objects_in_use_are_all_kept_but_only_so_many_are_reported(tmp_path, monkeypatch):

@@ -10,15 +10,15 @@ def main() -> int:
     # PID 1 ignores a signal that it has no handler for, and the imports below take a moment.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
 
-    from towline_worker import guest
+    from towline_worker.image import foreign
 
     environment = dict(os.environ)
-    if root := guest.runtime_root():
-        guest.shield_tls(root)
+    if root := foreign.runtime_root():
+        foreign.shield_tls(root)
 
     import uvloop
 
-    from towline_worker.main import make_directory, serve
+    from towline_worker.agent.main import make_directory, serve
     from towline_worker.settings import BadSettings, read_settings
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")

@@ -21,7 +21,7 @@ from towline_operator.engine.chores import persist
 from towline_operator.engine.identities import Memo
 from towline_operator.engine.platform import Conflict, Forbidden, Records, Rejected, Unavailable, Workers
 from towline_operator.engine.tracing import Tracer
-from towline_operator.engine.writes import WriteMeter
+from towline_operator.engine.write_metrics import WriteMeter
 from towline_operator.store.base import Store, StoreError
 
 log = logging.getLogger(__name__)

@@ -14,8 +14,8 @@ from towline.store import archive, layout
 from towline_operator.core.commands import LoadDispatch
 from towline_operator.core.events import DispatchLoaded, DispatchRef, DispatchSeen, StoredNode
 from towline_operator.engine import objects, segments
-from towline_operator.engine.earlier import Takeover
 from towline_operator.engine.platform import Records, Rejected
+from towline_operator.engine.reused_objects import Takeover
 from towline_operator.store.base import NoSuchObject, Store, copy_all, newer_layout, read_whole
 
 log = logging.getLogger(__name__)

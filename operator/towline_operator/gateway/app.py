@@ -11,10 +11,10 @@ from towline.store import layout
 from towline.version import VERSION
 from towline_operator.engine.engine import Engine
 from towline_operator.engine.platform import Unavailable
+from towline_operator.gateway.access_keys import Keys
 from towline_operator.gateway.cache import CacheRoutes
 from towline_operator.gateway.callers import Authenticate, Callers
 from towline_operator.gateway.data import DataRoutes
-from towline_operator.gateway.keys import Keys
 from towline_operator.gateway.link import WorkerLink, hang_up_all
 from towline_operator.store.base import NoSuchObject, Store, StoreError, StoreFull, newer_layout
 

@@ -7,7 +7,7 @@ from aiohttp import web
 from towline.store import layout
 from towline_operator.core.events import DispatchRef, Key
 from towline_operator.engine.engine import Engine, Known
-from towline_operator.gateway.keys import Keys
+from towline_operator.gateway.access_keys import Keys
 
 Authenticate = Callable[[str], Awaitable[Key | None]]
 

@@ -10,7 +10,7 @@ from towline_operator.core.commands import RefuseNode, WriteNode
 from towline_operator.core.events import DispatchRef, Event, NodeSeen, StoredNode
 from towline_operator.engine.platform import Conflict, Rejected, Unavailable
 from towline_operator.kube.api import NODES, Api, Object, Refused, owner_reference
-from towline_operator.kube.mirror import Mirror, key_of
+from towline_operator.kube.informer import Mirror, key_of
 
 _UNFINISHED = f"{names.FINISHED_LABEL}!=true"
 

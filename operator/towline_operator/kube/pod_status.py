@@ -5,7 +5,7 @@ from towline.resources.fields import parse_time
 from towline.resources.pool import worker_container
 from towline_operator.core.events import WorkerEnded, WorkerSeen
 from towline_operator.kube.api import Object
-from towline_operator.kube.mirror import key_of
+from towline_operator.kube.informer import key_of
 from towline_operator.kube.pod_manifest import ADMITTED, DEDICATED, DO_NOT_DISRUPT, REVISION, TASK_IMAGE
 
 _ON_ITS_WAY = ("ContainerCreating", "PodInitializing")

@@ -14,7 +14,7 @@ from towline_operator.engine.platform import Unavailable
 from towline_operator.kube import pod_status
 from towline_operator.kube.api import EVENTS, MERGE_PATCH, PODS, Api, Object, Refused
 from towline_operator.kube.hosts import Suspects
-from towline_operator.kube.mirror import Mirror, key_of
+from towline_operator.kube.informer import Mirror, key_of
 from towline_operator.kube.pod_manifest import ADMITTED, AUTHORITIES, SEAL, pod_manifest, protection
 from towline_operator.kube.settings import Settings
 from towline_operator.kube.tokens import Tokens

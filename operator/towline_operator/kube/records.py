@@ -29,7 +29,7 @@ from towline_operator.kube.api import (
     Refused,
     owner_reference,
 )
-from towline_operator.kube.mirror import Mirror, key_of
+from towline_operator.kube.informer import Mirror, key_of
 from towline_operator.kube.nodes import KubeNodes
 
 logger = logging.getLogger(__name__)

@@ -19,18 +19,18 @@ from towline_operator.engine.chores import persist
 from towline_operator.engine.engine import Abdicated, Engine
 from towline_operator.engine.platform import Unavailable
 from towline_operator.gateway import metrics
+from towline_operator.gateway.access_keys import Keys
 from towline_operator.gateway.app import make_app
-from towline_operator.gateway.keys import Keys
 from towline_operator.gateway.link import hang_up_all
-from towline_operator.kube import scope
 from towline_operator.kube.api import Api, Cluster
 from towline_operator.kube.events import Events
 from towline_operator.kube.hosts import Hosts
+from towline_operator.kube.informer import Mirror, WatchStuck
+from towline_operator.kube.leader_label import attract_traffic
 from towline_operator.kube.lease import Lease, LeaseLost
-from towline_operator.kube.mirror import Mirror, WatchStuck
+from towline_operator.kube.namespaces import ScopeChanged, guard, served
 from towline_operator.kube.pods import Pods
 from towline_operator.kube.records import KubeRecords
-from towline_operator.kube.routing import attract_traffic
 from towline_operator.kube.secret import load_secret
 from towline_operator.kube.settings import Settings
 from towline_operator.kube.tls import Tls
@@ -100,8 +100,8 @@ class _Operator:
         lane = partial(Api, self._cluster, fence=self._lease.until_held)
         api, node_api = lane(8), lane(settings.write_concurrency)
         tokens = Tokens(lane(4, timeout=10), self._reachable)
-        namespaces = await persist(partial(scope.served, api, settings.namespaces))
-        self._duties.append(self._start(scope.guard(api, settings.namespaces, namespaces, _UPKEEP_SECONDS)))
+        namespaces = await persist(partial(served, api, settings.namespaces))
+        self._duties.append(self._start(guard(api, settings.namespaces, namespaces, _UPKEEP_SECONDS)))
         secret = await persist(partial(load_secret, api, settings.namespace, f"{settings.service}-key"))
         keys, store = Keys(secret), open_store(settings.store_url)
         records = KubeRecords(api, node_api, self._submit, settings.default_pool)
@@ -195,7 +195,7 @@ class _Operator:
         if self._outcome.done():
             return
         error = None if task.cancelled() else task.exception()
-        expected = isinstance(error, LeaseLost | Abdicated | WatchStuck | scope.ScopeChanged)
+        expected = isinstance(error, LeaseLost | Abdicated | WatchStuck | ScopeChanged)
         logger.error("Stopping: %s", error or f"{task} has ended", exc_info=None if expected else error)
         self._outcome.set_result(1)
 

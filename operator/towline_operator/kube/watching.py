@@ -9,7 +9,7 @@ from typing import Any, cast
 import kopf
 
 from towline_operator.kube.api import Cluster, Object
-from towline_operator.kube.mirror import Mirror
+from towline_operator.kube.informer import Mirror
 
 
 class _NoDiffs(kopf.DiffBaseStorage):

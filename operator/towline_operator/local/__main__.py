@@ -22,7 +22,7 @@ def main() -> None:
     _import_aiohttp()
     import uvloop
 
-    from towline_operator.local.spare import Spare
+    from towline_operator.local.prefork import Spare
 
     spare = Spare() if sys.platform == "linux" else None
 

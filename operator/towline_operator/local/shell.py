@@ -29,12 +29,12 @@ from towline_operator.core.state import Job
 from towline_operator.engine import cache, tracing
 from towline_operator.engine.engine import Engine
 from towline_operator.engine.platform import Unavailable
+from towline_operator.gateway.access_keys import Keys
 from towline_operator.gateway.app import make_app
-from towline_operator.gateway.keys import Keys
 from towline_operator.local import pools
 from towline_operator.local.outage import WatchedStore
+from towline_operator.local.prefork import Spare
 from towline_operator.local.records import LocalRecords
-from towline_operator.local.spare import Spare
 from towline_operator.local.workers import GPUS, HOST, LocalWorkers
 from towline_operator.store.base import Store, StoreError
 

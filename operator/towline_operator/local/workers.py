@@ -16,7 +16,7 @@ from towline.resources.pool import worker_container
 from towline_operator.core.commands import CreateWorker, DeleteWorker, ProtectWorker
 from towline_operator.core.events import Event, Key, WorkerEnded, WorkerSeen
 from towline_operator.engine.platform import Unavailable
-from towline_operator.local.spare import Spare
+from towline_operator.local.prefork import Spare
 
 HOST = socket.gethostname()
 _EXIT_SECONDS = 10.0

@@ -18,8 +18,8 @@ from towline.version import VERSION
 from towline_operator.core import events
 from towline_operator.engine.engine import Engine
 from towline_operator.engine.platform import Records, Unavailable, Workers
+from towline_operator.gateway.access_keys import Keys
 from towline_operator.gateway.app import make_app
-from towline_operator.gateway.keys import Keys
 from towline_operator.store import open_store
 from towline_operator.store.base import NoSuchObject, StoreError, StoreFull, read_whole
 

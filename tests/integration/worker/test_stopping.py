@@ -192,7 +192,8 @@ async def test_a_kill_counts_as_out_of_memory_only_if_the_cgroup_counted_one(ope
     events = tmp_path / "memory.events"
     events.write_text("oom_kill 4")
     with_files_for_cgroup = (
-        "import functools, pathlib; from towline_worker import __main__, main;"
+        "import functools, pathlib; from towline_worker import __main__;"
+        "from towline_worker.agent import main;"
         f"main.Cgroup = functools.partial(main.Cgroup, pathlib.Path({str(tmp_path)!r})); __main__.main()"
     )
     await operator.start_agent(program=("-c", with_files_for_cgroup), TOWLINE_SLOTS=2)

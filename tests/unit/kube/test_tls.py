@@ -17,7 +17,7 @@ from towline_operator.kube import certificates
 from towline_operator.kube.api import SECRETS
 from towline_operator.kube.tls import Tls
 from towline_worker.settings import BadSettings, read_settings
-from towline_worker.store import Store
+from towline_worker.storage.store import Store
 
 HOST = "towline.ns.svc"
 DAY = 86400

@@ -11,15 +11,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from towline import context
-from towline_worker import trees
+from towline_worker.runner import process_tree
+from towline_worker.runner.batch_socket import Turns
 from towline_worker.runner.channel import Channel
 from towline_worker.runner.serving import Server
-from towline_worker.runner.turns import Turns
 
 
 def main() -> None:
     turns, channel = Turns(int(sys.argv.pop())), Channel(int(sys.argv.pop()))
-    trees.adopt_orphans()
+    process_tree.adopt_orphans()
     with suppress(OSError):  # when memory runs out, the kernel should choose a task, not the agent
         Path("/proc/self/oom_score_adj").write_text("1000")
     for stream in (sys.stdout, sys.stderr):
@@ -31,7 +31,7 @@ def main() -> None:
     context.serve_counters(channel.count)
     with suppress(ConnectionError):
         Server(channel, turns).serve()
-    trees.kill(os.getpid())  # the agent is gone
+    process_tree.kill(os.getpid())  # the agent is gone
 
 
 if __name__ == "__main__":

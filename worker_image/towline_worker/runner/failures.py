@@ -13,10 +13,10 @@ import towline_worker
 from towline import encoded, exceptions, limits, values
 from towline.executors import CommandFailed, ExecutorNotFound, TaskCancelled
 from towline.references import BadReference
-from towline_worker.redaction import Redactor
 from towline_worker.runner.code import NotFound
 from towline_worker.runner.files import MissingOutput
 from towline_worker.runner.protocol import Failure
+from towline_worker.runner.redaction import Redactor
 
 _OUR_FILES = tuple(os.path.dirname(package.__file__ or "") + os.sep for package in (towline, towline_worker))
 _SELF_EXPLAINING = (values.BadValue, BadReference, NotFound, ExecutorNotFound, MissingOutput)

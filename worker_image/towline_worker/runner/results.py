@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from towline import encoded, names, references, values
-from towline_worker.redaction import Redactor
 from towline_worker.runner.protocol import Done, Wire
+from towline_worker.runner.redaction import Redactor
 
 _KIND = {"apiVersion": names.API_VERSION, "kind": "Dispatch"}
 

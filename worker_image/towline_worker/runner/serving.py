@@ -11,16 +11,16 @@ from towline import archives, encoded, limits, names, values
 from towline.context import TaskMetadata
 from towline.executors import Command, CommandFailed, Executor, TaskCancelled
 from towline.executors.base import interrupt
-from towline_worker.redaction import Redactor
 from towline_worker.runner import failures, files, metadata, results
 from towline_worker.runner.arguments import Resolver, Templates
+from towline_worker.runner.batch_socket import Turns
 from towline_worker.runner.channel import Channel, Objects
 from towline_worker.runner.code import Function, Library
 from towline_worker.runner.imports import AfterImport
 from towline_worker.runner.index_watch import IndexWatch
 from towline_worker.runner.protocol import DEVICES_VARIABLE, Done, Order, Scope, Wire
+from towline_worker.runner.redaction import Redactor
 from towline_worker.runner.tracing import TaskTracing
-from towline_worker.runner.turns import Turns
 from towline_worker.runner.workspace import WorkingDirectories, Workspace, has_children, has_left_processes
 
 _DEFAULT_EXECUTOR = Executor()

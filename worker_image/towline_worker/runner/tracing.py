@@ -6,9 +6,9 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from towline_worker.redaction import Redactor
 from towline_worker.runner.imports import AfterImport
 from towline_worker.runner.protocol import Scope
+from towline_worker.runner.redaction import Redactor
 
 _VARIABLE = "TRACEPARENT"
 

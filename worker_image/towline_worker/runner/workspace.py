@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from towline_worker import trees
+from towline_worker.runner import process_tree
 
 _LIBRARY_PROCESSES = (b"multiprocessing.resource_tracker", b"multiprocessing.forkserver", b"loky.backend")
 
@@ -119,7 +119,7 @@ def has_left_processes() -> bool:
     with suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
-    return not all(map(_is_kept_by_library, trees.descendants(os.getpid())))
+    return not all(map(_is_kept_by_library, process_tree.descendants(os.getpid())))
 
 
 def _is_kept_by_library(pid: int) -> bool:

@@ -5,11 +5,11 @@ import logging
 import time
 
 from towline import names, wire
-from towline_worker.attempt import Attempt
-from towline_worker.jobs import Facilities
-from towline_worker.scopes import Scope
-from towline_worker.setups import Setup
-from towline_worker.slots import Slots
+from towline_worker.execution.activity import Facilities
+from towline_worker.execution.attempt import Attempt
+from towline_worker.execution.setups import Setup
+from towline_worker.execution.slots import Slots
+from towline_worker.processes.owners import Scope
 
 log = logging.getLogger(__name__)
 

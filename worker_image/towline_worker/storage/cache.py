@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 from towline import limits, wire
 from towline.store import layout
-from towline_worker.store import OnStall, Refused, Store, persist
+from towline_worker.storage.store import OnStall, Refused, Store, persist
 
 _DOWNLOADS = 3  # of an object that arrives damaged
 _MEASURABLE_BYTES = limits.MIB  # a smaller download says more about latency than about bandwidth

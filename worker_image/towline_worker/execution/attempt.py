@@ -6,15 +6,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from towline import archives, encoded, wire
-from towline_worker import environments
-from towline_worker.jobs import Facilities, Failed, Job
-from towline_worker.logs import Output
+from towline_worker.execution.activity import Facilities, Failed, Job
+from towline_worker.execution.readiness import Probe, claim_port
+from towline_worker.execution.secrets import MissingSecret, read_secrets
+from towline_worker.processes import environments
+from towline_worker.processes.owners import Scope
 from towline_worker.runner.protocol import Done, Order
 from towline_worker.runner.workspace import remove_directory
-from towline_worker.scopes import Scope
-from towline_worker.secrets import MissingSecret, read_secrets
-from towline_worker.services import Probe, claim_port
-from towline_worker.store import Refused, side_by_side
+from towline_worker.storage.logs import Output
+from towline_worker.storage.store import Refused, side_by_side
 
 _EXECUTOR_GRACES = 2  # for `cancel` and `teardown`, before the processes around them are signalled
 _CLEAN_UP_GRACES = 12  # for the same in a fresh process

@@ -14,9 +14,9 @@ from typing import Protocol
 import msgspec
 
 from towline import wire
-from towline_worker.attempt import Attempt
-from towline_worker.jobs import Facilities, Failed, Job
-from towline_worker.process import Process
+from towline_worker.execution.activity import Facilities, Failed, Job
+from towline_worker.execution.attempt import Attempt
+from towline_worker.processes.process import Process
 
 LARGEST = 128
 LOOK_SECONDS = 0.005  # results are collected this often; a task that is seen running twice is not brief

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
-from towline_worker import trees
-from towline_worker.pythons import Python
+from towline_worker.image.pythons import Python
+from towline_worker.runner import process_tree
 
 # A shell waits for the agent's end of a pipe to close, then kills the processes in the last line it read.
 _GUARDIAN = 'while read -r line; do pids=$line; done; [ -z "$pids" ] || exec "$0" -I -S "$1" $pids'
@@ -22,10 +22,10 @@ class Children:
         self.python = python
         self._running: dict[int, tuple[subprocess.Popen[bytes], Callable[[int], None]]] = {}
         self._guardian: subprocess.Popen[bytes] | None = None
-        trees.adopt_orphans()
+        process_tree.adopt_orphans()
         if guarded:
             self._guardian = subprocess.Popen(
-                ["/bin/sh", "-c", _GUARDIAN, sys.executable, trees.__file__],
+                ["/bin/sh", "-c", _GUARDIAN, sys.executable, process_tree.__file__],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 bufsize=0,
@@ -68,7 +68,7 @@ class Children:
     def close(self) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for pid in self._running:
-            trees.kill(pid)
+            process_tree.kill(pid)
         for process, _ in self._running.values():
             with suppress(subprocess.TimeoutExpired):
                 process.wait(timeout=1)
@@ -85,16 +85,16 @@ class Children:
                 if pid in self._running:
                     process, on_exit = self._running.pop(pid)
                     process.returncode = os.waitstatus_to_exitcode(status)
-                    trees.send([-pid], signal.SIGKILL)
+                    process_tree.send([-pid], signal.SIGKILL)
                     self._kill_orphans()
                     self._tell_guardian()
                     on_exit(process.returncode)
 
     def _kill_orphans(self) -> None:
         """A runner adopts the orphans of its tasks, so any that reach the agent have lost their runner."""
-        for pid in trees.living_children().get(os.getpid(), ()):
+        for pid in process_tree.living_children().get(os.getpid(), ()):
             if pid not in self._running and not (self._guardian and pid == self._guardian.pid):
-                trees.kill(pid)
+                process_tree.kill(pid)
 
     def _tell_guardian(self) -> None:
         if self._guardian and self._guardian.stdin:

@@ -11,20 +11,20 @@ import aiohttp
 
 from towline import limits, wire
 from towline.executors.command import describe_exit
-from towline_worker import environments
-from towline_worker.bundles import BadBundle, Bundles
-from towline_worker.cache import Cache
-from towline_worker.cgroup import Cgroup
-from towline_worker.counters import Counters
+from towline_worker.execution.counters import Counters
 from towline_worker.link import Link
-from towline_worker.logs import Logs
-from towline_worker.process import Process
-from towline_worker.processes import Processes
+from towline_worker.processes import environments
+from towline_worker.processes.cgroup import Cgroup
+from towline_worker.processes.manager import Processes
+from towline_worker.processes.owners import Scope
+from towline_worker.processes.process import Process
+from towline_worker.processes.span_export import Spans
 from towline_worker.runner.protocol import Done, Order, Report
-from towline_worker.scopes import Scope
 from towline_worker.settings import Settings
-from towline_worker.spans import Spans
-from towline_worker.store import Refused, side_by_side
+from towline_worker.storage.bundles import BadBundle, Bundles
+from towline_worker.storage.cache import Cache
+from towline_worker.storage.logs import Logs
+from towline_worker.storage.store import Refused, side_by_side
 
 
 @dataclass(slots=True)

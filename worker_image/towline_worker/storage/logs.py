@@ -15,7 +15,7 @@ from towline.store import layout
 from towline.store.contents import LogEntry
 from towline_worker.link import Link
 from towline_worker.settings import Settings
-from towline_worker.store import OnStall, Refused, Store, persist
+from towline_worker.storage.store import OnStall, Refused, Store, persist
 
 log = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@ import pytest
 
 from towline_operator.core.events import Key
 from towline_operator.kube.api import PODS
-from towline_operator.kube.mirror import Mirror, WatchStuck
+from towline_operator.kube.informer import Mirror, WatchStuck
 
 
 def body(name, uid, version):

@@ -9,10 +9,10 @@ from collections.abc import Iterable
 from itertools import islice, takewhile
 
 from towline import limits, wire
-from towline_worker import batch
-from towline_worker.attempt import Attempt
-from towline_worker.batch import Batch
-from towline_worker.jobs import Job
+from towline_worker.execution import batch
+from towline_worker.execution.activity import Job
+from towline_worker.execution.attempt import Attempt
+from towline_worker.execution.batch import Batch
 from towline_worker.link import Link
 from towline_worker.settings import Settings
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from towline import otel
-from towline_worker.children import Children
+from towline_worker.processes.children import Children
 from towline_worker.runner.protocol import CLOSING, Tracing
 
 log = logging.getLogger(__name__)

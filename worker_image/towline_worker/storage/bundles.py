@@ -11,9 +11,9 @@ from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
 from towline import encoded, limits, wire
-from towline_worker.cache import Cache
 from towline_worker.runner.workspace import remove_directory
-from towline_worker.store import OnStall, Refused
+from towline_worker.storage.cache import Cache
+from towline_worker.storage.store import OnStall, Refused
 
 _FILES = 100_000
 

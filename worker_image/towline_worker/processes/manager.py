@@ -5,11 +5,11 @@ import logging
 from collections import deque
 from pathlib import Path
 
-from towline_worker.children import Children
-from towline_worker.process import Key, Process
-from towline_worker.pythons import Python
+from towline_worker.image.pythons import Python
+from towline_worker.processes.children import Children
+from towline_worker.processes.owners import Scope
+from towline_worker.processes.process import Key, Process
 from towline_worker.runner.workspace import remove_directory, spare_directory
-from towline_worker.scopes import Scope
 
 log = logging.getLogger(__name__)
 

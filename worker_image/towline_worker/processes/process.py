@@ -12,13 +12,14 @@ from typing import Any, Protocol
 import msgspec
 
 from towline import context, limits, wire
-from towline_worker import environments, trees
-from towline_worker.children import Children
-from towline_worker.redaction import Redactor
+from towline_worker.processes import environments
+from towline_worker.processes.batch_socket import Turnstile
+from towline_worker.processes.children import Children
+from towline_worker.processes.owners import Imprint, Scope
+from towline_worker.runner import process_tree
 from towline_worker.runner.protocol import Answer, Done, Order, Report
-from towline_worker.scopes import Imprint, Scope
-from towline_worker.store import Refused
-from towline_worker.turnstile import Turnstile
+from towline_worker.runner.redaction import Redactor
+from towline_worker.storage.store import Refused
 
 _READ_BYTES = 64 * limits.KIB
 _DRAIN_READS = 16  # as much as the largest pipe holds; something that was left running may write for ever
@@ -96,11 +97,11 @@ class Process:
     async def stop(self, head_start: float, grace: float) -> None:
         """End the process and all that it started. The runner alone is told first, for `head_start`."""
         if self.status is None:
-            trees.send([self.pid], signal.SIGTERM)
+            process_tree.send([self.pid], signal.SIGTERM)
             if head_start and self._reply:
                 await asyncio.wait([self._reply], timeout=head_start)
         if self.status is None:
-            trees.terminate_descendants(self.pid)
+            process_tree.terminate_descendants(self.pid)
             deadline = self._loop.time() + grace
             while self.status is None and self._is_busy() and self._loop.time() < deadline:
                 await asyncio.sleep(_POLL_SECONDS)
@@ -111,10 +112,10 @@ class Process:
     def kill(self) -> None:
         if self.status is None and not self.killed:
             self.killed = True
-            trees.kill(self.pid)
+            process_tree.kill(self.pid)
 
     def _is_busy(self) -> bool:
-        return bool((self._reply and not self._reply.done()) or trees.descendants(self.pid))
+        return bool((self._reply and not self._reply.done()) or process_tree.descendants(self.pid))
 
     def _send(self, message: Order | Answer) -> None:
         was_idle = not self._outgoing

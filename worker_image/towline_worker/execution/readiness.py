@@ -8,9 +8,9 @@ from collections.abc import Awaitable, Callable
 import aiohttp
 
 from towline import wire
-from towline_worker.jobs import Facilities, Failed, Job
+from towline_worker.execution.activity import Facilities, Failed, Job
+from towline_worker.processes.owners import Scope
 from towline_worker.runner.protocol import Order
-from towline_worker.scopes import Scope
 
 _FIRST_PAUSE_SECONDS = 0.02
 _MAX_PAUSE_SECONDS = 1.0

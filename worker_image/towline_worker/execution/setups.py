@@ -5,11 +5,11 @@ import json
 import logging
 
 from towline import limits, runtime, wire
-from towline_worker.jobs import Facilities, Failed, Job
-from towline_worker.process import Process, write_to_pod_log
+from towline_worker.execution.activity import Facilities, Failed, Job
+from towline_worker.processes.owners import Scope
+from towline_worker.processes.process import Process, write_to_pod_log
 from towline_worker.runner import requirements
 from towline_worker.runner.workspace import remove_directory
-from towline_worker.scopes import Scope
 
 log = logging.getLogger(__name__)
 

@@ -12,21 +12,21 @@ from pathlib import Path
 
 import aiohttp
 
-from towline_worker import guest, pythons
-from towline_worker.agent import Agent
-from towline_worker.bundles import Bundles
-from towline_worker.cache import Cache
-from towline_worker.cgroup import Cgroup
-from towline_worker.children import Children
-from towline_worker.counters import Counters
-from towline_worker.jobs import Facilities
+from towline_worker.agent.agent import Agent
+from towline_worker.execution.activity import Facilities
+from towline_worker.execution.counters import Counters
+from towline_worker.image import foreign, pythons
 from towline_worker.link import Link, Rejected
-from towline_worker.logs import Logs
-from towline_worker.processes import Processes
+from towline_worker.processes.cgroup import Cgroup
+from towline_worker.processes.children import Children
+from towline_worker.processes.manager import Processes
+from towline_worker.processes.span_export import Spans
 from towline_worker.runner.workspace import remove_directory
 from towline_worker.settings import Settings
-from towline_worker.spans import Spans
-from towline_worker.store import Store
+from towline_worker.storage.bundles import Bundles
+from towline_worker.storage.cache import Cache
+from towline_worker.storage.logs import Logs
+from towline_worker.storage.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ async def serve(settings: Settings, directory: Path) -> int:
     """Returns the exit status."""
     environment = settings.task_environment
     if settings.runtime:
-        environment = guest.with_an_account(environment, directory / "home")
+        environment = foreign.with_an_account(environment, directory / "home")
     # A container's processes end with its first one. The runtime is only used in one, which may lack a shell.
     in_container = os.getpid() == 1 or settings.runtime is not None
     children = Children(pythons.choose(settings.runtime, environment), guarded=not in_container)

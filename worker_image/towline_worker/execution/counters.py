@@ -6,7 +6,7 @@ import os
 
 from towline import context, limits, wire
 from towline_worker.link import Link
-from towline_worker.scopes import Scope
+from towline_worker.processes.owners import Scope
 
 
 class Counters:

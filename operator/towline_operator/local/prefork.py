@@ -41,7 +41,7 @@ def _become_a_worker(stdin: int) -> NoReturn:
     try:
         os.dup2(stdin, 0)
         os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)  # the run's lock above all
-        importlib.import_module("towline_worker.main")
+        importlib.import_module("towline_worker.agent.main")
         gc.enable()
         if line := sys.stdin.buffer.readline():
             os.environ.clear()

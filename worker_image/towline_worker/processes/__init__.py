@@ -1,0 +1,5 @@
+"""The agent's side of the runner processes.
+
+`manager` chooses a process for each task and keeps some warm, `process` talks to one of them, and `children`
+starts and reaps them. A process serves only tasks with the same code (`owners`) and `env` (`environments`).
+"""

@@ -1,0 +1,4 @@
+"""The worker's data. `store` transfers objects, and `cache` keeps copies of them on the local disk.
+
+`bundles` unpacks users' code from the cache, and `logs` uploads what tasks print.
+"""
