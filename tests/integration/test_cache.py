@@ -9,7 +9,7 @@ import pytest
 from tests.integration.shell import Shell
 
 PRELUDE = """
-import dataclasses, json, os, pathlib, sys
+import dataclasses, json, os, pathlib, time
 import towline
 
 def note(text):
@@ -29,11 +29,11 @@ class Flow(Shell):
         self.env["STARTS"] = str(self.folder.parent / "starts")
         self.write("flow.py", PRELUDE + textwrap.dedent(text))
 
-    def go(self, *arguments, **options):
+    def go(self, *arguments, slots=1, **options):
         """The result, and what has started."""
         starts = self.folder.parent / "starts"
         starts.write_text("")
-        done = self.towline(*arguments, "--workers", 1, "--slots", 1, **options)
+        done = self.towline(*arguments, "--workers", 1, "--slots", slots, **options)
         return json.loads(done.stdout or "null"), sorted(starts.read_text().splitlines())
 
     def start(self, *options, seed=0, status=0, **parameters):
@@ -181,7 +181,7 @@ def test_an_item_that_can_see_its_index_is_reused_only_at_that_index(flow):
     )
     flow.go("run", file)
     assert flow.go("run", file, "-p", "items=[6,8,7]")[0] == [[[6, 0], [8, 1], [7, 2]]] * 4
-    assert "(4 reused)" in flow.towline("get", "--local", "@latest").stdout
+    assert "Items:     4 reused" in flow.towline("get", "--local", "@latest").stdout
 
 
 def test_a_task_that_takes_a_path_runs_again_when_its_files_change(flow, tmp_path):
@@ -236,6 +236,54 @@ def test_a_task_that_takes_a_path_runs_again_when_its_files_change(flow, tmp_pat
     file.unlink()
     flow.start(status=1)
     assert f"not cacheable: its Path {file} cannot be checked" in flow.explain("read")
+
+
+def test_an_item_sees_what_the_item_before_it_has_written_to_a_shared_folder(flow, tmp_path):
+    (tmp_path / "data").mkdir()
+    flow.define(f"""
+        FOLDER = {str(tmp_path / "data")!r}
+
+        @towline.task
+        def write(pair):
+            if (name := pair[0]) == "late" and pair[1] != "keep":  # once the first item has been looked up
+                while "read" not in open(os.environ["STARTS"]).read():
+                    time.sleep(0.02)
+                pathlib.Path(FOLDER, name).write_text(pair[1])
+            return name
+
+        @towline.task(cache=True)
+        def read(name, folder):
+            return name == "late" and (folder / name).read_text()
+
+        @towline.task
+        def report(text):
+            note("read")
+            return text
+
+        @towline.workflow
+        def flow(text):
+            return report.map(read.map(write.map([["early", ""], ["late", text]]), pathlib.Path(FOLDER)))[1]
+    """)
+    (tmp_path / "data/late").write_text("old")
+    assert flow.go("run", "flow.py:flow", "-p", "text=keep", slots=2)[0] == "old"
+    assert flow.go("run", "flow.py:flow", "-p", "text=new", slots=2)[0] == "new"
+
+
+def test_a_retry_whose_uploaded_argument_is_lost_says_to_give_the_file(flow):
+    flow.define("""
+        @towline.task
+        def fail(data):
+            return 1 / int(os.environ.get("MENDED", 0))
+
+        @towline.workflow
+        def flow():
+            return fail(bytes(9000))
+    """)
+    flow.start(status=1)
+    (upload,) = (each for each in flow.home.glob("store/v1/local/*/objects/*") if each.stat().st_size > 9000)
+    upload.write_text("damaged")
+    assert "give retry the workflow's file" in flow.towline("retry", "--local", "@latest", status=2).stderr
+    assert flow.retry("flow.py:flow", env={"MENDED": "1"})[0] == 1
 
 
 @pytest.mark.parametrize(

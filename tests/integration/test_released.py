@@ -131,6 +131,19 @@ def test_the_cache_of_the_release_is_listed_and_hit_and_its_manifest_is_retried_
     assert "cache hit" in shell.towline("explain", "--local", "@latest", "large").stdout
 
 
+def test_an_entry_of_the_release_is_not_used_after_an_edit_that_its_key_missed(shell):
+    source = """
+        class Base: pass
+        class Rate(Base):
+            value = {}
+        def rate(): return Base.__subclasses__()[0].value
+    """
+    for value, env in ((1, released.environment()), (2, None)):
+        text = textwrap.dedent(source).format(value)
+        file = shell.manifest("rate", source=text, tasks=[task("rate", "rate", cache=True)])
+        assert shell.towline("run", file, "--workers", 1, env=env).stdout == f"{value}\n"
+
+
 def test_the_examples_of_the_release_give_their_results(shell):
     listed = (released.source() / "examples/README.md").read_text()
     examples = re.findall(r"\| `towline run (\S+)` \| `([^`]+)` \|", listed)

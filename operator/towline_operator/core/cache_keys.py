@@ -52,7 +52,7 @@ def prepare(state: State, node: Node, values: dict[str, str], files: dict[str, s
     assert graph
     description = keys.describe(state, node, values, files)
     node.key, may_take_paths = keys.of_node(node, description), encoded.PATHS in description
-    if node.task.cache:
+    if node.task.cache and not any(_code(graph, each)[1] for each in (node.task, *graph.spec.setup)):
         node.released_key = keys.of_description(description, encoded.without_keys)
     if node.task.cache and graph.spec.no_cache:
         node.note_reuse("cache not used: the run has noCache", jobs=0)
@@ -68,6 +68,8 @@ def prepare(state: State, node: Node, values: dict[str, str], files: dict[str, s
 def look_up(state: State, job: Job) -> LookUp:
     node, index = job.node, job.index
     command = LookUp(node.run.ref, node.id, index, _inputs(state, node, index), state.config.sees_files)
+    if node.followed and (followed := node.followed.items):
+        command.progress = followed.succeeded + followed.failed - followed.reused
     if is_cached(node):
         command.since, command.refresh = state.now - node.task.cache_ttl, is_refreshed(node)
         command.released_key = _released_key(state, node, index)

@@ -80,6 +80,7 @@ class LookUp:
     inputs: JobInputs
     sees_files: bool
     since: float | None = None  # an older entry will not do; with None, the cache is left alone
+    progress: int = 0  # the items that have run of the task that it follows, each of which may write files
     refresh: bool = False  # remove the entry
     released_key: str | None = None  # under which an earlier release may have cached it
     ahead: dict[int, KeyPart] = field(default_factory=dict)  # later items, whose files to check as well

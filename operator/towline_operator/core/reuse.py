@@ -33,7 +33,11 @@ def _is_reusable(node: Node) -> bool:
 def _companions_succeeded(node: Node) -> bool:
     """Tasks that must run in one place are reused all or none, since that place may be gone."""
     companions = (other for relation in node.required if relation.together for other in relation.others)
-    return all(any(record.is_good for _, record in other.earlier(None)) for other in companions)
+    return all(
+        not _is_redone(other)
+        and any(each.is_good and each.key != keys.DAMAGED for _, each in other.earlier(None))
+        for other in companions
+    )
 
 
 def _matching(node: Node, index: int | None, stamp: str | None = None) -> Iterator[tuple[str, Record]]:
@@ -54,7 +58,7 @@ def _why_not(node: Node, index: int | None, stamp: str | None) -> str | None:
     elif record.key == keys.DAMAGED:
         reason = "its outcome there is damaged, or has lost an object"
     elif not _companions_succeeded(node):
-        reason = "a task with which it must share a place did not succeed"
+        reason = "a task with which it must share a place runs again"
     elif record.key == keys.of_job(node, index, stamp):
         reason = "its outcome there lacks a part that this run picks"
     elif keys.takes_paths(node, index) and stamp is None:

@@ -60,7 +60,7 @@ async def look_up(store: Store, wanted: LookUp, memo: Memo | None = None) -> Fin
         later = [await identities.of((part,)) for part in wanted.ahead.values()]
     except _UNREADABLE as error:
         return Finding(reason=f"not cacheable: its inputs cannot be read: {error}")
-    stamp, *stamps = await _stamps(shared, [own, *later], wanted.sees_files)
+    stamp, *stamps = await _stamps(shared, [own, *later], wanted)
     ahead = {
         index: each if isinstance(each, str) else None
         for index, each in zip(wanted.ahead, stamps, strict=True)
@@ -85,22 +85,23 @@ async def look_up(store: Store, wanted: LookUp, memo: Memo | None = None) -> Fin
     return Finding(stamp=stamp, reason=_why_none(shared.latest[0], parts, wanted))
 
 
-async def _stamps(shared: Shared, jobs: list[Digests], sees_files: bool) -> list[str | Unknown]:
+async def _stamps(shared: Shared, jobs: list[Digests], wanted: LookUp) -> list[str | Unknown]:
     """For each job of a node, the stamp of the files at its Paths, or why there is none."""
 
     def stamp_of(own: Digests) -> str | Unknown:
         if not (paths := shared.digests.paths or own.paths):
             return NO_PATHS
-        if not sees_files:
+        if not wanted.sees_files:
             return Unknown(
                 f"the operator cannot see whether its Path {min(paths)} has changed; "
                 "send the file through inputs, or pass a str if its content does not count"
             )
-        shared.stamp = shared.stamp or file_stamps.stamp(shared.digests.paths)
+        if shared.stamp is None or shared.progress < wanted.progress:
+            shared.stamp, shared.progress = file_stamps.stamp(shared.digests.paths), wanted.progress
         stamps = shared.stamp, file_stamps.stamp(own.paths)
         return next((each for each in stamps if isinstance(each, Unknown)), None) or digest(stamps)
 
-    if sees_files and any(each.paths for each in (shared.digests, *jobs)):
+    if wanted.sees_files and any(each.paths for each in (shared.digests, *jobs)):
         return await asyncio.to_thread(lambda: [stamp_of(each) for each in jobs])
     return [stamp_of(each) for each in jobs]
 

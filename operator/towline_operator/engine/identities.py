@@ -36,6 +36,7 @@ class Shared:
 
     digests: Digests
     stamp: str | Unknown | None = None  # of the files at its paths
+    progress: int = 0  # of the `LookUp` for which that was taken
     latest: list[Latest | None] = field(default_factory=list)  # as read at its first miss
 
 

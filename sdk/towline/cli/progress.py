@@ -35,7 +35,7 @@ def counts(status: DispatchStatus) -> str:
     parts = [f"{status.progress} tasks"] if status.progress else []
     if (items := status.items) and items.total:
         others = ", ".join(
-            f"{count} {word}" for word in ("reused", "failed", "skipped") if (count := getattr(items, word))
+            f"{count} {word}" for word in ("failed", "skipped") if (count := getattr(items, word))
         )
         succeeded = items.finished - items.failed - items.skipped
         parts.append(f"{succeeded}/{items.total} items{f' ({others})' if others else ''}")

@@ -78,6 +78,7 @@ def get(run: Run[Any], every: bool, output: Format | None) -> None:
         "Retry of": spec.retry_of if spec else None,
         "Phase": status.phase,
         "Progress": counts(status),
+        "Items": f"{status.items.reused} reused" if status.items and status.items.reused else None,
         "Created": f"{_age(run.snapshot)} ago",
         "Duration": elapsed(status.started_at, status.finished_at, status.phase.terminal),
         "Message": describe_failure(status) if status.phase == "Failed" else status.message,
