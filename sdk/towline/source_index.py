@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from contextlib import suppress
+from functools import cache, cached_property
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
@@ -32,6 +33,7 @@ class SourceIndex:
     def __init__(self, source: str | None) -> None:
         self._source = source or ""
         self._versions: dict[str, str] = {}
+        self._used, self._called_by_name = cache(_used), cache(_called_by_name)
         self._indirect: dict[str, str] = {}
         self.names: set[str] | None = None  # all that it may bind; None where only running it could tell
         self.statements: list[ast.stmt] = []
@@ -76,6 +78,12 @@ class SourceIndex:
                     self._indirect[name] = "" if reached == self.reached_from(name) else digest
         return self._indirect[name]
 
+    @cached_property
+    def _definitions(self) -> dict[ast.stmt, set[str]]:
+        """The statements that only define, with the names that each binds."""
+        own = {name for each in self.statements if not isinstance(each, _IMPORTS) for name in _top(each)}
+        return {each: _top(each) for each in self.statements if _only_defines(each, own)}
+
     def reached_from(self, name: str, acting: Container[ast.stmt] = ()) -> list[ast.stmt]:
         """The definitions that a name leads to, and every statement that might do more than define.
 
@@ -83,18 +91,17 @@ class SourceIndex:
         """
         defining: dict[str, list[ast.stmt]] = defaultdict(list)
         reached: set[ast.stmt] = set()
-        own = {name for each in self.statements if not isinstance(each, _IMPORTS) for name in _top(each)}
         for statement in self.statements:
-            if statement not in acting and _only_defines(statement, own):
-                for bound in _top(statement):
+            if statement not in acting and statement in self._definitions:
+                for bound in self._definitions[statement]:
                     defining[bound].append(statement)
             else:
                 reached.add(statement)
-        wanted = [name.partition(".")[0], *(used for statement in reached for used in _used(statement))]
+        wanted = [name.partition(".")[0], *(used for statement in reached for used in self._used(statement))]
         while wanted:
             for statement in defining.pop(wanted.pop(), ()):
                 reached.add(statement)
-                wanted += _used(statement) | _called_by_name(statement)
+                wanted += self._used(statement) | self._called_by_name(statement)
         return [statement for statement in self.statements if statement in reached]
 
 

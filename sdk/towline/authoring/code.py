@@ -194,6 +194,7 @@ class Code:
 
     def note_value(self, value: Any, text: str) -> None:
         """The task that gets it may run its code, so that must go along."""
+        self._sharing.note_value(value, text)
         if text not in self._in_values and "pickle" in text:
             (finder := _CodeFinder()).dump(value)
             if finder.found:

@@ -50,6 +50,10 @@ class Reach:
         self._file_digest = cache(self._read_digest)
         self._acting = cache(self._find_acting)
         self._origins = cache(self._find_origins)
+        # Statements that may act on import are reached from every name of their module, so each is read once.
+        self._text = cache(ast.unparse)
+        self._chains_in = cache(lambda statement: {tuple(each) for each in _chains([statement])})
+        self._imports_in = cache(_imports_in)
         self._step = cache(self._follow)
 
     def with_source(self, source: str) -> "Reach":
@@ -90,9 +94,13 @@ class Reach:
             index, statements = self._parsed(module)
             if path and index.names is not None:
                 statements = index.reached_from(path[0], self._acting(module))
-            if path and not own_options and not any(path[0] == chain[0] for chain in _chains(statements)):
+            if (
+                path
+                and not own_options
+                and not any(path[0] == chain[0] for chain in self._chains_of(statements))
+            ):
                 statements = [_without_options(each, path[0]) for each in statements]
-            text = "\n".join(map(ast.unparse, statements))
+            text = "\n".join(map(self._text, statements))
             texts.add(hashlib.sha256(f"{module}\n{text}".encode(errors="replace")).hexdigest())
             texts |= self._data(text, statements)
             onward |= self._imported(module, statements, path)
@@ -101,6 +109,9 @@ class Reach:
             imports = self._origins(module).values()
             onward |= {f"{each}." for origin in imports for each in self._modules_on(origin)}
         return texts, onward
+
+    def _chains_of(self, statements: list[ast.stmt]) -> set[tuple[str, ...]]:
+        return set().union(*map(self._chains_in, statements))
 
     def _modules_on(self, dotted: str) -> list[str]:
         parts = dotted.split(".")
@@ -201,7 +212,7 @@ class Reach:
     def _imported(self, module: str, statements: list[ast.stmt], path: list[str] | None) -> set[str]:
         found: set[str] = set()
         bound: dict[str, set[str]] = {}
-        for node in _walk(statements):
+        for node in (node for each in statements for node in self._imports_in(each)):
             if isinstance(node, ast.Import):
                 for alias in node.names:
                     top = alias.name.partition(".")[0]
@@ -217,7 +228,7 @@ class Reach:
                 name = (_text_of(node.args[0]) if node.args else "") or "."
                 unused = any(isinstance(each, ast.Expr) and each.value is node for each in statements)
                 found.add(_EVERYTHING if name.startswith(".") else name + "." * unused)
-        chains = [*_chains(statements), *([path] if path else [[name] for name in bound])]
+        chains = [*self._chains_of(statements), *([path] if path else [[name] for name in bound])]
         # Cut short, or two modules that import a name from each other could lengthen it for ever.
         return found | {
             ".".join([*origin.split("."), *rest][:32])
@@ -234,6 +245,15 @@ class Reach:
 
 def _walk(statements: list[ast.stmt]) -> Iterator[ast.AST]:
     return (node for statement in statements for node in ast.walk(statement))
+
+
+def _imports_in(statement: ast.stmt) -> list[ast.AST]:
+    return [
+        node
+        for node in ast.walk(statement)
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        or (isinstance(node, ast.Call) and called_name(node) in _IMPORTERS)
+    ]
 
 
 def _text_of(node: ast.AST) -> str:

@@ -7,7 +7,7 @@ from towline.authoring.captures import Capture
 from towline.capture import namespaces
 from towline.capture.digests import Digest
 from towline.capture.namespaces import Slot
-from towline.capture.origins import uses_of
+from towline.capture.origins import is_generator, singleton_path, uses_of
 from towline.errors import InvalidWorkflow
 from towline.manifest.submission import Json
 
@@ -21,6 +21,7 @@ class Sharing:
         self._of_setup: dict[Slot, str] = {}  # the digest of each variable that they use
         self._is_seeded_by_setup = False
         self._assigners: dict[Slot, str] = {}  # the first task that assigns each global
+        self._given: dict[str, Any] = {}  # generators that are arguments, by their encoded values
         self._drawers: dict[tuple[int, str], tuple[str, Any]] = {}  # by generator and state; it is held too
 
     def note_setup(self, capture: Capture) -> None:
@@ -39,14 +40,24 @@ class Sharing:
                 return False
         return all(slot[0] == id(namespaces.script()) for slot in self.prepared & capture.read.keys())
 
+    def note_value(self, value: Any, text: str) -> None:
+        if is_generator(value) and not singleton_path(value):
+            self._given[text] = value
+
     def note_task(self, task: Json, capture: Capture) -> None:
         if capture.is_open:
             return
         # Options about processes show that the author knows where a global lives.
         if (self._assigners or capture.assigned or capture.mutated) and not task.keys() & _ABOUT_PROCESSES:
             self._note_globals(task["name"], capture)
-        if capture.streams and not (self._is_seeded_by_setup or capture.mentioned & _SETS_A_STREAM):
-            self._note_streams(task, capture)
+        streams = list(capture.streams.values())
+        for name, each in (
+            [*enumerate(task.get("args", ()), 1), *task.get("kwargs", {}).items()] if self._given else ()
+        ):
+            if isinstance(each, dict) and each.get("$value") in self._given:
+                streams.append((f"argument {name}", self._given[each["$value"]]))
+        if streams and not (self._is_seeded_by_setup or capture.mentioned & _SETS_A_STREAM):
+            self._note_streams(task, capture, streams)
 
     def _note_globals(self, task: str, capture: Capture) -> None:
         own = capture.assigned | capture.mutated | self.prepared
@@ -63,9 +74,9 @@ class Sharing:
             for name in uses.assigned | containers:
                 self._assigners.setdefault((id(home), name), task)
 
-    def _note_streams(self, task: Json, capture: Capture) -> None:
+    def _note_streams(self, task: Json, capture: Capture, streams: list[tuple[str, Any]]) -> None:
         replaced = {capture.read.get(slot) for slot in self.prepared | capture.assigned}
-        for name, generator in capture.streams.values():
+        for name, generator in streams:
             key = id(generator), Digest(generator).text
             first = self._drawers.setdefault(key, (task["name"], generator))[0]
             if name not in replaced and (first != task["name"] or "forEach" in task):

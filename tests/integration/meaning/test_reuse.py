@@ -278,6 +278,7 @@ def test_a_script_runs_once_and_brings_what_it_changed_in_its_modules(shell):
             "RNG = random.Random(1)\ndef body(): task(lambda n: RNG.random()).map([1, 2])",
             "seeded generator 'RNG'",
         ),
+        ("def body(): task(lambda n, rng: rng.random()).map([1, 2], random.Random(1))", "'argument 2'"),
         (
             "N = 0\ndef put():\n    global N\n    N = 1\ndef body(): task(put)(), task(lambda: N)()",
             "reads the global 'N', which task 'put' changes",
@@ -292,6 +293,7 @@ def test_a_script_runs_once_and_brings_what_it_changed_in_its_modules(shell):
     ],
     ids=[
         "a seeded generator",
+        "a generator as an argument",
         "a global between tasks",
         "a list between tasks",
         "an unpicklable global",
