@@ -16,7 +16,7 @@ COPY constraints.txt /tmp/
 RUN pip install --constraint /tmp/constraints.txt \
         aiohttp cryptography kopf msgspec obstore opentelemetry-exporter-otlp-proto-grpc \
         opentelemetry-exporter-otlp-proto-http opentelemetry-sdk prometheus-client pydantic python-json-logger uvloop \
-        cloudpickle kubernetes pathspec platformdirs pysocks pyyaml requests rich typer \
+        cloudpickle kubernetes pathspec platformdirs pysocks pyyaml requests rich tenacity typer \
     && python -m compileall -q -x '/(test|tests|lib2to3|site-packages)/' \
         "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
     && useradd --uid 65532 --key UID_MAX=65532 --no-log-init towline

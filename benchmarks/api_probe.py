@@ -16,13 +16,13 @@ import uvloop
 from towline.resources.node import NodeStatus
 from towline_operator.core.commands import WriteNode
 from towline_operator.core.events import DispatchRef
-from towline_operator.kube.api import NODES, Api, Cluster, Refused
+from towline_operator.kube.api import NODES, ApiClient, ApiError, Cluster
 from towline_operator.kube.nodes import node_manifest
 
 AT_ONCE = 32
 
 
-async def time_creates(api: Api, namespace: str, together: str, in_turn: str) -> dict[str, float]:
+async def time_creates(api: ApiClient, namespace: str, together: str, in_turn: str) -> dict[str, float]:
     async def create(number: int) -> None:
         node = {
             "apiVersion": "towline.dev/v1alpha1",
@@ -31,7 +31,7 @@ async def time_creates(api: Api, namespace: str, together: str, in_turn: str) ->
             "spec": {"dispatch": "probe", "task": f"t{number}", "nodeId": number},
             "status": {"phase": "Succeeded", "result": str(number + 1)},
         }
-        await api.write("POST", NODES.path(namespace), node, brief=True)
+        await api.write("POST", NODES.path(namespace), node, metadata_only=True)
 
     await asyncio.gather(*map(create, range(AT_ONCE)))  # opens the connections
     started = time.perf_counter()
@@ -45,14 +45,14 @@ async def time_creates(api: Api, namespace: str, together: str, in_turn: str) ->
     }
 
 
-async def fill(api: Api, namespace: str, name: str, uid: str, count: str) -> dict[str, float]:
+async def fill(api: ApiClient, namespace: str, name: str, uid: str, count: str) -> dict[str, float]:
     story = [{"at": time.time(), "event": "Queued"}]
     status = NodeStatus(phase="Pending", queued_at=time.time(), story=story, epoch=1)
 
     async def create(number: int) -> None:
         node = node_manifest(WriteNode(DispatchRef(namespace, name, uid), number, f"t{number}", status, None))
-        with contextlib.suppress(Refused):  # the operator has written some
-            await api.write("POST", NODES.path(namespace), node, brief=True)
+        with contextlib.suppress(ApiError):  # the operator has written some
+            await api.write("POST", NODES.path(namespace), node, metadata_only=True)
 
     await asyncio.gather(*map(create, range(int(count))))
     return {}
@@ -61,7 +61,7 @@ async def fill(api: Api, namespace: str, name: str, uid: str, count: str) -> dic
 async def main(token: str, namespace: str, job: str, *arguments: str) -> dict[str, float]:
     cluster = Cluster.from_inside()
     cluster.token = lambda: token
-    async with Api(cluster, AT_ONCE) as api:
+    async with ApiClient(cluster, AT_ONCE) as api:
         return await {"time": time_creates, "fill": fill}[job](api, namespace, *arguments)
 
 

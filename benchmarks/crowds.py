@@ -24,7 +24,7 @@ from towline.store import layout
 from towline_operator.core.commands import CreateWorker
 from towline_operator.core.events import Key, PoolSeen, WorkerSeen
 from towline_operator.engine.engine import Engine
-from towline_operator.gateway.access_keys import Keys
+from towline_operator.gateway.access_keys import AccessKeys
 from towline_operator.gateway.app import make_app
 from towline_operator.local.records import LocalRecords
 from towline_operator.store.directory import DirectoryStore
@@ -107,18 +107,20 @@ async def _connect_and_run(uid: str, count: int) -> tuple[float, float]:
         engine = workers.engine = Engine(
             records, workers, store, epoch=1, access=lambda _: Access(url="", key="")
         )
-        server = web.AppRunner(make_app(engine, store, workers.authenticate, Keys(b"")), access_log=None)
+        server = web.AppRunner(
+            make_app(engine, store, workers.authenticate, AccessKeys(b"")), access_log=None
+        )
         await server.setup()
         await web.SockSite(server, listening, backlog=1024).start()
         workers.running.append(tasks.create_task(engine.run()))
-        await engine.opened.wait()
+        await engine.accepting_workers.wait()
 
         began = time.perf_counter()
         engine.submit(PoolSeen(Key(_NAMESPACE, "default"), {"minWorkers": count, "maxWorkers": count}))
         while len(engine.links) < count:
             await asyncio.sleep(0.01)
         connected = time.perf_counter()
-        await records.take_up(uid)
+        await records.start_reporting(uid)
         await records.written.wait()
         ended = time.perf_counter()
         check(len(engine.links), count)

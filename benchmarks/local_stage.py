@@ -52,7 +52,7 @@ def _serve(uid: str, orders: Connection) -> None:
                 case "pool", spec:
                     submit(PoolSeen(_POOL, spec))
                 case "run", run:
-                    await shell.records.take_up(run)
+                    await shell.records.start_reporting(run)
                 case "arrivals":
                     orders.send(arrivals)
                 case _:

@@ -252,7 +252,7 @@ def test_the_operator_accepts_an_authority_without_key_identifiers(bench):
     url = f"https://127.0.0.1:{bench.server.server_port}"
 
     async def ask():
-        async with operator_api.Api(
+        async with operator_api.ApiClient(
             operator_api.Cluster(url, token, str(bench.folder / "ca.crt")), 1
         ) as client:
             return await client.get("/who")

@@ -25,7 +25,7 @@ async def operate(home, epoch, names=("bad", "good")):
     store, access = DirectoryStore(home.store), Access(url="", key="")
     engine = Engine(records, AsyncMock(), store, epoch=epoch, access=lambda _: access)
     for name in names:
-        await records.take_up(name)
+        await records.start_reporting(name)
     running = asyncio.create_task(engine.run())
     while not running.done() and len(engine.core.state.finished) < len(names):
         await asyncio.sleep(0.005)

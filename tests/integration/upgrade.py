@@ -31,14 +31,14 @@ from towline_operator.core.config import Config
 from towline_operator.core.scheduler import Scheduler
 from towline_operator.engine.engine import Engine
 from towline_operator.engine.platform import Workers
-from towline_operator.gateway.access_keys import Keys
+from towline_operator.gateway.access_keys import AccessKeys
 from towline_operator.gateway.app import make_app
-from towline_operator.kube.api import DISPATCHES, NODES, POOLS, Refused
+from towline_operator.kube.api import DISPATCHES, NODES, POOLS, ApiError
 from towline_operator.kube.records import KubeRecords
 from towline_operator.store.directory import DirectoryStore
 
 WORKER = events.Key("sample", "default-worker")
-KEYS = Keys(b"sample")
+KEYS = AccessKeys(b"sample")
 _RESOURCES = {"Dispatch": DISPATCHES, "Node": NODES, "WorkerPool": POOLS}
 
 
@@ -77,7 +77,7 @@ class MockApi:
         if method == "PATCH":
             body = self.objects[path.removesuffix("/status")] | {"status": body[-1]["value"]}
         elif method == "POST" and f"{path}/{body['metadata']['name']}" in self.objects:
-            raise Refused(409, "it exists")
+            raise ApiError(409, "it exists")
         return self._put(body)
 
 
@@ -110,7 +110,7 @@ async def operator(api, folder, epoch, port=0):
         make_app(engine, store, _authenticate, KEYS), access_log=None, shutdown_timeout=0.1
     )
     try:
-        await until(engine.opened.is_set)
+        await until(engine.accepting_workers.is_set)
         await server.setup()
         await web.SockSite(server, listener := socket.create_server(("127.0.0.1", port))).start()
         yield engine, f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -11,7 +11,7 @@ from towline.resources.node import NodeStatus
 from towline.store import layout
 from towline_operator.core import events
 from towline_operator.core.events import DispatchRef, Key
-from towline_operator.engine import cache, chores, loading, segments
+from towline_operator.engine import archiving, cache, children, loading, segments
 from towline_operator.engine.platform import Forbidden, Rejected
 from towline_operator.store.base import StoreError
 
@@ -235,7 +235,7 @@ class Api:
 
         def create():
             try:
-                at_once(chores.create_child(self, self.store, command))
+                at_once(children.create_child(self, self.store, command))
             except Rejected as error:
                 operator.submit(events.ChildRefused(command.parent.uid, command.name, str(error)))
             except (StoreError, Forbidden) as error:
@@ -255,7 +255,7 @@ class Api:
         self._retrying(
             operator,
             (uid, "archive"),
-            lambda: chores.archive_nodes(self, self.store, command),
+            lambda: archiving.archive_nodes(self, self.store, command),
             lambda _: operator.submit(events.Archived(uid)),
         )
 

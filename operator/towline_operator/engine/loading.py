@@ -15,7 +15,7 @@ from towline_operator.core.commands import LoadDispatch
 from towline_operator.core.events import DispatchLoaded, DispatchRef, DispatchSeen, StoredNode
 from towline_operator.engine import objects, segments
 from towline_operator.engine.platform import Records, Rejected
-from towline_operator.engine.reused_objects import Takeover
+from towline_operator.engine.reused_objects import ReusedObjects
 from towline_operator.store.base import NoSuchObject, Store, copy_all, newer_layout, read_whole
 
 log = logging.getLogger(__name__)
@@ -121,15 +121,15 @@ async def _read_reusable(
         for node in nodes:
             is_whole &= await segments.salvage_items(node, _reader(store, earlier.dispatch))
             found.append((earlier.dispatch.name, node))
-    takeover = Takeover(store, objects_prefix(load.dispatch))
+    reused = ReusedObjects(store, objects_prefix(load.dispatch))
     if found and not load.begun:  # no worker is let in until the Dispatches that have begun are read
         prefixes = {earlier.dispatch.name: objects_prefix(earlier.dispatch) for earlier in retried}
-        await takeover.take(
+        await reused.copy(
             (prefixes[name], record)
             for name, node in found
             for record in (node.items.values() if node.status.items else [node.status])
         )
-    if takeover.found_damage or not is_whole:
+    if reused.found_damage or not is_whole:
         if newer := await newer_layout(store):
             raise Rejected(newer)
         log.warning("Some outcomes of %s are damaged in the store, so their tasks run again", load.retry_of)

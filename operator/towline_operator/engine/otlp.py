@@ -21,17 +21,17 @@ from towline_operator.engine import sdk_spans
 log = logging.getLogger(__name__)
 
 _RESERVE = 1.25  # of the queue's size, for spans that matter most
-_PATIENCE_SECONDS = 2.0  # at exit, for each answer of the backend
+_RESPONSE_SECONDS = 2.0  # at exit, for each answer of the backend
 _EXIT_SECONDS = 20.0
 
 
 class OtlpTracer:
     def __init__(self, settings: otel.Tracing) -> None:
-        self.exported = self._overflowed = self._refused = 0
+        self.exported = self._overflowed = self._failed = 0
         self._settings = settings
         self._exporter, self._resource = settings.destination.exporter(), sdk_spans.default_resource()
         self._queue: deque[EmitSpan] = deque()
-        self._hurry = threading.Event()
+        self._export_now = threading.Event()
         self._overflowing = self._closing = False
         self._answered_at = 0.0
         self._thread = threading.Thread(target=self._export, daemon=True)
@@ -39,7 +39,7 @@ class OtlpTracer:
 
     @property
     def dropped(self) -> int:
-        return self._overflowed + self._refused
+        return self._overflowed + self._failed
 
     def configure(self, config: Config) -> Config:
         settings = self._settings
@@ -62,13 +62,13 @@ class OtlpTracer:
             return
         self._queue.append(span)
         if important or len(self._queue) >= self._settings.batch_size:
-            self._hurry.set()
+            self._export_now.set()
 
     async def close(self) -> None:
         self._closing, began = True, time.monotonic()
-        self._hurry.set()
+        self._export_now.set()
         while self._thread.is_alive():
-            deadline = min(max(began, self._answered_at) + _PATIENCE_SECONDS, began + _EXIT_SECONDS)
+            deadline = min(max(began, self._answered_at) + _RESPONSE_SECONDS, began + _EXIT_SECONDS)
             if (left := deadline - time.monotonic()) <= 0:
                 return
             await asyncio.to_thread(self._thread.join, left)
@@ -76,8 +76,8 @@ class OtlpTracer:
     def _export(self) -> None:
         while self._queue or not self._closing:
             if len(self._queue) < self._settings.batch_size and not self._closing:
-                self._hurry.wait(self._settings.delay)
-                self._hurry.clear()
+                self._export_now.wait(self._settings.delay)
+                self._export_now.clear()
             batch = [self._queue.popleft() for _ in range(min(len(self._queue), self._settings.batch_size))]
             spans = [each for span in batch for each in sdk_spans.convert(span, self._resource)]
             if not batch:
@@ -86,4 +86,4 @@ class OtlpTracer:
                 self.exported += len(batch)
                 self._answered_at = time.monotonic()
             else:
-                self._refused += len(batch)
+                self._failed += len(batch)

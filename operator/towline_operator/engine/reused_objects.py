@@ -14,31 +14,31 @@ _READ_BYTES = limits.GIB  # for one retry. Further objects are judged by their s
 _AT_ONCE = 8
 
 
-class Takeover:
+class ReusedObjects:
     def __init__(self, store: Store, target: str) -> None:
         self.found_damage = False
         self._store, self._target = store, target
         self._sizes: dict[str, int] = {}
         self._left = _READ_BYTES
 
-    async def take(self, records: Iterable[tuple[str, Record]]) -> None:
+    async def copy(self, records: Iterable[tuple[str, Record]]) -> None:
         """Each record comes with the prefix of the Dispatch that holds it."""
         remaining = iter(records)
 
-        async def take_some() -> None:
+        async def copy_some() -> None:
             for source, record in remaining:
-                await self._take(source, record)
+                await self._copy_record(source, record)
 
-        await asyncio.gather(*(take_some() for _ in range(_AT_ONCE)))
+        await asyncio.gather(*(copy_some() for _ in range(_AT_ONCE)))
 
-    async def _take(self, source: str, record: Record) -> None:
-        is_whole = await self._carry(source, objects.values_of(record))
+    async def _copy_record(self, source: str, record: Record) -> None:
+        is_whole = await self._copy_values(source, objects.values_of(record))
         if record.child and record.phase is not NodePhase.SUCCEEDED:  # its workflow would be run again
-            is_whole &= await self._carry(source, [record.child.spec], specs=True)
+            is_whole &= await self._copy_values(source, [record.child.spec], specs=True)
         if not is_whole:
             self.found_damage, record.key = True, DAMAGED
 
-    async def _carry(self, source: str, values: list[str], *, specs: bool = False) -> bool:
+    async def _copy_values(self, source: str, values: list[str], *, specs: bool = False) -> bool:
         if not (specs or any(encoded.STORED in value for value in values)):
             return True
         declared = {

@@ -23,7 +23,7 @@ class _Segment(msgspec.Struct):
     previous: str | None = None
 
 
-class _Gist(msgspec.Struct, rename="camel"):
+class _Summary(msgspec.Struct, rename="camel"):
     phase: str
     result: str | None = None
     worker: str | None = None
@@ -39,7 +39,7 @@ class _Gist(msgspec.Struct, rename="camel"):
         )
 
 
-_segment, _gist = msgspec.json.Decoder(_Segment).decode, msgspec.json.Decoder(_Gist).decode
+_segment, _summary = msgspec.json.Decoder(_Segment).decode, msgspec.json.Decoder(_Summary).decode
 
 
 async def read_items(
@@ -51,7 +51,7 @@ async def read_items(
     """
     digest, workers = node.status.items and node.status.items.segment, set[str | None]()
     while digest:
-        digest = _take(node, await read(digest), whole, workers)
+        digest = _add_records(node, await read(digest), whole, workers)
 
 
 async def salvage_items(
@@ -66,7 +66,7 @@ async def salvage_items(
         with suppress(NoSuchObject, ValueError):
             check_version(data := await read(digest), formats.SEGMENT)
             if encoded.digest_of(data) == digest:
-                digest = _take(node, data, whole, workers)
+                digest = _add_records(node, data, whole, workers)
                 continue
         # A segment names the one before it near its start, so one that is cut short still leads there.
         previous = _PREVIOUS.search(data[:_HEAD_BYTES])
@@ -74,7 +74,7 @@ async def salvage_items(
     return is_whole
 
 
-def _take(node: StoredNode, data: bytes, whole: float, workers: set[str | None]) -> str | None:
+def _add_records(node: StoredNode, data: bytes, whole: float, workers: set[str | None]) -> str | None:
     """Add a segment's records to the node. Gives the digest of the segment before it."""
     try:
         check_version(data, formats.SEGMENT)
@@ -82,12 +82,12 @@ def _take(node: StoredNode, data: bytes, whole: float, workers: set[str | None])
         for index, raw in segment.records.items():
             if index in node.items or index in node.results:
                 continue
-            gist = _gist(raw)
-            if len(node.items) >= whole and gist.is_only_a_result and gist.worker in workers:
-                node.results[index] = gist.result or ""
+            summary = _summary(raw)
+            if len(node.items) >= whole and summary.is_only_a_result and summary.worker in workers:
+                node.results[index] = summary.result or ""
             else:
                 node.items[index] = Record.model_validate_json(bytes(raw))
-                workers.add(gist.worker)  # where a task has run may decide where others do
+                workers.add(summary.worker)  # where a task has run may decide where others do
     except msgspec.DecodeError as error:
         raise ValueError(str(error)) from None
     return segment.previous

@@ -10,7 +10,7 @@ from towline_operator.engine.platform import Unavailable
 T = TypeVar("T")
 
 
-class WriteMeter:
+class WriteMetrics:
     def __init__(self) -> None:
         self.seconds = Histogram(WRITE_BOUNDS)
         self.failures = 0

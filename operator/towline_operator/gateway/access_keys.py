@@ -10,7 +10,7 @@ import hmac
 from towline_operator.core.events import DispatchRef
 
 
-class Keys:
+class AccessKeys:
     def __init__(self, secret: bytes) -> None:
         self._secret = secret
 
@@ -19,5 +19,5 @@ class Keys:
             self._secret, f"{dispatch.namespace}/{dispatch.uid}".encode(), hashlib.sha256
         ).hexdigest()
 
-    def opens(self, key: str, dispatch: DispatchRef) -> bool:
+    def is_valid(self, key: str, dispatch: DispatchRef) -> bool:
         return key.isascii() and hmac.compare_digest(key, self.key_for(dispatch))

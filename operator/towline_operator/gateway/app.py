@@ -11,11 +11,11 @@ from towline.store import layout
 from towline.version import VERSION
 from towline_operator.engine.engine import Engine
 from towline_operator.engine.platform import Unavailable
-from towline_operator.gateway.access_keys import Keys
+from towline_operator.gateway.access_keys import AccessKeys
 from towline_operator.gateway.cache import CacheRoutes
 from towline_operator.gateway.callers import Authenticate, Callers
 from towline_operator.gateway.data import DataRoutes
-from towline_operator.gateway.link import WorkerLink, hang_up_all
+from towline_operator.gateway.link import WorkerLink, disconnect_all
 from towline_operator.store.base import NoSuchObject, Store, StoreError, StoreFull, newer_layout
 
 
@@ -23,7 +23,7 @@ def make_app(
     engine: Engine,
     store: Store,
     authenticate: Authenticate,
-    keys: Keys,
+    keys: AccessKeys,
     leading: Callable[[], bool] = lambda: True,
 ) -> web.Application:
     callers = Callers(engine, authenticate, keys)
@@ -31,7 +31,7 @@ def make_app(
 
     @web.middleware
     async def translate_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path.startswith("/v1/") and not engine.opened.is_set():
+        if request.path.startswith("/v1/") and not engine.accepting_workers.is_set():
             raise web.HTTPServiceUnavailable(text="the operator is starting")
         if not leading():
             raise web.HTTPServiceUnavailable(text="this operator is not sure that it is the leader")
@@ -55,12 +55,12 @@ def make_app(
     async def version(_: web.Request) -> web.Response:
         return web.json_response({"version": VERSION})
 
-    async def hang_up(_: web.Application) -> None:
-        hang_up_all(engine)
+    async def disconnect(_: web.Application) -> None:
+        disconnect_all(engine)
 
     dispatch = layout.route("{namespace}", "{uid}")
     app = web.Application(middlewares=[translate_errors])
-    app.on_shutdown.append(hang_up)
+    app.on_shutdown.append(disconnect)
     app.add_routes(
         [
             web.get(wire.LINK_ROUTE, link),

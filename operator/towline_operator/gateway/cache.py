@@ -21,20 +21,22 @@ class CacheRoutes:
         self._store, self._callers = store, callers
 
     async def entries(self, request: web.Request) -> web.Response:
-        known = await self._callers.reader(request)
+        tracked = await self._callers.reader(request)
         return web.json_response(
-            [each.to_json() for each in await cache.summaries(self._store, known.ref.namespace)]
+            [each.to_json() for each in await cache.summaries(self._store, tracked.ref.namespace)]
         )
 
     async def clear(self, request: web.Request) -> web.Response:
         """Any reader of a Dispatch has its key. Only its creator has the secret behind `spec.cacheToken`."""
-        known = await self._callers.reader(request)
+        tracked = await self._callers.reader(request)
         try:
             asked = msgspec.json.decode(await request.read(), type=_Clearing)
         except (msgspec.DecodeError, UnicodeError) as error:
             raise web.HTTPBadRequest(text=f"the body cannot be read: {error}") from None
-        if not hmac.compare_digest(encoded.digest_of(asked.token.encode()), known.cache_token or ""):
+        if not hmac.compare_digest(encoded.digest_of(asked.token.encode()), tracked.cache_token or ""):
             raise web.HTTPForbidden(
                 text="clearing the cache takes the right to create Dispatches in its namespace"
             )
-        return web.json_response({"removed": await cache.clear(self._store, known.ref.namespace, asked.task)})
+        return web.json_response(
+            {"removed": await cache.clear(self._store, tracked.ref.namespace, asked.task)}
+        )

@@ -6,14 +6,14 @@ from aiohttp import web
 
 from towline.store import layout
 from towline_operator.core.events import DispatchRef, Key
-from towline_operator.engine.engine import Engine, Known
-from towline_operator.gateway.access_keys import Keys
+from towline_operator.engine.engine import Engine, TrackedDispatch
+from towline_operator.gateway.access_keys import AccessKeys
 
 Authenticate = Callable[[str], Awaitable[Key | None]]
 
 
 class Callers:
-    def __init__(self, engine: Engine, authenticate: Authenticate, keys: Keys) -> None:
+    def __init__(self, engine: Engine, authenticate: Authenticate, keys: AccessKeys) -> None:
         self._engine, self._authenticate, self._keys = engine, authenticate, keys
 
     async def worker(self, request: web.Request) -> Key:
@@ -23,17 +23,17 @@ class Callers:
             raise web.HTTPUnauthorized(text="this needs the token of a worker that the operator created")
         return worker
 
-    def dispatch(self, namespace: str, uid: str) -> Known:
-        known = self._engine.dispatches.get(uid)
-        if known is None or known.ref.namespace != namespace:
+    def dispatch(self, namespace: str, uid: str) -> TrackedDispatch:
+        tracked = self._engine.dispatches.get(uid)
+        if tracked is None or tracked.ref.namespace != namespace:
             raise web.HTTPNotFound(text="there is no such Dispatch")
-        return known
+        return tracked
 
-    async def reader(self, request: web.Request) -> Known:
+    async def reader(self, request: web.Request) -> TrackedDispatch:
         """The Dispatch in a request's path, for a client with its key or a worker of its namespace."""
         namespace, uid = request.match_info["namespace"], request.match_info["uid"]
         if is_client(request):
-            if not self._keys.opens(request.headers[layout.KEY_HEADER], DispatchRef(namespace, "", uid)):
+            if not self._keys.is_valid(request.headers[layout.KEY_HEADER], DispatchRef(namespace, "", uid)):
                 raise web.HTTPForbidden(text="this is not the key in that Dispatch's status.access")
         elif (await self.worker(request)).namespace != namespace:
             raise web.HTTPForbidden(text="a worker reaches only the data of its own namespace")

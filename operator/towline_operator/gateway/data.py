@@ -9,17 +9,17 @@ from aiohttp import web
 
 from towline import limits
 from towline.store import layout
-from towline_operator.engine.engine import Engine, Known
+from towline_operator.engine.engine import Engine, TrackedDispatch
 from towline_operator.gateway.callers import Callers, is_client
 from towline_operator.store.base import NoSuchObject, Store, StoreError
 
 _OBJECTS = layout.object_name("")
 
 
-def _key(known: Known, name: object) -> str:
+def _key(tracked: TrackedDispatch, name: object) -> str:
     if not isinstance(name, str) or not layout.is_name(name):
         raise web.HTTPBadRequest(text="that is not the name of an object")
-    return layout.key(known.ref.namespace, known.ref.uid, known.ref.root, name)
+    return layout.key(tracked.ref.namespace, tracked.ref.uid, tracked.ref.root, name)
 
 
 def _too_large() -> web.HTTPException:
@@ -45,13 +45,13 @@ class DataRoutes:
 
     async def locate(self, request: web.Request) -> web.Response:
         worker = await self._callers.worker(request)
-        known = self._callers.dispatch(worker.namespace, request.query.get("dispatch", ""))
+        tracked = self._callers.dispatch(worker.namespace, request.query.get("dispatch", ""))
         name = request.query.get("name")
         url = await self._store.direct_url(
-            _key(known, name), "PUT" if request.query.get("method") == "PUT" else "GET"
+            _key(tracked, name), "PUT" if request.query.get("method") == "PUT" else "GET"
         )
         return web.json_response(
-            {"url": url or f"{layout.route(worker.namespace, known.ref.uid)}/data/{name}"}
+            {"url": url or f"{layout.route(worker.namespace, tracked.ref.uid)}/data/{name}"}
         )
 
     async def get(self, request: web.Request) -> web.StreamResponse:
@@ -62,38 +62,38 @@ class DataRoutes:
         return await self._stream(request, [key], size)
 
     async def put(self, request: web.Request) -> web.Response:
-        known, name = await self._callers.reader(request), request.match_info["name"]
-        key = _key(known, name)
+        tracked, name = await self._callers.reader(request), request.match_info["name"]
+        key = _key(tracked, name)
         digest = name.removeprefix(_OBJECTS) if name.startswith(_OBJECTS) else None
-        if is_client(request) and digest not in known.uploads:
+        if is_client(request) and digest not in tracked.uploads:
             raise web.HTTPForbidden(text="a client may upload only the objects in spec.uploads")
         if (request.content_length or 0) > limits.OBJECT_BYTES:
             raise _too_large()
         await self._store.put(key, _checked_body(request, digest))
-        known.uploaded.set()
+        tracked.uploaded.set()
         return web.Response(status=204)
 
     async def names(self, request: web.Request) -> web.Response:
-        known, prefix = await self._callers.reader(request), request.query.get("prefix", "")
+        tracked, prefix = await self._callers.reader(request), request.query.get("prefix", "")
         if not re.fullmatch(r"logs/([0-9]+/)?|objects/", prefix):
             raise web.HTTPBadRequest(text="prefix must be objects/, logs/ or logs/NODE_ID/")
         names = await self._store.names(
-            layout.key(known.ref.namespace, known.ref.uid, known.ref.root, prefix)
+            layout.key(tracked.ref.namespace, tracked.ref.uid, tracked.ref.root, prefix)
         )
         return web.json_response([prefix + name for name in names])
 
     async def logs(self, request: web.Request) -> web.StreamResponse:
-        known = await self._callers.reader(request)
+        tracked = await self._callers.reader(request)
         try:
-            keys = [_key(known, name) for name in await request.json()]
+            keys = [_key(tracked, name) for name in await request.json()]
         except (ValueError, TypeError, RecursionError):
             raise web.HTTPBadRequest(text="the body must be a JSON list of names") from None
         return await self._stream(request, keys, None)
 
     async def explain(self, request: web.Request) -> web.Response:
-        known = await self._callers.reader(request)
-        async with self._engine.still:
-            found = self._engine.core.explain(known.ref.uid, request.query.get("task", ""))
+        tracked = await self._callers.reader(request)
+        async with self._engine.state_lock:
+            found = self._engine.core.explain(tracked.ref.uid, request.query.get("task", ""))
         if found is None:
             raise web.HTTPNotFound(text="the operator has no such unfinished task")
         return web.json_response({"waitingFor": found[0], "status": found[1].to_json()})

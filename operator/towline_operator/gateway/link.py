@@ -14,11 +14,11 @@ from towline_operator.engine.engine import Engine
 
 log = logging.getLogger(__name__)
 
-_MOST_UNSENT = 100_000  # messages; a worker that reads nothing is hung up on
+_MAX_UNSENT = 100_000  # messages; a worker that reads nothing is hung up on
 _FRAME_BYTES = 4 * limits.MIB
 
 
-class Refused(Exception):
+class ProtocolError(Exception):
     pass
 
 
@@ -41,28 +41,28 @@ class WorkerLink:
     def send(self, messages: list[wire.ToWorker]) -> None:
         self._unsent += messages
         self._has_unsent.set()
-        if len(self._unsent) > _MOST_UNSENT:
-            self.hang_up()
+        if len(self._unsent) > _MAX_UNSENT:
+            self.disconnect()
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         if self._request.transport:
             self._request.transport.abort()
 
     async def serve(self) -> web.WebSocketResponse:
         await self._socket.prepare(self._request)
         writer = asyncio.create_task(self._write())
-        heard = time.monotonic()
+        received_at = time.monotonic()
         try:
             async for frame in self._socket:
                 if frame.type is WSMsgType.ERROR and isinstance(frame.data, WebSocketError):
-                    raise Refused(frame.data)
+                    raise ProtocolError(frame.data)
                 if frame.type is not WSMsgType.BINARY or not self._leading():
                     break
-                heard = time.monotonic()
+                received_at = time.monotonic()
                 if not self._welcomed:
                     await self._check_protocol(wire.protocol_of(frame.data))
-                self._hear(wire.decode_from_worker(frame.data))
-        except (Refused, msgspec.DecodeError, RecursionError, UnicodeError, ConnectionError) as error:
+                self._receive(wire.decode_from_worker(frame.data))
+        except (ProtocolError, msgspec.DecodeError, RecursionError, UnicodeError, ConnectionError) as error:
             log.warning("Hanging up on worker %s/%s: %s", *self._worker, error)
             await self._socket.close(
                 code=WSCloseCode.POLICY_VIOLATION, message=str(error).encode("ascii", "replace")[:120]
@@ -72,7 +72,9 @@ class WorkerLink:
             if self._engine.links.get(self._worker) is self:
                 del self._engine.links[self._worker]
                 unanswered = isinstance(self._socket.exception(), TimeoutError)
-                silent = min(time.monotonic() - heard, 3 * wire.HEARTBEAT_SECONDS) if unanswered else 0.0
+                silent = (
+                    min(time.monotonic() - received_at, 3 * wire.HEARTBEAT_SECONDS) if unanswered else 0.0
+                )
                 self._engine.submit(WorkerDisconnected(self._worker, silent))
         return self._socket
 
@@ -81,27 +83,27 @@ class WorkerLink:
         if protocol and not wire.OLDEST_PROTOCOL <= protocol <= wire.PROTOCOL:
             await self._socket.send_bytes(wire.encode([wire.Welcome(self._engine.epoch, wire.PROTOCOL)]))
             ours = f"{wire.OLDEST_PROTOCOL} to {wire.PROTOCOL}"
-            raise Refused(f"the worker speaks protocol {protocol}, and the operator {ours}")
+            raise ProtocolError(f"the worker speaks protocol {protocol}, and the operator {ours}")
 
-    def _hear(self, messages: list[wire.FromWorker]) -> None:
+    def _receive(self, messages: list[wire.FromWorker]) -> None:
         links = self._engine.links
         if not self._welcomed:
-            self._check(messages[0] if messages else None)
+            self._check_hello(messages[0] if messages else None)
             self._welcomed = True
             if isinstance(earlier := links.get(self._worker), WorkerLink):
-                earlier.hang_up()
+                earlier.disconnect()
             links[self._worker] = self
         elif links.get(self._worker) is not self:
-            raise Refused("the worker has connected again")
+            raise ProtocolError("the worker has connected again")
         self._engine.submit(WorkerSaid(self._worker, messages))
 
-    def _check(self, hello: wire.FromWorker | None) -> None:
+    def _check_hello(self, hello: wire.FromWorker | None) -> None:
         if not isinstance(hello, wire.Hello):
-            raise Refused("the first message must be Hello")
+            raise ProtocolError("the first message must be Hello")
         if not hello.protocol:
-            raise Refused("Hello names no protocol")
+            raise ProtocolError("Hello names no protocol")
         if hello.epoch > self._engine.epoch:
-            raise Refused("the worker has seen a later operator")
+            raise ProtocolError("the worker has seen a later operator")
 
     async def _write(self) -> None:
         try:
@@ -113,7 +115,7 @@ class WorkerLink:
             pass
         except Exception:
             log.exception("A message to worker %s/%s was not sent", *self._worker)
-        self.hang_up()
+        self.disconnect()
 
     async def _write_frames(self, messages: list[wire.ToWorker]) -> None:
         frame = wire.encode(messages)
@@ -125,7 +127,7 @@ class WorkerLink:
         await self._write_frames(messages[len(messages) // 2 :])
 
 
-def hang_up_all(engine: Engine) -> None:
+def disconnect_all(engine: Engine) -> None:
     for each in list(engine.links.values()):
         if isinstance(each, WorkerLink):
-            each.hang_up()
+            each.disconnect()

@@ -36,7 +36,7 @@ def route(leading: Callable[[], Engine | None]) -> web.RouteDef:
     registry.register(_Collector(leading))
 
     async def scrape(_: web.Request) -> web.Response:
-        async with engine.still if (engine := leading()) else nullcontext():
+        async with engine.state_lock if (engine := leading()) else nullcontext():
             return web.Response(body=generate_latest(registry), headers={"Content-Type": _CONTENT_TYPE})
 
     return web.get("/metrics", scrape)
@@ -159,8 +159,8 @@ def _of_meters(meters: dict[Labels, PoolMeter]) -> Iterator[Metric]:
 
 def _of_engine(engine: Engine) -> Iterator[Metric]:
     state, tracer = engine.core.state, engine.tracer
-    times: dict[Labels, Histogram] = {(kind,): meter.seconds for kind, meter in engine.writes.items()}
-    failures: dict[Labels, int] = {(kind,): meter.failures for kind, meter in engine.writes.items()}
+    times: dict[Labels, Histogram] = {(kind,): meter.seconds for kind, meter in engine.writer.metrics.items()}
+    failures: dict[Labels, int] = {(kind,): meter.failures for kind, meter in engine.writer.metrics.items()}
     backlog = sum(len(run.due_nodes) + len(run.awaited_nodes) for run in state.runs.values())
     yield _histogram("api_write_duration_seconds", "Writes to the API server.", ("kind",), times)
     yield _counter("api_write_failures", "Writes that failed or got no answer.", ("kind",), failures)

@@ -4,7 +4,8 @@ import asyncio
 import os
 import ssl
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -53,12 +54,22 @@ LEASES = Resource("/apis/coordination.k8s.io/v1", "leases")
 TOKEN_REVIEWS = Resource("/apis/authentication.k8s.io/v1", "tokenreviews")
 
 
-class Refused(Unavailable):
+class ApiError(Unavailable):
     """The API server answered with an error."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+
+@contextmanager
+def ignoring(*statuses: int) -> Iterator[None]:
+    """Suppress an `ApiError` with one of these HTTP statuses."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in statuses:
+            raise
 
 
 class Cluster:
@@ -89,7 +100,7 @@ class Cluster:
         self._stale_at = 0.0
 
 
-class Api:
+class ApiClient:
     """A lane of connections. Requests in one lane never wait behind those in another.
 
     Each try first waits for `fence`, which holds back an operator that may no longer be the leader.
@@ -104,7 +115,7 @@ class Api:
     ) -> None:
         self._cluster = cluster
         self._fence = fence
-        self._turns = asyncio.Semaphore(connections)
+        self._connections = asyncio.Semaphore(connections)
         self._session = aiohttp.ClientSession(
             cluster.url,
             connector=aiohttp.TCPConnector(ssl=cluster.tls, limit=connections, keepalive_timeout=60),
@@ -119,23 +130,20 @@ class Api:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
-    async def get(self, path: str, *, brief: bool = False) -> Object | None:
-        """The object, or None if there is none. A `brief` answer has only the metadata."""
-        try:
-            return await self._request("GET", path, {}, _METADATA if brief else _JSON)
-        except Refused as refusal:
-            if refusal.status == 404:
-                return None
-            raise
+    async def get(self, path: str, *, metadata_only: bool = False) -> Object | None:
+        """The object, or None if there is none. A `metadata_only` answer has only the metadata."""
+        with ignoring(404):
+            return await self._request("GET", path, {}, _METADATA if metadata_only else _JSON)
+        return None
 
     async def list(
-        self, resource: Resource, namespace: str | None = None, *, brief: bool = False, **query: str
+        self, resource: Resource, namespace: str | None = None, *, metadata_only: bool = False, **query: str
     ) -> AsyncIterator[Object]:
         """Every object that matches, from one consistent snapshot."""
         query["limit"] = str(resource.page)
         while True:
             page = await self._request(
-                "GET", resource.path(namespace), query, _METADATA_LIST if brief else _JSON
+                "GET", resource.path(namespace), query, _METADATA_LIST if metadata_only else _JSON
             )
             for item in page["items"] or ():
                 yield item
@@ -144,11 +152,13 @@ class Api:
             query["continue"] = more
 
     async def write(
-        self, method: str, path: str, body: Any, *, content_type: str = _JSON, brief: bool = False
+        self, method: str, path: str, body: Any, *, content_type: str = _JSON, metadata_only: bool = False
     ) -> Object:
         # Strict, or a misspelt field in a pod template, or one that a stale CRD lacks, would just vanish.
         query = {"fieldValidation": "Strict"}
-        return await self._request(method, path, query, _METADATA if brief else _JSON, body, content_type)
+        return await self._request(
+            method, path, query, _METADATA if metadata_only else _JSON, body, content_type
+        )
 
     async def delete(self, path: str, **options: Any) -> None:
         await self._request("DELETE", path, {}, _JSON, options)
@@ -169,7 +179,7 @@ class Api:
     ) -> Object:
         data = None if body is None else msgspec.json.encode(body)
         headers = {"Accept": accept, "Content-Type": content_type}
-        async with self._turns:  # held through a pause too, so that a throttled lane slows down
+        async with self._connections:  # held through a pause too, so that a throttled lane slows down
             for tries_left in reversed(range(_THROTTLED_TRIES)):
                 if self._fence:
                     await self._fence()
@@ -200,9 +210,9 @@ def _decode(status: int, answer: bytes) -> Object:
     except msgspec.DecodeError:
         text = answer[:200].decode(errors="replace")
         hint = " (are the CRDs installed?)" if status == 404 else ""
-        raise Refused(status, f"the API server answered {status}: {text.strip()}{hint}") from None
+        raise ApiError(status, f"the API server answered {status}: {text.strip()}{hint}") from None
     if status >= 300:
-        raise Refused(status, decoded.get("message") or f"the API server answered {status}")
+        raise ApiError(status, decoded.get("message") or f"the API server answered {status}")
     return decoded
 
 

@@ -19,14 +19,14 @@ _CLOCK_SKEW = timedelta(days=1)
 
 
 @dataclass(frozen=True, repr=False)
-class Identity:
+class Certificate:
     """The three parts of a Secret of the type kubernetes.io/tls, in PEM."""
 
     certificate: str
     key: str
     authority: str
 
-    def is_due(self, now: float) -> bool:
+    def needs_renewal(self, now: float) -> bool:
         """Whether two thirds of its life have passed."""
         certificate = x509.load_pem_x509_certificate(self.certificate.encode())
         start, end = certificate.not_valid_before_utc.timestamp(), certificate.not_valid_after_utc.timestamp()
@@ -39,21 +39,21 @@ class Identity:
             file.write(f"{self.certificate}\n{self.key}")
             file.flush()
             context.load_cert_chain(file.name, password="")  # or an encrypted key would cause a prompt
-        _shake_hands(trust.client_context(self.authority), context, host)
+        _handshake(trust.client_context(self.authority), context, host)
         return context
 
 
-def _shake_hands(client: ssl.SSLContext, server: ssl.SSLContext, host: str) -> None:
+def _handshake(client: ssl.SSLContext, server: ssl.SSLContext, host: str) -> None:
     up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
-    asking = client.wrap_bio(down, up, server_hostname=host)
-    answering = server.wrap_bio(up, down, server_side=True)
-    for end in (asking, answering) * 2:
+    client_end = client.wrap_bio(down, up, server_hostname=host)
+    server_end = server.wrap_bio(up, down, server_side=True)
+    for end in (client_end, server_end) * 2:
         with contextlib.suppress(ssl.SSLWantReadError):
             end.do_handshake()
-    asking.do_handshake()
+    client_end.do_handshake()
 
 
-def new_authority(now: float) -> Identity:
+def new_authority(now: float) -> Certificate:
     key = ec.generate_private_key(ec.SECP256R1())
     # A name of its own, so that a worker that trusts two never takes one for the other.
     name = _name(f"Towline CA {x509.random_serial_number() % 16**12:012x}")
@@ -69,31 +69,31 @@ def new_authority(now: float) -> Identity:
         decipher_only=False,
     )
     certificate = _pem(
-        _draft(name, name, key, now, AUTHORITY_LIFETIME)
+        _builder(name, name, key, now, AUTHORITY_LIFETIME)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(usage, critical=True)
         .sign(key, hashes.SHA256())
     )
-    return Identity(certificate, _key_pem(key), certificate)
+    return Certificate(certificate, _key_pem(key), certificate)
 
 
-def issue(authority: Identity, host: str, now: float) -> Identity:
+def issue(authority: Certificate, host: str, now: float) -> Certificate:
     issuer = x509.load_pem_x509_certificate(authority.certificate.encode())
     signer = serialization.load_pem_private_key(authority.key.encode(), None)
     if not isinstance(signer, ec.EllipticCurvePrivateKey):
         raise ValueError("its key was not made by the operator")
     key = ec.generate_private_key(ec.SECP256R1())
     certificate = (
-        _draft(_name("Towline operator"), issuer.subject, key, now, LIFETIME)
+        _builder(_name("Towline operator"), issuer.subject, key, now, LIFETIME)
         .add_extension(x509.SubjectAlternativeName([x509.DNSName(host)]), critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), False)
         .sign(signer, hashes.SHA256())
     )
-    return Identity(_pem(certificate), _key_pem(key), authority.certificate)
+    return Certificate(_pem(certificate), _key_pem(key), authority.certificate)
 
 
-def _draft(
+def _builder(
     subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, now: float, lifetime: timedelta
 ) -> x509.CertificateBuilder:
     moment = datetime.fromtimestamp(now, UTC)

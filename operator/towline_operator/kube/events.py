@@ -16,7 +16,7 @@ from towline.resources.fields import format_time
 from towline_operator.core.commands import Notice
 from towline_operator.core.events import DispatchRef, Key
 from towline_operator.engine.platform import Unavailable
-from towline_operator.kube.api import EVENTS, MERGE_PATCH, Api, Object, Refused
+from towline_operator.kube.api import EVENTS, MERGE_PATCH, ApiClient, ApiError, Object, ignoring
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class _Series:
 
 
 class Events:
-    def __init__(self, api: Api, pool_uids: Mapping[Key, str]) -> None:
+    def __init__(self, api: ApiClient, pool_uids: Mapping[Key, str]) -> None:
         self._api, self._pool_uids = api, pool_uids
         self._warnings: OrderedDict[tuple[str, str], _Series] = OrderedDict()
         self._others: OrderedDict[tuple[str, str], _Series] = OrderedDict()
@@ -88,7 +88,7 @@ class Events:
             if not self._failing:
                 logger.warning("Events cannot be written: %s", error)
             self._failing = True
-            if not (isinstance(error, Refused) and error.status in (400, 403, 404, 422)):
+            if not (isinstance(error, ApiError) and error.status in (400, 403, 404, 422)):
                 return
         else:
             self._failing = False
@@ -100,16 +100,13 @@ class Events:
         namespace, name = event["metadata"]["namespace"], event["metadata"]["name"]
         change = {key: event[key] for key in ("count", "message", "lastTimestamp")}
         if series.written:
-            try:
+            with ignoring(404):  # the Event has expired, so it is created again
                 await self._api.write("PATCH", EVENTS.path(namespace, name), change, content_type=MERGE_PATCH)
                 return
-            except Refused as refusal:
-                if refusal.status != 404:  # else it has expired
-                    raise
         try:
             await self._api.write("POST", EVENTS.path(namespace), event)
-        except Refused as refusal:
-            if refusal.status != 409:  # else an earlier try got no answer, but was taken
+        except ApiError as error:
+            if error.status != 409:  # else an earlier try got no answer, but was taken
                 raise
             await self._api.write("PATCH", EVENTS.path(namespace, name), change, content_type=MERGE_PATCH)
 

@@ -4,27 +4,27 @@ import time
 from collections.abc import Callable
 
 from towline_operator.core.events import Event, HostsSeen
-from towline_operator.kube.api import HOSTS, Api
+from towline_operator.kube.api import HOSTS, ApiClient
 
 _SUSPECT_SECONDS = 120.0
 
 
 class Hosts:
-    def __init__(self, api: Api, submit: Callable[[Event], None]) -> None:
+    def __init__(self, api: ApiClient, submit: Callable[[Event], None]) -> None:
         self._api = api
         self._submit = submit
         self._reported: dict[str, dict[str, str]] | None = None
 
     async def poll(self) -> None:
         """A cordoned or unready host counts too: a task that needs it should wait for it, not fail."""
-        listed = [host["metadata"] async for host in self._api.list(HOSTS, brief=True)]
+        listed = [host["metadata"] async for host in self._api.list(HOSTS, metadata_only=True)]
         hosts = {host["name"]: host.get("labels") or {} for host in listed}
         if hosts != self._reported:
             self._reported = hosts
             self._submit(HostsSeen(hosts))
 
 
-class Suspects:
+class SuspectHosts:
     """Hosts that may be dead. Kubernetes gives pods to one for most of a minute, and leaves them for five."""
 
     WORKER_SILENT, KUBELET_SILENT = 40, 60  # how much each counts against a host, out of 100

@@ -5,17 +5,19 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from towline_operator.core.events import Key
-from towline_operator.kube.api import Api, Object, Resource
+from towline_operator.kube.api import ApiClient, Object, Resource
 
 _TOMBSTONES = 20_000
-_PATIENCE = 3  # checks, which must span more than the 70 s after which kopf replaces a silent connection
+_OVERDUE_CHECKS = (
+    3  # checks, which must span more than the 70 s after which kopf replaces a silent connection
+)
 
 
 class WatchStuck(Exception):
     """Listings find changes that the watch never reports."""
 
 
-class Known(NamedTuple):
+class _Version(NamedTuple):
     uid: str
     version: int
 
@@ -24,11 +26,11 @@ def key_of(body: Object) -> Key:
     return Key(body["metadata"]["namespace"], body["metadata"]["name"])
 
 
-def _known(body: Object) -> Known:
-    return Known(body["metadata"]["uid"], int(body["metadata"]["resourceVersion"]))
+def _version_of(body: Object) -> _Version:
+    return _Version(body["metadata"]["uid"], int(body["metadata"]["resourceVersion"]))
 
 
-class Mirror:
+class Informer:
     """Reports each object's states in order, and its end exactly once, whichever source is first to tell.
 
     kopf orders events only within one UID, and reports no deletion that happened while its watch was down.
@@ -45,7 +47,7 @@ class Mirror:
         self.selector = selector
         self._changed = changed
         self._gone = gone
-        self._objects: dict[Key, Known] = {}
+        self._objects: dict[Key, _Version] = {}
         self._tombstones: OrderedDict[str, None] = OrderedDict()
         self._overdue: dict[Key, int] = {}  # for how many checks the watch has owed news of an object
 
@@ -58,12 +60,12 @@ class Mirror:
     def check_watch(self) -> None:
         """To be called after a listing, so that an outage of the API server is not held against the watch."""
         self._overdue = {key: checks + 1 for key, checks in self._overdue.items() if key in self._objects}
-        if any(checks > _PATIENCE for checks in self._overdue.values()):
+        if any(checks > _OVERDUE_CHECKS for checks in self._overdue.values()):
             raise WatchStuck(f"the watch of {self.resource.plural} is stuck")
 
     def observe(self, body: Object) -> None:
-        key, seen = key_of(body), _known(body)
-        if not self._is_news(key, seen):
+        key, seen = key_of(body), _version_of(body)
+        if not self._is_newer(key, seen):
             return
         if (earlier := self._objects.get(key)) and earlier.uid != seen.uid:
             self.remove(key, earlier.uid)
@@ -78,22 +80,24 @@ class Mirror:
             del self._objects[key]
             self._gone(key, uid)
 
-    async def relist(self, api: Api, namespaces: Sequence[str] = ()) -> None:
+    async def relist(self, api: ApiClient, namespaces: Sequence[str] = ()) -> None:
         """Catch up with the API server. After the first time, only what has changed is read in full."""
         # An object that is first seen during the listing may be newer than it, and so proves nothing.
         missing = {known.uid: key for key, known in self._objects.items()}
-        brief = bool(missing)
+        metadata_only = bool(missing)
         for namespace in namespaces or [""]:
-            async for listed in api.list(self.resource, namespace, brief=brief, labelSelector=self.selector):
-                key, seen = key_of(listed), _known(listed)
+            async for listed in api.list(
+                self.resource, namespace, metadata_only=metadata_only, labelSelector=self.selector
+            ):
+                key, seen = key_of(listed), _version_of(listed)
                 missing.pop(seen.uid, None)
-                if self._is_news(key, seen):
+                if self._is_newer(key, seen):
                     self._overdue.setdefault(key, 0)
-                    if body := await api.get(self.resource.path(*key)) if brief else listed:
+                    if body := await api.get(self.resource.path(*key)) if metadata_only else listed:
                         self.observe(body)
         for uid, key in missing.items():
             self.remove(key, uid)
 
-    def _is_news(self, key: Key, seen: Known) -> bool:
+    def _is_newer(self, key: Key, seen: _Version) -> bool:
         known = self._objects.get(key)
         return seen.uid not in self._tombstones and (known is None or seen.version > known.version)

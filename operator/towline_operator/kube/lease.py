@@ -8,13 +8,13 @@ from collections.abc import Callable
 
 from towline.resources.fields import format_time
 from towline_operator.engine.platform import Unavailable
-from towline_operator.kube.api import LEASES, Api, Object, Refused
+from towline_operator.kube.api import LEASES, ApiClient, ApiError, Object
 
 logger = logging.getLogger(__name__)
 
 _FIRST_EPOCH_AT = 1_767_225_600  # the start of 2026
 _RENEWALS = 10  # in the time that the Lease lasts
-_SAFE_PART = 0.8  # of that time: a leader stops acting well before another may start
+_SAFE_FRACTION = 0.8  # of that time: a leader stops acting well before another may start
 
 
 class LeaseLost(Exception):
@@ -28,7 +28,7 @@ class Lease:
     and more. `holder` is the pod's UID: when a container restarts, its predecessor is known to be dead.
     """
 
-    def __init__(self, api: Api, namespace: str, name: str, holder: str, seconds: int) -> None:
+    def __init__(self, api: ApiClient, namespace: str, name: str, holder: str, seconds: int) -> None:
         self._api = api
         self._namespace = namespace
         self._name = name
@@ -36,7 +36,7 @@ class Lease:
         self._seconds = seconds
         self._period = seconds / _RENEWALS
         self._epoch = 0
-        self._good_until = 0.0
+        self._valid_until = 0.0
         self._written: Object | None = None  # unless a write has failed since
         self._renewed = asyncio.Event()
         self.standing_by = False
@@ -44,7 +44,7 @@ class Lease:
 
     def is_held(self) -> bool:
         """By the clock, so that a process that was paused knows as soon as it wakes."""
-        return time.monotonic() < self._good_until
+        return time.monotonic() < self._valid_until
 
     async def until_held(self) -> None:
         while not self.is_held():
@@ -53,7 +53,7 @@ class Lease:
 
     async def until_lapsed(self) -> None:
         while self.is_held():
-            await asyncio.sleep(self._good_until - time.monotonic())
+            await asyncio.sleep(self._valid_until - time.monotonic())
 
     async def acquire(self) -> int:
         """Wait for the lead. Returns an epoch above that of every earlier leader."""
@@ -97,13 +97,13 @@ class Lease:
 
     async def release(self) -> None:
         """Let a successor start at once. If this fails, it waits for the Lease to expire."""
-        self._good_until = 0.0
+        self._valid_until = 0.0
         with contextlib.suppress(Unavailable, LeaseLost):
             await self._replace("")
 
     async def _replace(self, holder: str) -> None:
         if self._written:
-            with contextlib.suppress(Refused):  # reading it tells why
+            with contextlib.suppress(ApiError):  # reading it tells why
                 return await self._write(self._written, holder)
         await self._write(await self._read_own(), holder)
 
@@ -117,7 +117,7 @@ class Lease:
             self._holder,
             self._epoch,
         ):
-            self._good_until = 0.0
+            self._valid_until = 0.0
             raise LeaseLost("the Lease was deleted, or taken by another operator")
         return found
 
@@ -135,5 +135,5 @@ class Lease:
         path = LEASES.path(self._namespace, self._name if found else None)
         self._written = await self._api.write("PUT" if found else "POST", path, lease)
         if holder:
-            self._good_until = asked_at + self._seconds * _SAFE_PART
+            self._valid_until = asked_at + self._seconds * _SAFE_FRACTION
             self._renewed.set()

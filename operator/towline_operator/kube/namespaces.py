@@ -5,44 +5,44 @@ import logging
 from collections.abc import Sequence
 
 from towline_operator.engine.platform import Unavailable
-from towline_operator.kube.api import POOLS, Api, Refused
+from towline_operator.kube.api import POOLS, ApiClient, ApiError
 
 logger = logging.getLogger(__name__)
 
 
-class ScopeChanged(Exception):
+class NamespacesChanged(Exception):
     """Only a fresh start reads a namespace in the order that recovery needs."""
 
 
-async def served(api: Api, named: Sequence[str]) -> list[str]:
+async def permitted_namespaces(api: ApiClient, named: Sequence[str]) -> list[str]:
     """Those that it has rights in. A deleted namespace takes its Role along, and must hold up no other."""
-    found = [namespace for namespace in named if await _is_open(api, namespace)]
+    found = [namespace for namespace in named if await _is_permitted(api, namespace)]
     if named and not found:
         raise Unavailable(f"the operator has no rights in any of its namespaces: {', '.join(named)}")
     return found
 
 
-async def _is_open(api: Api, namespace: str) -> bool:
+async def _is_permitted(api: ApiClient, namespace: str) -> bool:
     try:
-        await api.get(POOLS.path(namespace, "any"), brief=True)
-    except Refused as refusal:
-        if refusal.status != 403:
+        await api.get(POOLS.path(namespace, "any"), metadata_only=True)
+    except ApiError as error:
+        if error.status != 403:
             raise
         return False
     return True
 
 
-async def guard(api: Api, named: Sequence[str], serving: list[str], seconds: float) -> None:
+async def watch_permissions(api: ApiClient, named: Sequence[str], serving: list[str], seconds: float) -> None:
     """Runs until the rights change. It looks twice, since an API server that is starting refuses everyone."""
-    if closed := [namespace for namespace in named if namespace not in serving]:
-        logger.warning("Not serving %s: no rights there; `helm upgrade` grants them", ", ".join(closed))
+    if forbidden := [namespace for namespace in named if namespace not in serving]:
+        logger.warning("Not serving %s: no rights there; `helm upgrade` grants them", ", ".join(forbidden))
     earlier = serving
     while True:
         await asyncio.sleep(seconds)
         try:
-            latest = await served(api, named)
+            latest = await permitted_namespaces(api, named)
         except Unavailable:
             continue
         if earlier == latest != serving:
-            raise ScopeChanged(f"the namespaces that it has rights in are now {', '.join(latest)}")
+            raise NamespacesChanged(f"the namespaces that it has rights in are now {', '.join(latest)}")
         earlier = latest

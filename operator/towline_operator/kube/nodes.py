@@ -9,8 +9,8 @@ from towline.resources.node import NodeStatus
 from towline_operator.core.commands import RefuseNode, WriteNode
 from towline_operator.core.events import DispatchRef, Event, NodeSeen, StoredNode
 from towline_operator.engine.platform import Conflict, Rejected, Unavailable
-from towline_operator.kube.api import NODES, Api, Object, Refused, owner_reference
-from towline_operator.kube.informer import Mirror, key_of
+from towline_operator.kube.api import NODES, ApiClient, ApiError, Object, owner_reference
+from towline_operator.kube.informer import Informer, key_of
 
 _UNFINISHED = f"{names.FINISHED_LABEL}!=true"
 
@@ -22,9 +22,9 @@ class KubeNodes:
     so it never comes back as an event. If one is deleted, its next write finds that out.
     """
 
-    def __init__(self, api: Api, node_api: Api, submit: Callable[[Event], None]) -> None:
+    def __init__(self, api: ApiClient, node_api: ApiClient, submit: Callable[[Event], None]) -> None:
         self._api, self._node_api, self._submit = api, node_api, submit
-        self.nodes = Mirror(NODES, lambda node: submit(_seen(node)), lambda *_: None, _UNFINISHED)
+        self.nodes = Informer(NODES, lambda node: submit(_seen(node)), lambda *_: None, _UNFINISHED)
 
     async def read_nodes(self, dispatch: DispatchRef) -> list[StoredNode]:
         found = self._api.list(NODES, dispatch.namespace, labelSelector=_nodes_of(dispatch.uid))
@@ -38,8 +38,8 @@ class KubeNodes:
         return nodes
 
     async def read_applied(self, dispatch: DispatchRef) -> list[NodeSeen]:
-        untaken = f"!{names.DISPATCH_UID_LABEL},{_UNFINISHED}"
-        found = self._api.list(NODES, dispatch.namespace, labelSelector=untaken)
+        unclaimed = f"!{names.DISPATCH_UID_LABEL},{_UNFINISHED}"
+        found = self._api.list(NODES, dispatch.namespace, labelSelector=unclaimed)
         return [_seen(node) async for node in found if node["spec"]["dispatch"] == dispatch.name]
 
     async def write_node(self, write: WriteNode) -> str:
@@ -47,14 +47,14 @@ class KubeNodes:
         path = NODES.path(namespace, node["metadata"]["name"])
         try:
             if write.version is None:
-                written = await self._node_api.write("POST", NODES.path(namespace), node, brief=True)
+                written = await self._node_api.write("POST", NODES.path(namespace), node, metadata_only=True)
             else:
                 found = await self._node_api.get(path)
                 if found is None or found["metadata"]["resourceVersion"] != write.version:
                     raise Conflict(_stored(found, write.node_id) if found else None)
-                written = await self._node_api.write("PUT", path, _over(found, node), brief=True)
-        except Refused as refusal:
-            if refusal.status == 409 or (refusal.status == 404 and write.version is not None):
+                written = await self._node_api.write("PUT", path, _merged(found, node), metadata_only=True)
+        except ApiError as error:
+            if error.status == 409 or (error.status == 404 and write.version is not None):
                 found = await self._node_api.get(path)
                 raise Conflict(_stored(found, write.node_id) if found else None) from None
             raise
@@ -65,7 +65,9 @@ class KubeNodes:
         node = await self._api.get(path)
         if node and node["metadata"]["resourceVersion"] == refusal.version:  # else it has been seen again
             node["metadata"].setdefault("labels", {})[names.FINISHED_LABEL] = "true"
-            await self._api.write("PUT", path, node | {"status": refusal.status.to_json()}, brief=True)
+            await self._api.write(
+                "PUT", path, node | {"status": refusal.status.to_json()}, metadata_only=True
+            )
 
     async def delete_nodes(self, dispatch: DispatchRef) -> None:
         while await self._api.delete_page(NODES, dispatch.namespace, _nodes_of(dispatch.uid)):
@@ -91,7 +93,7 @@ def node_manifest(write: WriteNode) -> Object:
     }
 
 
-def _over(found: Object, ours: Object) -> Object:
+def _merged(found: Object, ours: Object) -> Object:
     """What the operator writes, over what users have set."""
     metadata = {name: value for name, value in found["metadata"].items() if name != "managedFields"}
     labels = metadata.get("labels", {}) | ours["metadata"]["labels"]

@@ -24,7 +24,7 @@ _TOKEN_DIRECTORY = "/var/run/secrets/towline.dev"
 _SECRETS = "/var/run/towline-secrets"
 _SCRATCH = "/var/lib/towline"
 _RUNTIME = "/var/lib/towline-runtime"
-_OF_THE_TEMPLATES_IMAGE = ("command", "args", "lifecycle", "startupProbe", "livenessProbe", "readinessProbe")
+_IMAGE_SPECIFIC_FIELDS = ("command", "args", "lifecycle", "startupProbe", "livenessProbe", "readinessProbe")
 _RUNTIME_VOLUME = {"name": "towline-runtime", "emptyDir": {}}
 _USER = 65532  # as in the worker image
 _TOKEN = {"serviceAccountToken": {"audience": wire.TOKEN_AUDIENCE, "path": "token"}}
@@ -46,11 +46,11 @@ def pod_manifest(
     image: WorkerImage,
     operator_url: str,
     authorities: str,
-    shunned: Mapping[str, int] | None = None,
+    suspect_hosts: Mapping[str, int] | None = None,
 ) -> Object:
     """Where the template and a default disagree, the template wins."""
     template = copy.deepcopy(create.spec.template)
-    spec = _part(template, "spec")
+    spec = _child(template, "spec")
     spec["containers"] = spec.get("containers") or [{}]
     container = worker_container(template)
     container.setdefault("name", WORKER_CONTAINER)
@@ -59,13 +59,13 @@ def pod_manifest(
     spec.setdefault("automountServiceAccountToken", False)
     spec.setdefault("enableServiceLinks", False)
     if create.dedicated:
-        _reserve(container, create.resources)
+        _set_resources(container, create.resources)
     _choose_program(spec, container, image, create.image)
     _set_environment(container, create, operator_url)
     _mount_volumes(spec, container, _VOLUMES | _secret_volumes(create.spec.secrets))
-    _restrict(spec)
-    _locate(spec, create.location)
-    _shun(spec, shunned or {})
+    _apply_security_defaults(spec)
+    _require_hosts(spec, create.location)
+    _avoid_hosts(spec, suspect_hosts or {})
     return {
         "apiVersion": "v1",
         "kind": "Pod",
@@ -79,7 +79,7 @@ def protection(protected: bool) -> dict[str, str | None]:
     return {SAFE_TO_EVICT: "false" if protected else "true", DO_NOT_DISRUPT: "true" if protected else None}
 
 
-def _part(parent: Object, name: str) -> Object:
+def _child(parent: Object, name: str) -> Object:
     """A child object, which is made if it is absent or null."""
     part: Object = parent.get(name) or {}
     parent[name] = part
@@ -95,10 +95,10 @@ def _metadata(given: Object, create: CreateWorker, pool_uid: str, authorities: s
         ADMITTED: None,
         SEAL: None,
     }
-    annotations = _part(given, "annotations") | ours
+    annotations = _child(given, "annotations") | ours
     return {
         "name": create.worker.name,
-        "labels": _part(given, "labels") | {names.POOL_LABEL: names.label_value(create.pool)},
+        "labels": _child(given, "labels") | {names.POOL_LABEL: names.label_value(create.pool)},
         "annotations": {name: value for name, value in annotations.items() if value is not None},
         "ownerReferences": [owner_reference("WorkerPool", create.pool, pool_uid)],
     }
@@ -109,7 +109,7 @@ def _choose_program(spec: Object, container: Object, image: WorkerImage, task_im
     container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
     if task_image:
         container["image"] = task_image
-        for field in _OF_THE_TEMPLATES_IMAGE:
+        for field in _IMAGE_SPECIFIC_FIELDS:
             container.pop(field, None)
     if not container.get("image"):
         container["image"] = image.name
@@ -119,14 +119,14 @@ def _choose_program(spec: Object, container: Object, image: WorkerImage, task_im
     elif container.get("args"):
         return
     else:
-        _bring_runtime(spec, container, image)
-        _choose_user(spec, container, is_known=not task_image)
+        _add_runtime(spec, container, image)
+        _choose_user(spec, container, is_templates_image=not task_image)
     given = spec.get("imagePullSecrets") or []
     if lacking := [secret for secret in image.pull_secrets if secret not in given]:
         spec["imagePullSecrets"] = given + lacking
 
 
-def _bring_runtime(spec: Object, container: Object, image: WorkerImage) -> None:
+def _add_runtime(spec: Object, container: Object, image: WorkerImage) -> None:
     # A pod asks for the most that any one step needs, so this adds nothing; and a quota may demand it.
     resources = {
         bound: {name: amounts[name] for name in ("cpu", "memory", "ephemeral-storage") if name in amounts}
@@ -151,15 +151,20 @@ def _bring_runtime(spec: Object, container: Object, image: WorkerImage) -> None:
     container["args" if container.get("command") else "command"] = agent
 
 
-def _choose_user(spec: Object, container: Object, *, is_known: bool) -> None:
+def _choose_user(spec: Object, container: Object, *, is_templates_image: bool) -> None:
     """The kubelet refuses `runAsNonRoot` for an image whose USER is root or a name, and we cannot look.
 
-    A template that sets it vouches for its own image, which `is_known`, but not for that of a task.
+    A template that sets it vouches for its own image, which `is_templates_image`, but not for that of a task.
     """
-    context = _part(container, "securityContext")
+    context = _child(container, "securityContext")
     given = (spec.get("securityContext") or {}) | context
     non_root = given.get("runAsNonRoot")
-    if "runAsUser" in given or given.get("privileged") or non_root is False or (non_root and is_known):
+    if (
+        "runAsUser" in given
+        or given.get("privileged")
+        or non_root is False
+        or (non_root and is_templates_image)
+    ):
         return
     context["runAsUser"] = _USER
     if "runAsGroup" not in given:
@@ -172,8 +177,8 @@ def _gpu_resource(container: Object) -> str:
     return next((name for name in named if name.endswith("/gpu")), "nvidia.com/gpu")
 
 
-def _reserve(container: Object, amounts: dict[str, float]) -> None:
-    gpu, resources = _gpu_resource(container), _part(container, "resources")
+def _set_resources(container: Object, amounts: dict[str, float]) -> None:
+    gpu, resources = _gpu_resource(container), _child(container, "resources")
     for name, amount in amounts.items():
         resource = gpu if name == "gpu" else name
         # Any other name is from the pool's `capacity`, and means nothing to Kubernetes.
@@ -182,7 +187,7 @@ def _reserve(container: Object, amounts: dict[str, float]) -> None:
             or "/" in resource
             or resource.startswith("hugepages-")
         ):
-            _part(resources, "requests")[resource] = _part(resources, "limits")[resource] = format_quantity(
+            _child(resources, "requests")[resource] = _child(resources, "limits")[resource] = format_quantity(
                 amount
             )
 
@@ -227,12 +232,12 @@ def _mount_volumes(spec: Object, container: Object, wanted: dict[str, Object]) -
     spec["volumes"] = volumes + list(ours.values())
 
 
-def _restrict(spec: Object) -> None:
+def _apply_security_defaults(spec: Object) -> None:
     """Meet the `restricted` Pod Security level, but for what the template asks for."""
-    pod = _part(spec, "securityContext")
+    pod = _child(spec, "securityContext")
     pod.setdefault("seccompProfile", {"type": "RuntimeDefault"})
     for container in (*spec["containers"], *(spec.get("initContainers") or ())):
-        context = _part(container, "securityContext")
+        context = _child(container, "securityContext")
         as_root = context.get("runAsUser", pod.get("runAsUser")) == 0
         if (
             as_root
@@ -241,13 +246,13 @@ def _restrict(spec: Object) -> None:
         ):
             continue  # root without its capabilities is not what was asked for
         context.setdefault("runAsNonRoot", True)
-        capabilities = _part(context, "capabilities")
+        capabilities = _child(context, "capabilities")
         capabilities.setdefault("drop", ["ALL"])
         if not {"SYS_ADMIN", "CAP_SYS_ADMIN"} & set(capabilities.get("add") or ()):
             context.setdefault("allowPrivilegeEscalation", False)
 
 
-def _locate(spec: Object, location: Location) -> None:
+def _require_hosts(spec: Object, location: Location) -> None:
     """Terms are alternatives, so each of the template's must take on all of the location."""
     if location == Location():
         return
@@ -255,8 +260,8 @@ def _locate(spec: Object, location: Location) -> None:
     # A requirement on a field takes exactly one value.
     avoided = [_host("NotIn", host) for host in sorted(location.avoid_hosts)]
     choices = [[_host("In", host)] for host in sorted(location.hosts)] or [[]]
-    required = _part(
-        _part(_part(spec, "affinity"), "nodeAffinity"), "requiredDuringSchedulingIgnoredDuringExecution"
+    required = _child(
+        _child(_child(spec, "affinity"), "nodeAffinity"), "requiredDuringSchedulingIgnoredDuringExecution"
     )
     required["nodeSelectorTerms"] = [
         {
@@ -268,10 +273,10 @@ def _locate(spec: Object, location: Location) -> None:
     ]
 
 
-def _shun(spec: Object, weights: Mapping[str, int]) -> None:
+def _avoid_hosts(spec: Object, weights: Mapping[str, int]) -> None:
     """Only a preference: the host may be well, and the only one that fits."""
     for host, weight in weights.items():
-        affinity = _part(_part(spec, "affinity"), "nodeAffinity")
+        affinity = _child(_child(spec, "affinity"), "nodeAffinity")
         field = "preferredDuringSchedulingIgnoredDuringExecution"
         term = {"weight": weight, "preference": {"matchFields": [_host("NotIn", host)]}}
         affinity[field] = [*(affinity.get(field) or ()), term]

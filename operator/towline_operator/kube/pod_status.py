@@ -8,7 +8,7 @@ from towline_operator.kube.api import Object
 from towline_operator.kube.informer import key_of
 from towline_operator.kube.pod_manifest import ADMITTED, DEDICATED, DO_NOT_DISRUPT, REVISION, TASK_IMAGE
 
-_ON_ITS_WAY = ("ContainerCreating", "PodInitializing")
+_STARTING_REASONS = ("ContainerCreating", "PodInitializing")
 _LAST_OUTPUT_CHARS = 500
 
 
@@ -49,7 +49,9 @@ def ended(pod: Object) -> WorkerEnded | None:
     ours = worker_container(pod)["name"]
     for name, end in ends:
         # An init container that fails takes the pod with it.
-        if name == ours or (status.get("phase") == "Failed" and end["exitCode"] and not _ran(status, ours)):
+        if name == ours or (
+            status.get("phase") == "Failed" and end["exitCode"] and not _has_terminated(status, ours)
+        ):
             output = limits.tail(end.get("message", "").strip(), _LAST_OUTPUT_CHARS)
             what = f"container {name} exited with status {end['exitCode']}"
             reason = _sentence(end.get("reason", "Error"), _sentence(what, output))
@@ -79,7 +81,7 @@ def _containers(status: Object) -> list[Object]:
     return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
 
 
-def _ran(status: Object, container: str) -> bool:
+def _has_terminated(status: Object, container: str) -> bool:
     return any(each["name"] == container and "terminated" in each["state"] for each in _containers(status))
 
 
@@ -89,7 +91,7 @@ def _problem(status: Object) -> str | None:
             return _sentence(condition.get("reason", "Unschedulable"), condition.get("message", ""))
     for container in _containers(status):
         waiting = container["state"].get("waiting") or {}
-        if waiting.get("reason") and waiting["reason"] not in _ON_ITS_WAY:
+        if waiting.get("reason") and waiting["reason"] not in _STARTING_REASONS:
             return _sentence(waiting["reason"], waiting.get("message", ""))
     return None
 

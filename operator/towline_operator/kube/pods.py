@@ -12,12 +12,12 @@ from towline_operator.core.commands import CreateWorker, DeleteWorker, ProtectWo
 from towline_operator.core.events import Event, Key, WorkerEnded, WorkerSeen
 from towline_operator.engine.platform import Unavailable
 from towline_operator.kube import pod_status
-from towline_operator.kube.api import EVENTS, MERGE_PATCH, PODS, Api, Object, Refused
-from towline_operator.kube.hosts import Suspects
-from towline_operator.kube.informer import Mirror, key_of
+from towline_operator.kube.api import EVENTS, MERGE_PATCH, PODS, ApiClient, ApiError, Object
+from towline_operator.kube.hosts import SuspectHosts
+from towline_operator.kube.informer import Informer, key_of
 from towline_operator.kube.pod_manifest import ADMITTED, AUTHORITIES, SEAL, pod_manifest, protection
 from towline_operator.kube.settings import Settings
-from towline_operator.kube.tokens import Tokens
+from towline_operator.kube.tokens import TokenReviewer
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class _Pod:
         return replace(self.seen, problem=self.seen.problem or (self.warning if self.being_set_up else None))
 
 
-def _is_unclaimed(pod: _Pod) -> bool:
+def _is_unacknowledged(pod: _Pod) -> bool:
     since = pod.awaits_kubelet_since
     return bool(
         since and time.monotonic() - since > _KUBELET_SECONDS and not (pod.ended or pod.seen.admitted)
@@ -54,8 +54,8 @@ class Pods:
 
     def __init__(
         self,
-        api: Api,
-        tokens: Tokens,
+        api: ApiClient,
+        tokens: TokenReviewer,
         submit: Callable[[Event], None],
         settings: Settings,
         secret: bytes,
@@ -69,19 +69,19 @@ class Pods:
         self._pool_uids = pool_uids
         self._pods: dict[Key, _Pod] = {}
         self._creating: dict[Key, asyncio.Event] = {}
-        self._strays: dict[Key, str] = {}
+        self._unsealed: dict[Key, str] = {}
         self._authorities = ""
-        self._suspects = Suspects()
-        self.mirror = Mirror(PODS, self._changed, self._gone, selector=names.POOL_LABEL)
+        self._suspects = SuspectHosts()
+        self.informer = Informer(PODS, self._changed, self._gone, selector=names.POOL_LABEL)
 
     async def create(self, create: CreateWorker) -> None:
         worker = create.worker
         manifest = self._manifest(create)
         self._creating[worker] = done = asyncio.Event()
         try:
-            created = await self._api.write("POST", PODS.path(worker.namespace), manifest, brief=True)
+            created = await self._api.write("POST", PODS.path(worker.namespace), manifest, metadata_only=True)
             uid = created["metadata"]["uid"]
-            self._strays[worker] = uid  # until it is sealed
+            self._unsealed[worker] = uid  # until it is sealed
             if not await self._annotate(worker, uid, {SEAL: self._seal(uid)}):
                 raise Unavailable("its pod was deleted as soon as it was created")
         finally:
@@ -91,9 +91,9 @@ class Pods:
     async def delete(self, delete: DeleteWorker) -> None:
         worker = delete.worker
         if delete.lost and (pod := self._pods.get(worker)) and not pod.ended:
-            self._suspects.add(pod.seen.host, Suspects.WORKER_SILENT)
+            self._suspects.add(pod.seen.host, SuspectHosts.WORKER_SILENT)
         # A seal that got no answer may have been applied, and would then keep the pod from being a stray.
-        if uid := self._pods[worker].uid if worker in self._pods else self._strays.get(worker):
+        if uid := self._pods[worker].uid if worker in self._pods else self._unsealed.get(worker):
             await self._delete(worker, uid, at_once=delete.lost)
 
     async def protect(self, protect: ProtectWorker) -> None:
@@ -102,9 +102,9 @@ class Pods:
             await self._annotate(protect.worker, pod.uid, protection(protect.protected))
 
     async def authenticate(self, token: str) -> Key | None:
-        if not (bearer := await self._tokens.review(token)):
+        if not (identity := await self._tokens.review(token)):
             return None
-        worker, uid = bearer
+        worker, uid = identity
         await self._created(worker)
         pod = self._pods.get(worker)
         if not pod or pod.uid != uid or pod.ended:
@@ -128,14 +128,14 @@ class Pods:
         ]
         await asyncio.gather(*(tell(*each) for each in behind))
 
-    async def abandon_unclaimed(self) -> None:
+    async def abandon_unacknowledged(self) -> None:
         """Give up pods that their host does not take up, so that others are started elsewhere."""
         for worker, pod in list(self._pods.items()):
-            if _is_unclaimed(pod) and (body := await self._api.get(PODS.path(*worker))):
-                self.mirror.observe(body)  # it may be the watch that is late
-                if _is_unclaimed(pod):
+            if _is_unacknowledged(pod) and (body := await self._api.get(PODS.path(*worker))):
+                self.informer.observe(body)  # it may be the watch that is late
+                if _is_unacknowledged(pod):
                     pod.ended = True
-                    self._suspects.add(pod.seen.host, Suspects.KUBELET_SILENT)
+                    self._suspects.add(pod.seen.host, SuspectHosts.KUBELET_SILENT)
                     self._submit(WorkerEnded(worker, f"its host, {pod.seen.host}, does not answer"))
 
     async def read_warnings(self) -> None:
@@ -157,13 +157,13 @@ class Pods:
                 pod.warning = warning
                 self._submit(pod.report())
 
-    async def remove_strays(self) -> None:
+    async def delete_unsealed(self) -> None:
         """Delete pods that a pool owns but that have no seal, such as one whose creation was cut short."""
-        for worker, uid in list(self._strays.items()):
-            if worker not in self._creating and self._strays.get(worker) == uid:
+        for worker, uid in list(self._unsealed.items()):
+            if worker not in self._creating and self._unsealed.get(worker) == uid:
                 logger.warning("Deleting pod %s/%s, which claims to be a worker but has no seal", *worker)
                 await self._delete(worker, uid, at_once=True)
-                self._strays.pop(worker, None)
+                self._unsealed.pop(worker, None)
 
     def _manifest(self, create: CreateWorker) -> Object:
         namespace, settings = create.worker.namespace, self._settings
@@ -199,11 +199,11 @@ class Pods:
             "metadata": {"uid": uid, "annotations": annotations}
         }  # a UID cannot change, so it must match
         try:
-            self.mirror.observe(
+            self.informer.observe(
                 await self._api.write("PATCH", PODS.path(*worker), patch, content_type=MERGE_PATCH)
             )
-        except Refused as refusal:
-            if refusal.status == 404:
+        except ApiError as error:
+            if error.status == 404:
                 return False
             raise
         return worker in self._pods
@@ -212,10 +212,10 @@ class Pods:
         grace = {"gracePeriodSeconds": 0} if at_once else {}
         try:
             await self._api.delete(PODS.path(*worker), preconditions={"uid": uid}, **grace)
-        except Refused as refusal:
-            if refusal.status not in (404, 409):
+        except ApiError as error:
+            if error.status not in (404, 409):
                 raise
-            self.mirror.remove(worker, uid)
+            self.informer.remove(worker, uid)
 
     def _changed(self, body: Object) -> None:
         worker, metadata = key_of(body), body["metadata"]
@@ -223,9 +223,9 @@ class Pods:
         seal = (metadata.get("annotations") or {}).get(SEAL, "")
         if pod is None and not hmac.compare_digest(seal.encode(), self._seal(uid).encode()):
             if pod_status.owning_pool(body):
-                self._strays[worker] = uid
+                self._unsealed[worker] = uid
             return
-        self._strays.pop(worker, None)
+        self._unsealed.pop(worker, None)
         if pod and pod.ended:
             return
         before = pod.report() if pod else None
@@ -243,7 +243,7 @@ class Pods:
             self._submit(ended)
 
     def _gone(self, worker: Key, uid: str) -> None:
-        self._strays.pop(worker, None)
+        self._unsealed.pop(worker, None)
         if pod := self._pods.pop(worker, None):
             pod.ended = True
             self._submit(WorkerEnded(worker, "its pod was deleted"))

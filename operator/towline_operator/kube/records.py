@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
+
+from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt
 
 from towline import names
 from towline.resources.dispatch import Archive, DispatchPhase, DispatchStatus
@@ -24,12 +25,13 @@ from towline_operator.kube.api import (
     DISPATCHES,
     JSON_PATCH,
     POOLS,
-    Api,
+    ApiClient,
+    ApiError,
     Object,
-    Refused,
+    ignoring,
     owner_reference,
 )
-from towline_operator.kube.informer import Mirror, key_of
+from towline_operator.kube.informer import Informer, key_of
 from towline_operator.kube.nodes import KubeNodes
 
 logger = logging.getLogger(__name__)
@@ -37,13 +39,18 @@ logger = logging.getLogger(__name__)
 _TERMINAL = [phase for phase in DispatchPhase if phase.terminal]
 _AWAITING_REMOVAL = 10_000
 _SWAPS = 3
+_ON_CONFLICT = retry_if_exception(lambda error: isinstance(error, ApiError) and error.status == 409)
 
 
 class KubeRecords(KubeNodes):
     """Implements `Records`, and reports Dispatches and pools."""
 
     def __init__(
-        self, api: Api, node_api: Api, submit: Callable[[Event], None], default_pool: dict[str, Any] | None
+        self,
+        api: ApiClient,
+        node_api: ApiClient,
+        submit: Callable[[Event], None],
+        default_pool: dict[str, Any] | None,
     ) -> None:
         super().__init__(api, node_api, submit)
         self._default_pool = default_pool
@@ -51,8 +58,8 @@ class KubeRecords(KubeNodes):
         self._versions: dict[str, int] = {}  # the latest that is known of each
         self._deleted: asyncio.Queue[tuple[str, str]] = asyncio.Queue(_AWAITING_REMOVAL)
         self.pool_uids: dict[Key, str] = {}
-        self.dispatches = Mirror(DISPATCHES, self._dispatch_changed, self._dispatch_gone)
-        self.pools = Mirror(POOLS, self._pool_changed, self._pool_gone)
+        self.dispatches = Informer(DISPATCHES, self._dispatch_changed, self._dispatch_gone)
+        self.pools = Informer(POOLS, self._pool_changed, self._pool_gone)
 
     async def read_dispatch(self, namespace: str, name: str) -> DispatchSeen | None:
         body = await self._api.get(DISPATCHES.path(namespace, name))
@@ -65,12 +72,12 @@ class KubeRecords(KubeNodes):
             self.dispatches.observe(
                 await self._api.write("POST", DISPATCHES.path(parent.namespace), manifest)
             )
-        except Refused as refusal:
-            if refusal.status in (400, 413, 422):
-                raise Rejected(str(refusal)) from None
-            if refusal.status == 403:
-                raise Forbidden(str(refusal)) from None
-            if refusal.status != 409:  # else the watch reports it
+        except ApiError as error:
+            if error.status in (400, 413, 422):
+                raise Rejected(str(error)) from None
+            if error.status == 403:
+                raise Forbidden(str(error)) from None
+            if error.status != 409:  # else the watch reports it
                 raise
 
     async def cancel_dispatch(self, dispatch: DispatchRef) -> None:
@@ -80,7 +87,7 @@ class KubeRecords(KubeNodes):
         await self._patch(dispatch, "/status", "/status/archive", archive.to_json())
 
     async def delete_dispatch(self, dispatch: DispatchRef) -> None:
-        with _unless(404, 409):
+        with ignoring(404, 409):
             path = DISPATCHES.path(dispatch.namespace, dispatch.name)
             await self._api.delete(path, preconditions={"uid": dispatch.uid})
 
@@ -88,16 +95,18 @@ class KubeRecords(KubeNodes):
         path = DISPATCHES.path(dispatch.namespace, dispatch.name)
         try:
             await self._set(path, subresource, dispatch.uid, field, value)
-        except Refused:
-            if (found := await self._api.get(path, brief=True)) and found["metadata"]["uid"] == dispatch.uid:
+        except ApiError:
+            if (found := await self._api.get(path, metadata_only=True)) and found["metadata"][
+                "uid"
+            ] == dispatch.uid:
                 raise
 
     async def write_dispatch(self, dispatch: DispatchRef, status: DispatchStatus) -> None:
         path = DISPATCHES.path(dispatch.namespace, dispatch.name)
         try:
             await self._replace_status(path, dispatch.uid, status.to_json())
-        except Refused as refusal:
-            if refusal.status not in (404, 409, 422):
+        except ApiError as error:
+            if error.status not in (404, 409, 422):
                 raise
             # The UID differs, or the CRD's rule guards a terminal status, or the status is at fault.
             found = await self._api.get(path)
@@ -108,31 +117,28 @@ class KubeRecords(KubeNodes):
     async def write_pool(self, write: WritePool) -> None:
         if uid := self.pool_uids.get(write.pool):
             selector = f"{names.POOL_LABEL}={names.label_value(write.pool.name)}"
-            try:
+            with ignoring(404):
                 await self._replace_status(
                     POOLS.path(*write.pool), uid, write.status.to_json() | {"selector": selector}
                 )
-            except Refused as refusal:
-                if refusal.status != 404:
-                    raise
 
     async def provide_pool(self, request: RequestPool) -> None:
         namespace, name = request.pool
         owner, spec = request.private or (None, self._default_pool if name == names.DEFAULT_POOL else None)
         if spec is not None:
-            with _unless(409):
+            with ignoring(409):
                 manifest = _manifest("WorkerPool", name, spec, owner)
                 self.pools.observe(await self._api.write("POST", POOLS.path(namespace), manifest))
 
     async def delete_pool(self, pool: Key) -> None:
-        with _unless(404):
+        with ignoring(404):
             await self._api.delete(POOLS.path(*pool))
 
     async def live_uids(self, namespaces: Sequence[str]) -> set[str]:
         return {
             each["metadata"]["uid"]
             for namespace in namespaces or [""]
-            async for each in self._api.list(DISPATCHES, namespace, brief=True)
+            async for each in self._api.list(DISPATCHES, namespace, metadata_only=True)
         }
 
     async def remove_nodes_of_deleted(self) -> None:
@@ -149,27 +155,23 @@ class KubeRecords(KubeNodes):
 
     async def _set(self, path: str, subresource: str, uid: str, field: str, value: Any) -> None:
         """A compare-and-swap, so that a request that was long on its way undoes nothing of a successor's."""
-        for tries_left in reversed(range(_SWAPS)):
+        async for attempt in AsyncRetrying(retry=_ON_CONFLICT, stop=stop_after_attempt(_SWAPS), reraise=True):
+            if attempt.retry_state.attempt_number > 1 and (
+                found := await self._api.get(path, metadata_only=True)
+            ):
+                self._note_version(found)
+            version = str(self._versions.get(uid, 1))
             patch = [
                 {"op": "test", "path": "/metadata/uid", "value": uid},
-                {
-                    "op": "replace",
-                    "path": "/metadata/resourceVersion",
-                    "value": str(self._versions.get(uid, 1)),
-                },
+                {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
                 {"op": "add", "path": field, "value": value},
             ]
-            try:
-                return self._note_version(
+            with attempt:
+                self._note_version(
                     await self._api.write(
-                        "PATCH", path + subresource, patch, content_type=JSON_PATCH, brief=True
+                        "PATCH", path + subresource, patch, content_type=JSON_PATCH, metadata_only=True
                     )
                 )
-            except Refused as refusal:
-                if refusal.status != 409 or not tries_left:
-                    raise
-            if found := await self._api.get(path, brief=True):
-                self._note_version(found)
 
     def _note_version(self, body: Object) -> None:
         if (uid := body["metadata"]["uid"]) in self._generations:
@@ -219,13 +221,3 @@ def _seen(body: Object) -> DispatchSeen:
 def _manifest(kind: str, name: str, spec: Object, owner: DispatchRef | None = None) -> Object:
     owners = {"ownerReferences": [owner_reference("Dispatch", owner.name, owner.uid)]} if owner else {}
     return {"apiVersion": names.API_VERSION, "kind": kind, "metadata": {"name": name, **owners}, "spec": spec}
-
-
-@contextmanager
-def _unless(*statuses: int) -> Iterator[None]:
-    """These answers mean that there is nothing left to do."""
-    try:
-        yield
-    except Refused as refusal:
-        if refusal.status not in statuses:
-            raise

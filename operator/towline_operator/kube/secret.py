@@ -3,10 +3,10 @@
 import base64
 import secrets
 
-from towline_operator.kube.api import SECRETS, Api
+from towline_operator.kube.api import SECRETS, ApiClient
 
 
-async def load_secret(api: Api, namespace: str, name: str) -> bytes:
+async def load_secret(api: ApiClient, namespace: str, name: str) -> bytes:
     """Made on first use, and not by the chart: `helm template` would make a new one at each render."""
     found = await api.get(SECRETS.path(namespace, name))
     if found is None:

@@ -15,26 +15,26 @@ from towline.resources.dispatch import Access
 from towline.version import VERSION
 from towline_operator.core.events import Accepting, Event
 from towline_operator.engine import tracing
-from towline_operator.engine.chores import persist
-from towline_operator.engine.engine import Abdicated, Engine
+from towline_operator.engine.engine import Engine, SteppedDown
 from towline_operator.engine.platform import Unavailable
+from towline_operator.engine.retries import retry_forever
 from towline_operator.gateway import metrics
-from towline_operator.gateway.access_keys import Keys
+from towline_operator.gateway.access_keys import AccessKeys
 from towline_operator.gateway.app import make_app
-from towline_operator.gateway.link import hang_up_all
-from towline_operator.kube.api import Api, Cluster
+from towline_operator.gateway.link import disconnect_all
+from towline_operator.kube.api import ApiClient, Cluster
 from towline_operator.kube.events import Events
 from towline_operator.kube.hosts import Hosts
-from towline_operator.kube.informer import Mirror, WatchStuck
-from towline_operator.kube.leader_label import attract_traffic
+from towline_operator.kube.informer import Informer, WatchStuck
+from towline_operator.kube.leader_label import label_leader_pod
 from towline_operator.kube.lease import Lease, LeaseLost
-from towline_operator.kube.namespaces import ScopeChanged, guard, served
+from towline_operator.kube.namespaces import NamespacesChanged, permitted_namespaces, watch_permissions
 from towline_operator.kube.pods import Pods
 from towline_operator.kube.records import KubeRecords
 from towline_operator.kube.secret import load_secret
 from towline_operator.kube.settings import Settings
 from towline_operator.kube.tls import Tls
-from towline_operator.kube.tokens import Tokens
+from towline_operator.kube.tokens import TokenReviewer
 from towline_operator.kube.watching import watch
 from towline_operator.store import Store, open_store
 
@@ -43,7 +43,7 @@ logger = logging.getLogger(__name__)
 _RELIST_SECONDS = 60
 _HOSTS_SECONDS = 15
 _STARTING_PODS_SECONDS = 3
-_UPKEEP_SECONDS = 10
+_REFRESH_SECONDS = 10
 _SWEEP_SECONDS = 600
 _FLUSH_SECONDS = 10
 
@@ -59,30 +59,30 @@ class _Operator:
         self._settings = settings
         self._cluster = cluster
         self._lease = Lease(
-            Api(cluster, 1, timeout=5),
+            ApiClient(cluster, 1, timeout=5),
             settings.namespace,
             settings.service,
             settings.pod_uid,
             settings.lease_seconds,
         )
         self._engine: Engine | None = None
-        self._duties: list[asyncio.Task[None]] = []
+        self._tasks: list[asyncio.Task[None]] = []
         self._watching: asyncio.Task[None] | None = None
-        self._outcome: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._exit_status: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._accepting = True
         self._serving = False
         self._epoch = 0
 
     async def run(self) -> int:
-        self._take_signals()
+        self._handle_signals()
         await self._listen(self._probes(), self._settings.probe_port)
-        self._duties.append(self._start(self._lead()))
-        status = await self._outcome
+        self._tasks.append(self._start(self._lead()))
+        status = await self._exit_status
         if self._engine:
-            hang_up_all(self._engine)
-        for duty in self._duties:
-            duty.cancel()
-        await asyncio.wait(self._duties, timeout=_FLUSH_SECONDS)
+            disconnect_all(self._engine)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks, timeout=_FLUSH_SECONDS)
         if status == 0:
             await self._lease.release()
         if self._engine:
@@ -94,65 +94,67 @@ class _Operator:
         settings = self._settings
         self._epoch = await self._lease.acquire()
         logger.info("Towline %s leads, in epoch %d", VERSION, self._epoch)
-        self._duties.append(self._start(self._lease.keep(self._reachable)))
+        self._tasks.append(self._start(self._lease.keep(self._reachable)))
 
         # Thousands of Node writes must not hold up a pod, a status or a worker at the door.
-        lane = partial(Api, self._cluster, fence=self._lease.until_held)
-        api, node_api = lane(8), lane(settings.write_concurrency)
-        tokens = Tokens(lane(4, timeout=10), self._reachable)
-        namespaces = await persist(partial(served, api, settings.namespaces))
-        self._duties.append(self._start(guard(api, settings.namespaces, namespaces, _UPKEEP_SECONDS)))
-        secret = await persist(partial(load_secret, api, settings.namespace, f"{settings.service}-key"))
-        keys, store = Keys(secret), open_store(settings.store_url)
+        client = partial(ApiClient, self._cluster, fence=self._lease.until_held)
+        api, node_api = client(8), client(settings.write_concurrency)
+        tokens = TokenReviewer(client(4, timeout=10), self._reachable)
+        namespaces = await retry_forever(partial(permitted_namespaces, api, settings.namespaces))
+        self._tasks.append(
+            self._start(watch_permissions(api, settings.namespaces, namespaces, _REFRESH_SECONDS))
+        )
+        secret = await retry_forever(partial(load_secret, api, settings.namespace, f"{settings.service}-key"))
+        keys, store = AccessKeys(secret), open_store(settings.store_url)
         records = KubeRecords(api, node_api, self._submit, settings.default_pool)
         pods = Pods(api, tokens, self._submit, settings, secret, records.pool_uids)
         tls = Tls(api, settings, pods.trust)
-        events = Events(lane(1, timeout=10), records.pool_uids)
+        events = Events(client(1, timeout=10), records.pool_uids)
         self._engine = engine = self._make_engine(records, pods, store, keys, events)
 
         hosts = [Hosts(api, self._submit).poll] if settings.read_hosts else []
-        recovered = (records.pools, pods.mirror, records.dispatches)
+        recovered = (records.pools, pods.informer, records.dispatches)
         for poll in hosts:
-            await persist(poll)
-        for mirror in recovered:
-            await persist(partial(mirror.relist, api, namespaces))
-        await persist(tls.refresh)
+            await retry_forever(poll)
+        for informer in recovered:
+            await retry_forever(partial(informer.relist, api, namespaces))
+        await retry_forever(tls.refresh)
 
         gateway = make_app(engine, store, pods.authenticate, keys, self._is_leading)
         await self._listen(gateway, settings.listen_port, tls.context)
-        await persist(partial(attract_traffic, api, settings))
-        mirrors = (*recovered, records.nodes)
-        for duty in (
+        await retry_forever(partial(label_leader_pod, api, settings))
+        informers = (*recovered, records.nodes)
+        for work in (
             engine.run(),
             events.run(),
             records.remove_nodes_of_deleted(),
-            self._sit_out_lapses(engine),
-            *(self._catch_up_after_lapses(partial(each.relist, api, namespaces)) for each in mirrors),
+            self._pause_while_lease_is_lapsed(engine),
+            *(self._relist_after_lapses(partial(each.relist, api, namespaces)) for each in informers),
             *(_every(_HOSTS_SECONDS, poll) for poll in hosts),
-            *(_every(_RELIST_SECONDS, partial(_relist, each, api, namespaces)) for each in mirrors),
-            _every(_UPKEEP_SECONDS, tls.refresh),
-            _every(_UPKEEP_SECONDS, partial(attract_traffic, api, settings)),
+            *(_every(_RELIST_SECONDS, partial(_relist, each, api, namespaces)) for each in informers),
+            _every(_REFRESH_SECONDS, tls.refresh),
+            _every(_REFRESH_SECONDS, partial(label_leader_pod, api, settings)),
             _every(_STARTING_PODS_SECONDS, pods.read_warnings),
-            _every(_STARTING_PODS_SECONDS, pods.remove_strays),
-            _every(_STARTING_PODS_SECONDS, pods.abandon_unclaimed),
+            _every(_STARTING_PODS_SECONDS, pods.delete_unsealed),
+            _every(_STARTING_PODS_SECONDS, pods.abandon_unacknowledged),
             _every(
                 _SWEEP_SECONDS,
                 partial(engine.sweep, partial(records.live_uids, namespaces), namespaces),
-                at_once=True,
+                immediately=True,
             ),
         ):
-            self._duties.append(self._start(duty))
+            self._tasks.append(self._start(work))
         self._serving = True
 
         # No duty, since it is never cancelled: on its way out kopf would cancel our tasks along with its own.
         watching = asyncio.Event()
-        self._watching = self._start(watch(self._cluster, mirrors, namespaces, watching))
+        self._watching = self._start(watch(self._cluster, informers, namespaces, watching))
         await watching.wait()
-        self._take_signals()
-        await asyncio.shield(self._outcome)
+        self._handle_signals()
+        await asyncio.shield(self._exit_status)
 
     def _make_engine(
-        self, records: KubeRecords, pods: Pods, store: Store, keys: Keys, events: Events
+        self, records: KubeRecords, pods: Pods, store: Store, keys: AccessKeys, events: Events
     ) -> Engine:
         settings = self._settings
         return Engine(
@@ -167,49 +169,49 @@ class _Operator:
         )
 
     def _is_leading(self) -> bool:
-        return self._lease.is_held() and not self._outcome.done()
+        return self._lease.is_held() and not self._exit_status.done()
 
-    async def _sit_out_lapses(self, engine: Engine) -> None:
+    async def _pause_while_lease_is_lapsed(self, engine: Engine) -> None:
         """Workers are let go, to find a successor if there is one. If there is none, they come back."""
         while True:
             await self._lease.until_lapsed()
             logger.warning("The Lease has lapsed: doing nothing until it is renewed")
             self._reachable(False)
-            hang_up_all(engine)
+            disconnect_all(engine)
             await self._lease.until_held()
             logger.info("The Lease is renewed")
 
-    async def _catch_up_after_lapses(self, listing: Callable[[], Awaitable[None]]) -> None:
+    async def _relist_after_lapses(self, listing: Callable[[], Awaitable[None]]) -> None:
         """A watch that has expired meanwhile tells of no deletion."""
         while True:
             await self._lease.until_lapsed()
-            await persist(listing)  # which waits for the renewal
+            await retry_forever(listing)  # which waits for the renewal
 
-    def _start(self, duty: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """An operator that has lost one of its parts is worse than none, so the process ends with any."""
-        task = asyncio.create_task(duty)
+        task = asyncio.create_task(work)
         task.add_done_callback(self._ended)
         return task
 
     def _ended(self, task: asyncio.Task[None]) -> None:
-        if self._outcome.done():
+        if self._exit_status.done():
             return
         error = None if task.cancelled() else task.exception()
-        expected = isinstance(error, LeaseLost | Abdicated | WatchStuck | ScopeChanged)
+        expected = isinstance(error, LeaseLost | SteppedDown | WatchStuck | NamespacesChanged)
         logger.error("Stopping: %s", error or f"{task} has ended", exc_info=None if expected else error)
-        self._outcome.set_result(1)
+        self._exit_status.set_result(1)
 
-    def _take_signals(self) -> None:
+    def _handle_signals(self) -> None:
         def stop() -> None:
-            if not self._outcome.done():
+            if not self._exit_status.done():
                 logger.info("Stopping; workers carry on")
-                self._outcome.set_result(0)
+                self._exit_status.set_result(0)
 
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop)
 
     def _submit(self, event: Event) -> None:
-        if self._engine and not self._outcome.done():
+        if self._engine and not self._exit_status.done():
             self._engine.submit(event)
 
     def _reachable(self, reachable: bool) -> None:
@@ -220,7 +222,7 @@ class _Operator:
 
     def _probes(self) -> web.Application:
         async def alive(_: web.Request) -> web.Response:
-            if self._outcome.done():
+            if self._exit_status.done():
                 return web.Response(status=503, text="stopping\n")
             return web.Response(text="ok\n")
 
@@ -241,13 +243,13 @@ class _Operator:
         await web.TCPSite(runner, port=port, backlog=1024, ssl_context=tls).start()
 
 
-async def _relist(mirror: Mirror, api: Api, namespaces: Sequence[str]) -> None:
-    await mirror.relist(api, namespaces)
-    mirror.check_watch()
+async def _relist(informer: Informer, api: ApiClient, namespaces: Sequence[str]) -> None:
+    await informer.relist(api, namespaces)
+    informer.check_watch()
 
 
-async def _every(seconds: float, step: Callable[[], Awaitable[None]], at_once: bool = False) -> None:
-    await asyncio.sleep(0 if at_once else seconds)
+async def _every(seconds: float, step: Callable[[], Awaitable[None]], immediately: bool = False) -> None:
+    await asyncio.sleep(0 if immediately else seconds)
     while True:
         try:
             await step()

@@ -9,8 +9,8 @@ from dataclasses import astuple
 
 from towline_operator.engine.platform import Unavailable
 from towline_operator.kube import certificates
-from towline_operator.kube.api import SECRETS, Api, Object
-from towline_operator.kube.certificates import Identity
+from towline_operator.kube.api import SECRETS, ApiClient, Object
+from towline_operator.kube.certificates import Certificate
 from towline_operator.kube.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ class Tls:
 
     def __init__(
         self,
-        api: Api,
+        api: ApiClient,
         settings: Settings,
         publish: Callable[[str], Awaitable[None]],
         clock: Callable[[], float] = time.time,
@@ -31,7 +31,7 @@ class Tls:
         """`publish` tells all workers, present and future, which authorities to trust."""
         self._api, self._settings, self._publish, self._clock = api, settings, publish, clock
         self._secret = settings.tls_secret or f"{settings.service}-ca"
-        self._served: Identity | None = None
+        self._served: Certificate | None = None
         self._announced = ""
         # A listening socket keeps its context, so this one only hands each connection to the latest.
         self.context = self._latest = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -57,14 +57,14 @@ class Tls:
     async def _read(self) -> Object | None:
         return await self._api.get(SECRETS.path(self._settings.namespace, self._secret))
 
-    async def _given(self) -> Identity:
+    async def _given(self) -> Certificate:
         if (found := await self._read()) is None:
             raise ValueError("it does not exist")
-        return _identity(found)
+        return _certificate_in(found)
 
-    async def _issued(self) -> Identity:
+    async def _issued(self) -> Certificate:
         found, now, served = await self._read(), self._clock(), self._served
-        if found is None or (authority := _identity(found)).is_due(now):
+        if found is None or (authority := _certificate_in(found)).needs_renewal(now):
             authority = certificates.new_authority(now)
             secret = {
                 "metadata": found["metadata"] if found else {"name": self._secret},
@@ -76,13 +76,13 @@ class Tls:
             }
             path = SECRETS.path(self._settings.namespace, self._secret if found else None)
             await self._api.write("PUT" if found else "POST", path, secret)
-        if served and served.authority == authority.certificate and not served.is_due(now):
+        if served and served.authority == authority.certificate and not served.needs_renewal(now):
             return served
         return certificates.issue(authority, self._settings.gateway_host, now)
 
 
-def _identity(secret: Object) -> Identity:
+def _certificate_in(secret: Object) -> Certificate:
     data = secret.get("data") or {}
     if missing := [part for part in _PARTS if not data.get(part)]:
         raise ValueError(f"it lacks {' and '.join(missing)}")
-    return Identity(*(base64.b64decode(data[part]).decode("ascii") for part in _PARTS))
+    return Certificate(*(base64.b64decode(data[part]).decode("ascii") for part in _PARTS))

@@ -8,22 +8,22 @@ from collections.abc import Callable
 from towline import limits, wire
 from towline_operator.core.events import Key
 from towline_operator.engine.platform import Unavailable
-from towline_operator.kube.api import TOKEN_REVIEWS, Api, Object
+from towline_operator.kube.api import TOKEN_REVIEWS, ApiClient, Object
 
-Bearer = tuple[Key, str]  # a pod and its UID
+PodIdentity = tuple[Key, str]  # a pod and its UID
 
 _CACHE_SECONDS = 60.0
 _CACHED = 4 * limits.WORKERS
 _ACCOUNT_PREFIX = "system:serviceaccount:"
 
 
-class Tokens:
-    def __init__(self, api: Api, reachable: Callable[[bool], None]) -> None:
+class TokenReviewer:
+    def __init__(self, api: ApiClient, reachable: Callable[[bool], None]) -> None:
         self._api = api
         self._reachable = reachable
-        self._cache: OrderedDict[bytes, tuple[Bearer, float]] = OrderedDict()
+        self._cache: OrderedDict[bytes, tuple[PodIdentity, float]] = OrderedDict()
 
-    async def review(self, token: str) -> Bearer | None:
+    async def review(self, token: str) -> PodIdentity | None:
         """None unless the token is valid, was made for workers, and is bound to a pod."""
         if not token or not token.isascii():
             return None
@@ -37,14 +37,14 @@ class Tokens:
             self._reachable(False)
             raise
         self._cache.pop(digest, None)
-        if bearer := _bearer(answer.get("status") or {}):
-            self._cache[digest] = bearer, time.monotonic() + _CACHE_SECONDS
+        if identity := _identity_of(answer.get("status") or {}):
+            self._cache[digest] = identity, time.monotonic() + _CACHE_SECONDS
             if len(self._cache) > _CACHED:
                 self._cache.popitem(last=False)
-        return bearer
+        return identity
 
 
-def _bearer(status: Object) -> Bearer | None:
+def _identity_of(status: Object) -> PodIdentity | None:
     if not status.get("authenticated") or wire.TOKEN_AUDIENCE not in (status.get("audiences") or ()):
         return None
     account, extra = status["user"].get("username", ""), status["user"].get("extra") or {}

@@ -9,19 +9,19 @@ import time
 from collections.abc import Sequence
 
 from towline import names
-from towline_operator.engine.chores import persist
-from towline_operator.kube.api import PODS, Api, Cluster, Object, Refused
+from towline_operator.engine.retries import retry_forever
+from towline_operator.kube.api import PODS, ApiClient, Cluster, Object, ignoring
 from towline_operator.kube.pod_status import owning_pool
 
 _GRACE_SECONDS = 30  # enough for executors to tear down; a longer wait is vain, as no outcome can be recorded
-_PATIENCE_SECONDS = 45  # a pod on a host that does not answer never goes
+_TIMEOUT_SECONDS = 45  # a pod on a host that does not answer never goes
 
 
 async def remove_workers(
-    api: Api, namespaces: Sequence[str], patience: float = _PATIENCE_SECONDS
+    api: ApiClient, namespaces: Sequence[str], timeout: float = _TIMEOUT_SECONDS
 ) -> list[str]:
     """In all namespaces if none is named. Returns the pods that are deleted but have not ended yet."""
-    deadline, deleted = time.monotonic() + patience, set[str]()
+    deadline, deleted = time.monotonic() + timeout, set[str]()
     while pods := await _workers(api, namespaces):
         if fresh := [pod for pod in pods if pod["metadata"]["uid"] not in deleted]:
             await asyncio.gather(*(_delete(api, pod) for pod in fresh))
@@ -33,28 +33,25 @@ async def remove_workers(
     return [f"{pod['metadata']['namespace']}/{pod['metadata']['name']}" for pod in pods]
 
 
-async def _workers(api: Api, namespaces: Sequence[str]) -> list[Object]:
+async def _workers(api: ApiClient, namespaces: Sequence[str]) -> list[Object]:
     return [
         pod
         for namespace in namespaces or [""]
-        async for pod in api.list(PODS, namespace, brief=True, labelSelector=names.POOL_LABEL)
+        async for pod in api.list(PODS, namespace, metadata_only=True, labelSelector=names.POOL_LABEL)
         if owning_pool(pod)
     ]
 
 
-async def _delete(api: Api, pod: Object) -> None:
+async def _delete(api: ApiClient, pod: Object) -> None:
     metadata = pod["metadata"]
     path = PODS.path(metadata["namespace"], metadata["name"])
-    try:
+    with ignoring(404, 409):
         await api.delete(path, preconditions={"uid": metadata["uid"]}, gracePeriodSeconds=_GRACE_SECONDS)
-    except Refused as refusal:
-        if refusal.status not in (404, 409):
-            raise
 
 
 async def _main(namespaces: Sequence[str]) -> None:
-    async with Api(Cluster.from_inside(), 16) as api:
-        for pod in await persist(lambda: remove_workers(api, namespaces)):
+    async with ApiClient(Cluster.from_inside(), 16) as api:
+        for pod in await retry_forever(lambda: remove_workers(api, namespaces)):
             print(f"{pod} is deleted, but its host has not confirmed its end")
 
 

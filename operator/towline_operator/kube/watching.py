@@ -9,7 +9,7 @@ from typing import Any, cast
 import kopf
 
 from towline_operator.kube.api import Cluster, Object
-from towline_operator.kube.informer import Mirror
+from towline_operator.kube.informer import Informer
 
 
 class _NoDiffs(kopf.DiffBaseStorage):
@@ -43,20 +43,20 @@ def _settings() -> kopf.OperatorSettings:
     return settings
 
 
-def _follow(mirror: Mirror, registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings) -> None:
+def _follow(informer: Informer, registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings) -> None:
     # In full, because a bare plural picks the core resource of that name.
-    group, _, version = mirror.resource.prefix.split("/", 2)[2].rpartition("/")
-    plural = mirror.resource.plural
-    if mirror.selector:
-        settings.watching.label_selectors[group, version, plural] = mirror.selector
+    group, _, version = informer.resource.prefix.split("/", 2)[2].rpartition("/")
+    plural = informer.resource.plural
+    if informer.selector:
+        settings.watching.label_selectors[group, version, plural] = informer.selector
 
     @kopf.on.event(group, version, plural, registry=registry, id=plural)
     async def on_event(event: kopf.RawEvent, **_: Any) -> None:
-        mirror.watched(cast(Object, event["object"]), deleted=event["type"] == "DELETED")
+        informer.watched(cast(Object, event["object"]), deleted=event["type"] == "DELETED")
 
 
 async def watch(
-    cluster: Cluster, mirrors: Iterable[Mirror], namespaces: Sequence[str], ready: asyncio.Event
+    cluster: Cluster, informers: Iterable[Informer], namespaces: Sequence[str], ready: asyncio.Event
 ) -> None:
     """Returns only if kopf gives up. By the time it is `ready`, kopf has taken over SIGTERM and SIGINT."""
     registry, settings = kopf.OperatorRegistry(), _settings()
@@ -70,8 +70,8 @@ async def watch(
         cluster.forget_token()  # kopf logs in again only when its token was refused
         return Connection(server=cluster.url, token=cluster.token())
 
-    for mirror in mirrors:
-        _follow(mirror, registry, settings)
+    for informer in informers:
+        _follow(informer, registry, settings)
     await kopf.operator(
         registry=registry,
         settings=settings,

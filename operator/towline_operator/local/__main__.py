@@ -22,9 +22,9 @@ def main() -> None:
     _import_aiohttp()
     import uvloop
 
-    from towline_operator.local.prefork import Spare
+    from towline_operator.local.prefork import PreforkedWorker
 
-    spare = Spare() if sys.platform == "linux" else None
+    preforked = PreforkedWorker() if sys.platform == "linux" else None
 
     from towline.home import Home
     from towline_operator.local.pools import Sizing
@@ -34,7 +34,7 @@ def main() -> None:
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(name)s: %(message)s")
 
     async def run(sizing: Sizing) -> bool:
-        return await LocalShell(Home(), sys.argv[1], sizing, spare=spare).run()
+        return await LocalShell(Home(), sys.argv[1], sizing, preforked=preforked).run()
 
     line = sys.stdin.buffer.readline()
     gave_up = line and not uvloop.run(run(Sizing(**json.loads(line))))

@@ -11,7 +11,7 @@ from pathlib import Path
 from towline_operator.store.base import StoreError
 from towline_operator.store.directory import DirectoryStore
 
-_PATIENCE_SECONDS = 3.0
+_GIVE_UP_SECONDS = 3.0
 _RECOVERED_SECONDS = 6.0  # longer than the engine waits between two tries of a write
 
 
@@ -27,7 +27,7 @@ class Outage:
         if now - self._latest > _RECOVERED_SECONDS:
             self._first = now
         self._latest = now
-        if now - self._first >= _PATIENCE_SECONDS:
+        if now - self._first >= _GIVE_UP_SECONDS:
             self.reason = self.reason or reason
 
 

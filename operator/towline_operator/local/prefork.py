@@ -12,7 +12,7 @@ import traceback
 from typing import NoReturn
 
 
-class Spare:
+class PreforkedWorker:
     """Make it before any thread, event loop or database exists."""
 
     def __init__(self) -> None:

@@ -39,9 +39,9 @@ class LocalRecords:
         self._thread = ThreadPoolExecutor(1, "sqlite")
         self._latest_call: Future[Any] | None = None
         self._commit_seconds = 0.0
-        self._family: dict[str, DispatchSeen] = {}
+        self._unfinished: dict[str, DispatchSeen] = {}
         self._last_edit = 0
-        self._gathered: dict[str, list[tuple[int, str, str]]] = {}
+        self._pending_rows: dict[str, list[tuple[int, str, str]]] = {}
         self._next_commit: asyncio.Task[None] | None = None
         self._committing = asyncio.Lock()
 
@@ -62,22 +62,22 @@ class LocalRecords:
         ref = DispatchRef(layout.LOCAL_NAMESPACE, metadata["name"], metadata["uid"])
         return DispatchSeen(ref, self._home.spec(ref.uid)[0], found["status"])
 
-    async def take_up(self, uid: str) -> None:
-        self._family[uid] = await self._call(lambda: self._seen(self._home.dispatches(uid=uid)[0]))
-        self._report(self._family[uid])
+    async def start_reporting(self, uid: str) -> None:
+        self._unfinished[uid] = await self._call(lambda: self._seen(self._home.dispatches(uid=uid)[0]))
+        self._report(self._unfinished[uid])
 
     def change(self, uid: str, fields: Json) -> None:
-        if seen := self._family.get(uid):
-            self._family[uid] = DispatchSeen(seen.dispatch, seen.spec | fields, seen.status)
-            self._report(self._family[uid])
+        if seen := self._unfinished.get(uid):
+            self._unfinished[uid] = DispatchSeen(seen.dispatch, seen.spec | fields, seen.status)
+            self._report(self._unfinished[uid])
 
     async def follow_edits(self) -> None:
         for sequence, uid, task, fields in await self._call(lambda: self._home.edits(self._last_edit)):
             self._last_edit = sequence
             if task is None:
                 self.change(uid, fields)
-            elif uid in self._family:
-                self._report(_node_seen(self._family[uid].dispatch, task, fields))
+            elif uid in self._unfinished:
+                self._report(_node_seen(self._unfinished[uid].dispatch, task, fields))
 
     async def read_nodes(self, dispatch: DispatchRef) -> list[StoredNode]:
         rows, specs = await self._call(
@@ -90,7 +90,7 @@ class LocalRecords:
         ]
 
     async def write_node(self, write: WriteNode) -> str:
-        self._gathered.setdefault(write.dispatch.uid, []).append(
+        self._pending_rows.setdefault(write.dispatch.uid, []).append(
             (write.node_id, write.task, write.status.to_text())
         )
         self._next_commit = self._next_commit or asyncio.create_task(self._commit())
@@ -99,8 +99,8 @@ class LocalRecords:
 
     async def _commit(self) -> None:
         async with self._committing:
-            gathered, self._gathered, self._next_commit = self._gathered, {}, None
-            for uid, rows in gathered.items():
+            pending, self._pending_rows, self._next_commit = self._pending_rows, {}, None
+            for uid, rows in pending.items():
                 quick = len(rows) == 1 and self._commit_seconds < _QUICK_SECONDS
                 await self._call(partial(self._write_nodes, uid, rows), quick=quick)
 
@@ -112,11 +112,11 @@ class LocalRecords:
     async def write_dispatch(self, dispatch: DispatchRef, status: DispatchStatus) -> None:
         await self._call(lambda: self._home.write_status(dispatch.uid, status.to_json()))
         if status.phase.terminal:
-            self._family.pop(dispatch.uid, None)
+            self._unfinished.pop(dispatch.uid, None)
             self.written.set()
 
     async def write_pool(self, write: WritePool) -> None:
-        if uid := next(iter(self._family), None):  # the topmost
+        if uid := next(iter(self._unfinished), None):  # the topmost
             directory = self._home.run_directory(uid)
             await self._call(lambda: local_pools.write(directory, write.pool.name, write.status.to_json()))
 
@@ -150,7 +150,7 @@ class LocalRecords:
                 self._home.add(metadata, spec, [])
             return str(self._home.dispatches(name=name)[0]["metadata"]["uid"])
 
-        await self.take_up(await self._call(create))
+        await self.start_reporting(await self._call(create))
 
     async def cancel_dispatch(self, dispatch: DispatchRef) -> None:
         await self._call(lambda: self._home.patch(dispatch.uid, {"cancel": True}))

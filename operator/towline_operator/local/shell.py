@@ -29,11 +29,11 @@ from towline_operator.core.state import Job
 from towline_operator.engine import cache, tracing
 from towline_operator.engine.engine import Engine
 from towline_operator.engine.platform import Unavailable
-from towline_operator.gateway.access_keys import Keys
+from towline_operator.gateway.access_keys import AccessKeys
 from towline_operator.gateway.app import make_app
 from towline_operator.local import pools
 from towline_operator.local.outage import WatchedStore
-from towline_operator.local.prefork import Spare
+from towline_operator.local.prefork import PreforkedWorker
 from towline_operator.local.records import LocalRecords
 from towline_operator.local.workers import GPUS, HOST, LocalWorkers
 from towline_operator.store.base import Store, StoreError
@@ -52,15 +52,15 @@ class LocalShell:
         uid: str,
         sizing: pools.Sizing,
         store: Store | None = None,
-        spare: Spare | None = None,
+        preforked: PreforkedWorker | None = None,
     ) -> None:
         self._home, self._uid, self._sizing = home, uid, sizing
         self._spec, self._pools = home.spec(uid)
         self._socket = socket.create_server(("127.0.0.1", 0))
-        url, keys = f"http://127.0.0.1:{self._socket.getsockname()[1]}", Keys(secrets.token_bytes(32))
+        url, keys = f"http://127.0.0.1:{self._socket.getsockname()[1]}", AccessKeys(secrets.token_bytes(32))
         self.records = LocalRecords(home, self._report, self._provide_pool)
         self._store = store or WatchedStore(home.store, self.records.outage)
-        self._workers = LocalWorkers(home.run_directory(uid) / "workers", url, self._report, spare)
+        self._workers = LocalWorkers(home.run_directory(uid) / "workers", url, self._report, preforked)
         self.engine = Engine(
             self.records,
             self._workers,
@@ -75,14 +75,14 @@ class LocalShell:
         app = make_app(self.engine, self._store, self._workers.authenticate, keys)
         self._server = web.AppRunner(app, access_log=None)
         self._cancelled = self._terminated = False
-        self._turn: IO[bytes] | None = None
+        self._concurrency_lock: IO[bytes] | None = None
 
     def _report(self, event: events.Event) -> None:
         self.engine.submit(event)
 
     async def run(self) -> bool:
         """False if the run was given up, because its records or its data cannot be written."""
-        self._listen_to_the_client()
+        self._watch_signals_and_stdin()
         try:
             await self._run()
             reason = None if self._uid in self.engine.core.state.finished else self.records.outage.reason
@@ -97,7 +97,7 @@ class LocalShell:
         return not reason
 
     async def _run(self) -> None:
-        if not await self._wait_for_turn():
+        if not await self._acquire_concurrency_lock():
             return
         await self.serve(self._watch)
         if self._terminated:
@@ -108,7 +108,7 @@ class LocalShell:
 
     async def serve(self, during: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Keep the engine and its workers up while `during` runs."""
-        self._announce()
+        self._report_hosts_and_pools()
         await self._server.setup()
         await web.SockSite(self._server, self._socket).start()
         tasks = [asyncio.create_task(self.engine.run()), asyncio.create_task(during())]
@@ -120,19 +120,19 @@ class LocalShell:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-            await asyncio.gather(self._workers.close(), self.engine.close(for_good=True))
+            await asyncio.gather(self._workers.close(), self.engine.close(final=True))
             await self._server.cleanup()
 
-    async def _wait_for_turn(self) -> bool:
+    async def _acquire_concurrency_lock(self) -> bool:
         """Each local run has its own engine, so runs with one `concurrencyKey` take turns at a lock."""
         if not (key := self._spec.get("concurrencyKey")):
             return True
         (self._home.path / "turns").mkdir(exist_ok=True)
-        self._turn = (self._home.path / "turns" / encoded.digest_of(str(key).encode())).open("wb")
+        self._concurrency_lock = (self._home.path / "turns" / encoded.digest_of(str(key).encode())).open("wb")
         has_waited = False
         while not (self._cancelled or self._terminated or self._home.spec(self._uid)[0].get("cancel")):
             with suppress(BlockingIOError):
-                fcntl.flock(self._turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(self._concurrency_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 return True
             if not has_waited:
                 has_waited, message = True, "waiting for another run with the same concurrencyKey"
@@ -156,7 +156,7 @@ class LocalShell:
                         status.finished_at = time.time()
                     self._home.write_status(uid, status.to_json())
 
-    def _announce(self) -> None:
+    def _report_hosts_and_pools(self) -> None:
         self._report(events.HostsSeen({HOST: {"kubernetes.io/hostname": HOST}}))
         for pool in self._pools:
             key = events.Key(layout.LOCAL_NAMESPACE, pool["metadata"]["name"])
@@ -170,14 +170,14 @@ class LocalShell:
             spec = pools.implied(tasks, self._sizing)
             self._report(events.PoolSeen(request.pool, spec, implied=True))
 
-    def _listen_to_the_client(self) -> None:
+    def _watch_signals_and_stdin(self) -> None:
         def cancel() -> None:
             self._cancelled = True
 
         def terminate() -> None:
             self._terminated = True
 
-        def wait_for_the_client_to_go() -> None:
+        def cancel_when_stdin_closes() -> None:
             while os.read(sys.stdin.fileno(), 4096):
                 pass
             cancel()
@@ -189,11 +189,11 @@ class LocalShell:
             (signal.SIGTERM, terminate),
         ):
             loop.add_signal_handler(number, handler)
-        threading.Thread(target=wait_for_the_client_to_go, daemon=True).start()
+        threading.Thread(target=cancel_when_stdin_closes, daemon=True).start()
 
     async def _watch(self) -> None:
         """Returns when the run has ended, or must end now."""
-        await self.records.take_up(self._uid)
+        await self.records.start_reporting(self._uid)
         while self._uid not in self.engine.core.state.finished and not self._terminated:
             self._note_stalled_workers()
             if self.records.outage.reason:

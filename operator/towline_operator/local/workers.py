@@ -16,12 +16,12 @@ from towline.resources.pool import worker_container
 from towline_operator.core.commands import CreateWorker, DeleteWorker, ProtectWorker
 from towline_operator.core.events import Event, Key, WorkerEnded, WorkerSeen
 from towline_operator.engine.platform import Unavailable
-from towline_operator.local.prefork import Spare
+from towline_operator.local.prefork import PreforkedWorker
 
 HOST = socket.gethostname()
 _EXIT_SECONDS = 10.0
 
-Process = asyncio.subprocess.Process | Spare
+Process = asyncio.subprocess.Process | PreforkedWorker
 
 
 @dataclass(slots=True)
@@ -43,9 +43,9 @@ GPUS = _visible_gpus()
 
 class LocalWorkers:
     def __init__(
-        self, directory: Path, url: str, report: Callable[[Event], None], spare: Spare | None
+        self, directory: Path, url: str, report: Callable[[Event], None], preforked: PreforkedWorker | None
     ) -> None:
-        self._spare = spare
+        self._preforked = preforked
         self._directory, self._url, self._report = directory, url, report
         self._running: dict[Key, _Running] = {}
         self._tokens: dict[str, Key] = {}
@@ -87,10 +87,10 @@ class LocalWorkers:
         self._report(WorkerSeen(create.worker, create.pool, create.revision, create.dedicated, HOST))
 
     async def _start(self, environment: dict[str, str]) -> Process:
-        spare, self._spare = self._spare, None
-        if spare:
-            spare.start(environment)
-            return spare
+        preforked, self._preforked = self._preforked, None
+        if preforked:
+            preforked.start(environment)
+            return preforked
         command = sys.executable, "-P", "-m", "towline_worker"
         return await asyncio.create_subprocess_exec(*command, env=environment, stdin=asyncio.subprocess.PIPE)
 
@@ -124,7 +124,7 @@ class LocalWorkers:
         return self._tokens.get(token)
 
     async def close(self) -> None:
-        if self._spare:
-            self._spare.stdin.close()
-            await self._spare.wait()
+        if self._preforked:
+            self._preforked.stdin.close()
+            await self._preforked.wait()
         await asyncio.gather(*(self.delete(DeleteWorker(worker)) for worker in list(self._running)))

@@ -18,14 +18,14 @@ from towline.version import VERSION
 from towline_operator.core import events
 from towline_operator.engine.engine import Engine
 from towline_operator.engine.platform import Records, Unavailable, Workers
-from towline_operator.gateway.access_keys import Keys
+from towline_operator.gateway.access_keys import AccessKeys
 from towline_operator.gateway.app import make_app
 from towline_operator.store import open_store
 from towline_operator.store.base import NoSuchObject, StoreError, StoreFull, read_whole
 
 DATA = b"listed in spec.uploads"
 NAME = layout.object_name(encoded.digest_of(DATA))
-KEYS = Keys(b"secret")
+KEYS = AccessKeys(b"secret")
 OURS, SIBLING, THEIRS = (
     events.DispatchRef(namespace, uid, uid)
     for namespace, uid in [("a", "uid"), ("a", "uid-2"), ("b", "uid-3")]
@@ -63,7 +63,7 @@ async def engine(store):
         own = {} if dispatch is SIBLING else {"cacheToken": encoded.digest_of(dispatch.uid.encode())}
         engine.submit(events.DispatchSeen(dispatch, spec | own, {"phase": "Succeeded"}))
     running = asyncio.create_task(engine.run())
-    await until(engine.opened.is_set)
+    await until(engine.accepting_workers.is_set)
     yield engine
     running.cancel()
     with suppress(asyncio.CancelledError):

@@ -68,13 +68,13 @@ async def run_workflows(shell, prometheus, gate):
 
     shell.engine.submit(PoolSeen(Key("local", "main"), {"maxWorkers": 1, "slots": 2}))
     await until(lambda: value(f"pool_slots{{{MAIN}}}") == 0)
-    await shell.records.take_up("run")
+    await shell.records.start_reporting("run")
     await until(lambda: value(f'pool_workers{{{MAIN},state="busy"}}') == 1)
     await until(
         lambda: [value(f"pool_{each}{{{MAIN}}}") for each in ("busy_slots", "queued_tasks")] == [2, 3]
     )
     gate.touch()
-    await shell.records.take_up("private")
+    await shell.records.start_reporting("private")
     await until(lambda: prometheus.value("sum(towline_dispatches_finished_total)") == 2)
 
 

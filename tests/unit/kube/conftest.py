@@ -3,7 +3,7 @@ import contextlib
 import pytest
 from aiohttp import test_utils
 
-from towline_operator.kube.api import Api, Cluster
+from towline_operator.kube.api import ApiClient, Cluster
 
 
 @pytest.fixture
@@ -14,6 +14,6 @@ async def serve(tmp_path):
             server = await stack.enter_async_context(test_utils.RawTestServer(handler))
             (tmp_path / "token").write_text("first\n")
             cluster = Cluster(str(server.make_url("")), tmp_path / "token")
-            return await stack.enter_async_context(Api(cluster, connections=2, **options))
+            return await stack.enter_async_context(ApiClient(cluster, connections=2, **options))
 
         yield start

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 
 from towline_operator.engine.platform import Unavailable
-from towline_operator.kube.api import Refused
+from towline_operator.kube.api import ApiError
 
 
 async def test_a_throttled_write_is_sent_again(serve):
@@ -25,7 +25,7 @@ async def test_a_rotated_token_is_read_after_a_refusal(serve, tmp_path):
         )
 
     api = await serve(handler)
-    with pytest.raises(Refused):
+    with pytest.raises(ApiError):
         await api.get("/x")
     (tmp_path / "token").write_text("second\n")
     assert await api.get("/x") == {}

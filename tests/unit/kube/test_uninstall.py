@@ -23,5 +23,5 @@ async def test_only_workers_of_the_served_namespaces_go_and_a_dead_host_holds_no
             pods[namespace] = [each for each in pods[namespace] if each["metadata"]["name"] != "worker"]
         return web.json_response({"metadata": {}, "items": pods.get(namespace)})
 
-    assert await remove_workers(await serve(handler), ["gone", "lab"], patience=0) == ["lab/stuck"]
+    assert await remove_workers(await serve(handler), ["gone", "lab"], timeout=0) == ["lab/stuck"]
     assert sorted(deleted) == ["stuck", "worker"]
