@@ -7,7 +7,7 @@ from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
 
 from towline import otel
 from towline.manifest.submission import Submission
-from towline_worker.processes.span_export import Spans
+from towline_worker.processes.span_export import SpanExport
 
 ENDPOINT, HEADERS = "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_HEADERS"
 ON = {ENDPOINT: "http://127.0.0.1:4318/"}
@@ -63,7 +63,7 @@ def test_the_sampler_agrees_with_the_sdk_s_and_follows_a_parent_only_if_told_to(
 
 async def test_a_pool_s_own_variables_win_and_its_own_backend_gets_none_of_the_operator_s_headers(tmp_path):
     async def handed(own):
-        spans = Spans(own, tmp_path / "spool", None)
+        spans = SpanExport(own, tmp_path / "spool", None)
         env = ON | {HEADERS: "a=1", "OTEL_SERVICE_NAME": "all", "OTEL_TRACES_SAMPLER": "always_on"}
         spans.configure(otel.tracing(env).for_workers)
         await spans.close()

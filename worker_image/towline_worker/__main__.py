@@ -7,14 +7,14 @@ import sys
 
 
 def main() -> int:
-    # PID 1 ignores a signal that it has no handler for, and the imports below take a moment.
+    # PID 1 ignores signals that have no handler, so one is installed before the slow imports.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
 
     from towline_worker.image import foreign
 
     environment = dict(os.environ)
     if root := foreign.runtime_root():
-        foreign.shield_tls(root)
+        foreign.isolate_openssl(root)
 
     import uvloop
 

@@ -1,6 +1,7 @@
-"""`python -m towline_worker.assembly DIRECTORY PIP_WHEEL` makes the runtime from the Python that runs it.
+"""`python -m towline_worker.assembly DIRECTORY PIP_WHEEL` builds the runtime from the Python that runs it.
 
-`towline.runtime` has the layout. It needs a Linux with glibc.
+`towline.runtime` has the layout. The runtime is a self-contained interpreter with the agent, which
+an init container copies into pods of other images. Building it needs Linux with glibc.
 """
 
 import compileall
@@ -73,10 +74,10 @@ def _add_packages(root: Path) -> None:
             _copy(source, (runner if name.startswith("towline") else root / _AGENT) / source.name)
     _copy(_source("cloudpickle"), runner / "towline_cloudpickle")
     shutil.copy(runner / "towline_worker/runner/__main__.py", runner)
-    for folder in (runner, root / _AGENT):  # a copy has other times of modification
+    for folder in (runner, root / _AGENT):  # copying changes mtimes, so the bytecode must not depend on them
         compileall.compile_dir(folder, quiet=1, invalidation_mode=PycInvalidationMode.UNCHECKED_HASH)
     for cache in runner.rglob("__pycache__"):
-        cache.chmod(0o777)  # for the bytecode of the image's Python, whoever its user is
+        cache.chmod(0o777)  # so that the image's Python can write its bytecode as any user
 
 
 def _source(name: str) -> Path:

@@ -1,26 +1,27 @@
-"""The agent's connection to the operator, which it keeps making for as long as it lives."""
+"""The agent's WebSocket to the operator, which it reopens whenever it is lost."""
 
 import asyncio
 import logging
-import random
+import operator
 import time
 from typing import Protocol
 
 import aiohttp
+from tenacity import AsyncRetrying, retry_if_result
 
 from towline import limits, wire
+from towline_worker import backoff
 from towline_worker.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_FIRST_BACKOFF_SECONDS = 0.05
 _MAX_BACKOFF_SECONDS = 1.0
 _CONNECT_SECONDS = 10.0
-_REFUSAL_GRACES = 12  # a minute, by default
+_REFUSAL_GRACES = 12  # grace periods of 401 or 403 before the worker gives up: a minute, by default
 
 
-class Rejected(Exception):
-    """The operator will never take this worker."""
+class WorkerRejected(Exception):
+    """The operator will never accept this worker, so the worker must exit."""
 
 
 class Listener(Protocol):
@@ -32,7 +33,7 @@ class Listener(Protocol):
 
 
 class Link:
-    """What is sent while there is no connection is dropped: the next `Hello` says all that matters."""
+    """Messages sent while disconnected are dropped, since the next `Hello` reports the same state."""
 
     def __init__(self, settings: Settings, session: aiohttp.ClientSession) -> None:
         self._settings = settings
@@ -41,7 +42,9 @@ class Link:
         self._outbox: list[wire.FromWorker] | None = None
         self._waiters: list[asyncio.Future[None]] = []
         self._wake = asyncio.Event()
-        self._backoff = _FIRST_BACKOFF_SECONDS
+        self._welcomed = False
+        self._unauthorized_since: float | None = None
+        self._last_problem = ""
         self.connected_at: float | None = None  # on the monotonic clock
 
     def send(self, message: wire.FromWorker) -> None:
@@ -57,31 +60,38 @@ class Link:
             await waiter
 
     async def run(self, listener: Listener) -> None:
-        """Ends only by raising `Rejected`."""
-        refused_at: float | None = None
-        last_problem = ""
+        """Connect, and reconnect whenever the connection is lost. Ends only by raising `WorkerRejected`."""
+        until_welcomed = AsyncRetrying(
+            retry=retry_if_result(operator.not_), wait=backoff.jittered(_MAX_BACKOFF_SECONDS)
+        )
         while True:
-            refused = False
-            try:
-                await self._connect(listener)
-                problem = "the connection has closed"
-            except aiohttp.WSServerHandshakeError as error:
-                refused, problem = error.status in (401, 403), f"it answers with status {error.status}"
-            except (aiohttp.ClientError, OSError) as error:
-                problem = str(error) or type(error).__name__
-            except Rejected:
-                raise
-            except Exception:
-                log.exception("A message from the operator could not be handled")
-                problem = "starting afresh"
-            refused_at = (refused_at or time.monotonic()) if refused else None
-            if refused_at and time.monotonic() - refused_at >= _REFUSAL_GRACES * self._settings.grace:
-                raise Rejected("the operator keeps refusing this worker's token")
-            if problem != last_problem:
-                log.warning("No link to the operator at %s: %s", self._settings.url, problem)
-                last_problem = problem
-            await asyncio.sleep(self._backoff * random.uniform(0.5, 1))
-            self._backoff = min(self._backoff * 2, _MAX_BACKOFF_SECONDS)
+            await until_welcomed(self._try_connection, listener)
+            await asyncio.sleep(backoff.FIRST_SECONDS)
+
+    async def _try_connection(self, listener: Listener) -> bool:
+        """Serve one connection until it ends. Returns whether the operator welcomed it."""
+        self._welcomed = unauthorized = False
+        try:
+            await self._connect(listener)
+            problem = "the connection has closed"
+        except aiohttp.WSServerHandshakeError as error:
+            unauthorized, problem = error.status in (401, 403), f"it answers with status {error.status}"
+        except (aiohttp.ClientError, OSError) as error:
+            problem = str(error) or type(error).__name__
+        except WorkerRejected:
+            raise
+        except Exception:
+            log.exception("A message from the operator could not be handled")
+            problem = "starting afresh"
+        since = self._unauthorized_since = (
+            (self._unauthorized_since or time.monotonic()) if unauthorized else None
+        )
+        if since and time.monotonic() - since >= _REFUSAL_GRACES * self._settings.grace:
+            raise WorkerRejected("the operator keeps refusing this worker's token")
+        if problem != self._last_problem:
+            log.warning("No link to the operator at %s: %s", self._settings.url, problem)
+            self._last_problem = problem
+        return self._welcomed
 
     async def _connect(self, listener: Listener) -> None:
         async with asyncio.timeout(_CONNECT_SECONDS):
@@ -118,17 +128,17 @@ class Link:
         if welcome.epoch < self._epoch:
             raise ConnectionError(f"its epoch, {welcome.epoch}, was superseded by {self._epoch}")
         if welcome.protocol != wire.PROTOCOL:
-            raise Rejected(
+            raise WorkerRejected(
                 f"the operator speaks protocol {welcome.protocol} and this worker {wire.PROTOCOL}; "
                 "use a worker image of the operator's version"
             )
         self._epoch = welcome.epoch
-        self._backoff = _FIRST_BACKOFF_SECONDS
+        self._welcomed = True
         self.connected_at = time.monotonic()
         log.info("Linked to the operator (epoch %d)", welcome.epoch)
 
     async def _write(self, socket: aiohttp.ClientWebSocketResponse) -> None:
-        """Sends, as one frame, all that has gathered since the last turn of the loop."""
+        """Send the queued messages, putting all from one iteration of the event loop in one frame."""
         try:
             while True:
                 await self._wake.wait()

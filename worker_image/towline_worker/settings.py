@@ -24,7 +24,8 @@ _PRIVATE = (
     wire.SECRETS_VARIABLE,
 )
 
-_trusting = functools.lru_cache(maxsize=1)(trust.client_context)  # connections are pooled by their context
+# Aiohttp reuses a connection only for the same context.
+_client_context = functools.lru_cache(maxsize=1)(trust.client_context)
 
 
 class BadSettings(Exception):
@@ -45,17 +46,20 @@ class Settings:
     cache_bytes: int
     secrets: Path | None
     watch_stdin: bool
-    grace: float  # between SIGTERM and SIGKILL. The agent's other spans of patience are multiples of it.
+    grace: float  # seconds between SIGTERM and SIGKILL; several other timeouts are multiples of it
     task_environment: dict[str, str]
-    runtime: Path | None  # that the agent runs from, in an image that is not its own
+    runtime: Path | None  # the copied runtime's directory, if the agent runs from one
 
     def authorization(self) -> dict[str, str]:
         """The token is read for every use, because the kubelet replaces it."""
         return {"Authorization": f"Bearer {self.token_file.read_text().strip()}"} if self.token_file else {}
 
     def tls(self) -> ssl.SSLContext | bool:
-        """How the operator is verified. The kubelet replaces this file too, when the authority changes."""
-        return _trusting(self.ca_file.read_text()) if self.ca_file else True
+        """The context that verifies the operator.
+
+        The CA file is read for each use, because the kubelet replaces it when the CA changes.
+        """
+        return _client_context(self.ca_file.read_text()) if self.ca_file else True
 
 
 def read_settings(env: Mapping[str, str], runtime: Path | None = None) -> Settings:

@@ -1,40 +1,40 @@
-"""The agent: does what the operator says, and tells it what the worker holds."""
+"""Acts on the operator's messages, and reports the worker's state when it connects."""
 
 import asyncio
 import logging
 import time
 
 from towline import names, wire
-from towline_worker.execution.activity import Facilities
+from towline_worker.execution.activity import Components
 from towline_worker.execution.attempt import Attempt
 from towline_worker.execution.setups import Setup
 from towline_worker.execution.slots import Slots
-from towline_worker.processes.owners import Scope
+from towline_worker.processes.owners import Owner
 
 log = logging.getLogger(__name__)
 
 
 class Agent:
-    def __init__(self, facilities: Facilities) -> None:
-        self._facilities = facilities
-        self._link = facilities.link
-        self._slots = Slots(facilities.settings, facilities.link)
-        self._dispatches: dict[str, Scope] = {}
+    def __init__(self, components: Components) -> None:
+        self._components = components
+        self._link = components.link
+        self._slots = Slots(components.settings, components.link)
+        self._dispatches: dict[str, Owner] = {}
         self._setups: dict[str, Setup] = {}
         self._cordoned = False
         self._terminating = False
-        self._said_empty = False
+        self._reported_empty = False
         self._abandoned = False
         self._linked_at = 0.0
-        self._over = asyncio.Event()
+        self._should_exit = asyncio.Event()
 
-    async def wait_until_over(self) -> None:
-        await self._over.wait()
-        if self._abandoned:  # no operator is left to run executors' teardowns on another worker
-            await self._slots.stop_all(patience=4 * self._facilities.settings.grace)
+    async def wait_for_exit(self) -> None:
+        await self._should_exit.wait()
+        if self._abandoned:  # the operator is gone, so executors must tear down here
+            await self._slots.stop_all(timeout=4 * self._components.settings.grace)
 
     def drain(self) -> None:
-        """SIGTERM: finish what has started, and exit once it is recorded."""
+        """Handle SIGTERM: finish the running tasks, and exit once their outcomes are recorded."""
         if not self._terminating:
             log.info("Draining")
             self._terminating = True
@@ -44,32 +44,34 @@ class Agent:
     def abandon(self) -> None:
         """Stop the tasks and exit."""
         self._abandoned = self._cordoned = True
-        self._over.set()
+        self._should_exit.set()
 
     def hello(self, epoch: int) -> wire.Hello:
-        facilities = self._facilities
+        """The first message on each connection, which lists all that this worker holds."""
+        components = self._components
         self._drop_definitions()
-        setups = [setup.scope for setup in self._setups.values()]
+        setups = [setup.owner for setup in self._setups.values()]
         return wire.Hello(
             protocol=wire.PROTOCOL,
-            slots=facilities.settings.slots,
+            slots=components.settings.slots,
             epoch=epoch,
-            address=facilities.settings.address,
-            capacity=facilities.cgroup.capacity(),
+            address=components.settings.address,
+            capacity=components.cgroup.capacity(),
             holdings=self._slots.holdings(),
-            cached=facilities.cache.digests(),
-            preparing=[scope.id for scope in setups if scope.is_preparing],
-            prepared={scope.id: scope.setup_error for scope in setups if not scope.is_preparing},
+            cached=components.cache.digests(),
+            preparing=[owner.id for owner in setups if owner.is_preparing],
+            prepared={owner.id: owner.setup_error for owner in setups if not owner.is_preparing},
             draining=self._cordoned,
             linked_at=self._linked_at,
         )
 
     def welcomed(self) -> None:
+        """The operator has accepted the connection: resend what may have been lost with the previous one."""
         self._linked_at = self._linked_at or time.time()
-        self._facilities.counters.ask_again()
+        self._components.counters.ask_again()
         for attempt in self._slots.attempts():
             attempt.report_stall_again()
-        self._said_empty = False
+        self._reported_empty = False
         self._check_empty()
 
     def handle(self, message: wire.ToWorker) -> None:
@@ -88,24 +90,24 @@ class Agent:
             case wire.Cancel():
                 self._slots.cancel(message.ids)
             case wire.Counted():
-                self._facilities.counters.answer(message)
+                self._components.counters.answer(message)
             case wire.Forget():
                 self._forget(message)
             case wire.Prepare():
                 self._prepare(message)
             case wire.Cordon():
-                self._said_empty = False
+                self._reported_empty = False
                 self._cordon()
             case wire.Dismiss():
                 log.warning("Dismissed: %s", message.reason)
                 self._cordoned = True
                 self._slots.release_queue()
-                self._over.set()
+                self._should_exit.set()
 
     def _define(self, given: wire.DefineDispatch) -> None:
-        self._facilities.spans.configure(given.otel)
-        if given.dispatch not in self._dispatches:  # else its counters and its setup must carry on
-            self._dispatches[given.dispatch] = Scope(
+        self._components.spans.configure(given.otel)
+        if given.dispatch not in self._dispatches:  # a known Dispatch keeps its counters and its setup
+            self._dispatches[given.dispatch] = Owner(
                 given.dispatch,
                 given.code,
                 self._runnable(given.setup),
@@ -117,18 +119,22 @@ class Agent:
             )
 
     def _runnable(self, steps: list[wire.Step]) -> list[wire.Step]:
-        """A Dispatch that sets up its Python tasks may have commands too, in images with no Python."""
-        if self._facilities.processes.python.problem is None:
+        """Drop Python steps if the image has no Python, so that the Dispatch's commands can still run."""
+        if self._components.processes.python.problem is None:
             return steps
         return [step for step in steps if not step.invocation.call]
 
     def _drop_definitions(self) -> None:
-        """Each connection brings its own, and a `Forget` may have been lost with the last one."""
-        in_use = {attempt.scope for attempt in self._slots.attempts()}
-        for scope in list(self._dispatches.values()):
-            scope.tasks.clear()
-            if not (scope in in_use or scope.counters or scope.ports or scope.steps or scope.setup):
-                self._forget(wire.Forget(scope.id))
+        """Forget idle Dispatches and all task definitions.
+
+        The operator sends them again on each connection, and a `Forget` may have been lost with the previous
+        one.
+        """
+        in_use = {attempt.owner for attempt in self._slots.attempts()}
+        for owner in list(self._dispatches.values()):
+            owner.tasks.clear()
+            if not (owner in in_use or owner.counters or owner.ports or owner.steps or owner.setup):
+                self._forget(wire.Forget(owner.id))
 
     def _assign(self, assign: wire.Assign) -> None:
         if assign.id in self._slots:
@@ -136,59 +142,62 @@ class Agent:
         if self._cordoned:
             self._link.send(wire.Released([assign.id]))
             return
-        scope = self._dispatches[assign.dispatch]
-        # A task with no items is defined anew for each assignment, and no Forget follows.
-        task = scope.tasks.pop(assign.node) if assign.index is None else scope.tasks[assign.node]
-        self._slots.add(Attempt(self._facilities, scope, task, assign))
+        owner = self._dispatches[assign.dispatch]
+        # The operator defines a plain task again for each assignment and sends no `Forget` for it.
+        task = owner.tasks.pop(assign.node) if assign.index is None else owner.tasks[assign.node]
+        self._slots.add(Attempt(self._components, owner, task, assign))
 
     def _prepare(self, prepare: wire.Prepare) -> None:
-        scope = self._dispatches[prepare.dispatch] if prepare.dispatch else self._pool_for(prepare)
-        if scope.id not in self._setups:
-            self._setups[scope.id] = Setup(self._facilities, scope)
-        self._setups[scope.id].prepare(prepare.host_steps)
+        owner = self._dispatches[prepare.dispatch] if prepare.dispatch else self._pool_for(prepare)
+        if owner.id not in self._setups:
+            self._setups[owner.id] = Setup(self._components, owner)
+        self._setups[owner.id].prepare(prepare.host_steps)
 
-    def _pool_for(self, prepare: wire.Prepare) -> Scope:
-        pool, code = self._facilities.pool, prepare.code or wire.Code("")
+    def _pool_for(self, prepare: wire.Prepare) -> Owner:
+        """The pool as an `Owner`. A change of its code, steps or requirements replaces the earlier one."""
+        pool, code = self._components.pool, prepare.code or wire.Code("")
         wanted = code, prepare.steps, prepare.requirements
         if pool is None or (pool.code, pool.steps, pool.requirements) != wanted:
             if pool:
                 self._end(pool)
-            pool = self._facilities.pool = Scope(
+            pool = self._components.pool = Owner(
                 wire.POOL_SETUP, code, prepare.steps, requirements=prepare.requirements
             )
         return pool
 
     def _forget(self, forget: wire.Forget) -> None:
-        if (scope := self._dispatches.get(forget.dispatch)) is None:
+        if (owner := self._dispatches.get(forget.dispatch)) is None:
             return
         if forget.node is not None:
-            scope.tasks.pop(forget.node, None)
+            owner.tasks.pop(forget.node, None)
             return
-        del self._dispatches[scope.id]
-        self._end(scope)
-        facilities = self._facilities
-        scopes = [
-            facilities.pool,
+        del self._dispatches[owner.id]
+        self._end(owner)
+        components = self._components
+        owners = [
+            components.pool,
             *self._dispatches.values(),
-            *(each.scope for each in self._slots.attempts()),
+            *(each.owner for each in self._slots.attempts()),
         ]
-        wanted = {each.code.id for each in scopes if each}
-        facilities.bundles.keep_only(wanted | facilities.processes.code_in_use())
+        wanted = {each.code.id for each in owners if each}
+        components.bundles.keep_only(wanted | components.processes.code_in_use())
 
-    def _end(self, scope: Scope) -> None:
-        if setup := self._setups.pop(scope.id, None):
+    def _end(self, owner: Owner) -> None:
+        if setup := self._setups.pop(owner.id, None):
             setup.end()
-        self._facilities.processes.scope_ended(scope)
+        self._components.processes.owner_ended(owner)
 
     def _cordon(self) -> None:
+        """Take no more assignments, and return the queued ones to the operator."""
         self._cordoned = True
         self._slots.release_queue()
         self._check_empty()
 
     def _check_empty(self) -> None:
+        """Tell the operator once a cordoned worker holds nothing, and exit if it is draining."""
         if self._cordoned and self._slots.is_empty():
-            if not self._said_empty:
-                self._said_empty = True
+            if not self._reported_empty:
+                self._reported_empty = True
                 self._link.send(wire.Empty())
             if self._terminating:
-                self._over.set()
+                self._should_exit.set()

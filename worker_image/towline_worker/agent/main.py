@@ -1,4 +1,4 @@
-"""Puts the agent together, and runs it until it is time to exit."""
+"""Builds the agent's components, and runs the agent until it is time to exit."""
 
 import asyncio
 import gc
@@ -13,15 +13,15 @@ from pathlib import Path
 import aiohttp
 
 from towline_worker.agent.agent import Agent
-from towline_worker.execution.activity import Facilities
+from towline_worker.execution.activity import Components
 from towline_worker.execution.counters import Counters
 from towline_worker.image import foreign, pythons
-from towline_worker.link import Link, Rejected
+from towline_worker.link import Link, WorkerRejected
 from towline_worker.processes.cgroup import Cgroup
 from towline_worker.processes.children import Children
-from towline_worker.processes.manager import Processes
-from towline_worker.processes.span_export import Spans
-from towline_worker.runner.workspace import remove_directory
+from towline_worker.processes.manager import ProcessManager
+from towline_worker.processes.span_export import SpanExport
+from towline_worker.runner.directories import remove_directory
 from towline_worker.settings import Settings
 from towline_worker.storage.bundles import Bundles
 from towline_worker.storage.cache import Cache
@@ -32,21 +32,22 @@ log = logging.getLogger(__name__)
 
 
 def make_directory(settings: Settings) -> Path:
-    """A directory of the agent's own, since an earlier container may have left files in the volume."""
+    """Create a new directory for the agent, since an earlier container may have left files in the volume."""
     settings.scratch.mkdir(parents=True, exist_ok=True)
     return Path(tempfile.mkdtemp(prefix="towline-", dir=settings.scratch))
 
 
 async def serve(settings: Settings, directory: Path) -> int:
-    """Returns the exit status."""
+    """Run the worker, and return its exit status."""
     environment = settings.task_environment
     if settings.runtime:
-        environment = foreign.with_an_account(environment, directory / "home")
-    # A container's processes end with its first one. The runtime is only used in one, which may lack a shell.
+        environment = foreign.with_home_and_user(environment, directory / "home")
+    # In a container no watchdog is needed, because all processes end with the first one. The runtime is used
+    # only in containers, which may lack the shell that the watchdog needs.
     in_container = os.getpid() == 1 or settings.runtime is not None
     children = Children(pythons.choose(settings.runtime, environment), guarded=not in_container)
     try:
-        # Transfers have their own time limits, and none of them may keep the link from a connection.
+        # Transfers have their own timeouts. Connections are unlimited so that transfers never block the link.
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=5),
@@ -61,51 +62,51 @@ async def serve(settings: Settings, directory: Path) -> int:
 
 def _assemble(
     settings: Settings, directory: Path, children: Children, session: aiohttp.ClientSession
-) -> Facilities:
+) -> Components:
     link, store = Link(settings, session), Store(settings, session)
     cache = Cache(directory / "cache", settings.cache_bytes, store, link.send)
-    return Facilities(
+    return Components(
         settings=settings,
         directory=directory,
         session=session,
         link=link,
-        processes=Processes(children, settings.slots, directory / "work"),
+        processes=ProcessManager(children, settings.slots, directory / "work"),
         cache=cache,
         bundles=Bundles(directory / "code", cache),
         logs=Logs(settings, store, link),
         counters=Counters(link),
         cgroup=Cgroup(),
-        spans=Spans(settings.task_environment, directory / "spans", children),
+        spans=SpanExport(settings.task_environment, directory / "spans", children),
     )
 
 
-async def _run(facilities: Facilities) -> int:
-    agent, loop = Agent(facilities), asyncio.get_running_loop()
+async def _run(components: Components) -> int:
+    agent, loop = Agent(components), asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGTERM, agent.drain)
     loop.add_signal_handler(signal.SIGINT, agent.abandon)
-    if facilities.settings.watch_stdin:
+    if components.settings.watch_stdin:
         _when_stdin_closes(agent.abandon)
     gc.freeze()
 
     async def link() -> None:
-        await facilities.processes.wait_until_up()
-        await facilities.link.run(agent)
+        await components.processes.wait_until_up()
+        await components.link.run(agent)
 
     linked = asyncio.create_task(link())
-    over = asyncio.create_task(agent.wait_until_over())
+    exiting = asyncio.create_task(agent.wait_for_exit())
     try:
-        await asyncio.wait([linked, over], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([linked, exiting], return_when=asyncio.FIRST_COMPLETED)
         if linked.done():
             linked.result()
         with suppress(TimeoutError):
-            await asyncio.wait_for(facilities.link.flushed(), 1)
+            await asyncio.wait_for(components.link.flushed(), 1)
         return 0
-    except Rejected as rejection:
+    except WorkerRejected as rejection:
         log.error("Exiting: %s", rejection)
         return 1
     finally:
-        facilities.processes.close()
-        await facilities.spans.close()
+        components.processes.close()
+        await components.spans.close()
         tasks = asyncio.all_tasks() - {asyncio.current_task()}
         for task in tasks:
             task.cancel()
@@ -122,5 +123,5 @@ def _when_stdin_closes(callback: Callable[[], None]) -> None:
 
     try:
         loop.add_reader(0, read)
-    except OSError:  # a file, or /dev/null: it is at its end already
+    except OSError:  # stdin is a file or /dev/null, which counts as closed
         callback()

@@ -1,4 +1,4 @@
-"""What attempts and setups have in common: they borrow a process, set it up, and answer its questions."""
+"""The base of attempts, batches, setups and probes: all work that needs a runner process."""
 
 import asyncio
 import signal
@@ -15,115 +15,125 @@ from towline_worker.execution.counters import Counters
 from towline_worker.link import Link
 from towline_worker.processes import environments
 from towline_worker.processes.cgroup import Cgroup
-from towline_worker.processes.manager import Processes
-from towline_worker.processes.owners import Scope
+from towline_worker.processes.manager import ProcessManager
+from towline_worker.processes.owners import Owner
 from towline_worker.processes.process import Process
-from towline_worker.processes.span_export import Spans
+from towline_worker.processes.span_export import SpanExport
 from towline_worker.runner.protocol import Done, Order, Report
 from towline_worker.settings import Settings
 from towline_worker.storage.bundles import BadBundle, Bundles
 from towline_worker.storage.cache import Cache
 from towline_worker.storage.logs import Logs
-from towline_worker.storage.store import Refused, side_by_side
+from towline_worker.storage.store import TransferRejected, transfer_concurrently
 
 
 @dataclass(slots=True)
-class Facilities:
-    """The parts of the worker that jobs use."""
+class Components:
+    """The long-lived parts of the worker, which all activities share."""
 
     settings: Settings
     directory: Path
     session: aiohttp.ClientSession
     link: Link
-    processes: Processes
+    processes: ProcessManager
     cache: Cache
     bundles: Bundles
     logs: Logs
     counters: Counters
     cgroup: Cgroup
-    spans: Spans
-    pool: Scope | None = None
+    spans: SpanExport
+    pool: Owner | None = None
 
 
-class Failed(Exception):
+class ActivityFailed(Exception):
+    """Carries the failure that is reported to the operator."""
+
     def __init__(self, reason: str, message: str, traceback: str | None = None, exception: str | None = None):
         self.failure = wire.Failure(reason, limits.head(message), traceback, exception)
 
 
-class Job:
-    def __init__(self, facilities: Facilities, scope: Scope) -> None:
-        self.facilities = facilities
-        self.scope = scope
+class Activity:
+    """Acquires a runner process, runs the setup steps that it lacks, and answers its requests."""
+
+    def __init__(self, components: Components, owner: Owner) -> None:
+        self.components = components
+        self.owner = owner
         self.devices: tuple[str, ...] = ()
-        self.environment = environments.NONE  # of the process that it borrows
-        self.secrets: dict[str, str] = {}  # that its `env` names
+        self.environment = environments.NONE  # the `env` that its process must have
+        self.secrets: dict[str, str] = {}  # the values of the Secrets that its `env` names
         self.process: Process | None = None
-        self.shared = False  # whether another task has run beside it
+        self.shared = False  # whether another task ran on the worker at the same time
         self._pins: set[str] = set()
         self._oom_kills = 0
 
     def write(self, output: bytes) -> None:
+        """Receive output of the process."""
         raise NotImplementedError
 
     def stalled(self, reason: str | None) -> None:
+        """Receive the reason why a transfer is waiting, or None when it has resumed."""
         raise NotImplementedError
 
     async def answer(self, question: Report) -> Any:
+        """Serve the process's request for a counter value or a stored object."""
         if "count" in question:
-            assert self.process and self.process.scope
-            return await self.facilities.counters.next(self.process.scope, *question["count"])
+            assert self.process and self.process.owner
+            return await self.components.counters.next(self.process.owner, *question["count"])
         digest = question["fetch"]
         try:
-            return str(await self.facilities.cache.fetch(self.scope.id, digest, self._pins, self.stalled))
-        except Refused as refusal:
-            raise Refused(f"the object {digest[:64]} cannot be fetched: {refusal}") from None
+            return str(await self.components.cache.fetch(self.owner.id, digest, self._pins, self.stalled))
+        except TransferRejected as error:
+            raise TransferRejected(f"the object {digest[:64]} cannot be fetched: {error}") from None
 
     async def prefetch(self, digests: list[str]) -> None:
         async def fetch(digest: str) -> None:
-            with suppress(Refused):  # the process hears of it when it asks for that object
-                await self.facilities.cache.fetch(self.scope.id, digest, self._pins, lambda _: None)
+            with suppress(TransferRejected):  # the process gets the error when it asks for that object
+                await self.components.cache.fetch(self.owner.id, digest, self._pins, lambda _: None)
 
-        await side_by_side(fetch, digests)
+        await transfer_concurrently(fetch, digests)
 
-    def borrow(self, *, fresh: bool = False) -> Process:
-        pool = self.facilities.pool
-        # The processes that try out the pool's steps can go on to serve any Dispatch.
-        key = pool.imprint if pool else None, None if self.scope is pool else self.scope.imprint
-        self._oom_kills = self.facilities.cgroup.recent_oom_kills()
+    def acquire_process(self, *, fresh: bool = False) -> Process:
+        """Get a process that suits this activity; with `fresh`, one that has never run a task."""
+        pool = self.components.pool
+        # A process that ran only the pool's setup steps can go on to serve any Dispatch.
+        key = pool.sharing_key if pool else None, None if self.owner is pool else self.owner.sharing_key
+        self._oom_kills = self.components.cgroup.recent_oom_kills()
         try:
-            self.process = self.facilities.processes.acquire(key, self.devices, self.environment, fresh=fresh)
+            self.process = self.components.processes.acquire(key, self.devices, self.environment, fresh=fresh)
         except OSError as error:
-            raise Failed("Crashed", f"the worker could not start a process: {error}") from None
+            raise ActivityFailed("Crashed", f"the worker could not start a process: {error}") from None
         self.process.client = self
         return self.process
 
-    def give_back(self, *, reusable: bool) -> None:
+    def release_process(self, *, reusable: bool) -> None:
+        """Return the process for reuse, or kill it."""
         if process := self.process:
             self.process = None
-            processes = self.facilities.processes
+            processes = self.components.processes
             (processes.release if reusable else processes.retire)(process)
 
     def unpin(self) -> None:
+        """Allow the cache to evict the objects that this activity has used."""
         if self._pins:
-            self.facilities.cache.release(self._pins)
+            self.components.cache.release(self._pins)
 
-    async def set_up(self, process: Process, *scopes: Scope | None) -> None:
-        """Run those scopes' `process` steps that the process has yet to run."""
-        for scope in scopes:
-            if scope and scope.process_steps and scope not in process.set_up_for:
-                await self.run_steps(process, scope, scope.process_steps)
-                process.set_up_for.append(scope)
+    async def set_up(self, process: Process, *owners: Owner | None) -> None:
+        """Run the owners' `process` setup steps, unless this process has run them already."""
+        for owner in owners:
+            if owner and owner.process_steps and owner not in process.set_up_for:
+                await self.run_steps(process, owner, owner.process_steps)
+                process.set_up_for.append(owner)
 
-    async def run_steps(self, process: Process, scope: Scope, steps: list[wire.Invocation]) -> bool:
-        """Returns whether they have left processes running."""
+    async def run_steps(self, process: Process, owner: Owner, steps: list[wire.Invocation]) -> bool:
+        """Run setup steps in `process`, and return whether they left background processes running."""
         done: Done = {}
         for step in steps:
-            order = await self.begin_order(process, scope)
-            order["directory"], order["steps"] = str(self.setup_directory(scope)), [step]
+            order = await self.begin_order(process, owner)
+            order["directory"], order["steps"] = str(self.setup_directory(owner)), [step]
             try:
-                # Shielded, so that whoever stops this job can still wait for the reply.
+                # The reply is shielded, so that a caller that stops this activity can still wait for it.
                 done = self.check(process, await asyncio.shield(process.ask(order)))
-            except Failed as failed:
+            except ActivityFailed as failed:
                 failure = failed.failure
                 failure.reason = failure.reason if failure.reason == "OutOfMemory" else "SetupFailed"
                 name = repr(step.call) if step.call else f"command {limits.head(step.command or '', 80)}"
@@ -131,56 +141,59 @@ class Job:
                 raise
         return done.get("has_children", False)
 
-    def setup_directory(self, scope: Scope) -> Path:
-        return self.facilities.directory / "setup" / scope.token
+    def setup_directory(self, owner: Owner) -> Path:
+        return self.components.directory / "setup" / owner.token
 
-    async def begin_order(self, process: Process, scope: Scope) -> Order:
-        """An order that holds what the process does not know yet. It must be sent."""
+    async def begin_order(self, process: Process, owner: Owner) -> Order:
+        """Start an order with the context that the process lacks.
+
+        The caller must send it, because the process is from here on assumed to have that context.
+        """
         order: Order = {}
-        if process.scope is scope:
+        if process.owner is owner:
             return order
-        settings, code = self.facilities.settings, scope.code
+        settings, code = self.components.settings, owner.code
         try:
-            directory = await self.facilities.bundles.directory(scope.id, code, self.stalled)
+            directory = await self.components.bundles.directory(owner.id, code, self.stalled)
         except BadBundle as error:
-            raise Failed("CodeError", str(error)) from None
-        if settings.devices and process.scope is None:
+            raise ActivityFailed("CodeError", str(error)) from None
+        if settings.devices and process.owner is None:
             order["devices"] = ",".join(process.devices)
-        if process.environment and process.scope is None:  # before any setup step can import a module
+        if process.environment and process.owner is None:  # before any setup step can import a module
             order["environment"], order["secrets"] = process.environment, self.secrets
-        order["scope"] = {
-            "dispatch": scope.id or None,
-            "trace": scope.trace,
-            "sampled": scope.sampled,
-            "tracing": self.facilities.spans.tracing,
-            "name": scope.name,
-            "namespace": scope.namespace,
+        order["owner"] = {
+            "dispatch": owner.id or None,
+            "trace": owner.trace,
+            "sampled": owner.sampled,
+            "tracing": self.components.spans.tracing,
+            "name": owner.name,
+            "namespace": owner.namespace,
             "worker": settings.worker,
             "host": settings.host,
-            "parameters": scope.parameters,
+            "parameters": owner.parameters,
             "code": {
                 "id": code.id,
                 "source": code.source,
                 "directory": directory,
                 "functions": code.functions,
-                "problem": self.facilities.processes.python.problem,
+                "problem": self.components.processes.python.problem,
             },
         }
-        process.scope, process.served = scope, None
+        process.owner, process.served = owner, None
         return order
 
     def check(self, process: Process, done: Done | None) -> Done:
-        """Raises `Failed` unless the reply is one of success."""
+        """Return a successful reply. Raise `ActivityFailed` for a failure, or for None: the process died."""
         if done is not None and "failure" not in done:
             return done
         killed = done.get("killed") if done else process.status == -signal.SIGKILL and not process.killed
-        if killed and self.facilities.cgroup.oom_kills() > self._oom_kills:
-            limit = self.facilities.cgroup.capacity()["memory"] / limits.MIB
-            raise Failed(
+        if killed and self.components.cgroup.oom_kills() > self._oom_kills:
+            limit = self.components.cgroup.capacity()["memory"] / limits.MIB
+            raise ActivityFailed(
                 "OutOfMemory",
                 f"the kernel killed it for lack of memory (the worker has {limit:,.0f} MiB); "
                 "raise resources.memory, or set resources.memoryGrowth",
             )
         if done is None:
-            raise Failed("Crashed", f"its process {describe_exit(process.status or 0)}")
-        raise Failed(**done["failure"])
+            raise ActivityFailed("Crashed", f"its process {describe_exit(process.status or 0)}")
+        raise ActivityFailed(**done["failure"])

@@ -6,46 +6,48 @@ from collections.abc import Callable
 from pathlib import Path
 
 from towline import archives, encoded, wire
-from towline_worker.execution.activity import Facilities, Failed, Job
+from towline_worker.execution.activity import Activity, ActivityFailed, Components
 from towline_worker.execution.readiness import Probe, claim_port
 from towline_worker.execution.secrets import MissingSecret, read_secrets
 from towline_worker.processes import environments
-from towline_worker.processes.owners import Scope
+from towline_worker.processes.owners import Owner
+from towline_worker.runner.directories import remove_directory
 from towline_worker.runner.protocol import Done, Order
-from towline_worker.runner.workspace import remove_directory
 from towline_worker.storage.logs import Output
-from towline_worker.storage.store import Refused, side_by_side
+from towline_worker.storage.store import TransferRejected, transfer_concurrently
 
-_EXECUTOR_GRACES = 2  # for `cancel` and `teardown`, before the processes around them are signalled
-_CLEAN_UP_GRACES = 12  # for the same in a fresh process
+_EXECUTOR_GRACES = 2  # grace periods for an executor's `cancel` and `teardown` before SIGTERM
+_CLEAN_UP_GRACES = 12  # grace periods for those methods when a new process must run them
 
 
-class Attempt(Job):
-    def __init__(self, facilities: Facilities, scope: Scope, task: wire.DefineTask, assign: wire.Assign):
-        super().__init__(facilities, scope)
+class Attempt(Activity):
+    """One run of a task or an item on this worker, including its timeout, cancellation and uploads."""
+
+    def __init__(self, components: Components, owner: Owner, task: wire.DefineTask, assign: wire.Assign):
+        super().__init__(components, owner)
         self.task = task
         self.assign = assign
         self.started = 0.0
-        self.address: str | None = None  # while it is a service that is ready
+        self.address: str | None = None  # set while this is a service that is ready
         self._keeps_workdir = task.keep_workdir and not assign.teardown
-        self._extras: Order = {}  # for every order on behalf of this attempt
+        self._extras: Order = {}  # fields that are added to each order for this attempt
         self._probing: asyncio.Task[None] | None = None
-        self._not_ready: Failed | None = None
+        self._not_ready: ActivityFailed | None = None
         self._output: Output | None = None
         self._reply: asyncio.Future[Done | None] | None = None
-        self._stoppable: asyncio.Timeout | None = None
+        self._deadline: asyncio.Timeout | None = None
         self._cancelled = False
-        self._stalls: str | None = None
+        self._stall_reason: str | None = None
         self._knows_environment = True
         if environments.affects_process(task):
             self._resolve_environment()
 
     def _resolve_environment(self) -> None:
-        found = environments.resolve(self.task, self.assign, self.scope.parameters, self.secrets)
+        found = environments.resolve(self.task, self.assign, self.owner.parameters, self.secrets)
         self.environment, self._knows_environment = found or environments.NONE, found is not None
 
     def can_share_a_batch(self, other: "Attempt") -> bool:
-        return other.scope is self.scope and other.environment == self.environment and other._suits_a_batch
+        return other.owner is self.owner and other.environment == self.environment and other._suits_a_batch
 
     @property
     def _suits_a_batch(self) -> bool:
@@ -56,8 +58,8 @@ class Attempt(Job):
             task.env and any("$secret" in text for text in task.env.values())
         )
 
-    def take_over(self, batch: Job, reply: asyncio.Future[Done | None], started: float) -> None:
-        """Go on from here with a task that started in a batch."""
+    def take_over(self, batch: Activity, reply: asyncio.Future[Done | None], started: float) -> None:
+        """Continue a task that started in a batch as an ordinary attempt, in the batch's process."""
         assert batch.process
         self.process, batch.process = batch.process, None
         self.process.client, self.process.task = self, self.task
@@ -69,31 +71,34 @@ class Attempt(Job):
         self._interrupt()
 
     def _interrupt(self) -> None:
-        if self._stoppable and not self._stoppable.expired():
-            self._stoppable.reschedule(0)
+        if self._deadline and not self._deadline.expired():
+            self._deadline.reschedule(0)
 
     def write(self, output: bytes) -> None:
-        self._output = self._output or self.facilities.logs.open(
-            self.task.name, self.assign, self.scope.trace, self.started
+        self._output = self._output or self.components.logs.open(
+            self.task.name, self.assign, self.owner.trace, self.started
         )
         self._output.write(output)
 
     def stalled(self, reason: str | None) -> None:
-        if reason != self._stalls:
-            self._stalls = reason
-            self.facilities.link.send(wire.Stalled(self.assign.id, reason))
+        if reason != self._stall_reason:
+            self._stall_reason = reason
+            self.components.link.send(wire.Stalled(self.assign.id, reason))
 
     def report_stall_again(self) -> None:
-        if self._stalls:
-            self.facilities.link.send(wire.Stalled(self.assign.id, self._stalls))
+        if self._stall_reason:
+            self.components.link.send(wire.Stalled(self.assign.id, self._stall_reason))
 
     async def run(self, free_slot: Callable[["Attempt"], None]) -> wire.Outcome:
-        """Calls `free_slot` if the attempt has to wait for the store after its process is done."""
+        """Run the task and store its results.
+
+        `free_slot` is called early if uploads remain after the task has ended.
+        """
         outcome = wire.Outcome(self.started, self.started)
         done: Done = {}
         try:
             done = await self._execute()
-        except Failed as failed:
+        except ActivityFailed as failed:
             outcome.failure = self._with_last_lines(failed.failure)
             outcome.shared = self.shared and failed.failure.reason == "OutOfMemory"
         outcome.ended = max(time.time(), self.started)
@@ -108,8 +113,8 @@ class Attempt(Job):
             outcome.result, outcome.parts = done.get("result"), done.get("parts", {})
             outcome.child, outcome.files = done.get("child"), done.get("files", {})
             outcome.ignored_index = done.get("ignored_index", False)
-        except Failed as failed:
-            if outcome.failure:  # the task's own failure matters more than that its exception is lost
+        except ActivityFailed as failed:
+            if outcome.failure:  # keep the task's own failure, without the exception that was not stored
                 outcome.failure.exception = None
             else:
                 outcome.failure = failed.failure
@@ -118,23 +123,23 @@ class Attempt(Job):
                 outcome.failure.workdir = await self._save_workdir()
             self._remove("work")
         if self._output:
-            await self.facilities.logs.close(self._output, self.stalled)
+            await self.components.logs.close(self._output, self.stalled)
         if stores and (seconds := time.time() - outcome.ended) > 0:
             outcome.store_seconds += seconds
             outcome.ended += seconds
         return outcome
 
     def _objects_of(self, failure: wire.Failure) -> list[str] | None:
-        """A large exception goes to the store, as a large result does."""
+        """The digests to upload for a failure: a large exception is stored like a large result."""
         if failure.exception and (objects := (self._replied() or {}).get("objects")):
             return objects
         if failure.exception and encoded.stored_objects(failure.exception):
-            failure.exception = None  # it was raised before the task began, and its process is gone
+            failure.exception = None  # a setup step raised it, and its objects are gone with its process
         self._remove("results")
         return None
 
     def _note_stages(self, outcome: wire.Outcome) -> None:
-        """A process that died has told nothing, and then all counts as running."""
+        """Fill in the duration of each stage. If the process died, all the time counts as running."""
         done = self._replied()
         if done is None and self._reply:
             return
@@ -147,7 +152,7 @@ class Attempt(Job):
             outcome.store_seconds = stages.get("store", 0.0)
 
     async def _execute(self) -> Done:
-        """Whatever happens, the process is given back or dead when this returns."""
+        """Run the task. However this ends, its process has been released or killed."""
         done: Done | None = None
         reusable = stopped = False
         try:
@@ -162,18 +167,18 @@ class Attempt(Job):
                 self._stop_probing()
                 raise await self._stop() from None
             finally:
-                self._stoppable = None
+                self._deadline = None
                 self._stop_probing()
             assert self.process
-            reusable = not (done is None or done.get("spent") or self.task.fresh_process)
+            reusable = not (done is None or done.get("must_exit") or self.task.fresh_process)
             done = self.check(self.process, done)
             if self._service:
-                raise Failed(
+                raise ActivityFailed(
                     "Crashed", "the service ended by itself; it must keep running until it is stopped"
                 )
             return done
         finally:
-            self.give_back(reusable=reusable)
+            self.release_process(reusable=reusable)
             if self._reply and not self._replied():
                 await self._clean_up(cancel=stopped)
             if not (reusable or self._keeps_workdir):
@@ -183,63 +188,69 @@ class Attempt(Job):
         return self._reply.result() if self._reply and self._reply.done() else None
 
     def _until_stopped(self, seconds: float | None) -> asyncio.Timeout:
-        """Cancellation and a timeout end a wait in the same way."""
-        self._stoppable = asyncio.timeout(0 if self._cancelled else seconds)
-        return self._stoppable
+        """A timeout that `cancel` can also trigger, so that both raise `TimeoutError`."""
+        self._deadline = asyncio.timeout(0 if self._cancelled else seconds)
+        return self._deadline
 
     async def _begin(self) -> asyncio.Future[Done | None]:
+        """Wait for setup, acquire a process and send it the task. Returns the future reply."""
         if len(self.devices) < self.task.gpus and not self.assign.teardown:
-            has = len(self.facilities.settings.devices)
-            raise Failed("BadInput", f"the task needs {self.task.gpus} GPUs, and this worker has {has}")
-        # If the task takes the whole pod down, the operator must already know which one to blame.
-        await self.facilities.link.flushed()
-        for scope in (self.facilities.pool, self.scope):
-            if scope and scope.setup and not scope.setup.done():
-                await asyncio.wait([scope.setup])
+            has = len(self.components.settings.devices)
+            raise ActivityFailed(
+                "BadInput", f"the task needs {self.task.gpus} GPUs, and this worker has {has}"
+            )
+        # Send `Started` first: if the task crashes the pod, the operator must know which task it was.
+        await self.components.link.flushed()
+        for owner in (self.components.pool, self.owner):
+            if owner and owner.setup and not owner.setup.done():
+                await asyncio.wait([owner.setup])
         if self.task.env or self.task.service or self._keeps_workdir:
             await self._gather_extras()
         if not self._knows_environment:
             await self._ask_for_environment()
-        process = self.borrow(fresh=self.task.fresh_process)
+        process = self.acquire_process(fresh=self.task.fresh_process)
         order = await self._order(self)
         if self._cancelled:
             raise TimeoutError
         return process.ask(order)
 
     async def _ask_for_environment(self) -> None:
-        """The agent opens no pickle and no stored value, so a process with no `env` does."""
-        process = self.borrow()
+        """Have a runner resolve an `env` that uses pickled or stored values, which the agent never loads."""
+        process = self.acquire_process()
         order = await self._order(self)
-        order["resolve_env"] = order["keep"] = True  # the directory is for the process that comes next
+        order["resolve_env"] = order["keep"] = True  # the task's own process uses the directory next
         self.environment = self.check(process, await asyncio.shield(process.ask(order)))["result"]
-        self.give_back(reusable=True)
+        self.release_process(reusable=True)
 
     async def _gather_extras(self) -> None:
         if self._keeps_workdir:
             self._extras["keep"] = True
         try:
-            if secrets := read_secrets(self.task.env, self.facilities.settings):
+            if secrets := read_secrets(self.task.env, self.components.settings):
                 self._extras["secrets"] = self.secrets = secrets
                 if not self._knows_environment:
                     self._resolve_environment()
         except MissingSecret as error:
-            raise Failed("BadInput", str(error)) from None
+            raise ActivityFailed("BadInput", str(error)) from None
         if service := self._service:
-            self._extras["port"] = await claim_port(self.facilities, self.scope, self.task.node, service)
+            self._extras["port"] = await claim_port(self.components, self.owner, self.task.node, service)
 
-    async def _order(self, job: Job) -> Order:
-        """For the process that `job` has borrowed."""
-        process = job.process
+    async def _order(self, activity: Activity) -> Order:
+        """Set up the process that `activity` holds, and build this attempt's complete order for it."""
+        process = activity.process
         assert process
-        await job.set_up(process, self.facilities.pool, self.scope)
-        order = await job.begin_order(process, self.scope)
+        await activity.set_up(process, self.components.pool, self.owner)
+        order = await activity.begin_order(process, self.owner)
         order.update(self._extras)
         order.update(self.own_order(process.task))
-        process.task, process.served = self.task, self.scope
+        process.task, process.served = self.task, self.owner
         return order
 
     def own_order(self, known: wire.DefineTask | None) -> Order:
-        """For a process that is set up, and was last told of the task `known`."""
+        """The part of an order that is specific to this attempt.
+
+        `known` is the task definition that the process already has.
+        """
         order: Order = {
             "assign": self.assign,
             "directory": self._path("work"),
@@ -254,30 +265,33 @@ class Attempt(Job):
         return None if self.assign.teardown else self.task.service
 
     async def _announce_when_ready(self, service: wire.Service) -> None:
-        probe = Probe(self.facilities, self.scope, service, self._extras["port"], self._order)
+        probe = Probe(self.components, self.owner, service, self._extras["port"], self._order)
         try:
             await probe.wait_until_ready()
-        except Failed as failed:
+        except ActivityFailed as failed:
             self._not_ready = failed
             self._interrupt()
         else:
             self.address = probe.address
-            self.facilities.link.send(wire.Ready(self.assign.id, probe.address))
+            self.components.link.send(wire.Ready(self.assign.id, probe.address))
 
     def _stop_probing(self) -> None:
         self.address = None
         if self._probing:
             self._probing.cancel()
 
-    async def _stop(self) -> Failed:
+    async def _stop(self) -> ActivityFailed:
+        """Stop the process after a cancellation, a failed probe or a timeout, and return that failure."""
         if self._cancelled:
-            failed = Failed("Cancelled", "it was cancelled")
+            failed = ActivityFailed("Cancelled", "it was cancelled")
         elif self._not_ready:
             failed = self._not_ready
         else:
-            failed = Failed("Timeout", f"it ran for longer than its timeout of {self.task.timeout:g}s")
+            failed = ActivityFailed(
+                "Timeout", f"it ran for longer than its timeout of {self.task.timeout:g}s"
+            )
         if self.process:
-            grace = self.facilities.settings.grace
+            grace = self.components.settings.grace
             await self.process.stop(_EXECUTOR_GRACES * grace if self._has_executor else 0, grace)
         if self.task.invocation.call and (done := self._replied()) and "failure" in done:
             failed.failure.traceback = done["failure"]["traceback"]  # it shows where the task was
@@ -288,49 +302,54 @@ class Attempt(Job):
         return self.task.executor not in (None, "default")
 
     async def _clean_up(self, *, cancel: bool) -> None:
-        """The process died in the middle of the executor's lifecycle, so another one ends it."""
+        """Run the executor's teardown in a new process, because the task's process died before it could."""
         if not self._has_executor or self.assign.teardown:
             return
         try:
-            async with asyncio.timeout(_CLEAN_UP_GRACES * max(self.facilities.settings.grace, 1)):
-                process = self.borrow(fresh=True)
+            async with asyncio.timeout(_CLEAN_UP_GRACES * max(self.components.settings.grace, 1)):
+                process = self.acquire_process(fresh=True)
                 order = await self._order(self)
                 order["clean_up"] = "cancel" if cancel else "teardown"
                 self.check(process, await process.ask(order))
-        except (Failed, TimeoutError) as error:
-            why = error.failure.message if isinstance(error, Failed) else "it took too long"
+        except (ActivityFailed, TimeoutError) as error:
+            why = error.failure.message if isinstance(error, ActivityFailed) else "it took too long"
             self.write(f"\n[towline: the executor's teardown failed: {why}]\n".encode())
         finally:
-            self.give_back(reusable=False)
+            self.release_process(reusable=False)
 
     async def _save_workdir(self) -> str | None:
-        """The attempt's own failure matters more than one here, which only goes into the log."""
+        """Upload the working directory of a failed attempt.
+
+        An error here is only logged, so that it does not hide the attempt's failure.
+        """
         work = Path(self._path("work"))
         if work.is_symlink() or not work.is_dir():
             return None
         try:
             packed = await asyncio.to_thread(archives.pack, work, Path(self._path("kept")), lenient=True)
             await self._upload([packed.digest], "kept")
-        except (archives.BadArchive, OSError, Failed) as error:
+        except (archives.BadArchive, OSError, ActivityFailed) as error:
             self._remove("kept")
-            why = error.failure.message if isinstance(error, Failed) else error
+            why = error.failure.message if isinstance(error, ActivityFailed) else error
             self.write(f"\n[towline: the working directory was not saved: {why}]\n".encode(errors="replace"))
             return None
         return encoded.dumps(archives.marker(packed, work))
 
     async def _upload(self, digests: list[str], kind: str) -> None:
-        cache = self.facilities.cache
+        cache = self.components.cache
         try:
             async with self._until_stopped(None):
                 for digest in digests:
                     cache.adopt(digest, Path(self._path(kind), digest), self._pins)
-                await side_by_side(lambda each: cache.upload(self.scope.id, each, self.stalled), digests)
+                await transfer_concurrently(
+                    lambda each: cache.upload(self.owner.id, each, self.stalled), digests
+                )
         except TimeoutError:
-            raise Failed("Cancelled", "it was cancelled while its result was being stored") from None
-        except (Refused, OSError) as error:
-            raise Failed("BadResult", f"the result cannot be stored: {error}") from None
+            raise ActivityFailed("Cancelled", "it was cancelled while its result was being stored") from None
+        except (TransferRejected, OSError) as error:
+            raise ActivityFailed("BadResult", f"the result cannot be stored: {error}") from None
         finally:
-            self._stoppable = None
+            self._deadline = None
             self.unpin()
             self._remove(kind)
 
@@ -340,7 +359,7 @@ class Attempt(Job):
         return failure
 
     def _path(self, kind: str) -> str:
-        return f"{self.facilities.directory}/{kind}/{self.assign.id}"
+        return f"{self.components.directory}/{kind}/{self.assign.id}"
 
     def _remove(self, kind: str) -> None:
         asyncio.get_running_loop().run_in_executor(None, remove_directory, self._path(kind))

@@ -6,7 +6,7 @@ import os
 
 from towline import context, limits, wire
 from towline_worker.link import Link
-from towline_worker.processes.owners import Scope
+from towline_worker.processes.owners import Owner
 
 
 class Counters:
@@ -16,8 +16,8 @@ class Counters:
         self._ids = (f"{prefix}-{number}" for number in itertools.count())
         self._waiting: dict[str, tuple[wire.Count, asyncio.Future[wire.Counted]]] = {}
 
-    async def next(self, owner: Scope, name: str, scope: context.Scope) -> int:
-        """Waits through an outage of the operator. Raises `CounterError`."""
+    async def next(self, owner: Owner, name: str, scope: context.Scope) -> int:
+        """The counter's next value. Waits while the operator is unreachable, and may raise `CounterError`."""
         if scope == "worker":
             if name not in owner.counters and len(owner.counters) >= limits.COUNTERS:
                 raise context.CounterError(f"a Dispatch can have at most {limits.COUNTERS:,} counters")
@@ -42,5 +42,6 @@ class Counters:
             waiting[1].set_result(counted)
 
     def ask_again(self) -> None:
+        """Resend the unanswered requests after a reconnection."""
         for request, _ in self._waiting.values():
             self._link.send(request)

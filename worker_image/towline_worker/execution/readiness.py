@@ -1,4 +1,4 @@
-"""Gives a service its port, and finds out when it is ready."""
+"""Chooses a service's port, and probes the service until it is ready."""
 
 import asyncio
 import errno
@@ -6,31 +6,46 @@ import socket
 from collections.abc import Awaitable, Callable
 
 import aiohttp
+from tenacity import (
+    AsyncRetrying,
+    RetryError,
+    retry_if_result,
+    stop_after_delay,
+    wait_exponential,
+    wait_fixed,
+)
 
 from towline import wire
-from towline_worker.execution.activity import Facilities, Failed, Job
-from towline_worker.processes.owners import Scope
+from towline_worker.execution.activity import Activity, ActivityFailed, Components
+from towline_worker.processes.owners import Owner
 from towline_worker.runner.protocol import Order
 
 _FIRST_PAUSE_SECONDS = 0.02
-_MAX_PAUSE_SECONDS = 1.0
+_BACKOFF = wait_exponential(_FIRST_PAUSE_SECONDS, max=1.0, exp_base=1.25)
 _CONNECTION_SECONDS = 5.0
 _COMMAND_SECONDS = 60.0
 _LAST_OUTPUT_BYTES = 300
 
-MakeOrder = Callable[[Job], Awaitable[Order]]
+MakeOrder = Callable[[Activity], Awaitable[Order]]
 
 
-async def claim_port(facilities: Facilities, scope: Scope, node: int, service: wire.Service) -> int:
-    """A port that nothing listens on, so that whatever answers there later is the service."""
-    if node not in scope.ports:
-        scope.ports[node] = service.port or _bind(facilities.settings.address, 0)
-    port, loop = scope.ports[node], asyncio.get_running_loop()
-    deadline = loop.time() + facilities.settings.grace  # the processes of the last attempt may be dying
-    while _is_taken(facilities.settings.address, port):
-        if loop.time() > deadline:
-            raise Failed("NotReady", f"port {port} is in use on the worker; choose another service.port")
-        await asyncio.sleep(_FIRST_PAUSE_SECONDS)
+async def claim_port(components: Components, owner: Owner, node: int, service: wire.Service) -> int:
+    """Return the service's port once it is free, so that a probe cannot reach another program there."""
+    if node not in owner.ports:
+        owner.ports[node] = service.port or _bind(components.settings.address, 0)
+    port, settings = owner.ports[node], components.settings
+
+    async def is_taken() -> bool:
+        return _is_taken(settings.address, port)
+
+    # The previous attempt's processes may still be exiting.
+    stop, wait = stop_after_delay(settings.grace), wait_fixed(_FIRST_PAUSE_SECONDS)
+    try:
+        await AsyncRetrying(retry=retry_if_result(bool), stop=stop, wait=wait)(is_taken)
+    except RetryError:
+        raise ActivityFailed(
+            "NotReady", f"port {port} is in use on the worker; choose another service.port"
+        ) from None
     return port
 
 
@@ -49,16 +64,16 @@ def _is_taken(address: str, port: int) -> bool:
     return False
 
 
-class Probe(Job):
-    """A readiness command runs in a process of its own, with the service's environment and directory."""
+class Probe(Activity):
+    """A readiness probe. A command runs in its own process, with the service's environment and directory."""
 
     def __init__(
-        self, facilities: Facilities, scope: Scope, service: wire.Service, port: int, make_order: MakeOrder
+        self, components: Components, owner: Owner, service: wire.Service, port: int, make_order: MakeOrder
     ) -> None:
-        super().__init__(facilities, scope)
+        super().__init__(components, owner)
         self._service = service
         self._make_order = make_order
-        self._host, self._port = facilities.settings.address or "127.0.0.1", port
+        self._host, self._port = components.settings.address or "127.0.0.1", port
         self._last_output = b""
         self.address = f"[{self._host}]:{port}" if ":" in self._host else f"{self._host}:{port}"
 
@@ -66,39 +81,43 @@ class Probe(Job):
         self._last_output = (self._last_output + output)[-_LAST_OUTPUT_BYTES:]
 
     def stalled(self, reason: str | None) -> None:
-        """The service waits for the same objects, and says so."""
+        """Does nothing: the service's attempt waits for the same objects, and reports that itself."""
 
     async def wait_until_ready(self) -> None:
-        """Raises `Failed`."""
-        pause, obstacle = _FIRST_PAUSE_SECONDS, "the first check did not end"
+        """Raises `ActivityFailed` if the service is not ready within its timeout."""
+        problem: str | None = "the first check did not end"
+
+        async def is_unready() -> bool:
+            nonlocal problem
+            return bool(problem := await self._why_not_ready())
+
         try:
             async with asyncio.timeout(self._service.ready_timeout):
-                while found := await self._obstacle():
-                    obstacle = found
-                    await asyncio.sleep(pause)
-                    pause = min(pause * 1.25, _MAX_PAUSE_SECONDS)
+                await AsyncRetrying(retry=retry_if_result(bool), wait=_BACKOFF)(is_unready)
         except TimeoutError:
             limit = self._service.ready_timeout
-            raise Failed("NotReady", f"the service was not ready within {limit:g}s: {obstacle}") from None
+            raise ActivityFailed(
+                "NotReady", f"the service was not ready within {limit:g}s: {problem}"
+            ) from None
         finally:
-            self.give_back(reusable=False)
+            self.release_process(reusable=False)
             self.unpin()
 
-    async def _obstacle(self) -> str | None:
+    async def _why_not_ready(self) -> str | None:
         """Why the service is not ready; None if it is."""
         service = self._service
         if service.http_path or not service.command:
             try:
                 async with asyncio.timeout(_CONNECTION_SECONDS):
-                    if obstacle := await (
-                        self._get(service.http_path) if service.http_path else self._dial()
+                    if problem := await (
+                        self._get(service.http_path) if service.http_path else self._connect()
                     ):
-                        return obstacle
+                        return problem
             except (OSError, aiohttp.ClientError):
                 return f"nothing answers at {self.address}; listen on 0.0.0.0, at TOWLINE_SERVICE_PORT"
         return await self._run(service.command) if service.command else None
 
-    async def _dial(self) -> str | None:
+    async def _connect(self) -> str | None:
         _, writer = await asyncio.open_connection(self._host, self._port)
         # With no listener, TCP can connect a socket to itself.
         looped = writer.get_extra_info("sockname") == writer.get_extra_info("peername")
@@ -109,23 +128,23 @@ class Probe(Job):
 
     async def _get(self, path: str) -> str | None:
         url, headers = f"http://{self.address}{path}", {"Connection": "close"}
-        async with self.facilities.session.get(url, headers=headers, allow_redirects=False) as response:
+        async with self.components.session.get(url, headers=headers, allow_redirects=False) as response:
             return f"GET {path} answers with status {response.status}" if response.status >= 400 else None
 
     async def _run(self, command: list[str]) -> str | None:
         self._last_output = b""
         try:
             async with asyncio.timeout(_COMMAND_SECONDS):
-                process = self.process or self.borrow(fresh=True)
+                process = self.process or self.acquire_process(fresh=True)
                 order = await self._make_order(self)
                 order["probe"], order["keep"] = command, True
                 self.check(process, await asyncio.shield(process.ask(order)))
         except TimeoutError:
-            self.give_back(reusable=False)
+            self.release_process(reusable=False)
             return f"its readiness command ran for more than {_COMMAND_SECONDS:g}s"
-        except Failed as failed:
+        except ActivityFailed as failed:
             if failed.failure.reason != "CommandFailed":
-                self.give_back(reusable=False)
+                self.release_process(reusable=False)
             output = self._last_output.decode(errors="replace").strip()
             return f"its readiness command failed: {failed.failure.message}" + (output and f": {output}")
         return None

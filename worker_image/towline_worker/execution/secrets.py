@@ -12,7 +12,7 @@ class MissingSecret(Exception):
 
 
 def read_secrets(env: dict[str, str], settings: Settings) -> dict[str, str]:
-    """By "NAME/KEY". They are read for every attempt, because the kubelet renews them."""
+    """The values, keyed by "NAME/KEY". They are read for each attempt, since the kubelet updates them."""
     return {
         reference.target: _read(reference.target, variable, settings)
         for variable, template in env.items()

@@ -10,7 +10,7 @@ from itertools import islice, takewhile
 
 from towline import limits, wire
 from towline_worker.execution import batch
-from towline_worker.execution.activity import Job
+from towline_worker.execution.activity import Activity
 from towline_worker.execution.attempt import Attempt
 from towline_worker.execution.batch import Batch
 from towline_worker.link import Link
@@ -20,7 +20,10 @@ log = logging.getLogger(__name__)
 
 
 class Slots:
-    """Nothing is awaited while the queue changes, so a task starts or is given up, never both."""
+    """The worker's queue and slots.
+
+    No method awaits while it changes the queue, so a task is either started or released, never both.
+    """
 
     def __init__(self, settings: Settings, link: Link) -> None:
         self._settings = settings
@@ -29,9 +32,9 @@ class Slots:
         self._queued: OrderedDict[str, Attempt] = OrderedDict()
         self._started: dict[str, tuple[Attempt, asyncio.Task[None]]] = {}
         self._batches: set[Batch] = set()
-        self._batched: set[str] = set()  # their assignments, each of which may or may not have started
-        self._batch_size = 2  # follows how far batches get
-        self._in_slots: set[Job] = set()  # batches and started attempts, less those that wait for the store
+        self._batched: set[str] = set()  # ids of assignments in batches, started or not
+        self._batch_size = 2  # twice the number of tasks that the previous batch finished
+        self._in_slots: set[Activity] = set()  # batches and attempts that occupy a slot; uploads do not
         self._finished: dict[str, wire.Holding] = {}
 
     def __contains__(self, assignment: str) -> bool:
@@ -52,9 +55,10 @@ class Slots:
 
     def add(self, attempt: Attempt) -> None:
         self._queued[attempt.assign.id] = attempt
-        self._fill()
+        self._start_queued()
 
     def revoke(self, ids: list[str]) -> None:
+        """Handle a steal: release the assignments that have not started, and report the others as kept."""
         self._stop_batches()
         kept = [each for each in ids if each in self._started or each in self._finished]
         self._release(each for each in ids if each not in self._started and each not in self._finished)
@@ -73,24 +77,26 @@ class Slots:
         self._release(self._queued)
 
     def recorded(self, ids: list[str]) -> None:
+        """Forget outcomes that the operator has recorded."""
         for each in ids:
             self._finished.pop(each, None)
 
-    async def stop_all(self, patience: float) -> None:
+    async def stop_all(self, timeout: float) -> None:
         """Cancel everything, and wait until the processes have ended."""
         self.cancel([*self._queued, *self._batched, *self._started])
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         while self._in_slots and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
 
     def _release(self, ids: Iterable[str]) -> None:
+        """Return queued assignments to the operator."""
         if released := list(ids):
             for each in released:
                 self._queued.pop(each, None)
             self._link.send(wire.Released(released))
-        self._fill()
+        self._start_queued()
 
-    def _fill(self) -> None:
+    def _start_queued(self) -> None:
         while self._queued and len(self._in_slots) < self._settings.slots:
             attempt = next(iter(self._queued.values()))
             if len(self._queued) > self._settings.slots and self._start_batch(attempt):
@@ -108,31 +114,32 @@ class Slots:
         self._occupy(attempt)
         attempt.started = time.time()
         if attempt.assign.brief:
-            asyncio.get_running_loop().call_later(batch.LOOK_SECONDS, self._announce, attempt.assign.id)
+            asyncio.get_running_loop().call_later(batch.POLL_SECONDS, self._report_started, attempt.assign.id)
         else:
             self._link.send(wire.Started(attempt.assign.id, attempt.started))
-        self._follow(attempt)
+        self._track(attempt)
 
-    def _announce(self, assignment: str) -> None:
+    def _report_started(self, assignment: str) -> None:
         if assignment in self._started:
             self._link.send(wire.Started(assignment, self._started[assignment][0].started))
 
-    def _occupy(self, job: Job) -> None:
+    def _occupy(self, activity: Activity) -> None:
         for other in self._in_slots:
-            job.shared = other.shared = True
-        self._in_slots.add(job)
+            activity.shared = other.shared = True
+        self._in_slots.add(activity)
 
-    def _follow(self, attempt: Attempt) -> None:
+    def _track(self, attempt: Attempt) -> None:
         self._started[attempt.assign.id] = attempt, asyncio.create_task(self._run(attempt))
 
     def _start_batch(self, first: Attempt) -> bool:
-        if sys.platform != "linux":  # elsewhere, a runner cannot tell whether its output has been read
+        """Start `first` in a batch with the attempts queued behind it, if they can share one."""
+        if sys.platform != "linux":  # only on Linux can a runner tell whether its output has been read
             return False
         share = islice(
             self._queued.values(), min(self._batch_size, len(self._queued) // self._settings.slots)
         )
         attempts = list(takewhile(first.can_share_a_batch, share))
-        if len(attempts) < 2 or not (started := Batch(first.facilities, attempts, self)).start():
+        if len(attempts) < 2 or not (started := Batch(first.components, attempts, self)).start():
             return False
         for attempt in attempts:
             self._batched.add(self._queued.pop(attempt.assign.id).assign.id)
@@ -141,13 +148,13 @@ class Slots:
         return True
 
     def _stop_batches(self) -> None:
-        """Afterwards, it is known of each assignment whether it has started."""
+        """Stop all batches, which settles for each of their assignments whether it has started."""
         for each in list(self._batches):
             each.stop()
 
     def stopped(self, ended: Batch, running: Attempt | None, unstarted: list[Attempt]) -> None:
         self._batches.remove(ended)
-        self._batch_size = min(max(2, 2 * ended.results), batch.LARGEST)
+        self._batch_size = min(max(2, 2 * ended.results), batch.MAX_SIZE)
         for attempt in reversed(unstarted):
             self._batched.remove(attempt.assign.id)
             self._queued[attempt.assign.id] = attempt
@@ -155,30 +162,31 @@ class Slots:
         if running:
             self._batched.remove(running.assign.id)
             self._in_slots ^= {ended, running}
-            self._follow(running)
-            self._announce(running.assign.id)
-        asyncio.get_running_loop().call_soon(self._fill)  # another slot may be free
+            self._track(running)
+            self._report_started(running.assign.id)
+        asyncio.get_running_loop().call_soon(self._start_queued)  # another slot may be free
 
-    def vacate(self, job: Job) -> None:
-        if job in self._in_slots:
-            self._in_slots.remove(job)
-            if job.devices:
-                self._free_devices += job.devices
+    def free_slot(self, activity: Activity) -> None:
+        if activity in self._in_slots:
+            self._in_slots.remove(activity)
+            if activity.devices:
+                self._free_devices += activity.devices
                 self._free_devices.sort(key=self._settings.devices.index)
-            self._fill()
+            self._start_queued()
 
     async def _run(self, attempt: Attempt) -> None:
         try:
-            outcome = await attempt.run(self.vacate)
+            outcome = await attempt.run(self.free_slot)
         except Exception as error:  # every attempt that started must end in an outcome
             log.exception("The agent failed while it ran %s", attempt.assign.id)
             failure = wire.Failure("Crashed", limits.head(f"the worker's agent failed: {error!r}"))
             outcome = wire.Outcome(attempt.started, time.time(), failure=failure)
         del self._started[attempt.assign.id]
         self.finished(attempt, outcome)
-        self.vacate(attempt)
+        self.free_slot(attempt)
 
     def finished(self, attempt: Attempt, outcome: wire.Outcome) -> None:
+        """Report an outcome, and keep it until the operator has recorded it."""
         holding = self._finished[attempt.assign.id] = _holding(attempt)
         holding.outcome = outcome
         self._batched.discard(holding.id)

@@ -1,4 +1,4 @@
-"""What an agent does differently in an image that is not its own, where it runs from the runtime."""
+"""Adjustments for running from the copied runtime, in an image that was not built for Towline."""
 
 import os
 import pwd
@@ -11,20 +11,23 @@ _AUTHORITIES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bun
 
 
 def runtime_root() -> Path | None:
-    """The runtime that this process runs from, if it does."""
+    """The runtime's directory, or None if this process runs from an ordinary installation."""
     root = Path(sys.executable).parent.parent
     return root if (root / runtime.LOADER).exists() else None
 
 
-def shield_tls(root: Path) -> None:
-    """Call before OpenSSL is loaded. The image's configuration of it may be for another version."""
+def isolate_openssl(root: Path) -> None:
+    """Ignore the image's OpenSSL configuration, which may be for another version.
+
+    Call this before `ssl` is imported.
+    """
     os.environ["OPENSSL_CONF"] = os.devnull
     authorities = next(filter(os.path.isfile, _AUTHORITIES), str(root / runtime.AUTHORITIES))
     os.environ.setdefault("SSL_CERT_FILE", authorities)
 
 
-def with_an_account(environment: dict[str, str], home: Path) -> dict[str, str]:
-    """Many programs need a home and a user's name, and the image may know nothing of the pod's user."""
+def with_home_and_user(environment: dict[str, str], home: Path) -> dict[str, str]:
+    """Add HOME and USER if the image has no account for the pod's user, since many programs need them."""
     added = {}
     if (given := environment.get("HOME") or "/") == "/" or not os.access(given, os.R_OK | os.X_OK):
         home.mkdir()

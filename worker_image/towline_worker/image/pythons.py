@@ -16,7 +16,7 @@ _OLDEST = (3, 11)
 _NAMES = ("python", "python3", "python3.13", "python3.12", "python3.11")
 _PROBE_SECONDS = 60.0
 
-# Any Python must be able to parse this.
+# This script must be valid syntax in every Python version, so that it can report an old one.
 _PROBE = f"""
 import sys
 if sys.version_info < {_OLDEST}:
@@ -29,39 +29,39 @@ import towline_worker.runner.serving
 @dataclass(frozen=True, slots=True)
 class Python:
     program: tuple[str, ...]
-    runner: tuple[str, ...]  # the arguments with which it runs the runner
+    runner: tuple[str, ...]  # the interpreter's arguments that start the runner
     environment: dict[str, str]
-    problem: str | None = None  # why it is not the image's, and so must run nothing but commands
+    problem: str | None = None  # why the image has no usable Python; if set, only commands can run
 
     def inside(self, venv: Path) -> Self:
-        """With a virtual environment activated, for commands too."""
+        """This Python with a virtual environment activated, which commands see too."""
         path = f"{venv}/bin{os.pathsep}{self.environment.get('PATH', os.defpath)}"
         environment = self.environment | {"PATH": path, "VIRTUAL_ENV": str(venv)}
         return replace(self, program=(f"{venv}/bin/python",), environment=environment)
 
 
 def choose(root: Path | None, environment: dict[str, str]) -> Python:
-    """The agent's own, unless that is the one of the runtime at `root`: tasks are to get their image's."""
+    """The agent's own Python or, if the agent runs from the runtime at `root`, the image's Python."""
     if root is None:
         return Python((sys.executable,), ("-m", "towline_worker.runner"), environment)
     runner = str(root / runtime.RUNNER)
     named = environment.get(PYTHON_VARIABLE)
     found = (shutil.which(name, path=environment.get("PATH")) for name in ([named] if named else _NAMES))
-    faults: list[str] = []
+    reasons: list[str] = []
     for program in filter(None, found):
-        if (fault := _fault(program, runner, environment)) is None:
+        if (reason := _why_unusable(program, runner, environment)) is None:
             return Python((os.path.abspath(program),), (runner,), environment)
-        faults.append(f"{program} will not do: {fault}")
+        reasons.append(f"{program} will not do: {reason}")
     lack = f"{PYTHON_VARIABLE} names {named!r}, which it lacks" if named else "it has none on its PATH"
     problem = (
         f"Python code needs an image with Python {_OLDEST[0]}.{_OLDEST[1]} or later, and "
-        f"{faults[0] if faults else lack}; use another image, name a Python in {PYTHON_VARIABLE}, "
+        f"{reasons[0] if reasons else lack}; use another image, name a Python in {PYTHON_VARIABLE}, "
         "or run a command"
     )
     return Python(tuple(runtime.python(str(root))), (runner,), environment, problem)
 
 
-def _fault(program: str, runner: str, environment: dict[str, str]) -> str | None:
+def _why_unusable(program: str, runner: str, environment: dict[str, str]) -> str | None:
     try:
         done = subprocess.run(
             [program, "-c", _PROBE, runner],

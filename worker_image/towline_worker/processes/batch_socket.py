@@ -1,4 +1,4 @@
-"""The agent's end of a batch: it hands out turns, takes back the unused ones, and reads the results."""
+"""The agent's end of a batch: it issues one token for each task, revokes unused ones, and reads results."""
 
 import socket
 from contextlib import suppress
@@ -6,16 +6,17 @@ from contextlib import suppress
 import msgspec
 
 from towline import limits
-from towline_worker.runner.protocol import Brief
+from towline_worker.runner.protocol import BatchResult
 
 _READ_BYTES = 256 * limits.KIB
-_decode = msgspec.json.Decoder(Brief).decode_lines
+_decode = msgspec.json.Decoder(BatchResult).decode_lines
 
 
-class Turnstile:
-    """A turn is one byte in a socket that both the runner and the agent can read, so only one gets it.
+class BatchSocket:
+    """A token is one byte in a socket that both the runner and the agent can read, so only one of them gets
+    it.
 
-    The event loop does not watch this socket: a result wakes nobody, and waits to be collected.
+    The event loop does not watch this socket, so a result causes no wake-up: `Batch` polls for results.
     """
 
     def __init__(self) -> None:
@@ -27,19 +28,22 @@ class Turnstile:
     def runners_end(self) -> int:
         return self._theirs.fileno()
 
-    def admit(self, turns: int) -> None:
-        self._read()  # the last result of the batch before, if that came as a reply too
+    def issue_tokens(self, count: int) -> None:
+        self._read()  # discard the previous batch's last result, which also came as a reply
         self._partial = b""
-        self._ours.send(bytes(turns))
+        self._ours.send(bytes(count))
 
-    def take_back(self) -> int:
-        """How many turns the runner has not taken, and now never will."""
+    def revoke_tokens(self) -> int:
+        """Take back the tokens that the runner has not used, and return their number."""
         with suppress(BlockingIOError):
             return len(self._theirs.recv(_READ_BYTES, socket.MSG_DONTWAIT))
         return 0
 
-    def collect(self) -> list[Brief]:
-        """Raises `msgspec.DecodeError` if a task has written here."""
+    def collect(self) -> list[BatchResult]:
+        """The results since the last call.
+
+        Raises `msgspec.DecodeError` if a task has corrupted the socket.
+        """
         lines, _, self._partial = (self._partial + self._read()).rpartition(b"\n")
         return _decode(lines)
 

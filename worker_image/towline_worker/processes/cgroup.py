@@ -1,4 +1,4 @@
-"""What the kernel allows this worker, and how often it has killed for memory. Both cgroup versions."""
+"""Reads the worker's CPU and memory limits and its count of OOM kills, from cgroup v1 or v2."""
 
 import os
 import time
@@ -10,7 +10,7 @@ _FRESH_SECONDS = 1.0
 class Cgroup:
     def __init__(self, mount: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")):
         self._mount = mount
-        self._paths: dict[str, str] = {}  # by controller; version 2 has the one with no name
+        self._paths: dict[str, str] = {}  # by controller; cgroup v2 has one, named ""
         for line in _read(membership).splitlines():
             _, controllers, path = line.split(":", 2)
             self._paths |= dict.fromkeys(controllers.split(","), path.lstrip("/"))
@@ -18,7 +18,10 @@ class Cgroup:
         self._read_at = -_FRESH_SECONDS
 
     def _words(self, controller: str, name: str) -> list[str]:
-        """A container sees its own group at the top of the mount, whatever its path is said to be."""
+        """Read a cgroup file.
+
+        In a container the group may be at the root of the mount, whatever path /proc gives.
+        """
         top = self._mount / controller
         return (_read(top / self._paths.get(controller, "") / name) or _read(top / name)).split()
 
@@ -29,7 +32,7 @@ class Cgroup:
         return self._kills
 
     def recent_oom_kills(self) -> int:
-        """Cheap enough to ask at the start of every task."""
+        """The count of OOM kills, cached for a second so that each task can read it as it starts."""
         return self._kills if time.monotonic() - self._read_at < _FRESH_SECONDS else self.oom_kills()
 
     def capacity(self) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Starts and reaps the agent's child processes, and sees to it that none outlives the agent."""
+"""Starts and reaps the agent's child processes, and makes sure that none outlives the agent."""
 
 import asyncio
 import os
@@ -11,8 +11,8 @@ from contextlib import suppress
 from towline_worker.image.pythons import Python
 from towline_worker.runner import process_tree
 
-# A shell waits for the agent's end of a pipe to close, then kills the processes in the last line it read.
-_GUARDIAN = 'while read -r line; do pids=$line; done; [ -z "$pids" ] || exec "$0" -I -S "$1" $pids'
+# If the agent dies, its pipe to this shell closes, and the shell kills the PIDs in the last line it read.
+_WATCHDOG = 'while read -r line; do pids=$line; done; [ -z "$pids" ] || exec "$0" -I -S "$1" $pids'
 
 
 class Children:
@@ -21,11 +21,11 @@ class Children:
     def __init__(self, python: Python, *, guarded: bool) -> None:
         self.python = python
         self._running: dict[int, tuple[subprocess.Popen[bytes], Callable[[int], None]]] = {}
-        self._guardian: subprocess.Popen[bytes] | None = None
+        self._watchdog: subprocess.Popen[bytes] | None = None
         process_tree.adopt_orphans()
         if guarded:
-            self._guardian = subprocess.Popen(
-                ["/bin/sh", "-c", _GUARDIAN, sys.executable, process_tree.__file__],
+            self._watchdog = subprocess.Popen(
+                ["/bin/sh", "-c", _WATCHDOG, sys.executable, process_tree.__file__],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 bufsize=0,
@@ -35,14 +35,16 @@ class Children:
         # uvloop does not let add_signal_handler have this signal.
         signal.signal(signal.SIGCHLD, lambda *_: loop.call_soon_threadsafe(self._reap))
 
-    def start_runner(self, channel: int, turns: int, output: int, on_exit: Callable[[int], None]) -> int:
-        # -u reaches the buffers of C's stdio too; -P keeps the agent's directory off the import path.
+    def start_runner(
+        self, channel: int, batch_socket: int, output: int, on_exit: Callable[[int], None]
+    ) -> int:
+        # -u also unbuffers C's stdio, and -P keeps the agent's directory off the import path.
         process = subprocess.Popen(
-            [*self.python.program, "-u", "-P", *self.python.runner, str(channel), str(turns)],
+            [*self.python.program, "-u", "-P", *self.python.runner, str(channel), str(batch_socket)],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            pass_fds=[channel, turns],
+            pass_fds=[channel, batch_socket],
             env=self.python.environment,
             start_new_session=True,
         )
@@ -51,7 +53,7 @@ class Children:
     def start_span_exporter(
         self, spool: str, variables: dict[str, str], on_exit: Callable[[int], None]
     ) -> None:
-        """It runs in the tasks' Python, which has OpenTelemetry if a task has made a span."""
+        """Start the exporter in the tasks' Python, which has OpenTelemetry if a task has made a span."""
         process = subprocess.Popen(
             [*self.python.program, "-P", *self.python.runner, "spans", spool],
             stdin=subprocess.DEVNULL,
@@ -62,7 +64,7 @@ class Children:
 
     def _watch(self, process: subprocess.Popen[bytes], on_exit: Callable[[int], None]) -> int:
         self._running[process.pid] = process, on_exit
-        self._tell_guardian()
+        self._update_watchdog()
         return process.pid
 
     def close(self) -> None:
@@ -73,10 +75,10 @@ class Children:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(timeout=1)
         self._running.clear()
-        self._tell_guardian()
+        self._update_watchdog()
         self._kill_orphans()
-        if self._guardian:
-            self._guardian.communicate()
+        if self._watchdog:
+            self._watchdog.communicate()
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):
@@ -87,16 +89,19 @@ class Children:
                     process.returncode = os.waitstatus_to_exitcode(status)
                     process_tree.send([-pid], signal.SIGKILL)
                     self._kill_orphans()
-                    self._tell_guardian()
+                    self._update_watchdog()
                     on_exit(process.returncode)
 
     def _kill_orphans(self) -> None:
-        """A runner adopts the orphans of its tasks, so any that reach the agent have lost their runner."""
+        """Kill the processes that the agent has inherited.
+
+        A live runner adopts its tasks' orphans, so these belong to runners that have died.
+        """
         for pid in process_tree.living_children().get(os.getpid(), ()):
-            if pid not in self._running and not (self._guardian and pid == self._guardian.pid):
+            if pid not in self._running and not (self._watchdog and pid == self._watchdog.pid):
                 process_tree.kill(pid)
 
-    def _tell_guardian(self) -> None:
-        if self._guardian and self._guardian.stdin:
+    def _update_watchdog(self) -> None:
+        if self._watchdog and self._watchdog.stdin:
             with suppress(BrokenPipeError):
-                self._guardian.stdin.write(f"{' '.join(map(str, self._running))}\n".encode())
+                self._watchdog.stdin.write(f"{' '.join(map(str, self._running))}\n".encode())

@@ -16,14 +16,14 @@ class _NotPlain(Exception):
 
 
 def affects_process(task: wire.DefineTask) -> bool:
-    """A plain command gets its variables in a process of its own."""
+    """Whether the `env` is set in the runner itself. A plain command gets it in its own subprocess."""
     return bool(task.env and (task.invocation.call or task.executor not in (None, "default")))
 
 
 def resolve(
     task: wire.DefineTask, assign: wire.Assign, parameters: dict[str, str], secrets: dict[str, str]
 ) -> str | None:
-    """The variables as JSON text. None if a runner must work them out, or say what is wrong with them."""
+    """The variables as JSON text, or None if only a runner can resolve them or report their error."""
 
     def value_of(reference: references.Reference) -> Any:
         kind, target = reference.kind, reference.target

@@ -1,4 +1,4 @@
-"""Decides which runner process serves which task, and keeps some ready."""
+"""Chooses a runner process for each task, and keeps some started in advance."""
 
 import asyncio
 import logging
@@ -7,33 +7,36 @@ from pathlib import Path
 
 from towline_worker.image.pythons import Python
 from towline_worker.processes.children import Children
-from towline_worker.processes.owners import Scope
-from towline_worker.processes.process import Key, Process
-from towline_worker.runner.workspace import remove_directory, spare_directory
+from towline_worker.processes.owners import Owner
+from towline_worker.processes.process import Process, ProcessKey
+from towline_worker.runner.directories import remove_directory, spare_directory
 
 log = logging.getLogger(__name__)
 
 _MOST_PER_SLOT = 8
 
 
-class Processes:
+class ProcessManager:
     def __init__(self, children: Children, slots: int, work: Path) -> None:
         self._work = work
         self._children = children
         self._slots = slots
-        self._blank: list[Process] = []  # no user code has run in these
+        self._unused: list[Process] = []  # no user code has run in these
         self._idle: list[Process] = []  # least recently used first
         self._busy: set[Process] = set()
-        self._unwanted: set[Process] = set()  # idle, and their Dispatch is over
-        # One more than there are slots, so that two Dispatches can take turns on one slot.
+        self._stale: set[Process] = set()  # idle processes whose Dispatch has ended
+        # One more process than slots, so that two Dispatches can alternate on one slot without restarts.
         self._limit = slots + 1
-        self._evicted: deque[tuple[Key, str]] = deque(maxlen=_MOST_PER_SLOT * slots)
+        self._evicted: deque[tuple[ProcessKey, str]] = deque(maxlen=_MOST_PER_SLOT * slots)
         self._closed = False
-        self._start_ahead()
+        self._prestart()
 
     async def wait_until_up(self) -> None:
-        """A worker that connected any sooner would take tasks away from workers that could start them."""
-        if pings := [process.ask({"ping": True}) for process in self._blank]:
+        """Wait until the first processes answer.
+
+        A worker that connected sooner would be given tasks that other workers could start at once.
+        """
+        if pings := [process.ask({"ping": True}) for process in self._unused]:
             await asyncio.wait(pings)
 
     @property
@@ -42,7 +45,7 @@ class Processes:
 
     def change_python(self, python: Python) -> None:
         self._children.python = python
-        for process in [*self._blank, *self._idle]:
+        for process in [*self._unused, *self._idle]:
             self.retire(process)
 
     def close(self) -> None:
@@ -50,11 +53,12 @@ class Processes:
         self._closed = True
 
     def acquire(
-        self, key: Key, devices: tuple[str, ...], environment: str, *, fresh: bool = False
+        self, key: ProcessKey, devices: tuple[str, ...], environment: str, *, fresh: bool = False
     ) -> Process:
-        """A process that has served only `key` and `environment`; if `fresh`, one that has run no task.
+        """Return a process that has served only `key` and `environment`; if `fresh`, one that has run no
+        task.
 
-        Raises `OSError`.
+        Raises `OSError` if none can be started.
         """
         if self._closed:
             raise OSError("it is shutting down")
@@ -64,13 +68,13 @@ class Processes:
             if suits and not (fresh and process.task):
                 process.key = key
                 self._idle.remove(process)
-                self._unwanted.discard(process)
+                self._stale.discard(process)
                 self._busy.add(process)
                 return process
-        process = self._blank.pop(0) if self._blank else Process(self._children, self._exited)
+        process = self._unused.pop(0) if self._unused else Process(self._children, self._exited)
         process.key, process.devices, process.environment = key, devices, environment
         self._busy.add(process)
-        if environment:  # a process that has only tried out the setup steps holds their memory for nothing
+        if environment:  # processes that only ran setup steps cannot take this `env`, so free them
             for unused in [
                 each for each in self._idle if each.key in (key, (key[0], None)) and not each.task
             ]:
@@ -78,7 +82,7 @@ class Processes:
         if not fresh:
             self._grow_if_needed(key, environment)
         self._make_room(devices)
-        self._start_ahead(spare=fresh or bool(environment))
+        self._prestart(spare=fresh or bool(environment))
         return process
 
     def release(self, process: Process) -> None:
@@ -88,42 +92,46 @@ class Processes:
             self._idle.append(process)
 
     def retire(self, process: Process) -> None:
+        """Kill a process, and start a replacement if one is needed."""
         process.client = None
         process.kill()
         self._forget(process)
-        self._start_ahead()
+        self._prestart()
 
-    def set_aside(self, process: Process) -> None:
-        """The process lives on, for the sake of what it has started, but takes no tasks."""
+    def detach(self, process: Process) -> None:
+        """Stop giving tasks to a process, but leave it running for the sake of its background processes."""
         process.client = None
         self._forget(process)
 
-    def scope_ended(self, scope: Scope) -> None:
-        """Its processes may serve a later Dispatch with the same code, but are the first to go."""
-        for process in [each for each in self._idle if each.scope is scope]:
-            if scope.process_steps:
+    def owner_ended(self, owner: Owner) -> None:
+        """Mark the owner's processes as first to be evicted.
+
+        A later Dispatch with the same code may reuse them.
+        """
+        for process in [each for each in self._idle if each.owner is owner]:
+            if owner.process_steps:
                 self.retire(process)
             else:
-                self._unwanted.add(process)
-        if not self._busy and self._unwanted.issuperset(self._idle):
+                self._stale.add(process)
+        if not self._busy and self._stale.issuperset(self._idle):
             self._limit = self._slots + 1
             self._evicted.clear()
             self._trim()
-        self._start_ahead(spare=True)
+        self._prestart(spare=True)
 
     def code_in_use(self) -> set[str]:
-        return {process.scope.code.id for process in (*self._idle, *self._busy) if process.scope}
+        return {process.owner.code.id for process in (*self._idle, *self._busy) if process.owner}
 
-    def _grow_if_needed(self, key: Key, environment: str) -> None:
-        """Idle processes hold memory, so more are kept only for environments that are seen to come back."""
+    def _grow_if_needed(self, key: ProcessKey, environment: str) -> None:
+        """Raise the limit only when an evicted `env` is needed again, since idle processes hold memory."""
         others = (each for each in self._idle if each.key == key and each.environment != environment)
         if (key, environment) in self._evicted and any(others):
             self._limit = min(self._limit + 1, _MOST_PER_SLOT * self._slots)
 
     def _make_room(self, devices: tuple[str, ...]) -> None:
-        # An idle process still holds its memory, on its GPUs too.
+        # An idle process still holds memory, including GPU memory.
         for process in list(self._idle):
-            if process in self._unwanted or set(process.devices) & set(devices):
+            if process in self._stale or set(process.devices) & set(devices):
                 self.retire(process)
         self._trim()
 
@@ -132,11 +140,11 @@ class Processes:
             self._evicted.append((self._idle[0].key, self._idle[0].environment))
             self.retire(self._idle[0])
 
-    def _start_ahead(self, *, spare: bool = False) -> None:
+    def _prestart(self, *, spare: bool = False) -> None:
         wanted = max(self._slots - len(self._busy) - len(self._idle), int(spare))
         try:
-            while len(self._blank) < wanted and not self._closed:
-                self._blank.append(Process(self._children, self._exited))
+            while len(self._unused) < wanted and not self._closed:
+                self._unused.append(Process(self._children, self._exited))
         except OSError as error:
             log.warning("A process could not be started ahead of need: %s", error)
 
@@ -146,7 +154,7 @@ class Processes:
 
     def _forget(self, process: Process) -> None:
         self._busy.discard(process)
-        self._unwanted.discard(process)
-        for processes in (self._blank, self._idle):
+        self._stale.discard(process)
+        for processes in (self._unused, self._idle):
             if process in processes:
                 processes.remove(process)

@@ -1,4 +1,4 @@
-"""What the agent knows of a Dispatch, or of its pool."""
+"""The owner of code and setup steps: either a Dispatch or the worker's pool."""
 
 import asyncio
 import os
@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 
 from towline import wire
 
-Imprint = tuple[str, str]
+SharingKey = tuple[str, str]
 
 
 @dataclass(slots=True, eq=False)
-class Scope:
+class Owner:
+    """The agent's state for one Dispatch, or for the pool."""
+
     id: str  # the UID of a Dispatch, or `wire.POOL_SETUP`
     code: wire.Code
     steps: list[wire.Step]
@@ -19,26 +21,26 @@ class Scope:
     parameters: dict[str, str] = field(default_factory=dict)
     trace: str = ""
     sampled: bool = True
-    requirements: list[str] = field(default_factory=list)  # of the pool
+    requirements: list[str] = field(default_factory=list)  # only the pool has any
 
     tasks: dict[int, wire.DefineTask] = field(default_factory=dict)
-    counters: dict[str, int] = field(default_factory=dict)  # those whose scope is the worker
+    counters: dict[str, int] = field(default_factory=dict)  # counters with the scope "worker"
     ports: dict[int, int] = field(default_factory=dict)  # of services, by node
 
-    setup: asyncio.Task[None] | None = None  # under way, or over
+    setup: asyncio.Task[None] | None = None  # None until setup starts
     setup_error: str | None = None
-    has_host_steps: bool = False  # whether this worker was chosen to run them
+    has_host_steps: bool = False  # whether this worker runs the `host` steps for its host
 
     process_steps: list[wire.Invocation] = field(init=False)
-    token: str = field(init=False)  # unique, and fit for a file name
+    token: str = field(init=False)  # a unique name, used for directories
 
     def __post_init__(self) -> None:
         self.process_steps = [step.invocation for step in self.steps if step.per == "process"]
         self.token = os.urandom(6).hex()
 
     @property
-    def imprint(self) -> Imprint:
-        """What serving this scope leaves in a process. Scopes with the same imprint can share one."""
+    def sharing_key(self) -> SharingKey:
+        """Owners with equal keys can share a process: they have the same code and no `process` steps."""
         return self.code.id, self.token if self.process_steps else ""
 
     @property

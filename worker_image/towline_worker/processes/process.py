@@ -13,27 +13,27 @@ import msgspec
 
 from towline import context, limits, wire
 from towline_worker.processes import environments
-from towline_worker.processes.batch_socket import Turnstile
+from towline_worker.processes.batch_socket import BatchSocket
 from towline_worker.processes.children import Children
-from towline_worker.processes.owners import Imprint, Scope
+from towline_worker.processes.owners import Owner, SharingKey
 from towline_worker.runner import process_tree
 from towline_worker.runner.protocol import Answer, Done, Order, Report
 from towline_worker.runner.redaction import Redactor
-from towline_worker.storage.store import Refused
+from towline_worker.storage.store import TransferRejected
 
 _READ_BYTES = 64 * limits.KIB
-_DRAIN_READS = 16  # as much as the largest pipe holds; something that was left running may write for ever
+_DRAIN_READS = 16  # enough to empty the largest pipe; a background process may never stop writing
 _POLL_SECONDS = 0.02
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Report).decode
 
-# The imprints of the pool and of the Dispatch that a process serves. None: it has served no Dispatch yet.
-Key = tuple[Imprint | None, Imprint | None]
+# The sharing keys of the pool and of the Dispatch that a process serves. None means that it has served none.
+ProcessKey = tuple[SharingKey | None, SharingKey | None]
 
 
 class Client(Protocol):
-    """On whose behalf a process works."""
+    """The activity that currently uses a process, and receives its output and requests."""
 
     def write(self, output: bytes) -> None: ...
 
@@ -44,17 +44,17 @@ class Client(Protocol):
 
 class Process:
     def __init__(self, children: Children, on_exit: Callable[["Process"], None]) -> None:
-        self.key: Key = (None, None)
+        self.key: ProcessKey = (None, None)
         self.devices: tuple[str, ...] = ()
         self.environment = environments.NONE  # the `env` of the tasks that it serves
-        self.scope: Scope | None = None  # the latest that it was told of
-        self.task: wire.DefineTask | None = None  # likewise
-        self.served: Scope | None = None  # the same, once it has run a task of that
-        self.set_up_for: list[Scope] = []
+        self.owner: Owner | None = None  # the owner most recently sent to the process
+        self.task: wire.DefineTask | None = None  # the task definition most recently sent to it
+        self.served: Owner | None = None  # equals `owner` once the process has run one of its tasks
+        self.set_up_for: list[Owner] = []
         self.client: Client | None = None
-        self.on_stirring: Callable[[], None] | None = None  # before its output, report or end is passed on
+        self.on_event: Callable[[], None] | None = None  # called before any output, report or exit
         self.status: int | None = None
-        self.killed = False  # by the agent
+        self.killed = False  # whether the agent has killed it
 
         self._loop = asyncio.get_running_loop()
         self._on_exit = on_exit
@@ -63,15 +63,17 @@ class Process:
         self._answering: set[asyncio.Task[None]] = set()
         self._incoming = bytearray()
         self._outgoing = bytearray()
-        self._redactor = Redactor()  # for its whole life: it may remember a secret of an earlier task
+        self._redactor = Redactor()  # never reset, since the process may print an earlier task's secret
 
-        self.turnstile = Turnstile()
+        self.batch_socket = BatchSocket()
         self._channel, theirs = socket.socketpair()
         self._output, output = os.pipe()
         try:
-            self.pid = children.start_runner(theirs.fileno(), self.turnstile.runners_end, output, self._ended)
+            self.pid = children.start_runner(
+                theirs.fileno(), self.batch_socket.runners_end, output, self._ended
+            )
         except OSError:
-            self.turnstile.close()
+            self.batch_socket.close()
             self._channel.close()
             os.close(self._output)
             raise
@@ -84,7 +86,7 @@ class Process:
         self._loop.add_reader(self._output, self._read_output)
 
     def ask(self, order: Order) -> asyncio.Future[Done | None]:
-        """The reply is None if the process has died. All output comes before it."""
+        """Send an order. Its reply is None if the process dies, and arrives after all of its output."""
         self._reply = self._loop.create_future()
         if "secrets" in order:
             self._redactor.learn(order["secrets"].values())
@@ -95,7 +97,11 @@ class Process:
         return self._reply
 
     async def stop(self, head_start: float, grace: float) -> None:
-        """End the process and all that it started. The runner alone is told first, for `head_start`."""
+        """End the process and its descendants.
+
+        The runner gets SIGTERM first, its descendants `head_start` seconds later, and all get SIGKILL after
+        `grace`.
+        """
         if self.status is None:
             process_tree.send([self.pid], signal.SIGTERM)
             if head_start and self._reply:
@@ -106,7 +112,7 @@ class Process:
             while self.status is None and self._is_busy() and self._loop.time() < deadline:
                 await asyncio.sleep(_POLL_SECONDS)
         self.kill()
-        with suppress(TimeoutError):  # a process that waits for a dead disk cannot even be killed
+        with suppress(TimeoutError):  # a process in uninterruptible sleep survives SIGKILL
             await asyncio.wait_for(self._exited.wait(), max(grace, 1))
 
     def kill(self) -> None:
@@ -128,7 +134,7 @@ class Process:
             del self._outgoing[: self._channel.send(self._outgoing)]
         except BlockingIOError:
             pass
-        except OSError:  # it has died, which `_ended` is about to hear
+        except OSError:  # the process has died, and `_ended` will handle that
             self._outgoing.clear()
         return not self._outgoing
 
@@ -156,13 +162,15 @@ class Process:
                     self._handle(_decode(line))
         except (msgspec.DecodeError, KeyError) as error:
             self._incoming.clear()
-            self._pass_on(f"\n[towline: the process sent a report that cannot be read: {error}]\n".encode())
+            self._forward_output(
+                f"\n[towline: the process sent a report that cannot be read: {error}]\n".encode()
+            )
             self.kill()
 
     def _handle(self, report: Report) -> None:
-        self._stir()
+        self._notify()
         if "done" in report:
-            self._settle(report["done"])
+            self._finish_order(report["done"])
         elif self.client:
             answering = self._loop.create_task(
                 self.client.prefetch(report["prefetch"])
@@ -175,38 +183,39 @@ class Process:
     async def _answer(self, number: int, question: Report, client: Client) -> None:
         try:
             self._send({"question": number, "value": await client.answer(question)})
-        except (Refused, context.CounterError) as error:
+        except (TransferRejected, context.CounterError) as error:
             self._send({"question": number, "error": str(error)})
         except Exception as error:  # whatever went wrong, the task must not wait for ever
             self._send({"question": number, "error": f"the worker failed to answer: {error!r}"})
 
-    def _settle(self, done: Done | None) -> None:
+    def _finish_order(self, done: Done | None) -> None:
+        """Forward the remaining output, and then resolve the reply to the current order."""
         for _ in range(_DRAIN_READS):
             if not self._read_output():
                 break
-        self._pass_on(self._redactor.flush())
+        self._forward_output(self._redactor.flush())
         for answering in self._answering:
             answering.cancel()
         if self._reply and not self._reply.done():
             self._reply.set_result(done)
 
-    def _stir(self) -> None:
-        if self.on_stirring:
-            self.on_stirring()
+    def _notify(self) -> None:
+        if self.on_event:
+            self.on_event()
 
     def _read_output(self) -> bool:
-        self._stir()
+        self._notify()
         try:
             data = os.read(self._output, _READ_BYTES)
         except BlockingIOError:
             return False
         if data:
-            self._pass_on(self._redactor.feed(data))
+            self._forward_output(self._redactor.feed(data))
         else:
             self._loop.remove_reader(self._output)
         return bool(data)
 
-    def _pass_on(self, output: bytes) -> None:
+    def _forward_output(self, output: bytes) -> None:
         if output and self.client:
             self.client.write(output)
         elif output:
@@ -215,19 +224,19 @@ class Process:
     def _ended(self, status: int) -> None:
         self._read_reports()  # it may have finished its task first
         self.status = status
-        self._settle(None)
+        self._finish_order(None)
         self._loop.remove_reader(self._channel.fileno())
         self._loop.remove_writer(self._channel.fileno())
         self._loop.remove_reader(self._output)
         self._channel.close()
-        self.turnstile.close()
+        self.batch_socket.close()
         os.close(self._output)
         self._exited.set()
         self._on_exit(self)
 
 
 def write_to_pod_log(output: bytes) -> None:
-    """For output that belongs to no attempt."""
+    """Write output that belongs to no attempt to the worker's own log."""
     with suppress(OSError):
         sys.stderr.buffer.write(output)
         sys.stderr.buffer.flush()

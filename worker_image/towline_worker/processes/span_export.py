@@ -20,7 +20,7 @@ _POLL_SECONDS = 0.25
 _EXIT_SECONDS = 5.0
 
 
-class Spans:
+class SpanExport:
     def __init__(self, environment: Mapping[str, str], spool: Path, children: Children) -> None:
         self.tracing: Tracing | None = None
         self._own = {name: value for name, value in environment.items() if name.startswith("OTEL_")}
@@ -31,7 +31,11 @@ class Spans:
         self.configure({})
 
     def configure(self, given: dict[str, str]) -> None:
-        """Take the operator's variables. Its headers are not for a backend that the pool has chosen."""
+        """Merge the operator's `OTEL_*` variables with the pool's.
+
+        If the pool names its own endpoint, the operator's exporter settings are dropped, so that its
+        credentials are not sent there.
+        """
         if given == self._given:
             return
         self._given = given
@@ -58,7 +62,7 @@ class Spans:
                 await asyncio.wait_for(self._forwarding, _EXIT_SECONDS)
 
     async def _forward(self) -> None:
-        """Keeps an exporter running while there are spans. It exits when there have been none for a while."""
+        """Start an exporter process whenever the spool has spans. That process exits when it is idle."""
         last = False
         while not last:
             with suppress(TimeoutError):

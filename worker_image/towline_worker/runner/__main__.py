@@ -1,4 +1,4 @@
-"""Started by the agent as `python -m towline_worker.runner CHANNEL TURNS`, with two descriptors.
+"""Started by the agent as `python -m towline_worker.runner CHANNEL BATCH_SOCKET`, two file descriptors.
 
 With `spans SPOOL` for arguments, it exports the spans that runners have made.
 """
@@ -12,13 +12,13 @@ from pathlib import Path
 
 from towline import context
 from towline_worker.runner import process_tree
-from towline_worker.runner.batch_socket import Turns
+from towline_worker.runner.batch_socket import BatchClient
 from towline_worker.runner.channel import Channel
 from towline_worker.runner.serving import Server
 
 
 def main() -> None:
-    turns, channel = Turns(int(sys.argv.pop())), Channel(int(sys.argv.pop()))
+    batch_socket, channel = BatchClient(int(sys.argv.pop())), Channel(int(sys.argv.pop()))
     process_tree.adopt_orphans()
     with suppress(OSError):  # when memory runs out, the kernel should choose a task, not the agent
         Path("/proc/self/oom_score_adj").write_text("1000")
@@ -30,7 +30,7 @@ def main() -> None:
     faulthandler.enable()
     context.serve_counters(channel.count)
     with suppress(ConnectionError):
-        Server(channel, turns).serve()
+        Server(channel, batch_socket).serve()
     process_tree.kill(os.getpid())  # the agent is gone
 
 

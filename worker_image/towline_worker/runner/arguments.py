@@ -5,13 +5,13 @@ from typing import Any
 
 from towline import encoded, references, values
 from towline.references import Reference
-from towline_worker.runner.protocol import Order, Wire
+from towline_worker.runner.protocol import Order, WireDict
 
 
 class Templates:
     """An invocation, parsed once for all the items that use it."""
 
-    def __init__(self, invocation: Wire, env: dict[str, str]) -> None:
+    def __init__(self, invocation: WireDict, env: dict[str, str]) -> None:
         self.call: str | None = invocation.get("call")
         self.args = json.loads(invocation.get("args", "[]"))
         self.kwargs = {name: json.loads(text) for name, text in invocation.get("kwargs", {}).items()}
@@ -20,19 +20,19 @@ class Templates:
 
 
 class Resolver:
-    """Gives the references of one attempt their values. Each is a copy that the task may change."""
+    """Resolves the references of one attempt. Each value is a copy, so the task may change it."""
 
     def __init__(
-        self, parameters: dict[str, str], task: Wire, order: Order, fetch: values.Prefetcher
+        self, parameters: dict[str, str], task: WireDict, order: Order, fetch: values.Prefetcher
     ) -> None:
         self._parameters = parameters
         self._task = task
-        self._assign: Wire = order.get("assign", {})
+        self._assign: WireDict = order.get("assign", {})
         self._secrets = order.get("secrets", {})
         self._fetch = fetch
 
-    def announce(self, templates: Templates) -> None:
-        """Have the large inputs that are needed whole fetched side by side."""
+    def prefetch_inputs(self, templates: Templates) -> None:
+        """Ask the agent to download concurrently the stored inputs that the task uses whole."""
         inputs = self._task.get("inputs", {})
         if sum(encoded.STORED in text for text in inputs.values()) > 1:
             used = references.find([*templates.args, *templates.kwargs.values()], depth=-1)

@@ -1,4 +1,4 @@
-"""The runner's end of a batch."""
+"""The runner's end of a batch: it takes one token before each task, and writes each result."""
 
 import fcntl
 import json
@@ -13,23 +13,23 @@ _PLAIN = {"called", "result"}
 _NOTHING = bytes(4)
 
 
-class Turns:
+class BatchClient:
     def __init__(self, descriptor: int) -> None:
         os.set_inheritable(descriptor, False)
         self._socket = socket.socket(fileno=descriptor)
         self._output = os.dup(1)
 
-    def take(self) -> bool:
-        """False if the agent has taken back the turns that were left."""
+    def take_token(self) -> bool:
+        """Claim the right to start the next task. False if the agent has revoked the remaining tokens."""
         try:
             return bool(self._socket.recv(1, socket.MSG_DONTWAIT))
         except BlockingIOError:
             return False
 
-    def tell(self, done: Done) -> bool:
-        """Leave a plain result for the agent to collect. False if the agent must hear of this task at once.
+    def send_result(self, done: Done) -> bool:
+        """Write a simple result for the agent to poll. False means that the batch must end with a full reply.
 
-        So it must if there is output that it has not read, which it could not tell from the next task's.
+        Unread output also ends it, because the agent could not tell that output from the next task's.
         """
         if done.keys() != _PLAIN or fcntl.ioctl(self._output, termios.FIONREAD, _NOTHING) != _NOTHING:
             return False

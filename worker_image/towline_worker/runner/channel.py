@@ -25,13 +25,13 @@ class Channel:
         os.register_at_fork(after_in_child=self._leave)
 
     def _leave(self) -> None:
-        """A forked copy must neither speak for the runner nor keep its socket open."""
+        """Close the socket in a forked child, which must neither use it nor keep it open."""
         if not self.forked:
             self.forked = True
             os.close(self._socket.detach())
 
     def next_order(self) -> Order | None:
-        """None once the agent has hung up."""
+        """The next order, or None once the agent has closed the socket."""
         while line := self._lines.readline():
             order: Order = json.loads(line)
             if "question" not in order:
@@ -66,7 +66,7 @@ class Channel:
             while line := self._lines.readline():
                 answer: Answer = json.loads(line)
                 if answer["question"] != self._questions:
-                    continue  # to a question that was interrupted
+                    continue  # a late answer to a request that was interrupted
                 if "error" in answer:
                     raise error(answer["error"])
                 return answer["value"]
@@ -77,6 +77,8 @@ class Channel:
 
 
 class Objects(values.Prefetcher):
+    """Fetches stored objects through the agent."""
+
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
 

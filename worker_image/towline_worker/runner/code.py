@@ -23,7 +23,7 @@ class NotFound(Exception):
     """A name leads to nothing that can be called."""
 
 
-class Library:
+class CodeLoader:
     """The code of a Dispatch or of the pool, loaded as it is needed."""
 
     def __init__(self, code: protocol.Code, fetch: values.Fetch, *, of_pool: bool) -> None:

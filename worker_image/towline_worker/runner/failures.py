@@ -1,4 +1,4 @@
-"""Describes an exception the way its author would want to read it."""
+"""Turns an exception into a failure report, without Towline's own frames and without secrets."""
 
 import base64
 import json
@@ -45,8 +45,8 @@ def describe(
     text = tidy(_format(error))
     if len(text) > limits.TRACEBACK_CHARS:
         with open(2, "w", errors="backslashreplace", closefd=False) as log:
-            log.write(text)  # only its end fits on the Node
-    if isinstance(error, TaskCancelled):  # the agent replaces this, if it was the one that sent the signal
+            log.write(text)  # the log gets the whole traceback, since the Node holds only its end
+    if isinstance(error, TaskCancelled):  # the agent substitutes its own reason if it sent the signal
         message = "the task's process got SIGTERM"
         return Failure(reason="Crashed", message=message, traceback=limits.tail(text), exception=None), []
     message = limits.head(tidy(_summary(error)))
@@ -81,7 +81,7 @@ def _format(error: BaseException) -> str:
 
 
 def _users_frames(stack: traceback.StackSummary) -> list[traceback.FrameSummary]:
-    """Without our own frames, nor those of the machinery through which we call user code."""
+    """The stack without Towline's frames, or the library frames through which Towline calls user code."""
     library = sysconfig.get_path("stdlib")
     machinery = ("<frozen ", *(f"{library}/{name}" for name in ("asyncio/", "importlib/", "concurrent/")))
     frames, ours = [], False
@@ -93,11 +93,11 @@ def _users_frames(stack: traceback.StackSummary) -> list[traceback.FrameSummary]
 
 
 def _pickled(error: BaseException, outbox: Path, redactor: Redactor) -> values.Encoded | None:
-    """None if it cannot travel, or holds a secret."""
+    """The pickled exception, or None if it cannot be pickled or contains a secret."""
     try:
         if (pickled := _encode(error, outbox)) is None:
-            _replace_what_cannot_travel(error, outbox, set())
-            str(error)  # if its message needs what was replaced, the text alone is of more use
+            _replace_unpicklable(error, outbox, set())
+            str(error)  # raises if the message needs a replaced value; then no pickle is sent
             pickled = values.encode(error, outbox)
     except Exception:
         return None
@@ -120,12 +120,12 @@ def _encode(value: object, outbox: Path) -> values.Encoded | None:
     return found if size <= _LARGEST_BYTES else None
 
 
-def _replace_what_cannot_travel(error: BaseException, outbox: Path, seen: set[int]) -> None:
-    """An argument or attribute such as a lock, a connection or a huge table gives way to its text."""
+def _replace_unpicklable(error: BaseException, outbox: Path, seen: set[int]) -> None:
+    """Replace arguments and attributes that are unpicklable or too large, such as a lock, with their text."""
 
     def portable(value: object, as_text: Callable[[object], str] = repr) -> object:
         if isinstance(value, BaseException):
-            _replace_what_cannot_travel(value, outbox, seen)
+            _replace_unpicklable(value, outbox, seen)
             return value
         return value if _encode(value, outbox) else limits.head(as_text(value), _LARGEST_BYTES // 16)
 

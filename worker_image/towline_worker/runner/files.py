@@ -13,7 +13,7 @@ class MissingOutput(Exception):
 
 
 def inside(directory: str, path: str) -> Path:
-    """Where `path` leads, through any links. `directory` must have none in its own path."""
+    """Resolve `path`, and raise `LeadsOut` if it is outside `directory`, which must be a resolved path."""
     found = Path(os.path.realpath(os.path.join(directory, path)))
     if not found.is_relative_to(directory):
         raise archives.LeadsOut("it leads out of the working directory")
@@ -21,7 +21,7 @@ def inside(directory: str, path: str) -> Path:
 
 
 def stage(files: dict[str, str], directory: str, fetch: values.Prefetcher) -> None:
-    """Each is a copy of what the worker has cached, so the task may change it."""
+    """Copy the input files from the worker's cache into `directory`, where the task may change them."""
     fetch.expect([digest for text in files.values() for digest in encoded.stored_objects(text)])
     for path in sorted(files, key=lambda each: Path(each).parts):  # a directory before what goes into it
         try:

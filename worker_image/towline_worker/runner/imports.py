@@ -1,4 +1,4 @@
-"""Adjusts a module once a task has imported it, so that tasks which do not use it never pay for it."""
+"""Import hooks that patch a module when a task imports it, so that other tasks never load it."""
 
 import sys
 from collections.abc import Callable, Sequence

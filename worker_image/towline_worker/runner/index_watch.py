@@ -1,4 +1,4 @@
-"""Finds out whether an item looks at its index. Only if it does not is its result good at any position."""
+"""Detects whether an item reads its index. If it does not, its cached result is valid at any index."""
 
 import os
 from collections.abc import Callable
@@ -17,7 +17,7 @@ def _count_fork() -> None:
 os.register_at_fork(before=_count_fork)
 
 
-def _revealing(name: str, *, by_key: bool = False) -> Callable[..., Any]:
+def _tracked(name: str, *, by_key: bool = False) -> Callable[..., Any]:
     def method(self: "IndexWatch", *args: Any) -> Any:
         self.was_read |= not by_key or args[:1] == ("index",)
         return getattr(dict, name)(self, *args)
@@ -26,7 +26,7 @@ def _revealing(name: str, *, by_key: bool = False) -> Callable[..., Any]:
 
 
 class IndexWatch(dict[str, Any]):
-    """An attempt's metadata. Each way to read all of it counts as a look at the index."""
+    """An attempt's metadata. Any operation that exposes the whole dict counts as reading the index."""
 
     def __init__(self, metadata: TaskMetadata) -> None:
         super().__init__(metadata)
@@ -34,23 +34,23 @@ class IndexWatch(dict[str, Any]):
 
     @property
     def is_index_seen(self) -> bool:
-        """A forked process has its own copy of the metadata, and may have read that."""
+        """A fork counts as a read too, since the child may have read its own copy of the metadata."""
         return self.was_read or self._forks != _forks
 
-    __getitem__ = _revealing("__getitem__", by_key=True)
-    get = _revealing("get", by_key=True)
-    pop = _revealing("pop", by_key=True)
-    setdefault = _revealing("setdefault", by_key=True)
-    __iter__ = _revealing("__iter__")
-    __repr__ = _revealing("__repr__")
-    __eq__ = _revealing("__eq__")
-    __ne__ = _revealing("__ne__")
-    __or__ = _revealing("__or__")
-    __ror__ = _revealing("__ror__")
-    copy = _revealing("copy")
-    items = _revealing("items")
-    values = _revealing("values")
-    popitem = _revealing("popitem")
+    __getitem__ = _tracked("__getitem__", by_key=True)
+    get = _tracked("get", by_key=True)
+    pop = _tracked("pop", by_key=True)
+    setdefault = _tracked("setdefault", by_key=True)
+    __iter__ = _tracked("__iter__")
+    __repr__ = _tracked("__repr__")
+    __eq__ = _tracked("__eq__")
+    __ne__ = _tracked("__ne__")
+    __or__ = _tracked("__or__")
+    __ror__ = _tracked("__ror__")
+    copy = _tracked("copy")
+    items = _tracked("items")
+    values = _tracked("values")
+    popitem = _tracked("popitem")
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return dict, (self.copy(),)

@@ -5,25 +5,25 @@ from typing import Any
 
 from towline import limits, names
 from towline.context import TaskMetadata
-from towline_worker.runner.protocol import Order, Scope, Wire
+from towline_worker.runner.protocol import Order, OwnerInfo, WireDict
 
 _VARIABLE_BYTES = 120 * limits.KIB  # Linux starts no process with a variable above 128 KiB
 
 
-def for_setup(scope: Scope, directory: str) -> TaskMetadata:
-    """A setup step is no attempt of a task, so much of its metadata is None."""
+def for_setup(owner: OwnerInfo, directory: str) -> TaskMetadata:
+    """The metadata for a setup step, in which the fields about a task are None."""
     return {
-        "dispatch_id": scope["dispatch"],
+        "dispatch_id": owner["dispatch"],
         "node_id": None,
         "results_dir": directory,
-        "dispatch_name": scope["name"],
-        "namespace": scope["namespace"],
+        "dispatch_name": owner["name"],
+        "namespace": owner["namespace"],
         "task_name": None,
         "index": None,
         "attempt": None,
         "resource_name": None,
-        "worker": scope["worker"],
-        "host": scope["host"],
+        "worker": owner["worker"],
+        "host": owner["host"],
         "rank": None,
         "local_rank": None,
         "size": None,
@@ -34,8 +34,8 @@ def for_setup(scope: Scope, directory: str) -> TaskMetadata:
     }
 
 
-def for_attempt(scope: Scope, task: Wire, order: Order) -> TaskMetadata:
-    metadata, assign = for_setup(scope, order["directory"]), order["assign"]
+def for_attempt(owner: OwnerInfo, task: WireDict, order: Order) -> TaskMetadata:
+    metadata, assign = for_setup(owner, order["directory"]), order["assign"]
     assignment = assign["id"]
     metadata.update(node_id=assign["node"], task_name=task["name"], attempt=assign["attempt"])
     if rank := assign.get("rank"):
@@ -47,8 +47,8 @@ def for_attempt(scope: Scope, task: Wire, order: Order) -> TaskMetadata:
         assignment = lost["assignment"]
         metadata.update(attempt=lost["attempt"], worker=lost["worker"], host=lost.get("host"))
     metadata["resource_name"] = names.resource_name(assign["dispatch"], task["name"], assignment)
-    sampled = scope["sampled"] and "untraced" not in assign
-    metadata["traceparent"] = names.traceparent(assign["dispatch"], assignment, scope["trace"], sampled)
+    sampled = owner["sampled"] and "untraced" not in assign
+    metadata["traceparent"] = names.traceparent(assign["dispatch"], assignment, owner["trace"], sampled)
     metadata["service_port"] = order.get("port")
     if "failures" in task:
         metadata["failures"] = json.loads(task["failures"])
@@ -56,7 +56,7 @@ def for_attempt(scope: Scope, task: Wire, order: Order) -> TaskMetadata:
 
 
 def as_variables(metadata: TaskMetadata) -> dict[str, str]:
-    """The metadata as a command gets it. What is None is left unset."""
+    """The metadata as environment variables for a command. Fields that are None are left out."""
     texts = metadata | {"failures": _as_json(metadata["failures"])}
     return {
         "TRACEPARENT" if key == "traceparent" else f"TOWLINE_{key.upper()}": str(value).replace("\0", "")
@@ -66,7 +66,7 @@ def as_variables(metadata: TaskMetadata) -> dict[str, str]:
 
 
 def _as_json(failures: list[dict[str, Any]]) -> str:
-    """Messages are cut until all fit in one variable."""
+    """The failures as JSON, with their messages shortened until they fit in one environment variable."""
     chars = limits.MESSAGE_CHARS
     while len(text := json.dumps(failures)) > _VARIABLE_BYTES and (chars := chars // 2):
         failures = [each | {"message": limits.head(each["message"], chars)} for each in failures]

@@ -1,4 +1,4 @@
-"""Joins OpenTelemetry to the attempt. It is loaded only once a task has imported that library itself."""
+"""Makes a task's spans children of its attempt's span. Loaded only after a task imports OpenTelemetry."""
 
 import sys
 from collections.abc import Callable
@@ -15,15 +15,15 @@ if TYPE_CHECKING:
 
 
 def install(tracing: "TaskTracing") -> Callable[[], object]:
-    """Both are fallbacks, so a task may still set a provider or a context of its own.
+    """Install a default context and a default tracer provider, which a task may still override.
 
-    Gives a function that drops any context which an earlier task has left attached.
+    Returns a function that detaches any context that an earlier task has left attached.
     """
     get_context, get_provider = context.get_current, trace.get_tracer_provider
     ours = cache(lambda: _provider(tracing))
 
     def current_context() -> context.Context:
-        # A new thread inherits no context. A process runs one task at a time, so there is no doubt.
+        # A new thread inherits no context, so it gets that of the one task that this process is running.
         return get_context() or _context_of(tracing.traceparent)
 
     def current_provider() -> trace.TracerProvider:
@@ -52,24 +52,24 @@ def _provider(tracing: "TaskTracing") -> trace.TracerProvider | None:
     except ImportError as error:
         print(f"[towline: this task's spans are not exported: {error}]", file=sys.stderr)
         return None
-    scope = tracing.scope
-    assert scope and scope["tracing"]
-    spool = scope["tracing"]["spool"]
+    owner = tracing.owner
+    assert owner and owner["tracing"]
+    spool = owner["tracing"]["spool"]
 
     class Spooler(SpanProcessor):
         def on_end(self, span: ReadableSpan) -> None:
-            with suppress(OSError, ValueError):  # a span is not worth a task
+            with suppress(OSError, ValueError):  # losing a span must not fail the task
                 span_spool.append(spool, span, tracing.redactor.text if tracing.redactor else str)
 
     place = {
-        "k8s.namespace.name": scope["namespace"],
-        "k8s.pod.name": scope["worker"],
-        "k8s.node.name": scope["host"],
+        "k8s.namespace.name": owner["namespace"],
+        "k8s.pod.name": owner["worker"],
+        "k8s.node.name": owner["host"],
     }
     resource = Resource.create({name: value for name, value in place.items() if value})
     if str(resource.attributes["service.name"]).startswith("unknown_service"):
         resource = resource.merge(Resource({"service.name": "towline"}))
-    # The operator has made the choice; any other would leave spans without their parent.
+    # Follow the operator's sampling decision, since any other would leave spans without a parent.
     provider = TracerProvider(sampling.DEFAULT_ON, resource, shutdown_on_exit=False)
     provider.add_span_processor(Spooler())
     return provider

@@ -14,7 +14,7 @@ _KILL_ROUNDS = 50
 
 
 def adopt_orphans() -> None:
-    """Keep descendants below this process even when their parents exit, as a daemon's does."""
+    """Become a subreaper, so that orphaned descendants such as daemons stay in this process's tree."""
     if sys.platform == "linux":
         with suppress(ImportError):
             import ctypes
@@ -23,7 +23,7 @@ def adopt_orphans() -> None:
 
 
 def living_children() -> dict[int, list[int]]:
-    """The children of every process. Empty where there is no /proc: process groups must do there."""
+    """The children of each process, by PID. Empty without /proc, where callers rely on process groups."""
     children: dict[int, list[int]] = {}
     for name in os.listdir("/proc") if os.path.isdir("/proc") else ():
         if name.isdigit():
@@ -43,7 +43,7 @@ def descendants(root: int) -> list[int]:
 
 
 def send(pids: Iterable[int], number: signal.Signals) -> None:
-    """A negative id names a process group."""
+    """Signal each process, ignoring those that are gone. A negative id names a process group."""
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
@@ -54,7 +54,10 @@ def terminate_descendants(root: int) -> None:
 
 
 def kill(root: int) -> None:
-    """The root goes last: while it lives, whatever is forked meanwhile stays below it, and is found."""
+    """Kill a process tree.
+
+    The root is killed last, so that processes forked meanwhile stay under it and are found.
+    """
     if root != os.getpid():
         send([-root, root], signal.SIGSTOP)
     killed: set[int] = set()

@@ -1,20 +1,20 @@
-"""What an agent and its runners say to each other: lines of JSON, over a socket pair.
+"""The messages between the agent and a runner: lines of JSON over a socket pair.
 
-The agent sends an `Order`. The runner asks any number of questions, each of which gets an `Answer`, and ends
-with `done`. Values stay encoded on the way, so the agent never loads what user code has made.
+The agent sends an `Order`. The runner replies with `Report`s: any number of questions, each of which gets an
+`Answer`, and finally `done`. Values stay encoded, so the agent never loads what user code has made.
 
-A `batch` has a second socket pair, from which the runner takes a turn for each task, and in which it leaves
-a `Brief` for each. Its `done` is that of the last task that ran.
+A `batch` also uses a second socket pair, from which the runner takes a token for each task and to which it
+writes a `BatchResult`. The batch's `done` is that of the last task that ran.
 """
 
 from typing import Any, Literal, NotRequired, TypedDict
 
-CLOSING = ".closing"  # a file beside the spool of spans: the exporter is to send what is left, and exit
+CLOSING = ".closing"  # suffix of a file that tells the span exporter to flush and exit
 DEVICES_VARIABLE = "CUDA_VISIBLE_DEVICES"
 
 # A struct of `towline.wire`, without the fields that have their default value.
-Wire = dict[str, Any]
-Brief = tuple[float, float, str]  # when the function was called, when the task ended, and its result
+WireDict = dict[str, Any]
+BatchResult = tuple[float, float, str]  # when the function was called, when the task ended, and its result
 
 
 class Code(TypedDict):
@@ -22,7 +22,7 @@ class Code(TypedDict):
     source: str | None
     directory: str | None  # the unpacked bundle
     functions: dict[str, str]
-    problem: str | None  # why none of it may be loaded: the image has no Python for it
+    problem: str | None  # why the code cannot be loaded: the image has no usable Python
 
 
 class Tracing(TypedDict):
@@ -30,7 +30,7 @@ class Tracing(TypedDict):
     spool: str  # the file where the spans of a task's own code go
 
 
-class Scope(TypedDict):
+class OwnerInfo(TypedDict):
     """The Dispatch that the following orders belong to or, with no `dispatch`, the pool."""
 
     dispatch: str | None
@@ -46,13 +46,16 @@ class Scope(TypedDict):
 
 
 class Order(TypedDict, total=False):
-    """One of `ping`, `steps`, `assign` and `batch` is set. `devices`, `scope` and `task` are remembered."""
+    """A request to a runner, with one of `ping`, `steps`, `assign` and `batch`.
+
+    The runner keeps `devices`, `owner` and `task` for later orders.
+    """
 
     ping: bool
     devices: str
     environment: str  # JSON: the `env` of all the tasks that this process will serve
-    scope: Scope
-    directory: str  # to work in
+    owner: OwnerInfo
+    directory: str  # the working directory
     steps: list[Any]  # wire.Invocation
     task: Any  # wire.DefineTask
     assign: Any  # wire.Assign
@@ -63,7 +66,7 @@ class Order(TypedDict, total=False):
     port: int  # of a service
     resolve_env: bool  # only work out the task's `env`, and give it as the result
     probe: list[str]  # only run this command, as the task would be run
-    clean_up: Literal["teardown", "cancel"]  # the attempt's process died: only end its executor's lifecycle
+    clean_up: Literal["teardown", "cancel"]  # only tear down the executor of a process that died
 
 
 class Failure(TypedDict):
@@ -74,17 +77,19 @@ class Failure(TypedDict):
 
 
 class Done(TypedDict, total=False):
+    """The runner's final reply to an order."""
+
     result: str
     parts: dict[str, str]
     files: dict[str, str]
     child: str
     objects: list[str]
     failure: Failure
-    called: float  # when loading was over
+    called: float  # when the function was called, after its inputs were loaded
     stages: dict[str, float]  # the seconds of "setup", "teardown" and "store"
     ignored_index: bool
     killed: bool  # the command ended by SIGKILL
-    spent: bool  # this process must serve no other task
+    must_exit: bool  # this process must serve no other task
     has_children: bool  # setup steps left processes running
 
 
@@ -92,7 +97,7 @@ class Report(TypedDict, total=False):
     done: Done
     question: int
     fetch: str  # a digest; the answer is the path of a file
-    prefetch: list[str]  # no question: these will be asked for next
+    prefetch: list[str]  # digests that will be fetched next; this gets no answer
     count: tuple[str, Literal["dispatch", "host", "worker"]]
 
 

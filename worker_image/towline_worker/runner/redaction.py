@@ -8,7 +8,10 @@ MASK = b"***"
 
 
 class Redactor:
-    """Masks each value as it is, and as Python and JSON would quote it. False while it knows of none."""
+    """Masks each secret, both verbatim and as Python or JSON would quote it.
+
+    It is falsy while it has none.
+    """
 
     def __init__(self) -> None:
         self._forms: set[bytes] = set()
@@ -36,7 +39,7 @@ class Redactor:
         return self._pattern.sub(MASK, text.encode(errors="backslashreplace")).decode()
 
     def feed(self, chunk: bytes) -> bytes:
-        """The next piece of a stream. An end that may be the start of a secret is held back."""
+        """Mask the next chunk of a stream. A suffix that may be the start of a secret is held back."""
         if not self._pattern:
             return chunk
         data = self._held + chunk
@@ -53,7 +56,7 @@ class Redactor:
 
 
 def _start_of_unfinished(form: bytes, data: bytes) -> int:
-    """Where the longest end of `data` starts that more bytes could make into `form`."""
+    """The offset of the longest suffix of `data` that is an incomplete prefix of `form`."""
     start = data.find(form[0], max(0, len(data) - len(form) + 1))
     while start >= 0 and not form.startswith(memoryview(data)[start:]):
         start = data.find(form[0], start + 1)

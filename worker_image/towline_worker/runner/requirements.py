@@ -16,7 +16,7 @@ _ELSEWHERE = ("PIP_USER", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PYTHON")
 
 def main(directory: str, wheel: str, *requirements: str) -> None:
     venv.create(directory, symlinks=True)
-    # `system_site_packages` would pass over those of a virtual environment that the image has.
+    # `system_site_packages` would miss the packages of an image whose Python is in a virtual environment.
     own = [*filter(None, [site.ENABLE_USER_SITE and site.getusersitepackages()]), *site.getsitepackages()]
     packages = sysconfig.get_path("purelib", "venv", {"base": directory})
     with open(f"{packages}/image.pth", "w", encoding="ascii") as file:

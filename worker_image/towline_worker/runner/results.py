@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from towline import encoded, names, references, values
-from towline_worker.runner.protocol import Done, Wire
+from towline_worker.runner.protocol import Done, WireDict
 from towline_worker.runner.redaction import Redactor
 
 _KIND = {"apiVersion": names.API_VERSION, "kind": "Dispatch"}
 
 
-def encode(result: Any, paths: list[list[Any]], task: Wire, directory: str) -> Done:
+def encode(result: Any, paths: list[list[Any]], task: WireDict, directory: str) -> Done:
     if not paths and (text := values.encode_scalar(result)):
         return {"result": text}
     outbox = Path(directory)
@@ -31,7 +31,7 @@ def encode(result: Any, paths: list[list[Any]], task: Wire, directory: str) -> D
         try:
             value = references.pick(result, tuple(path))
         except Exception:
-            continue  # the operator reports it, for the task that asked
+            continue  # the operator fails the task that asked for this part
         split = path in splits
         part = values.encode(value, outbox, split=split, by_item=split and by_item)
         done.setdefault("parts", {})[references.path_key(tuple(path))] = part.text
@@ -41,7 +41,7 @@ def encode(result: Any, paths: list[list[Any]], task: Wire, directory: str) -> D
     return done
 
 
-def conceal(done: Done, redactor: Redactor, outbox: Path) -> None:
+def move_secrets_to_store(done: Done, redactor: Redactor, outbox: Path) -> None:
     """Move to the store any value that holds a secret, so that a status shows only its digest."""
     if "child" in done and redactor.finds(done["child"].encode()):
         raise values.BadValue("the workflow that the task returned holds the value of a Secret; use $secret")

@@ -1,4 +1,4 @@
-"""Carries out the agent's orders, one at a time."""
+"""The runner's main loop, which executes the agent's orders one at a time."""
 
 import json
 import os
@@ -13,34 +13,36 @@ from towline.executors import Command, CommandFailed, Executor, TaskCancelled
 from towline.executors.base import interrupt
 from towline_worker.runner import failures, files, metadata, results
 from towline_worker.runner.arguments import Resolver, Templates
-from towline_worker.runner.batch_socket import Turns
+from towline_worker.runner.batch_socket import BatchClient
 from towline_worker.runner.channel import Channel, Objects
-from towline_worker.runner.code import Function, Library
+from towline_worker.runner.code import CodeLoader, Function
+from towline_worker.runner.directories import WorkingDirectories
 from towline_worker.runner.imports import AfterImport
 from towline_worker.runner.index_watch import IndexWatch
-from towline_worker.runner.protocol import DEVICES_VARIABLE, Done, Order, Scope, Wire
+from towline_worker.runner.leftovers import has_children, has_left_processes
+from towline_worker.runner.process_state import ProcessState
+from towline_worker.runner.protocol import DEVICES_VARIABLE, Done, Order, OwnerInfo, WireDict
 from towline_worker.runner.redaction import Redactor
 from towline_worker.runner.tracing import TaskTracing
-from towline_worker.runner.workspace import WorkingDirectories, Workspace, has_children, has_left_processes
 
 _DEFAULT_EXECUTOR = Executor()
 _OPENED_BYTES = 32 * limits.MIB
-_WORTH_TELLING = 0.0005
+_SHORTEST_REPORTED_SECONDS = 0.0005
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)  # the second is how a shell reports the first
 
 
 class Server:
-    _scope: Scope
-    _library: Library
-    _task: Wire
+    _owner: OwnerInfo
+    _loader: CodeLoader
+    _task: WireDict
     _templates: Templates | None
 
-    def __init__(self, channel: Channel, turns: Turns) -> None:
-        self._channel, self._turns = channel, turns
+    def __init__(self, channel: Channel, batch_socket: BatchClient) -> None:
+        self._channel, self._batch_socket = channel, batch_socket
         self._fetch = Objects(channel)
-        self._workspace = Workspace()
+        self._process_state = ProcessState()
         self._directories = WorkingDirectories()
-        self._libraries: dict[str, Library] = {}
+        self._loaders: dict[str, CodeLoader] = {}
         self._bundle: str | None = None
         self._redactor = Redactor()
         imports = AfterImport()
@@ -48,9 +50,9 @@ class Server:
         imports.add("logging", _show_info_records)
         self._tracing = TaskTracing(self._redactor, imports)
         self._devices: str | None = None
-        self._reason = ""  # what an exception would mean at this moment
+        self._reason = ""  # the failure reason to report if the current stage raises
         self._interruptible = False
-        self._children_belong = False  # to setup steps or to an executor, rather than to one task
+        self._children_belong = False  # whether setup steps or an executor own the child processes
 
     def serve(self) -> None:
         signal.signal(signal.SIGTERM, self._on_sigterm)
@@ -58,33 +60,33 @@ class Server:
         while order := self._channel.next_order():
             order, done = self._run_batch(order["batch"]) if "batch" in order else (order, self._run(order))
             self._channel.finish(done)
-            self._tidy(order)  # while the agent reports the outcome
+            self._reset(order)  # while the agent reports the outcome
 
     def _run(self, order: Order) -> Done:
-        done: Done = {} if "ping" in order else self._obey(order)
-        self._workspace.flush()
+        done: Done = {} if "ping" in order else self._execute(order)
+        self._process_state.flush()
         if self._channel.forked:  # the task forked, and the copy has returned as well
             os._exit(1 if "failure" in done else 0)
-        if "assign" in order and self._is_spoilt():
-            done["spent"] = True
+        if "assign" in order and self._is_contaminated():
+            done["must_exit"] = True
         return done
 
     def _run_batch(self, orders: list[Order]) -> tuple[Order, Done]:
-        """The last order that was carried out, and how that went."""
+        """Run orders while tokens last. Returns the last order that ran, and its reply."""
         last: Order = {}
         done: Done = {}
         for order in orders:
-            if not self._turns.take():
+            if not self._batch_socket.take_token():
                 break
-            self._tidy(last, order["directory"])
+            self._reset(last, order["directory"])
             last, done = order, self._run(order)
-            if not self._turns.tell(done):
+            if not self._batch_socket.send_result(done):
                 break
         return last, done
 
-    def _tidy(self, order: Order, next_directory: str | None = None) -> None:
+    def _reset(self, order: Order, next_directory: str | None = None) -> None:
         self._tracing.leave()
-        self._workspace.reset()
+        self._process_state.reset()
         if "assign" in order and "keep" not in order:
             self._directories.leave(order["directory"], next_directory)
 
@@ -100,16 +102,17 @@ class Server:
         if signal.getsignal(signal.SIGTERM) == self._on_sigterm:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
-    def _is_spoilt(self) -> bool:
-        return not self._workspace.is_usable() or (not self._children_belong and has_left_processes())
+    def _is_contaminated(self) -> bool:
+        """Whether the task closed a standard stream or left processes running, which rules out reuse."""
+        return not self._process_state.is_usable() or (not self._children_belong and has_left_processes())
 
-    def _obey(self, order: Order) -> Done:
+    def _execute(self, order: Order) -> Done:
         done: Done = {}
         try:
             try:
                 self._interruptible = True
                 self._reason = "SetupFailed" if "steps" in order else "BadInput"
-                self._remember(order)
+                self._apply_context(order)
                 if "steps" in order:
                     self._set_up(order, done)
                 else:
@@ -119,70 +122,73 @@ class Server:
                 self._interruptible = False
         except BaseException as error:
             if self._channel.forked and isinstance(error, SystemExit):
-                self._workspace.flush()
+                self._process_state.flush()
                 os._exit(error.code if isinstance(error.code, int) else int(error.code is not None))
             done["failure"], done["objects"] = failures.describe(
                 self._reason, error, order.get("outbox"), self._bundle, self._redactor
             )
             done["killed"] = isinstance(error, CommandFailed) and error.status in _KILLED
-            done["spent"] = isinstance(error, TaskCancelled | MemoryError)
+            done["must_exit"] = isinstance(error, TaskCancelled | MemoryError)
         return done
 
-    def _remember(self, order: Order) -> None:
+    def _apply_context(self, order: Order) -> None:
         if "devices" in order:
             os.environ[DEVICES_VARIABLE] = self._devices = order["devices"]
-            self._workspace.keep()
+            self._process_state.save_baseline()
         if "secrets" in order:
             self._redactor.learn(order["secrets"].values())
-        if "scope" in order:
-            self._scope = order["scope"]
-            if tracing := self._scope["tracing"]:
+        if "owner" in order:
+            self._owner = order["owner"]
+            if tracing := self._owner["tracing"]:
                 os.environ.update(tracing["variables"])
-                self._workspace.keep()
-                self._tracing.turn_on(self._scope)
-            code = self._scope["code"]
-            if code["id"] not in self._libraries:
-                of_pool = self._scope["dispatch"] is None
-                self._libraries[code["id"]] = Library(code, self._fetch, of_pool=of_pool)
-            self._library, self._bundle = self._libraries[code["id"]], code["directory"]
+                self._process_state.save_baseline()
+                self._tracing.turn_on(self._owner)
+            code = self._owner["code"]
+            if code["id"] not in self._loaders:
+                of_pool = self._owner["dispatch"] is None
+                self._loaders[code["id"]] = CodeLoader(code, self._fetch, of_pool=of_pool)
+            self._loader, self._bundle = self._loaders[code["id"]], code["directory"]
         if "task" in order:
             self._task, self._templates = order["task"], None
-            if "index" not in order["assign"]:  # the items of several tasks may take turns here
+            # Keep decoded inputs between items, since maps may alternate here.
+            if "index" not in order["assign"]:
                 values.forget_opened(keep_bytes=_OPENED_BYTES)
         if "environment" in order:
             os.environ.update(self._without_devices(json.loads(order["environment"])))
             time.tzset()
-            self._workspace.keep()
+            self._process_state.save_baseline()
 
     def _without_devices(self, env: dict[str, str]) -> dict[str, str]:
-        """On a worker with GPUs, the agent alone says which of them a task sees."""
+        """Drop a task's own CUDA_VISIBLE_DEVICES on a worker with GPUs, where the agent assigns them."""
         if self._devices is not None:
             env.pop(DEVICES_VARIABLE, None)
         return env
 
     def _set_up(self, order: Order, done: Done) -> None:
-        resolver = Resolver(self._scope["parameters"], {}, order, self._fetch)
+        resolver = Resolver(self._owner["parameters"], {}, order, self._fetch)
         self._tracing.enter(
-            names.traceparent(uid, "", self._scope["trace"], self._scope["sampled"])
-            if (uid := self._scope["dispatch"])
+            names.traceparent(uid, "", self._owner["trace"], self._owner["sampled"])
+            if (uid := self._owner["dispatch"])
             else None
         )
         os.makedirs(order["directory"], exist_ok=True)
         for step in order["steps"]:
             os.chdir(order["directory"])
-            about = metadata.for_setup(self._scope, order["directory"])
+            task_metadata = metadata.for_setup(self._owner, order["directory"])
             templates = Templates(step, {})
-            function = self._library.function(templates.call, is_setup=True) if templates.call else None
-            _DEFAULT_EXECUTOR.execute(*_bind(function, templates, resolver, about, {}, {}), about)
-        self._workspace.keep()
+            function = self._loader.function(templates.call, is_setup=True) if templates.call else None
+            _DEFAULT_EXECUTOR.execute(
+                *_bind(function, templates, resolver, task_metadata, {}, {}), task_metadata
+            )
+        self._process_state.save_baseline()
         self._children_belong = done["has_children"] = has_children()
 
     def _attempt(self, order: Order, done: Done) -> None:
         task, assign = self._task, order["assign"]
         templates = self._templates = self._templates or Templates(task["invocation"], task.get("env", {}))
-        about = metadata.for_attempt(self._scope, task, order)
-        self._tracing.enter(about["traceparent"])
-        resolver = Resolver(self._scope["parameters"], task, order, self._fetch)
+        task_metadata = metadata.for_attempt(self._owner, task, order)
+        self._tracing.enter(task_metadata["traceparent"])
+        resolver = Resolver(self._owner["parameters"], task, order, self._fetch)
         env = {name: resolver.text(value, f"env {name}") for name, value in templates.env.items()}
         if "resolve_env" in order:
             done["result"] = json.dumps(env, sort_keys=True)
@@ -190,7 +196,7 @@ class Server:
         env = self._without_devices(env)
         if "probe" in order:
             self._reason = "Exception"
-            Command(order["probe"], metadata.as_variables(about) | env, has_result=False)()
+            Command(order["probe"], metadata.as_variables(task_metadata) | env, has_result=False)()
             return
 
         if env and (templates.call or task.get("executor", "default") != "default"):
@@ -202,60 +208,61 @@ class Server:
         executor = self._executor(task)
         if "clean_up" in order or "teardown" in assign:
             self._reason = "Exception"
-            executor.clean_up(about, cancel=order.get("clean_up") == "cancel")
+            executor.clean_up(task_metadata, cancel=order.get("clean_up") == "cancel")
             done["result"] = encoded.NULL
             return
         function = self._function(templates.call) if templates.call else None
 
         self._reason = "BadInput"
-        resolver.announce(templates)
+        resolver.prefetch_inputs(templates)
         if "files" in task or "files" in assign:
             files.stage(task.get("files", {}) | assign.get("files", {}), order["directory"], self._fetch)
         if "watch_index" in task:
-            about = IndexWatch(about)
-        call = _bind(function, templates, resolver, about, env, task)
+            task_metadata = IndexWatch(task_metadata)
+        call = _bind(function, templates, resolver, task_metadata, env, task)
 
         self._reason = "Exception"
         done["called"] = time.time()
         stages = None if executor is _DEFAULT_EXECUTOR else done.setdefault("stages", {})
-        result = executor.execute(*call, about, stages)
+        result = executor.execute(*call, task_metadata, stages)
         del call  # the arguments may be large
 
         if not (self._channel.forked or "service" in task):
             self._reason = "BadResult"
             began = time.monotonic()
             self._deliver(result, order, done)
-            if isinstance(about, IndexWatch) and not about.is_index_seen:
+            if isinstance(task_metadata, IndexWatch) and not task_metadata.is_index_seen:
                 done["ignored_index"] = True
-            if (seconds := time.monotonic() - began) >= _WORTH_TELLING:
+            if (seconds := time.monotonic() - began) >= _SHORTEST_REPORTED_SECONDS:
                 done.setdefault("stages", {})["store"] = seconds
 
     def _deliver(self, result: Any, order: Order, done: Done) -> None:
+        """Encode the result and the output files into `done`."""
         task, outbox = self._task, order["outbox"]
         paths = [*task.get("parts", ()), *order["assign"].get("parts", ())]
         delivered = results.encode(result, paths, task, outbox)
         if self._redactor:
-            results.conceal(delivered, self._redactor, Path(outbox))
+            results.move_secrets_to_store(delivered, self._redactor, Path(outbox))
         done.update(delivered)
         if "outputs" in task:
             done["files"], digests = files.collect(task["outputs"], order["directory"], Path(outbox))
             done["objects"] = list({*done.get("objects", ()), *digests})
 
     def _function(self, call: str) -> Function:
-        if call in self._library.functions:
-            return self._library.function(call)
-        with self._workspace.loading():
-            return self._library.function(call)
+        if call in self._loader.functions:
+            return self._loader.function(call)
+        with self._process_state.loading():
+            return self._loader.function(call)
 
-    def _executor(self, task: Wire) -> Executor:
+    def _executor(self, task: WireDict) -> Executor:
         choice = task.get("executor", "default"), task.get("executor_options", "{}")
         if choice == ("default", "{}"):
             return _DEFAULT_EXECUTOR
         self._children_belong = True
-        if choice in self._library.executors:
-            return self._library.executors[choice]
-        with self._workspace.loading():
-            return self._library.executor(*choice)
+        if choice in self._loader.executors:
+            return self._loader.executors[choice]
+        with self._process_state.loading():
+            return self._loader.executor(*choice)
 
 
 def _serve_pools(_: object) -> None:
@@ -265,7 +272,7 @@ def _serve_pools(_: object) -> None:
 
 
 def _show_info_records(logging: Any) -> None:
-    """No handler is added, since `logging.basicConfig` in a task or a setup step would then do nothing."""
+    """Show INFO records without adding a handler, which would disable a task's `logging.basicConfig`."""
     logging.root.setLevel(logging.INFO)
     logging.lastResort.setLevel(logging.INFO)
 
@@ -274,16 +281,16 @@ def _bind(
     function: Function | None,
     templates: Templates,
     resolver: Resolver,
-    about: TaskMetadata,
+    task_metadata: TaskMetadata,
     env: dict[str, str],
-    task: Wire,
+    task: WireDict,
 ) -> tuple[Function, list[Any], dict[str, Any]]:
     """What an executor is to run: the function or else the command, with its arguments."""
     if function is None:
         argv = [resolver.text(part, f"command[{place}]") for place, part in enumerate(templates.command)]
-        variables, stdout = metadata.as_variables(about) | env, task.get("stdout")
+        variables, stdout = metadata.as_variables(task_metadata) | env, task.get("stdout")
         if stdout:
-            _check_stdout(stdout, about["results_dir"])
+            _check_stdout(stdout, task_metadata["results_dir"])
         return Command(argv, variables, task.get("parse"), stdout, has_result="service" not in task), [], {}
     kwargs = {name: resolver.value(template) for name, template in templates.kwargs.items()}
     return function, resolver.value(templates.args), kwargs

@@ -18,13 +18,13 @@ from opentelemetry.trace import Link, Status
 from towline import limits, otel
 from towline_worker.runner.protocol import CLOSING
 
-_SPOOL_BYTES = 64 * limits.MIB  # while the backend is away; later spans are dropped
+_SPOOL_BYTES = 64 * limits.MIB  # further spans are dropped while the backend is unreachable
 _BATCH = 512
 _POLL_SECONDS, _IDLE_SECONDS = 0.1, 30.0
 
 
 def append(path: str, span: ReadableSpan, mask: Callable[[str], str]) -> None:
-    """`mask` removes the values of secrets from text."""
+    """Append a span to the spool. `mask` removes the values of secrets from its text."""
     scope = span.instrumentation_scope
     texts = (
         (span.name, span.attributes, span.resource.attributes, span.status.description),
@@ -43,7 +43,7 @@ def append(path: str, span: ReadableSpan, mask: Callable[[str], str]) -> None:
         if size < _SPOOL_BYTES and os.write(descriptor, entry) < len(entry):
             os.ftruncate(descriptor, size)  # the disk is full
     finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing would not do, if another thread has forked
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing would not unlock it if another thread has forked
         os.close(descriptor)
 
 

@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from towline_worker.runner.imports import AfterImport
-from towline_worker.runner.protocol import Scope
+from towline_worker.runner.protocol import OwnerInfo
 from towline_worker.runner.redaction import Redactor
 
 _VARIABLE = "TRACEPARENT"
@@ -17,41 +17,41 @@ class TaskTracing:
     def __init__(self, redactor: Redactor, imports: AfterImport) -> None:
         self.redactor = redactor
         self.traceparent: str | None = None
-        self.scope: Scope | None = None
+        self.owner: OwnerInfo | None = None
         self._before: str | None = None
         self._forget_context: Callable[[], object] | None = None
         self._imports = imports
         self._imports.add("logging", self._mark_records)
 
-    def turn_on(self, scope: Scope) -> None:
-        was_on, self.scope = self.scope is not None, scope
+    def turn_on(self, owner: OwnerInfo) -> None:
+        was_on, self.owner = self.owner is not None, owner
         if not was_on:
-            self._imports.add("opentelemetry.trace", self._join)
-            self._imports.add("opentelemetry.sdk.trace.id_generator", _unseed)
+            self._imports.add("opentelemetry.trace", self._install_otel)
+            self._imports.add("opentelemetry.sdk.trace.id_generator", _use_system_random)
 
     def enter(self, traceparent: str | None) -> None:
         self.traceparent = traceparent
         if self._forget_context:
             self._forget_context()
-        if traceparent and self.scope:  # for the processes that the task starts
+        if traceparent and self.owner:  # for the processes that the task starts
             self._before = os.environ.get(_VARIABLE)
             os.environ[_VARIABLE] = traceparent
 
     def leave(self) -> None:
-        """The workspace would put the variable back too, at a far higher cost."""
-        if self.traceparent and self.scope:
+        """Restore TRACEPARENT. `ProcessState.reset` would do that too, but far more slowly."""
+        if self.traceparent and self.owner:
             if self._before is None:
                 os.environ.pop(_VARIABLE, None)
             else:
                 os.environ[_VARIABLE] = self._before
 
-    def _join(self, _: ModuleType) -> None:
+    def _install_otel(self, _: ModuleType) -> None:
         from towline_worker.runner import otel
 
         self._forget_context = otel.install(self)
 
     def _mark_records(self, logging: Any) -> None:
-        """Under the names that OpenTelemetry's own instrumentation of `logging` uses."""
+        """Add trace and span ids to log records, named as in OpenTelemetry's own instrumentation."""
         make = logging.getLogRecordFactory()
 
         def make_marked(*args: Any, **kwargs: Any) -> Any:
@@ -62,6 +62,8 @@ class TaskTracing:
         logging.setLogRecordFactory(make_marked)
 
 
-def _unseed(id_generator: Any) -> None:
-    """The SDK draws ids from `random`. They would repeat once a task seeds it, and shift its numbers."""
+def _use_system_random(id_generator: Any) -> None:
+    """Stop OpenTelemetry from using `random`: a task's seed would repeat span ids, and spans would change its
+    numbers.
+    """
     id_generator.random = random.SystemRandom()

@@ -11,9 +11,9 @@ from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
 from towline import encoded, limits, wire
-from towline_worker.runner.workspace import remove_directory
+from towline_worker.runner.directories import remove_directory
 from towline_worker.storage.cache import Cache
-from towline_worker.storage.store import OnStall, Refused
+from towline_worker.storage.store import OnStall, TransferRejected
 
 _FILES = 100_000
 
@@ -30,7 +30,7 @@ class Bundles:
         self._locks: dict[str, asyncio.Lock] = {}
 
     async def directory(self, dispatch: str, code: wire.Code, on_stall: OnStall) -> str | None:
-        """Where the code's bundle can be imported from. Raises `BadBundle`."""
+        """The directory of the unpacked bundle, or None if the code has no bundle. Raises `BadBundle`."""
         if code.bundle is None and code.bundle_data is None:
             return None
         async with self._locks.setdefault(code.id, asyncio.Lock()):
@@ -57,7 +57,7 @@ class Bundles:
                 raise ValueError("its content does not match its digest")
             await asyncio.to_thread(_extract, archive, target)
         except (
-            Refused,
+            TransferRejected,
             OSError,
             ValueError,
             EOFError,

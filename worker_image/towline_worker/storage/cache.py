@@ -1,4 +1,4 @@
-"""The objects that this worker has on its disk, by digest, within a bound."""
+"""A size-limited LRU cache of stored objects on the worker's disk, keyed by digest."""
 
 import asyncio
 import errno
@@ -12,9 +12,9 @@ from weakref import WeakValueDictionary
 
 from towline import limits, wire
 from towline.store import layout
-from towline_worker.storage.store import OnStall, Refused, Store, persist
+from towline_worker.storage.store import OnStall, Store, TransferRejected, retry_transfer
 
-_DOWNLOADS = 3  # of an object that arrives damaged
+_DOWNLOADS = 3  # tries for an object that arrives damaged
 _MEASURABLE_BYTES = limits.MIB  # a smaller download says more about latency than about bandwidth
 
 
@@ -34,7 +34,7 @@ class Cache:
         self._store = store
         self._report = report
         self._entries: dict[str, _Entry] = {}  # least recently used first
-        self._listed: set[str] = set()  # those that the operator knows of; pinned entries have no bound
+        self._listed: set[str] = set()  # the digests reported to the operator, which are limited in number
         self._size = 0
         self._pins: Counter[str] = Counter()
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -43,23 +43,24 @@ class Cache:
         return [digest for digest in self._entries if digest in self._listed]
 
     async def fetch(self, dispatch: str, digest: str, pins: set[str], on_stall: OnStall) -> Path:
-        """Waits for as long as the store is unavailable. Raises `Refused`."""
+        """Return the object's file, waiting while the store is unavailable. Raises `TransferRejected`."""
         self._pin(digest, pins)
-        await persist(lambda: self._download(dispatch, digest), on_stall)
+        if digest not in self._entries:
+            await retry_transfer(lambda: self._download(dispatch, digest), on_stall)
         return self._directory / digest
 
     def adopt(self, digest: str, file: Path, pins: set[str]) -> None:
-        """Take over an object that a task has made."""
+        """Move a file that a task has written into the cache."""
         self._pin(digest, pins)
         if digest not in self._entries:
             self._add(digest, file)
 
     async def upload(self, dispatch: str, digest: str, on_stall: OnStall) -> None:
-        """Put a pinned object in the store, waiting like `fetch`."""
+        """Put a pinned object in the store, waiting while the store is unavailable."""
         entry = self._entries[digest]
         if entry.stored_for != dispatch:
             name = layout.object_name(digest)
-            await persist(lambda: self._store.put(dispatch, name, self._directory / digest), on_stall)
+            await retry_transfer(lambda: self._store.put(dispatch, name, self._directory / digest), on_stall)
             entry.stored_for = dispatch
 
     def release(self, pins: set[str]) -> None:
@@ -72,7 +73,7 @@ class Cache:
 
     def _pin(self, digest: str, pins: set[str]) -> None:
         if not layout.is_name(layout.object_name(digest)):
-            raise Refused(f"{digest[:80]!r} is not a digest")
+            raise TransferRejected(f"{digest[:80]!r} is not a digest")
         if digest not in pins:
             pins.add(digest)
             self._pins[digest] += 1
@@ -95,7 +96,7 @@ class Cache:
                     raise
                 finally:
                     draft.unlink(missing_ok=True)
-        raise Refused("its content does not match its digest, so the store's copy is damaged")
+        raise TransferRejected("its content does not match its digest, so the store's copy is damaged")
 
     def _add(self, digest: str, file: Path, seconds: float | None = None) -> _Entry:
         entry = _Entry(file.replace(self._directory / digest).stat().st_size)

@@ -1,4 +1,4 @@
-"""Keeps each attempt's output within bounds, and puts it in the store."""
+"""Truncates each attempt's output to the limits, and uploads it to the store."""
 
 import asyncio
 import codecs
@@ -15,20 +15,20 @@ from towline.store import layout
 from towline.store.contents import LogEntry
 from towline_worker.link import Link
 from towline_worker.settings import Settings
-from towline_worker.storage.store import OnStall, Refused, Store, persist
+from towline_worker.storage.store import OnStall, Store, TransferRejected, retry_transfer
 
 log = logging.getLogger(__name__)
 
 _MIN_INTERVAL_SECONDS = 0.5
 _MAX_INTERVAL_SECONDS = 30.0
 _INTERVAL_PER_AGE = 0.05
-_PATIENCE_GRACES = 6  # how long an outcome waits for its output to be stored: 30 seconds, by default
+_UPLOAD_GRACES = 6  # grace periods that an outcome waits for its output: 30 seconds, by default
 
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class Output:
-    """What one attempt has printed. Its beginning is uploaded as it comes, and its end at the end."""
+    """One attempt's output. The head is uploaded while the attempt runs, and the tail when it ends."""
 
     def __init__(
         self, task: str, assign: wire.Assign, trace: str, started: float, flush: Callable[[], object]
@@ -68,7 +68,7 @@ class Output:
             self._pending += self._latest[-beyond:]
 
     def take(self) -> LogEntry | None:
-        """What has not been taken yet."""
+        """The output since the last call, or None if there is none."""
         self._stop_timer()
         text = self._decoder.decode(self._pending, final=self._closed)
         self._pending = bytearray()
@@ -94,7 +94,7 @@ class _NodeLog:
         self._uploader: asyncio.Task[None] | None = None
 
     def flush(self) -> asyncio.Event:
-        """The event is set once all that has been written so far is stored."""
+        """Request an upload. The returned event is set once all output so far is stored."""
         self._requested = self._requested or asyncio.Event()
         if self._uploader is None or self._uploader.done():
             self._uploader = asyncio.create_task(self._run())
@@ -149,14 +149,14 @@ class Logs:
                 self._nodes.pop(key).abandon()
 
     async def _wait_for(self, stored: asyncio.Event, output: Output) -> None:
-        patience = _PATIENCE_GRACES * self._settings.grace
+        timeout = _UPLOAD_GRACES * self._settings.grace
         while True:
             began = time.monotonic()
             with suppress(TimeoutError):
-                async with asyncio.timeout(patience):
+                async with asyncio.timeout(timeout):
                     await stored.wait()
                 return
-            # While the operator is away the outcome could not be delivered either, so waiting is free.
+            # Time without a connection does not count, since the outcome could not be delivered then either.
             if self._link.connected_at is not None and self._link.connected_at <= began:
                 log.warning("The store does not take the output of %s, so it is dropped", output.assign.id)
                 return
@@ -165,6 +165,6 @@ class Logs:
         self._stamp = max(self._stamp + 1, time.time_ns())
         name = layout.log_name(node, self._stamp, self._settings.worker)
         try:
-            await persist(lambda: self._store.put(dispatch, name, data), on_stall)
-        except Refused as refusal:
-            log.warning("Output was dropped: %s", refusal)
+            await retry_transfer(lambda: self._store.put(dispatch, name, data), on_stall)
+        except TransferRejected as error:
+            log.warning("Output was dropped: %s", error)

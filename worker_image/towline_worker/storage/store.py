@@ -3,86 +3,89 @@
 import asyncio
 import hashlib
 import os
-import random
 import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO
 from urllib.parse import unquote, urlsplit
 
 import aiohttp
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 from yarl import URL
 
 from towline import limits, wire
 from towline.store import files, refusals
+from towline_worker import backoff
 from towline_worker.settings import Settings
-
-T = TypeVar("T")
 
 OnStall = Callable[[str | None], None]
 
 _CHUNK_BYTES = limits.MIB
-_LANES = 8
+_CONCURRENT_TRANSFERS = 8
 _ERROR_BYTES = 1000
 _FULL = "the store is full"
-_SILENCE_SECONDS = 120.0  # a transfer that moves nothing for this long is begun again
-_MAX_BACKOFF_SECONDS = 2.0
-_WORTH_REPEATING = (401, 403, 408, 409, 429)  # the first two: a token or a signature may have expired
+_IDLE_SECONDS = 120.0  # a transfer that makes no progress for this long is restarted
+_RETRYABLE_STATUSES = (401, 403, 408, 409, 429)  # 401 and 403 may mean an expired token or signature
 
 
-class Refused(Exception):
-    """Trying again would not help."""
+class TransferRejected(Exception):
+    """A transfer failed in a way that retrying cannot fix."""
 
 
-class Unavailable(Exception):
+class StoreUnavailable(Exception):
     """The store is full or cannot be reached, for now."""
 
 
-async def persist(transfer: Callable[[], Awaitable[T]], on_stall: OnStall) -> T:
-    """Repeat a transfer until it succeeds or is refused. `on_stall` hears why it waits, and then None."""
-    backoff, reason = 0.05, None
+_RETRY = retry_if_exception_type((StoreUnavailable, aiohttp.ClientError, OSError))
+_BACKOFF = backoff.jittered(2.0)
+
+
+async def retry_transfer(transfer: Callable[[], Awaitable[None]], on_stall: OnStall) -> None:
+    """Retry until it succeeds or is rejected. `on_stall` is given each new reason to wait, then None."""
+    reason = None
+
+    def failed(state: RetryCallState) -> None:
+        nonlocal reason
+        if (latest := _explain(state.outcome.exception() if state.outcome else None)) != reason:
+            on_stall(reason := latest)
+
     try:
-        while True:
-            try:
-                return await transfer()
-            except (Unavailable, aiohttp.ClientError, OSError) as error:
-                if (latest := _explain(error)) != reason:
-                    on_stall(reason := latest)
-            await asyncio.sleep(backoff * random.uniform(0.5, 1))
-            backoff = min(backoff * 2, _MAX_BACKOFF_SECONDS)
+        async for attempt in AsyncRetrying(retry=_RETRY, wait=_BACKOFF, before_sleep=failed):
+            with attempt:
+                await transfer()
     finally:
         if reason:
             on_stall(None)
 
 
-async def side_by_side(transfer: Callable[[str], Awaitable[None]], digests: list[str]) -> None:
+async def transfer_concurrently(transfer: Callable[[str], Awaitable[None]], digests: list[str]) -> None:
     """Transfer each object, a few at a time. The first error ends them all."""
     remaining = iter(digests)
 
-    async def lane() -> None:
+    async def transfer_remaining() -> None:
         for digest in remaining:
             await transfer(digest)
 
-    lanes = [asyncio.create_task(lane()) for _ in digests[:_LANES]]
+    tasks = [asyncio.create_task(transfer_remaining()) for _ in digests[:_CONCURRENT_TRANSFERS]]
     try:
-        await asyncio.gather(*lanes)
+        await asyncio.gather(*tasks)
     finally:
-        for each in lanes:
+        for each in tasks:
             each.cancel()
 
 
-def _explain(error: Exception) -> str:
-    if isinstance(error, Unavailable):
+def _explain(error: BaseException | None) -> str:
+    if isinstance(error, StoreUnavailable):
         return limits.head(str(error))
     if isinstance(error, aiohttp.ClientError | ConnectionError | TimeoutError):
-        # Not the error's text, which may hold a signed URL.
+        # The error's text is left out, because it may contain a signed URL.
         return f"the store cannot be reached ({type(error).__name__})"
     return f"an object cannot be copied: {getattr(error, 'strerror', None) or type(error).__name__}"
 
 
 class Store:
-    """Each method tries once."""
+    """A client of the store. Each method tries once; `retry_transfer` repeats it."""
 
     def __init__(self, settings: Settings, session: aiohttp.ClientSession) -> None:
         self._settings = settings
@@ -97,8 +100,8 @@ class Store:
                 await asyncio.to_thread(files.link_or_copy, content, _path_of(url))
             return
         size = len(content) if isinstance(content, bytes) else content.stat().st_size
-        async with asyncio.timeout(_SILENCE_SECONDS) as silence:
-            body = content if isinstance(content, bytes) else _read_chunks(content, silence)
+        async with asyncio.timeout(_IDLE_SECONDS) as idle_timeout:
+            body = content if isinstance(content, bytes) else _read_chunks(content, idle_timeout)
             async with self._request("PUT", url, body, {"Content-Length": str(size)}):
                 pass
 
@@ -113,16 +116,17 @@ class Store:
             digest.update(chunk)
             file.write(chunk)
 
-        async with asyncio.timeout(_SILENCE_SECONDS) as silence, self._request("GET", url) as response:
+        async with asyncio.timeout(_IDLE_SECONDS) as idle_timeout, self._request("GET", url) as response:
             with target.open("wb") as file:
                 async for chunk in response.content.iter_any():
                     await asyncio.to_thread(write, file, chunk)
-                    _extend(silence)
+                    _extend(idle_timeout)
         return digest.hexdigest()
 
     async def _locate(self, dispatch: str, name: str, method: str) -> str:
+        """Ask the operator for an object's URL: one of its own routes, a signed URL, or a `file:` URL."""
         url = URL(wire.LOCATE_ROUTE).with_query(dispatch=dispatch, name=name, method=method)
-        async with asyncio.timeout(_SILENCE_SECONDS), self._request("GET", str(url)) as response:
+        async with asyncio.timeout(_IDLE_SECONDS), self._request("GET", str(url)) as response:
             return str((await response.json(content_type=None))["url"])
 
     @asynccontextmanager
@@ -137,7 +141,7 @@ class Store:
             url, headers = self._settings.url + url, self._settings.authorization() | (headers or {})
         async with self._session.request(
             method,
-            URL(url, encoded=True),  # a signature covers the exact spelling
+            URL(url, encoded=True),  # re-encoding a signed URL would invalidate it
             data=body,
             headers=headers,
             ssl=self._settings.tls() if at_operator else True,
@@ -157,28 +161,30 @@ class Store:
 
 def _operator_error(status: int, text: str) -> Exception:
     if status == 507:
-        return Unavailable(text if text.startswith(_FULL) else f"{_FULL}: {text}")
-    kind = Unavailable if status >= 500 or status in _WORTH_REPEATING else Refused
+        return StoreUnavailable(text if text.startswith(_FULL) else f"{_FULL}: {text}")
+    kind = StoreUnavailable if status >= 500 or status in _RETRYABLE_STATUSES else TransferRejected
     return kind(f"the store answers with status {status}: {text}")
 
 
 def _bucket_error(method: str, status: int, text: str) -> Exception:
     refusal = refusals.refusal_in(text)
     if status == 507 or (refusal and refusal.is_full):
-        return Unavailable(refusals.BUCKET_FULL)
+        return StoreUnavailable(refusals.BUCKET_FULL)
     may_pass = (refusal and refusal.may_pass) or (method, status) == ("PUT", 404)
-    kind = Unavailable if may_pass or status >= 500 or status in _WORTH_REPEATING else Refused
+    kind = (
+        StoreUnavailable if may_pass or status >= 500 or status in _RETRYABLE_STATUSES else TransferRejected
+    )
     return kind(f"the store's bucket answers with status {status}: {refusal or 'see its logs'}")
 
 
-def _extend(silence: asyncio.Timeout) -> None:
-    silence.reschedule(asyncio.get_running_loop().time() + _SILENCE_SECONDS)
+def _extend(idle_timeout: asyncio.Timeout) -> None:
+    idle_timeout.reschedule(asyncio.get_running_loop().time() + _IDLE_SECONDS)
 
 
-async def _read_chunks(path: Path, silence: asyncio.Timeout) -> AsyncIterator[bytes]:
+async def _read_chunks(path: Path, idle_timeout: asyncio.Timeout) -> AsyncIterator[bytes]:
     with path.open("rb") as file:
         while chunk := await asyncio.to_thread(file.read, _CHUNK_BYTES):
-            _extend(silence)
+            _extend(idle_timeout)
             yield chunk
 
 
@@ -187,8 +193,9 @@ def _path_of(url: str) -> Path:
 
 
 def _take_file(source: Path, target: Path) -> str:
+    """Link or copy a file out of a local store, and return its digest."""
     if not source.exists():
-        raise Refused("the store has no such object")
+        raise TransferRejected("the store has no such object")
     try:
         os.link(source, target)
     except OSError:
