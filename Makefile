@@ -29,9 +29,10 @@ format: $(DEV) ## Format the code
 	$(BIN)/ruff check --select I --fix
 	$(BIN)/ruff format
 
-crds: $(RUNTIME) ## Generate crds/, the chart's copy and docs/reference.md from the resource models
+crds: $(RUNTIME) ## Generate crds/, the chart's copy, docs/reference.md and docs/job-states.md from the source
 	$(BIN)/python -m towline.resources.crds .
 	$(BIN)/python -m towline.resources.reference .
+	$(BIN)/python -m towline_operator.core.model.job_states >docs/job-states.md
 
 dist: $(DEV) ## Build the wheel, the sdist, the chart and the CRDs into dist/ (needs helm)
 	rm -rf dist

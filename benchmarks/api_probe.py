@@ -14,8 +14,8 @@ import uuid
 import uvloop
 
 from towline.resources.node import NodeStatus
-from towline_operator.core.commands import WriteNode
-from towline_operator.core.events import DispatchRef
+from towline_operator.core.model.commands import WriteNode
+from towline_operator.core.model.events import DispatchRef
 from towline_operator.kube.api import NODES, ApiClient, ApiError, Cluster
 from towline_operator.kube.nodes import node_manifest
 

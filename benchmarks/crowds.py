@@ -14,15 +14,15 @@ from benchmarks.rounds import Figures, check
 from benchmarks.stage import Stage
 from tests.simulation.crowd import Crowd
 
-from towline import wire
 from towline.client.local import LocalBackend
 from towline.client.run import find_run
-from towline.home import Home
+from towline.local.home import Home
+from towline.protocol import wire
 from towline.resources.dispatch import Access
 from towline.resources.fields import format_time
 from towline.store import layout
-from towline_operator.core.commands import CreateWorker
-from towline_operator.core.events import Key, PoolSeen, WorkerSeen
+from towline_operator.core.model.commands import CreateWorker
+from towline_operator.core.model.events import Key, PoolSeen, WorkerSeen
 from towline_operator.engine.engine import Engine
 from towline_operator.gateway.access_keys import AccessKeys
 from towline_operator.gateway.app import make_app

@@ -21,14 +21,14 @@ from benchmarks.stage import Meanwhile, Memory, Spec, Stage, Timed, finish
 from tests.e2e.kubectl import resource, wait_until
 from tests.integration.telemetry.receiver import Receiver
 
-from towline import names, wire
 from towline.client.local import LocalBackend
 from towline.client.run import Run, find_run
-from towline.home import Home
+from towline.local.home import Home
 from towline.manifest.submission import Submission
+from towline.protocol import names, wire
 from towline.resources.fields import format_time
 from towline.store import files, layout
-from towline_operator.core.events import Event, Key, PoolSeen, WorkerSaid
+from towline_operator.core.model.events import Event, Key, PoolSeen, WorkerSaid
 from towline_operator.local.pools import Sizing
 from towline_operator.local.shell import LocalShell
 

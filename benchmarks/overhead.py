@@ -10,7 +10,7 @@ from benchmarks.rounds import Figures, check
 from benchmarks.stage import Spec
 from tests.e2e.kubectl import wait_until
 
-from towline import names
+from towline.protocol import names
 from towline.resources.fields import parse_time
 
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from towline import names
+from towline.protocol import names
 
 INSTANCES = Path(os.environ.get("WFINSTANCES", Path(__file__).parents[2] / "shared" / "wfinstances"))
 

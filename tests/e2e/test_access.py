@@ -5,7 +5,7 @@ import json
 import pytest
 from tests.e2e.kubectl import OPERATOR_NAMESPACE, fresh_namespace, resource, restricted_pod, wait_until
 
-from towline import trust, wire
+from towline.protocol import tls, wire
 
 GATEWAY = f"https://towline.{OPERATOR_NAMESPACE}.svc:8443"
 
@@ -13,7 +13,7 @@ GATEWAY = f"https://towline.{OPERATOR_NAMESPACE}.svc:8443"
 KNOCK = f"""
 import json, os, ssl, sys, urllib.error, urllib.request
 token, dispatch = json.load(sys.stdin)
-tls = ssl.create_default_context(cafile=os.environ[{trust.CA_FILE_VARIABLE!r}])
+tls = ssl.create_default_context(cafile=os.environ[{tls.CA_FILE_VARIABLE!r}])
 def status(path):
     headers = {{"Authorization": "Bearer " + token}} if token else {{}}
     request = urllib.request.Request({GATEWAY!r} + path, headers=headers)

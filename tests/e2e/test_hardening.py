@@ -11,7 +11,7 @@ from tests.e2e.faults import Load, applied
 from tests.e2e.kubectl import OPERATOR_NAMESPACE, fresh_namespace, resource, restarts, wait_until
 from tests.e2e.witness import Witness
 
-from towline import trust
+from towline.protocol import tls
 from towline_operator.kube import certificates
 
 HOST = f"towline.{OPERATOR_NAMESPACE}.svc"
@@ -66,7 +66,7 @@ def test_a_run_outlasts_an_upgrade_and_two_changes_of_the_certificate_authority(
         lambda: in_worker("python", "-c", SHOW_CERTIFICATE) == certificate, "the new certificate", interval=2
     )
     wait_until(
-        lambda: in_worker("sh", "-c", f"cat ${trust.CA_FILE_VARIABLE}") == authority,
+        lambda: in_worker("sh", "-c", f"cat ${tls.CA_FILE_VARIABLE}") == authority,
         "the old authority to go",
     )
 

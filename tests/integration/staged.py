@@ -5,14 +5,14 @@ import time
 import uuid
 from collections import Counter
 
-from towline import names
 from towline.client.local import LocalBackend
 from towline.client.run import find_run
-from towline.home import Home
+from towline.local.home import Home
 from towline.manifest.submission import Submission
 from towline.profile.history import history_of
 from towline.profile.reading import Reader
 from towline.profile.report import Report
+from towline.protocol import names
 from towline.resources.fields import format_time
 from towline.resources.node import NodeStatus, Record, Segment
 from towline.store import layout

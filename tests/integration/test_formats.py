@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from tests.integration.shell import Shell
 
-from towline import archives, values
+from towline.data import archives, values
 from towline.errors import NewerFormat
 from towline.resources.node import Node
 from towline.store import archive

@@ -7,10 +7,11 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from towline import wire
-from towline.home import Home
+from towline.local.home import Home
+from towline.protocol import wire
 from towline.resources.dispatch import Access
-from towline_operator.core import building, events, release
+from towline_operator.core.model import events
+from towline_operator.core.runs import building, release
 from towline_operator.engine.engine import Engine
 from towline_operator.engine.platform import Unavailable
 from towline_operator.local.records import LocalRecords

@@ -10,7 +10,7 @@ from tests.waiting import wait_until
 
 from towline.client import orphans
 from towline.client.local import LocalBackend
-from towline.home import Home
+from towline.local.home import Home
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="a run's processes are found through /proc")
 

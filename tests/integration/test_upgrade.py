@@ -14,7 +14,7 @@ import pytest
 from tests.integration.upgrade import WORKER, MockApi, messages_and_fields, operator, plain
 from tests.waiting import until
 
-from towline import limits, wire
+from towline.protocol import limits, wire
 from towline.resources.dispatch import Dispatch
 from towline.resources.node import Node
 from towline.resources.pool import WorkerPool
@@ -125,7 +125,7 @@ async def test_a_worker_outside_the_range_is_told_why_and_given_nothing(api, sto
         assert (
             await link.receive()
         ).extra == f"the worker speaks protocol {protocol}, and the operator 2 to 3"
-        assert not engine.core.state.workers[WORKER].greeted
+        assert not engine.core.state.workers[WORKER].has_connected
 
 
 @pytest.mark.parametrize(

@@ -21,13 +21,13 @@ import msgspec
 from aiohttp import web
 from tests.waiting import until
 
-from towline import formats, names, wire
 from towline.graph import pack_tasks
 from towline.manifest.submission import Submission
+from towline.protocol import formats, names, wire
 from towline.resources.dispatch import Access
 from towline.store import layout
-from towline_operator.core import events
-from towline_operator.core.config import Config
+from towline_operator.core.model import events
+from towline_operator.core.model.config import Config
 from towline_operator.core.scheduler import Scheduler
 from towline_operator.engine.engine import Engine
 from towline_operator.engine.platform import Workers

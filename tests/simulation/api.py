@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 
 from tests.simulation.store import MemoryStore
 
-from towline import encoded, names
+from towline.data import encoded
+from towline.protocol import names
 from towline.resources.dispatch import DispatchStatus
 from towline.resources.node import NodeStatus
 from towline.store import layout
-from towline_operator.core import events
-from towline_operator.core.events import DispatchRef, Key
+from towline_operator.core.model import events
+from towline_operator.core.model.events import DispatchRef, Key
 from towline_operator.engine import archiving, cache, children, loading, segments
 from towline_operator.engine.platform import Forbidden, Rejected
 from towline_operator.store.base import StoreError

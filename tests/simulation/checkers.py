@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from tests.simulation.idle_slots import IdleSlots
 
-from towline import encoded
+from towline.data import encoded
 from towline.graph import compile_graph, extend, names_needed
 from towline.resources.node import Segment
 

@@ -11,10 +11,10 @@ from collections import Counter, deque
 
 from tests.simulation.world import EPOCH
 
-from towline import wire
-from towline_operator.core import commands, events
-from towline_operator.core.config import Config
-from towline_operator.core.events import DispatchRef, Key
+from towline.protocol import wire
+from towline_operator.core.model import commands, events
+from towline_operator.core.model.config import Config
+from towline_operator.core.model.events import DispatchRef, Key
 from towline_operator.core.scheduler import Scheduler
 
 NETWORK, WRITE = 0.0005, 0.005
@@ -33,7 +33,9 @@ class Crowd:
             events.PoolSeen(Key("sim", "default"), {"minWorkers": workers, "maxWorkers": workers} | pool)
         )
         self._tell(events.Recovered())
-        self._run_until(lambda: sum(each.ready for each in self.core.state.workers.values()) == workers)
+        self._run_until(
+            lambda: sum(each.availability.ready for each in self.core.state.workers.values()) == workers
+        )
 
     def run(self, *specs):
         """Afterwards, `counts` and `core_seconds` are those of these Dispatches."""

@@ -13,11 +13,13 @@ import types
 import typing
 
 import msgspec
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from tests.simulation.world import Weather, World, task
-from towline_operator.engine.span_encoding import Encoder
 
-from towline import encoded, limits, references, wire
+from towline.data import encoded
 from towline.graph import pack_tasks
+from towline.protocol import limits, references, wire
+from towline_operator.engine import sdk_spans
 
 ETCD_BYTES = 1536 * limits.KIB
 _LONG = "<é" * 150_000
@@ -239,9 +241,8 @@ def _conclude(world, good, bad):
     world.patch(bad, cancel=True)
     world.finish(bad, limit=2000)
     assert limits.stored_size(bad.status.to_json()) + limits.SPEC_BYTES < ETCD_BYTES
-    encoder = Encoder({})
-    for span in world.spans:
-        encoder.add(span)
+    resource = sdk_spans.default_resource()
+    encode_spans([each for span in world.spans for each in sdk_spans.convert(span, resource)])
     return bad
 
 

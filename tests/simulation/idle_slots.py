@@ -5,7 +5,7 @@ It knows the documented reasons for waiting, and takes no reason from the core.
 
 from collections import Counter
 
-from towline import names
+from towline.protocol import names
 
 LONGEST_IDLE = 1.5
 _SLOW_REQUEST = 0.3

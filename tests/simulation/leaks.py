@@ -6,7 +6,7 @@ def assert_core_is_empty(world):
     assert not state.delegations
     assert not state.runs and not state.writes and not state.active_nodes and not state.idle_nodes
     for pool in state.pools.values():
-        assert not (pool.lanes or pool.runs or pool.unheard)
+        assert not (pool.queues or pool.runs or pool.unreported)
         assert len(pool.workers) == pool.spec.min_workers and not pool.private
-        assert not any(worker.busy or worker.defined for worker in pool.workers.values())
+        assert not any(worker.busy or worker.assigned.defined for worker in pool.workers.values())
     assert state.workers.keys() == world.pods.keys()

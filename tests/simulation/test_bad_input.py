@@ -7,8 +7,9 @@ from tests.simulation import fuzzing
 from tests.simulation.fuzzing import nested, packed
 from tests.simulation.world import World, task, tasks
 
-from towline import encoded, limits, wire
-from towline_operator.core import workers
+from towline.data import encoded
+from towline.protocol import limits, wire
+from towline_operator.core.pools import workers
 
 
 def one(**fields):

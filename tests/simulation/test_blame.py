@@ -3,14 +3,15 @@
 import pytest
 from tests.simulation.world import World, tasks
 
-from towline_operator.core import attempts, autoscaler, blame, pools, stealing, workers
-from towline_operator.core.commands import DeleteWorker
+from towline_operator.core.jobs import attempts
+from towline_operator.core.model.commands import DeleteWorker
+from towline_operator.core.pools import autoscaler, specs, stealing, workers
 
 
 def verdict_after(world):
     with pytest.raises(ZeroDivisionError) as raised:
         world.run_for(20)
-    return blame.verdict(world.operator.core.state, raised.value)
+    return world.operator.core.blame(raised.value)
 
 
 def break_while_holding(innocent):
@@ -44,7 +45,7 @@ def test_a_fault_in_a_workers_own_message_counts_against_that_worker(busy, monke
     assert verdict_after(world) == DeleteWorker(pod.key, lost=True)
 
 
-@pytest.mark.parametrize(("module", "name"), [(pools, "seen"), (autoscaler, "scale"), (stealing, "steal")])
+@pytest.mark.parametrize(("module", "name"), [(specs, "seen"), (autoscaler, "scale"), (stealing, "steal")])
 def test_a_fault_in_a_pools_work_counts_against_no_dispatch(busy, monkeypatch, module, name):
     world, _, innocent = busy
     monkeypatch.setattr(module, name, break_while_holding(innocent))

@@ -6,7 +6,7 @@ import pytest
 from tests.simulation.checkers import Checkers
 from tests.simulation.world import World, task
 
-from towline import values
+from towline.data import values
 
 CACHED = {"cache": True}
 

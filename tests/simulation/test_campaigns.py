@@ -6,7 +6,7 @@ import pytest
 from tests.simulation.checkers import Checkers
 from tests.simulation.world import World, task, tasks
 
-from towline import limits
+from towline.protocol import limits
 
 FOREVER = 1e6
 

@@ -2,18 +2,10 @@ import pytest
 from tests.simulation.chaos import run_seed
 from tests.simulation.store import MemoryStore
 
-from towline_operator.core import (
-    assignments,
-    attempts,
-    commits,
-    eligibility,
-    placement,
-    progress,
-    recovery,
-    release,
-    stealing,
-    workers,
-)
+from towline_operator.core.jobs import assignments, attempts, progress, recovery
+from towline_operator.core.pools import placement, stealing, workers
+from towline_operator.core.queue import eligibility
+from towline_operator.core.runs import release, write_results
 
 
 @pytest.mark.parametrize("seed", range(300))
@@ -44,10 +36,10 @@ def _release_children_before_the_record(patch):
         for child in node.children:
             if (
                 outcome.phase == "Succeeded"
-                and child.unmet == 1
-                and not (child.outcome or child.vertex.is_group)
+                and child.flow.unmet == 1
+                and not (child.progress.outcome or child.vertex.is_group)
             ):
-                child.unmet += 1
+                child.flow.unmet += 1
                 release.release(state, child)
 
     patch(progress, "end", hasty)
@@ -64,14 +56,14 @@ def _acknowledge_before_the_record(patch):
 
 
 def _overwrite_after_a_conflict(patch):
-    conflict = commits.node_conflict
+    conflict = write_results.node_conflict
 
     def blind(state, node, found):
         if found:
             found.status.phase, found.status.epoch = type(found.status.phase).RUNNING, state.config.epoch
         conflict(state, node, found)
 
-    patch(commits, "node_conflict", blind)
+    patch(write_results, "node_conflict", blind)
 
 
 def _adopt_nothing(patch):
@@ -85,8 +77,8 @@ def _ignore_placement(patch):
 def _overlook_tasks_that_need_resources(patch):
     place = placement._place_head
 
-    def choosy(state, lane, reserved):
-        return not lane.needs.amounts and place(state, lane, reserved)
+    def choosy(state, queue, reserved):
+        return not queue.needs.amounts and place(state, queue, reserved)
 
     patch(placement, "_place_head", choosy)
 

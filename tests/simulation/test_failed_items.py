@@ -5,8 +5,8 @@ import json
 import pytest
 from tests.simulation.world import task
 
-from towline import limits
 from towline.cli.progress import counts
+from towline.protocol import limits
 
 
 def restarted_between(world, graph, restart):

@@ -6,7 +6,7 @@ import pytest
 from tests.simulation.checkers import Checkers
 from tests.simulation.world import World, task
 
-from towline import encoded
+from towline.data import encoded
 from towline.graph.packing import pack_tasks
 
 TOOL = {"image": "tools/sam:1"}

@@ -6,8 +6,8 @@ from itertools import pairwise
 import pytest
 from tests.simulation.world import task, tasks
 
-from towline import wire
-from towline_operator.core import events
+from towline.protocol import wire
+from towline_operator.core.model import events
 from towline_operator.engine import segments
 
 FOREVER = 1e6

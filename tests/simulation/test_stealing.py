@@ -6,8 +6,8 @@ import pytest
 from tests.simulation.worker import SimulatedWorker
 from tests.simulation.world import task, tasks
 
-from towline import wire
-from towline_operator.core import events
+from towline.protocol import wire
+from towline_operator.core.model import events
 
 FOREVER = 1e6
 GB = 10**9
@@ -238,7 +238,9 @@ def test_of_two_thieves_only_one_gets_the_task(world):
 def test_a_task_that_starts_while_it_is_asked_for_stays(world):
     holder, dispatch = backlog(world, tasks(2, FOREVER))
     world.pool(maxWorkers=2)
-    world.run_until(lambda: any(worker.incoming for worker in world.operator.core.state.workers.values()))
+    world.run_until(
+        lambda: any(worker.assigned.incoming for worker in world.operator.core.state.workers.values())
+    )
     holder._finish(holder.running[0], None)
     world.run_for(5)
     assert [each.worker for each in world.attempts_of("t1")] == [holder]
@@ -265,7 +267,7 @@ def test_a_mishap_in_the_middle_of_a_steal_leaves_nothing_behind(world, mishap):
     holder, dispatch = backlog(world, tasks(3, 10))
     world.pool(maxWorkers=2)
     state = world.operator.core.state
-    world.run_until(lambda: any(worker.incoming for worker in state.workers.values()))
+    world.run_until(lambda: any(worker.assigned.incoming for worker in state.workers.values()))
     {
         "thief dies": lambda: world.kill(world.created[1]),
         "holder dies": lambda: world.kill(holder),
@@ -276,7 +278,9 @@ def test_a_mishap_in_the_middle_of_a_steal_leaves_nothing_behind(world, mishap):
     world.finish(dispatch)
     assert dispatch.status.phase == ("Cancelled" if mishap == "cancel" else "Succeeded")
     world.run_for(1)
-    assert not any(worker.busy or worker.work for worker in world.operator.core.state.workers.values())
+    assert not any(
+        worker.busy or worker.assigned.work for worker in world.operator.core.state.workers.values()
+    )
 
 
 def test_a_cancelled_task_keeps_its_resources_until_it_has_really_ended(world):

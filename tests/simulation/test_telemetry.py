@@ -7,9 +7,9 @@ from tests.simulation.api import NAMESPACE
 from tests.simulation.test_campaigns import returning
 from tests.simulation.world import World, task, tasks
 
-from towline import names
+from towline.protocol import names
 from towline.resources.node import Segment
-from towline_operator.core.events import Key
+from towline_operator.core.model.events import Key
 
 FOREVER = 1e6
 TRACE, SPAN = "ab" * 16, "cd" * 8
@@ -31,7 +31,7 @@ def finish(world, dispatch):
 
 
 def meter(world):
-    return world.operator.core.state.pools[Key(NAMESPACE, "default")].meter
+    return world.operator.core.state.pools[Key(NAMESPACE, "default")].metrics
 
 
 def assert_unbroken(world, above=""):

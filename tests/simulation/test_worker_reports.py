@@ -3,7 +3,7 @@
 import pytest
 from tests.simulation.world import task
 
-from towline import limits, wire
+from towline.protocol import limits, wire
 
 
 def test_the_list_of_a_workers_cached_objects_is_bounded(world, monkeypatch):
@@ -15,7 +15,7 @@ def test_the_list_of_a_workers_cached_objects_is_bounded(world, monkeypatch):
         pod.say(wire.Cached(added=[str(number) for number in range(start, start + 3)]))
     pod.say(wire.Cached(added=["new"], removed=["0"]))
     world.run_for(1)
-    assert worker.cached == {"1", "2", "3", "4", "new"}
+    assert worker.health.cached == {"1", "2", "3", "4", "new"}
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from towline import encoded, wire
+from towline.data import encoded
+from towline.protocol import wire
 from towline_operator.engine.loading import object_key
 from towline_operator.store.base import StoreError
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from tests.simulation.api import NAMESPACE, Api
 from tests.simulation.worker import SimulatedWorker
 
-from towline import wire
-from towline_operator.core import events
-from towline_operator.core.config import Config
-from towline_operator.core.events import Key
+from towline.protocol import wire
+from towline_operator.core.model import events
+from towline_operator.core.model.config import Config
+from towline_operator.core.model.events import Key
 from towline_operator.core.scheduler import Scheduler
 
 EPOCH = 1_800_000_000.0
@@ -150,7 +150,7 @@ class World(Api):
         before = set(self.pods)
         self.pool(name, **{"minWorkers": workers, "maxWorkers": workers} | spec)
         pool = self.operator.core.state.pool(Key(NAMESPACE, name))
-        self.run_until(lambda: sum(each.ready for each in pool.workers.values()) == workers)
+        self.run_until(lambda: sum(each.availability.ready for each in pool.workers.values()) == workers)
         return [pod for key, pod in self.pods.items() if key not in before]
 
     def stop_operator(self):
@@ -277,7 +277,7 @@ class World(Api):
     def _do_EmitSpan(self, operator, command):
         self.spans.append(command)
 
-    def _do_Abdicate(self, operator, command):
+    def _do_StepDown(self, operator, command):
         self.after(0, lambda: self.operator is operator and self.start_operator())
 
 

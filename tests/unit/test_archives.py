@@ -4,7 +4,8 @@ import tarfile
 
 import pytest
 
-from towline import archives, limits
+from towline.data import archives
+from towline.protocol import limits
 
 
 def make_tree(root, names):

@@ -11,8 +11,9 @@ import zipfile
 import pytest
 
 import towline
-from towline import limits, values
+from towline.data import values
 from towline.manifest import documents
+from towline.protocol import limits
 
 FLOW = """
 import towline

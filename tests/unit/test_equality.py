@@ -9,13 +9,14 @@ import numpy as np
 import pytest
 from tests.integration.shell import Shell
 
-from towline import encoded, limits, values
+from towline.data import encoded, values
+from towline.protocol import limits
 from towline_worker.runner.index_watch import IndexWatch
 
 SCRIPT = """
 import collections, dataclasses, enum, functools, pathlib, sys, typing
 import pandas, pydantic
-from towline import encoded, values
+from towline.data import encoded, values
 import shapes
 
 RATE = 2

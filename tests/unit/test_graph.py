@@ -3,10 +3,11 @@ import gzip
 
 import pytest
 
-from towline import encoded, limits
+from towline.data import encoded
 from towline.graph import compile_graph, extend
+from towline.protocol import limits
+from towline.protocol.source_index import SourceIndex
 from towline.resources.problems import Invalid
-from towline.source_index import SourceIndex
 
 
 def task(name, **fields):

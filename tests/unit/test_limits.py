@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from towline import limits
 from towline.cli import loading
 from towline.graph import compile_graph
 from towline.manifest import documents, reader, totals
+from towline.protocol import limits
 from towline.resources.problems import Invalid
 
 HEAD = "apiVersion: towline.dev/v1alpha1\nkind: Dispatch\nmetadata: {name: test}\nspec:\n"

@@ -8,11 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from towline import InvalidWorkflow, limits, references, values
+from towline import InvalidWorkflow
+from towline.data import values
 from towline.graph import compile_graph
 from towline.manifest import documents, parameters, reader, writer
 from towline.manifest.submission import Submission
 from towline.manifest.templates import template_of
+from towline.protocol import limits, references
 
 SQUARES = (Path(__file__).parents[2] / "examples" / "squares.yaml").read_text()
 HEAD = "apiVersion: towline.dev/v1alpha1\nkind: Dispatch\nmetadata: {name: test}\nspec:\n"

@@ -5,8 +5,8 @@ import random
 import pytest
 from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
 
-from towline import otel
 from towline.manifest.submission import Submission
+from towline.telemetry import otel
 from towline_worker.processes.span_export import SpanExport
 
 ENDPOINT, HEADERS = "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_HEADERS"

@@ -12,8 +12,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from towline import encoded, limits, values
-from towline.references import BadReference
+from towline.data import encoded, values
+from towline.protocol import limits
+from towline.protocol.references import BadReference
 
 
 class Store:

@@ -1,6 +1,7 @@
 """What a worker says of its cached objects stays within a bound."""
 
-from towline import encoded, limits
+from towline.data import encoded
+from towline.protocol import limits
 from towline_worker.storage.cache import Cache
 
 

@@ -1,4 +1,4 @@
-"""`python -m towline_worker` runs the agent. `towline.wire` lists the variables that configure it."""
+"""`python -m towline_worker` runs the agent. `towline.protocol.wire` lists its environment variables."""
 
 import logging
 import os

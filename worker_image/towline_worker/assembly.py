@@ -1,6 +1,6 @@
 """`python -m towline_worker.assembly DIRECTORY PIP_WHEEL` builds the runtime from the Python that runs it.
 
-`towline.runtime` has the layout. The runtime is a self-contained interpreter with the agent, which
+`towline.protocol.runtime` has the layout. The runtime is a self-contained interpreter with the agent, which
 an init container copies into pods of other images. Building it needs Linux with glibc.
 """
 
@@ -16,7 +16,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from py_compile import PycInvalidationMode
 
-from towline import runtime
+from towline.protocol import runtime
 
 _STANDARD = "lib/standard.zip"
 _EXTENSIONS = "lib/extensions"

@@ -9,7 +9,7 @@ from typing import Protocol
 import aiohttp
 from tenacity import AsyncRetrying, retry_if_result
 
-from towline import limits, wire
+from towline.protocol import limits, wire
 from towline_worker import backoff
 from towline_worker.settings import Settings
 

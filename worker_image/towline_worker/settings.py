@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from towline import limits, trust, wire
+from towline.protocol import limits, tls, wire
 from towline_worker.runner.protocol import DEVICES_VARIABLE
 
 GRACE_VARIABLE = "TOWLINE_GRACE_SECONDS"
@@ -17,7 +17,7 @@ GRACE_VARIABLE = "TOWLINE_GRACE_SECONDS"
 _PRIVATE = (
     wire.URL_VARIABLE,
     wire.TOKEN_FILE_VARIABLE,
-    trust.CA_FILE_VARIABLE,
+    tls.CA_FILE_VARIABLE,
     wire.SCRATCH_VARIABLE,
     wire.CACHE_BYTES_VARIABLE,
     wire.PARENT_VARIABLE,
@@ -25,7 +25,7 @@ _PRIVATE = (
 )
 
 # Aiohttp reuses a connection only for the same context.
-_client_context = functools.lru_cache(maxsize=1)(trust.client_context)
+_client_context = functools.lru_cache(maxsize=1)(tls.client_context)
 
 
 class BadSettings(Exception):
@@ -67,10 +67,10 @@ def read_settings(env: Mapping[str, str], runtime: Path | None = None) -> Settin
     if not url.startswith(("http://", "https://")):
         raise BadSettings(f"{wire.URL_VARIABLE} must be the operator's address, as https://HOST:PORT")
     token_file, secrets = env.get(wire.TOKEN_FILE_VARIABLE), env.get(wire.SECRETS_VARIABLE)
-    ca_file = env.get(trust.CA_FILE_VARIABLE)
+    ca_file = env.get(tls.CA_FILE_VARIABLE)
     if ca_file and not url.startswith("https://"):
         raise BadSettings(
-            f"{wire.URL_VARIABLE} must begin with https://, since {trust.CA_FILE_VARIABLE} is set"
+            f"{wire.URL_VARIABLE} must begin with https://, since {tls.CA_FILE_VARIABLE} is set"
         )
     return Settings(
         url=url,

@@ -4,13 +4,15 @@ A rule that has raised may have left the state half changed, so the operator sta
 Before it goes, it counts the fault against the subject of the event or the job that it was working on.
 """
 
-from towline import limits
+from towline.protocol import limits
 from towline.resources.dispatch import DispatchPhase, DispatchStatus
 from towline.resources.node import Error
-from towline_operator.core import faults, statuses
-from towline_operator.core.commands import DeleteWorker, WriteDispatch
-from towline_operator.core.events import Key
-from towline_operator.core.state import Run, State
+from towline_operator.core.model import faults
+from towline_operator.core.model.commands import DeleteWorker, WriteDispatch
+from towline_operator.core.model.events import Key
+from towline_operator.core.model.run import Run
+from towline_operator.core.model.state import State
+from towline_operator.core.persistence import statuses
 
 _FORGIVEN = 1  # the fault may have come from elsewhere
 
@@ -25,7 +27,7 @@ def verdict(state: State, error: Exception) -> WriteDispatch | DeleteWorker | No
 
 
 def _counted(state: State, run: Run, error: Exception) -> DispatchStatus:
-    status = (run.written or run.status).model_copy()
+    status = (run.writes.written or run.status).model_copy()
     status.operator_faults = (run.status.operator_faults or 0) + 1
     if status.operator_faults > _FORGIVEN or status.phase.terminal:
         text = f"the operator failed while it worked on this Dispatch; please report it: {error!r}"

@@ -1,37 +1,27 @@
-"""The core's one door: `step` takes the time and what has happened, and returns what to do."""
+"""The core's interface: `step` takes the time and what has happened, and returns what to do."""
 
 import heapq
 from collections.abc import Iterable
 
 from towline.resources.dispatch import DispatchPhase
 from towline.resources.node import NodeStatus
-from towline_operator.core import (
-    admission,
-    applied,
-    autoscaler,
-    children,
-    commits,
-    events,
-    explain,
-    feasibility,
-    lanes,
-    placement,
-    pools,
-    recording,
-    refusals,
-    retention,
-    retries,
-    reuse,
-    setups,
-    spans,
-    statuses,
-    stealing,
-    workers,
-)
-from towline_operator.core.commands import Command, Send
-from towline_operator.core.config import Config
-from towline_operator.core.faults import Subject, working_on
-from towline_operator.core.state import Job, Node, State, Step
+from towline.resources.task import Task
+from towline_operator.core import blame, snapshots
+from towline_operator.core.jobs import children, retries, setups
+from towline_operator.core.model import events
+from towline_operator.core.model.commands import Command, Send
+from towline_operator.core.model.config import Config
+from towline_operator.core.model.faults import Subject, working_on
+from towline_operator.core.model.job import Job
+from towline_operator.core.model.job_states import JobState
+from towline_operator.core.model.metrics import Snapshot
+from towline_operator.core.model.node import Node
+from towline_operator.core.model.state import State
+from towline_operator.core.persistence import recording, responses, statuses
+from towline_operator.core.pools import autoscaler, explain, feasibility, placement, specs, stealing, workers
+from towline_operator.core.queue import queues
+from towline_operator.core.runs import added_nodes, admission, refusals, retention, reuse, write_results
+from towline_operator.core.telemetry import spans
 
 TICK_SECONDS = 0.05
 _IDLE_TICK_SECONDS = 0.5
@@ -51,7 +41,7 @@ def _subject_of(event: events.Event) -> Subject:
 
 class Scheduler:
     def __init__(self, config: Config) -> None:
-        self.state = State(config)
+        self.state = State(config)  # outside the core, only tests read it
         self._ticked: float | None = None
 
     @property
@@ -98,9 +88,38 @@ class Scheduler:
         if run is None or run.graph is None or task not in run.graph.ids:
             return None
         node = run.nodes[run.graph.ids[task]]
-        if node.recorded:
+        if node.flow.recorded:
             return None
         return explain.waiting_for(self.state, node), statuses.node_status(self.state, node)
+
+    def is_finished(self, uid: str) -> bool:
+        """Whether a Dispatch's final status is on record."""
+        return uid in self.state.finished
+
+    def is_unbuilt(self, uid: str) -> bool:
+        """Whether a Dispatch is live, and its graph is still to be built."""
+        return uid in self.state.runs and self.state.runs[uid].graph is None
+
+    def trace_id(self, uid: str) -> str | None:
+        return self.state.runs[uid].trace.id if uid in self.state.runs else None
+
+    def tasks_in(self, key: events.Key) -> list[Task] | None:
+        """The tasks of live Dispatches that use a pool; None if nothing names it."""
+        if (pool := self.state.pools.get(key)) is None:
+            return None
+        return [node.task for run in tuple(pool.runs) for node in run.tasks if node.pool is pool]
+
+    def store_stalls(self) -> list[str]:
+        """A sentence for each running job that waits for the store."""
+        blockers = (each for run in tuple(self.state.runs.values()) for each in tuple(run.blockers.items()))
+        return [text for cause, text in blockers if isinstance(cause, Job) and cause.worker]
+
+    def snapshot(self) -> Snapshot:
+        return snapshots.take(self.state)
+
+    def blame(self, error: Exception) -> Command | None:
+        """After `step` has raised: the command that counts the fault against its Dispatch or worker."""
+        return blame.verdict(self.state, error)
 
     def _apply(self, event: events.Event) -> None:
         state = self.state
@@ -109,17 +128,17 @@ class Scheduler:
                 workers.said(state, event)
             case events.NodeWritten():
                 if node := self._answered(event.uid, event.node_id):
-                    commits.node_written(state, node, event.version)
+                    write_results.node_written(state, node, event.version)
             case events.NodeConflict():
                 if node := self._answered(event.uid, event.node_id):
-                    commits.node_conflict(state, node, event.found)
+                    write_results.node_conflict(state, node, event.found)
             case events.WriteFailed(node_id=int(node_id)):
                 if node := self._answered(event.uid, node_id):
-                    commits.node_failed(state, node, event.reason)
+                    responses.node_failed(state, node, event.reason)
             case events.WriteFailed() if run := state.runs.get(event.uid):
-                commits.run_failed(state, run, event.reason)
+                responses.run_failed(state, run, event.reason)
             case events.DispatchWritten() if run := state.runs.get(event.uid):
-                commits.run_written(state, run)
+                write_results.run_written(state, run)
             case events.DispatchSeen():
                 admission.seen(state, event)
             case events.DispatchLoaded():
@@ -127,9 +146,9 @@ class Scheduler:
             case events.DispatchDeleted():
                 admission.deleted(state, event.uid)
             case events.NodeSeen():
-                applied.seen(state, event)
+                added_nodes.seen(state, event)
             case events.AppliedListed():
-                applied.listed(state, event)
+                added_nodes.listed(state, event)
             case events.LookedUp():
                 reuse.looked_up(state, event)
             case events.ChildRefused():
@@ -139,9 +158,9 @@ class Scheduler:
             case events.Archived():
                 retention.archived(state, event.uid)
             case events.PoolSeen():
-                pools.seen(state, event)
+                specs.seen(state, event)
             case events.PoolDeleted():
-                pools.deleted(state, event.pool)
+                specs.deleted(state, event.pool)
             case events.HostsSeen():
                 state.hosts = event.hosts
             case events.WorkerSeen():
@@ -163,14 +182,16 @@ class Scheduler:
     def _fire_timers(self) -> None:
         state = self.state
         while state.timers and state.timers[0][0] <= state.now:
-            due, ticket, subject = heapq.heappop(state.timers)
+            due, sequence, subject = heapq.heappop(state.timers)
             with working_on((subject.node if isinstance(subject, Job) else subject).run.ref.uid):
                 if isinstance(subject, Job):
-                    if subject.step in (Step.BACKOFF, Step.DELEGATED) and subject.ticket == ticket:
+                    if (
+                        subject.state in (JobState.BACKOFF, JobState.WAITING_FOR_CHILD)
+                        and subject.sequence == sequence
+                    ):
                         retries.resume(state, subject)
-                elif subject.write_due == due:
-                    subject.write_due = None
-                    recording.make_due(state, subject)
+                else:
+                    recording.timer_fired(state, subject, due)
 
     def _tick(self) -> None:
         state = self.state
@@ -183,10 +204,10 @@ class Scheduler:
         workers.count_silence(state, elapsed)
         for run in list(state.runs.values()):
             with working_on(run.ref.uid):
-                admission.tend(state, run)
+                admission.tick(state, run)
                 setups.retry_failed(state, run)
         admission.take_turns(state)
-        retention.tend(state)
+        retention.tick(state)
         recording.write_early(state, elapsed)
         for pool in list(state.pools.values()):
             if pool.missing_since is not None and not (pool.runs or pool.workers):
@@ -198,7 +219,7 @@ class Scheduler:
         state = self.state
         changed, state.changed_pools = state.changed_pools, {}
         for pool in changed:
-            if pool.unheard:
+            if pool.unreported:
                 continue  # any queued job may be one that such a worker holds
             setups.prepare_pool(state, pool)
             stealing.steal(state, pool, thorough=ticking)
@@ -208,7 +229,7 @@ class Scheduler:
             if ticking or not pool.workers:
                 feasibility.check(state, pool)
                 autoscaler.scale(state, pool)
-            lanes.look_up(state, pool)
+            queues.look_up(state, pool)
         state.changed_pools.clear()
 
     def _record(self, ticking: bool) -> None:
@@ -216,7 +237,7 @@ class Scheduler:
         recording.write_nodes(state)
         if ticking:
             for run in state.runs.values():
-                if run.graph or run.troubles or run.status.phase is not DispatchPhase.PENDING:
+                if run.graph or run.blockers or run.status.phase is not DispatchPhase.PENDING:
                     recording.write_run(state, run)
             recording.write_pools(state)
         urgent, state.urgent_runs = state.urgent_runs, {}

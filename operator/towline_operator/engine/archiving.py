@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Callable
 
-from towline import encoded
+from towline.data import encoded
 from towline.resources.dispatch import Archive
 from towline.store import archive
-from towline_operator.core.commands import ArchiveDispatch
+from towline_operator.core.model.commands import ArchiveDispatch
 from towline_operator.engine.loading import object_key
 from towline_operator.engine.platform import Records
 from towline_operator.engine.retries import retry_forever

@@ -6,13 +6,12 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from towline import encoded
+from towline.data import encoded
 from towline.errors import NewerFormat
 from towline.store import cache, layout
 from towline.store.cache import Entry, Latest
-from towline_operator.core.commands import CacheEntry, JobInputs, LookUp
-from towline_operator.core.events import NO_PATHS, DispatchRef, Finding
-from towline_operator.core.keys import digest
+from towline_operator.core.model.commands import CacheEntry, JobInputs, LookUp, digest
+from towline_operator.core.model.events import NO_PATHS, DispatchRef, Finding
 from towline_operator.engine import file_stamps, objects
 from towline_operator.engine.file_stamps import Unknown
 from towline_operator.engine.identities import Digests, Identities, Memo, Shared

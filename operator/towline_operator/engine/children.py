@@ -3,8 +3,9 @@
 import json
 from typing import Any
 
-from towline import encoded, limits
-from towline_operator.core.commands import CreateChild
+from towline.data import encoded
+from towline.protocol import limits
+from towline_operator.core.model.commands import CreateChild
 from towline_operator.engine.loading import object_key
 from towline_operator.engine.platform import Records, Rejected
 from towline_operator.store.base import NoSuchObject, Store, read_whole

@@ -9,12 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from towline import wire
+from towline.protocol import wire
 from towline.resources.dispatch import Access
 from towline.store import layout
-from towline_operator.core import blame, commands, events
-from towline_operator.core.config import Config
-from towline_operator.core.events import DispatchRef, Key
+from towline_operator.core.model import commands, events
+from towline_operator.core.model.config import Config
+from towline_operator.core.model.events import DispatchRef, Key
 from towline_operator.core.scheduler import Scheduler
 from towline_operator.engine import archiving, cache, children, loading, sweeping
 from towline_operator.engine.identities import Memo
@@ -162,8 +162,8 @@ class Engine:
     def _may_build_large_graph(self, event: events.Event) -> bool:
         if not isinstance(event, events.DispatchLoaded | events.DispatchWritten):
             return False
-        tracked, run = self.dispatches.get(event.uid), self.core.state.runs.get(event.uid)
-        return bool(tracked and tracked.large and run and not run.graph)
+        tracked = self.dispatches.get(event.uid)
+        return bool(tracked and tracked.large and self.core.is_unbuilt(event.uid))
 
     async def _step_in_thread(self, pending: list[events.Event]) -> list[commands.Command]:
         """Building a graph can take seconds, in which the Lease, the probes and the links must be served."""
@@ -183,7 +183,7 @@ class Engine:
     async def _record_fault(self, error: Exception) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(_BLAME_SECONDS):
-                match blame.verdict(self.core.state, error):
+                match self.core.blame(error):
                     case commands.WriteDispatch() as write:
                         await self._write_dispatch(write)
                     case commands.DeleteWorker() as delete:
@@ -194,8 +194,7 @@ class Engine:
 
     def _log_fields(self, dispatch: DispatchRef) -> dict[str, str]:
         """The fields of a log line that concerns a Dispatch."""
-        run = self.core.state.runs.get(dispatch.uid)
-        trace = {"trace_id": run.trace.id} if run else {}
+        trace = {"trace_id": trace_id} if (trace_id := self.core.trace_id(dispatch.uid)) else {}
         return {"namespace": dispatch.namespace, "dispatch": dispatch.name} | trace
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -247,7 +246,7 @@ class Engine:
                 self._spawn(self._pools.delete_worker(command))
             case commands.ProtectWorker():
                 self._spawn(self._pools.protect_worker(command))
-            case commands.Abdicate():
+            case commands.StepDown():
                 raise SteppedDown(command.reason)
 
     async def _load(self, load: commands.LoadDispatch, tracked: TrackedDispatch) -> None:

@@ -9,11 +9,11 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import Any
 
-from towline import encoded, limits, references
+from towline.data import encoded
+from towline.protocol import limits, references
 from towline.store.cache import Latest
-from towline_operator.core.commands import KeyPart, Pick
-from towline_operator.core.events import DispatchRef
-from towline_operator.core.keys import digest
+from towline_operator.core.model.commands import KeyPart, Pick, digest
+from towline_operator.core.model.events import DispatchRef
 from towline_operator.engine.file_stamps import Unknown
 from towline_operator.engine.loading import object_key
 from towline_operator.engine.objects import Damaged

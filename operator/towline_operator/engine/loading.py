@@ -6,13 +6,13 @@ from collections.abc import Awaitable, Callable
 
 from pydantic import ValidationError
 
-from towline import limits
 from towline.errors import NewerFormat
+from towline.protocol import limits
 from towline.resources.dispatch import DispatchStatus
 from towline.resources.node import NodeStatus
 from towline.store import archive, layout
-from towline_operator.core.commands import LoadDispatch
-from towline_operator.core.events import DispatchLoaded, DispatchRef, DispatchSeen, StoredNode
+from towline_operator.core.model.commands import LoadDispatch
+from towline_operator.core.model.events import DispatchLoaded, DispatchRef, DispatchSeen, StoredNode
 from towline_operator.engine import objects, segments
 from towline_operator.engine.platform import Records, Rejected
 from towline_operator.engine.reused_objects import ReusedObjects

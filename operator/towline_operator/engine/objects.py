@@ -6,7 +6,7 @@ import re
 from collections.abc import Container, Iterable, Iterator
 from contextlib import aclosing
 
-from towline import encoded
+from towline.data import encoded
 from towline.resources.node import Record
 from towline.store import layout
 from towline_operator.store.base import NoSuchObject, Store

@@ -13,9 +13,9 @@ from dataclasses import replace
 
 from opentelemetry.sdk.trace.export import SpanExportResult
 
-from towline import otel
-from towline_operator.core.commands import EmitSpan
-from towline_operator.core.config import Config
+from towline.telemetry import otel
+from towline_operator.core.model.commands import EmitSpan
+from towline_operator.core.model.config import Config
 from towline_operator.engine import sdk_spans
 
 log = logging.getLogger(__name__)

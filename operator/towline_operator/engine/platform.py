@@ -3,7 +3,7 @@
 from typing import Any, Protocol
 
 from towline.resources.dispatch import Archive, DispatchStatus
-from towline_operator.core.commands import (
+from towline_operator.core.model.commands import (
     CreateWorker,
     DeleteWorker,
     ProtectWorker,
@@ -12,7 +12,7 @@ from towline_operator.core.commands import (
     WriteNode,
     WritePool,
 )
-from towline_operator.core.events import DispatchRef, DispatchSeen, Key, NodeSeen, StoredNode
+from towline_operator.core.model.events import DispatchRef, DispatchSeen, Key, NodeSeen, StoredNode
 
 
 class Unavailable(Exception):

@@ -4,8 +4,8 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from towline_operator.core import commands, events
-from towline_operator.core.events import Key
+from towline_operator.core.model import commands, events
+from towline_operator.core.model.events import Key
 from towline_operator.engine.platform import Records, Unavailable, Workers
 from towline_operator.engine.retries import reporter, retry_forever
 

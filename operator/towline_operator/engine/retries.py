@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential
 
-from towline_operator.core import events
-from towline_operator.core.events import DispatchRef, Key
+from towline_operator.core.model import events
+from towline_operator.core.model.events import DispatchRef, Key
 from towline_operator.engine.platform import Unavailable
 from towline_operator.store.base import StoreError
 

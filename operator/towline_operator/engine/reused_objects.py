@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import Iterable
 
-from towline import encoded, limits
+from towline.data import encoded
+from towline.protocol import limits
 from towline.resources.node import NodePhase, Record
-from towline_operator.core.keys import DAMAGED
+from towline_operator.core.model.events import DAMAGED
 from towline_operator.engine import objects
 from towline_operator.engine.objects import Damaged
 from towline_operator.store.base import Store

@@ -8,11 +8,10 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlags
 
-from towline import limits, names
+from towline.protocol import limits, names
 from towline.resources.node import Stages
 from towline.version import VERSION
-from towline_operator.core.commands import EmitSpan
-from towline_operator.core.timeline import SHORTEST_STAGE
+from towline_operator.core.model.commands import SHORTEST_STAGE, EmitSpan
 
 _NO_STAGES = Stages()
 _SCOPE = InstrumentationScope("towline", VERSION)

@@ -7,10 +7,11 @@ from contextlib import suppress
 
 import msgspec
 
-from towline import encoded, formats
+from towline.data import encoded
+from towline.protocol import formats
 from towline.resources.node import Record
 from towline.store.contents import check_version
-from towline_operator.core.events import StoredNode
+from towline_operator.core.model.events import StoredNode
 from towline_operator.store.base import NoSuchObject
 
 WHOLE_RECORDS = 50_000  # on resuming; a whole record takes twenty times the memory of a small result

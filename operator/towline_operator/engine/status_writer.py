@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Callable, Container
 
-from towline import encoded
+from towline.data import encoded
 from towline.resources.dispatch import Access
-from towline_operator.core import commands, events
-from towline_operator.core.events import DispatchRef
+from towline_operator.core.model import commands, events
+from towline_operator.core.model.events import DispatchRef
 from towline_operator.engine import cache, loading
 from towline_operator.engine.identities import Memo
 from towline_operator.engine.platform import Conflict, Records, Unavailable

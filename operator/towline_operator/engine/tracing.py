@@ -5,9 +5,9 @@ import os
 from collections.abc import Mapping
 from typing import Protocol
 
-from towline import otel
-from towline_operator.core.commands import EmitSpan
-from towline_operator.core.config import Config
+from towline.telemetry import otel
+from towline_operator.core.model.commands import EmitSpan
+from towline_operator.core.model.config import Config
 
 log = logging.getLogger(__name__)
 

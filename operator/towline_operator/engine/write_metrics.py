@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable
 from typing import TypeVar
 
-from towline_operator.core.meters import WRITE_BOUNDS, Histogram
+from towline_operator.core.model.metrics import WRITE_BOUNDS, Histogram
 from towline_operator.engine.platform import Unavailable
 
 T = TypeVar("T")

@@ -7,7 +7,7 @@ key, so showing the key proves that right, with any kind of credentials.
 import hashlib
 import hmac
 
-from towline_operator.core.events import DispatchRef
+from towline_operator.core.model.events import DispatchRef
 
 
 class AccessKeys:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from towline import wire
+from towline.protocol import wire
 from towline.store import layout
 from towline.version import VERSION
 from towline_operator.engine.engine import Engine

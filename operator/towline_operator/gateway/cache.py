@@ -5,7 +5,7 @@ import hmac
 import msgspec
 from aiohttp import web
 
-from towline import encoded
+from towline.data import encoded
 from towline_operator.engine import cache
 from towline_operator.gateway.callers import Callers
 from towline_operator.store.base import Store

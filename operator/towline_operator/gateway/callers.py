@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from aiohttp import web
 
 from towline.store import layout
-from towline_operator.core.events import DispatchRef, Key
+from towline_operator.core.model.events import DispatchRef, Key
 from towline_operator.engine.engine import Engine, TrackedDispatch
 from towline_operator.gateway.access_keys import AccessKeys
 

@@ -7,7 +7,7 @@ from contextlib import aclosing
 
 from aiohttp import web
 
-from towline import limits
+from towline.protocol import limits
 from towline.store import layout
 from towline_operator.engine.engine import Engine, TrackedDispatch
 from towline_operator.gateway.callers import Callers, is_client

@@ -8,8 +8,8 @@ from collections.abc import Callable
 import msgspec
 from aiohttp import WebSocketError, WSCloseCode, WSMsgType, web
 
-from towline import limits, wire
-from towline_operator.core.events import Key, WorkerDisconnected, WorkerSaid
+from towline.protocol import limits, wire
+from towline_operator.core.model.events import Key, WorkerDisconnected, WorkerSaid
 from towline_operator.engine.engine import Engine
 
 log = logging.getLogger(__name__)

@@ -3,7 +3,6 @@
 No label holds the name of a Dispatch, a task or a worker, so the series grow only with the pools that exist.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from itertools import accumulate
@@ -15,15 +14,10 @@ from prometheus_client.registry import Collector
 
 from towline.resources.dispatch import DispatchPhase
 from towline.version import VERSION
-from towline_operator.core import lanes, statuses
-from towline_operator.core.meters import Histogram, PoolMeter
-from towline_operator.core.state import Pool, State, Worker
+from towline_operator.core.model.metrics import Histogram, PoolMetrics, PoolSnapshot, Snapshot
 from towline_operator.engine.engine import Engine
 
-PRIVATE = "(private)"  # stands for all the pools that Dispatches of a namespace have to themselves
-
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-_WORKER_STATES = ("starting", "idle", "busy", "retiring", "disconnected")
 _POOL = ("namespace", "pool")
 
 Labels = tuple[str, ...]
@@ -51,12 +45,12 @@ class _Collector(Collector):
         yield _gauge("build_info", "The operator's version.", ("version",), {(VERSION,): 1})
         yield _gauge("leader", "1 if this operator leads, and 0 if not.", (), {(): engine is not None})
         if engine:
-            state = engine.core.state
-            pools, meters = _by_label(state)
-            yield from _of_dispatches(state)
+            snapshot = engine.core.snapshot()
+            pools: dict[Labels, PoolSnapshot] = snapshot.pools
+            yield from _of_dispatches(snapshot)
             yield from _of_pools(pools)
-            yield from _of_meters(meters)
-            yield from _of_engine(engine)
+            yield from _of_totals({key: each.totals for key, each in pools.items()})
+            yield from _of_engine(engine, snapshot)
 
 
 def _gauge(name: str, about: str, labels: Labels, values: dict[Labels, int]) -> Metric:
@@ -81,70 +75,33 @@ def _histogram(name: str, about: str, labels: Labels, values: dict[Labels, Histo
     return family
 
 
-def _by_label(state: State) -> tuple[dict[Labels, list[Pool]], dict[Labels, PoolMeter]]:
-    meters: dict[Labels, PoolMeter] = {(name, PRIVATE): each for name, each in state.meters.private.items()}
-    pools: dict[Labels, list[Pool]] = {key: [] for key in meters}
-    for pool in state.pools.values():
-        if pool.missing_since is None:
-            key = (pool.key.namespace, PRIVATE if pool.private else pool.key.name)
-            pools.setdefault(key, []).append(pool)
-            meters.setdefault(key, pool.meter)
-    return pools, meters
-
-
-def _of_dispatches(state: State) -> Iterator[Metric]:
-    live = Counter(DispatchPhase.SUSPENDED if run.paused else run.status.phase for run in state.runs.values())
-    unfinished: dict[Labels, int] = {(each,): live[each] for each in DispatchPhase if not each.terminal}
-    ended: dict[Labels, int] = {
-        (each,): state.meters.dispatches[each] for each in DispatchPhase if each.terminal
+def _of_dispatches(snapshot: Snapshot) -> Iterator[Metric]:
+    unfinished: dict[Labels, int] = {
+        (each,): snapshot.live[each] for each in DispatchPhase if not each.terminal
     }
+    ended: dict[Labels, int] = {(each,): snapshot.finished[each] for each in DispatchPhase if each.terminal}
     yield _gauge("dispatches", "Dispatches that have not ended.", ("phase",), unfinished)
     yield _counter("dispatches_finished", "Dispatches that have ended.", ("phase",), ended)
 
 
-def _state_of(worker: Worker) -> str:
-    if worker.retiring:
-        return "retiring"
-    if (worker.greeted or worker.unheard) and not worker.connected:
-        return "disconnected"
-    return "busy" if worker.held else "idle" if worker.ready else "starting"
+def _of_pools(pools: dict[Labels, PoolSnapshot]) -> Iterator[Metric]:
+    def gauge(name: str, about: str, of: Callable[[PoolSnapshot], int]) -> Metric:
+        return _gauge(name, about, _POOL, {key: of(pool) for key, pool in pools.items()})
 
-
-def _queued(pool: Pool) -> int:
-    with_workers = sum(max(0, len(worker.held) - worker.slots) for worker in pool.workers.values())
-    return sum(map(lanes.size, pool.lanes.values())) + with_workers
-
-
-def _slots(pool: Pool) -> int:
-    return sum(worker.slots for worker in pool.workers.values() if worker.ready or worker.held)
-
-
-def _busy_slots(pool: Pool) -> int:
-    return sum(min(len(worker.held), worker.slots) for worker in pool.workers.values())
-
-
-def _of_pools(pools: dict[Labels, list[Pool]]) -> Iterator[Metric]:
-    def total(name: str, about: str, of: Callable[[Pool], int]) -> Metric:
-        return _gauge(name, about, _POOL, {key: sum(map(of, group)) for key, group in pools.items()})
-
-    yield total("pool_queued_tasks", "Tasks and items that wait for a slot.", _queued)
-    yield total("pool_slots", "The slots of workers that are up.", _slots)
-    yield total("pool_busy_slots", "Slots that hold a task.", _busy_slots)
-    yield total("pool_max_workers", "The pool's maxWorkers.", lambda pool: pool.spec.max_workers)
-    healthy = {key: int(not any(map(statuses.pool_problem, group))) for key, group in pools.items()}
-    yield _gauge("pool_healthy", "0 while the pool's workers cannot start.", _POOL, healthy)
-    workers: dict[Labels, int] = {(*key, state): 0 for key in pools for state in _WORKER_STATES}
-    for key, group in pools.items():
-        for worker in (each for pool in group for each in pool.workers.values()):
-            workers[*key, _state_of(worker)] += 1
+    yield gauge("pool_queued_tasks", "Tasks and items that wait for a slot.", lambda pool: pool.queued)
+    yield gauge("pool_slots", "The slots of workers that are up.", lambda pool: pool.slots)
+    yield gauge("pool_busy_slots", "Slots that hold a task.", lambda pool: pool.busy_slots)
+    yield gauge("pool_max_workers", "The pool's maxWorkers.", lambda pool: pool.max_workers)
+    yield gauge("pool_healthy", "0 while the pool's workers cannot start.", lambda pool: pool.healthy)
+    workers = {(*key, state): count for key, pool in pools.items() for state, count in pool.workers.items()}
     yield _gauge("pool_workers", "Workers, by state.", (*_POOL, "state"), workers)
 
 
-def _of_meters(meters: dict[Labels, PoolMeter]) -> Iterator[Metric]:
-    def seconds(name: str, about: str, of: Callable[[PoolMeter], Histogram]) -> Metric:
+def _of_totals(meters: dict[Labels, PoolMetrics]) -> Iterator[Metric]:
+    def seconds(name: str, about: str, of: Callable[[PoolMetrics], Histogram]) -> Metric:
         return _histogram(f"{name}_seconds", about, _POOL, {key: of(meter) for key, meter in meters.items()})
 
-    def outcomes(name: str, about: str, of: Callable[[PoolMeter], dict[str, int]]) -> Metric:
+    def outcomes(name: str, about: str, of: Callable[[PoolMetrics], dict[str, int]]) -> Metric:
         counts = {(*key, outcome): n for key, meter in meters.items() for outcome, n in of(meter).items()}
         return _counter(name, about, (*_POOL, "outcome"), counts)
 
@@ -157,15 +114,18 @@ def _of_meters(meters: dict[Labels, PoolMeter]) -> Iterator[Metric]:
     yield _counter("workers_lost", "Workers that ended or fell silent without being retired.", _POOL, lost)
 
 
-def _of_engine(engine: Engine) -> Iterator[Metric]:
-    state, tracer = engine.core.state, engine.tracer
+def _of_engine(engine: Engine, snapshot: Snapshot) -> Iterator[Metric]:
+    tracer = engine.tracer
     times: dict[Labels, Histogram] = {(kind,): meter.seconds for kind, meter in engine.writer.metrics.items()}
     failures: dict[Labels, int] = {(kind,): meter.failures for kind, meter in engine.writer.metrics.items()}
-    backlog = sum(len(run.due_nodes) + len(run.awaited_nodes) for run in state.runs.values())
     yield _histogram("api_write_duration_seconds", "Writes to the API server.", ("kind",), times)
     yield _counter("api_write_failures", "Writes that failed or got no answer.", ("kind",), failures)
-    yield _gauge("api_writes_in_flight", "Writes of Nodes that await an answer.", (), {(): state.writes})
-    yield _gauge("api_write_backlog", "Nodes that wait for their turn to be written.", (), {(): backlog})
+    yield _gauge(
+        "api_writes_in_flight", "Writes of Nodes that await an answer.", (), {(): snapshot.writes_in_flight}
+    )
+    yield _gauge(
+        "api_write_backlog", "Nodes that wait for their turn to be written.", (), {(): snapshot.write_backlog}
+    )
     spans: dict[Labels, int] = {
         ("exported",): tracer.exported if tracer else 0,
         ("dropped",): tracer.dropped if tracer else 0,

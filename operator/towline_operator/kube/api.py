@@ -14,7 +14,7 @@ from urllib.parse import quote
 import aiohttp
 import msgspec
 
-from towline import names
+from towline.protocol import names
 from towline.version import VERSION
 from towline_operator.engine.platform import Unavailable
 

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from towline import trust
+from towline.protocol import tls
 
 AUTHORITY_LIFETIME = timedelta(days=3650)
 LIFETIME = timedelta(days=30)
@@ -39,7 +39,7 @@ class Certificate:
             file.write(f"{self.certificate}\n{self.key}")
             file.flush()
             context.load_cert_chain(file.name, password="")  # or an encrypted key would cause a prompt
-        _handshake(trust.client_context(self.authority), context, host)
+        _handshake(tls.client_context(self.authority), context, host)
         return context
 
 

@@ -11,10 +11,10 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from towline import limits, names
+from towline.protocol import limits, names
 from towline.resources.fields import format_time
-from towline_operator.core.commands import Notice
-from towline_operator.core.events import DispatchRef, Key
+from towline_operator.core.model.commands import Notice
+from towline_operator.core.model.events import DispatchRef, Key
 from towline_operator.engine.platform import Unavailable
 from towline_operator.kube.api import EVENTS, MERGE_PATCH, ApiClient, ApiError, Object, ignoring
 

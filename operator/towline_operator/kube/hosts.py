@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from towline_operator.core.events import Event, HostsSeen
+from towline_operator.core.model.events import Event, HostsSeen
 from towline_operator.kube.api import HOSTS, ApiClient
 
 _SUSPECT_SECONDS = 120.0

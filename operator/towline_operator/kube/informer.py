@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from towline_operator.core.events import Key
+from towline_operator.core.model.events import Key
 from towline_operator.kube.api import ApiClient, Object, Resource
 
 _TOMBSTONES = 20_000

@@ -1,6 +1,6 @@
 """Leads the Service to the leader. Readiness cannot: a rollout waits for a standby to be ready too."""
 
-from towline import names
+from towline.protocol import names
 from towline_operator.kube.api import MERGE_PATCH, PODS, ApiClient
 from towline_operator.kube.settings import Settings
 

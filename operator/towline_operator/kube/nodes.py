@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from pydantic import ValidationError
 
-from towline import names
+from towline.protocol import names
 from towline.resources.node import NodeStatus
-from towline_operator.core.commands import RefuseNode, WriteNode
-from towline_operator.core.events import DispatchRef, Event, NodeSeen, StoredNode
+from towline_operator.core.model.commands import RefuseNode, WriteNode
+from towline_operator.core.model.events import DispatchRef, Event, NodeSeen, StoredNode
 from towline_operator.engine.platform import Conflict, Rejected, Unavailable
 from towline_operator.kube.api import NODES, ApiClient, ApiError, Object, owner_reference
 from towline_operator.kube.informer import Informer, key_of

@@ -4,10 +4,10 @@ import copy
 import posixpath
 from collections.abc import Mapping
 
-from towline import names, runtime, trust, wire
+from towline.protocol import names, runtime, tls, wire
 from towline.resources.fields import format_quantity, parse_quantity
 from towline.resources.pool import WORKER_CONTAINER, worker_container
-from towline_operator.core.commands import CreateWorker, Location
+from towline_operator.core.model.commands import CreateWorker, Location
 from towline_operator.kube.api import Object, owner_reference
 from towline_operator.kube.settings import WorkerImage
 
@@ -200,7 +200,7 @@ def _set_environment(container: Object, create: CreateWorker, operator_url: str)
     values = {
         wire.URL_VARIABLE: operator_url,
         wire.TOKEN_FILE_VARIABLE: f"{_TOKEN_DIRECTORY}/token",
-        trust.CA_FILE_VARIABLE: f"{_TOKEN_DIRECTORY}/ca.crt",
+        tls.CA_FILE_VARIABLE: f"{_TOKEN_DIRECTORY}/ca.crt",
         wire.WORKER_VARIABLE: create.worker.name,
         wire.SLOTS_VARIABLE: 1 if create.dedicated else create.spec.slots,
         wire.SCRATCH_VARIABLE: _SCRATCH,

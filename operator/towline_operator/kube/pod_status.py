@@ -1,9 +1,9 @@
 """Reads from a pod what has become of its worker."""
 
-from towline import limits, names
+from towline.protocol import limits, names
 from towline.resources.fields import parse_time
 from towline.resources.pool import worker_container
-from towline_operator.core.events import WorkerEnded, WorkerSeen
+from towline_operator.core.model.events import WorkerEnded, WorkerSeen
 from towline_operator.kube.api import Object
 from towline_operator.kube.informer import key_of
 from towline_operator.kube.pod_manifest import ADMITTED, DEDICATED, DO_NOT_DISRUPT, REVISION, TASK_IMAGE

@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from towline import names
-from towline_operator.core.commands import CreateWorker, DeleteWorker, ProtectWorker
-from towline_operator.core.events import Event, Key, WorkerEnded, WorkerSeen
+from towline.protocol import names
+from towline_operator.core.model.commands import CreateWorker, DeleteWorker, ProtectWorker
+from towline_operator.core.model.events import Event, Key, WorkerEnded, WorkerSeen
 from towline_operator.engine.platform import Unavailable
 from towline_operator.kube import pod_status
 from towline_operator.kube.api import EVENTS, MERGE_PATCH, PODS, ApiClient, ApiError, Object

@@ -7,11 +7,11 @@ from typing import Any
 
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt
 
-from towline import names
+from towline.protocol import names
 from towline.resources.dispatch import Archive, DispatchPhase, DispatchStatus
 from towline.resources.fields import parse_time
-from towline_operator.core.commands import RequestPool, WritePool
-from towline_operator.core.events import (
+from towline_operator.core.model.commands import RequestPool, WritePool
+from towline_operator.core.model.events import (
     DispatchDeleted,
     DispatchRef,
     DispatchSeen,

@@ -13,7 +13,7 @@ from aiohttp import web
 
 from towline.resources.dispatch import Access
 from towline.version import VERSION
-from towline_operator.core.events import Accepting, Event
+from towline_operator.core.model.events import Accepting, Event
 from towline_operator.engine import tracing
 from towline_operator.engine.engine import Engine, SteppedDown
 from towline_operator.engine.platform import Unavailable

@@ -9,8 +9,8 @@ from towline.resources.fields import Duration
 from towline.resources.pool import WorkerPoolSpec
 from towline.resources.problems import validate
 from towline.store import layout
-from towline_operator.core.config import Config
-from towline_operator.core.events import DispatchRef
+from towline_operator.core.model.config import Config
+from towline_operator.core.model.events import DispatchRef
 
 _PREFIX = "TOWLINE_"
 

@@ -5,8 +5,8 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 
-from towline import limits, wire
-from towline_operator.core.events import Key
+from towline.protocol import limits, wire
+from towline_operator.core.model.events import Key
 from towline_operator.engine.platform import Unavailable
 from towline_operator.kube.api import TOKEN_REVIEWS, ApiClient, Object
 

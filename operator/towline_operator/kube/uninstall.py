@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Sequence
 
-from towline import names
+from towline.protocol import names
 from towline_operator.engine.retries import retry_forever
 from towline_operator.kube.api import PODS, ApiClient, Cluster, Object, ignoring
 from towline_operator.kube.pod_status import owning_pool

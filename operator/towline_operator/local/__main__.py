@@ -1,4 +1,4 @@
-"""`python -m towline_operator.local UID`: the engine of a local run. `towline.home` says how it starts."""
+"""`python -m towline_operator.local UID`: the engine of a local run. `towline.local.home` starts it."""
 
 import gc
 import json
@@ -26,7 +26,7 @@ def main() -> None:
 
     preforked = PreforkedWorker() if sys.platform == "linux" else None
 
-    from towline.home import Home
+    from towline.local.home import Home
     from towline_operator.local.pools import Sizing
     from towline_operator.local.shell import LocalShell
 

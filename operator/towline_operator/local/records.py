@@ -9,15 +9,16 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
-from towline import local_pools, names
-from towline.home import Home
+from towline.local import pool_statuses
+from towline.local.home import Home
+from towline.protocol import names
 from towline.resources.dispatch import Archive, DispatchStatus
 from towline.resources.fields import format_time
 from towline.resources.node import NodeStatus
 from towline.store import layout
-from towline_operator.core import events
-from towline_operator.core.commands import RefuseNode, RequestPool, WriteNode, WritePool
-from towline_operator.core.events import DispatchRef, DispatchSeen, Key, NodeSeen, StoredNode
+from towline_operator.core.model import events
+from towline_operator.core.model.commands import RefuseNode, RequestPool, WriteNode, WritePool
+from towline_operator.core.model.events import DispatchRef, DispatchSeen, Key, NodeSeen, StoredNode
 from towline_operator.engine.platform import Unavailable
 from towline_operator.local.outage import Outage
 
@@ -118,7 +119,7 @@ class LocalRecords:
     async def write_pool(self, write: WritePool) -> None:
         if uid := next(iter(self._unfinished), None):  # the topmost
             directory = self._home.run_directory(uid)
-            await self._call(lambda: local_pools.write(directory, write.pool.name, write.status.to_json()))
+            await self._call(lambda: pool_statuses.write(directory, write.pool.name, write.status.to_json()))
 
     async def provide_pool(self, request: RequestPool) -> None:
         self._provide_pool(request)

@@ -17,15 +17,15 @@ from typing import IO, Any
 
 from aiohttp import web
 
-from towline import encoded, limits
-from towline.home import ENGINE_STOPPED, WRITE_ADVICE, Home
+from towline.data import encoded
+from towline.local.home import ENGINE_STOPPED, WRITE_ADVICE, Home
+from towline.protocol import limits
 from towline.resources.dispatch import Access, DispatchPhase, DispatchStatus
 from towline.resources.node import Error
 from towline.store import layout
-from towline_operator.core import events
-from towline_operator.core.commands import RequestPool
-from towline_operator.core.config import Config
-from towline_operator.core.state import Job
+from towline_operator.core.model import events
+from towline_operator.core.model.commands import RequestPool
+from towline_operator.core.model.config import Config
 from towline_operator.engine import cache, tracing
 from towline_operator.engine.engine import Engine
 from towline_operator.engine.platform import Unavailable
@@ -85,7 +85,7 @@ class LocalShell:
         self._watch_signals_and_stdin()
         try:
             await self._run()
-            reason = None if self._uid in self.engine.core.state.finished else self.records.outage.reason
+            reason = None if self.engine.core.is_finished(self._uid) else self.records.outage.reason
         except sqlite3.Error as error:
             reason = f"the database in {self._home.path} cannot be written ({error})"
         if reason:
@@ -165,8 +165,7 @@ class LocalShell:
     def _provide_pool(self, request: RequestPool) -> None:
         if request.private:
             self._report(events.PoolSeen(request.pool, self._sizing.apply(request.private[1])))
-        elif pool := self.engine.core.state.pools.get(request.pool):
-            tasks = [node.task for run in tuple(pool.runs) for node in run.tasks if node.pool is pool]
+        elif (tasks := self.engine.core.tasks_in(request.pool)) is not None:
             spec = pools.implied(tasks, self._sizing)
             self._report(events.PoolSeen(request.pool, spec, implied=True))
 
@@ -194,7 +193,7 @@ class LocalShell:
     async def _watch(self) -> None:
         """Returns when the run has ended, or must end now."""
         await self.records.start_reporting(self._uid)
-        while self._uid not in self.engine.core.state.finished and not self._terminated:
+        while not self.engine.core.is_finished(self._uid) and not self._terminated:
             self._note_stalled_workers()
             if self.records.outage.reason:
                 return
@@ -210,7 +209,5 @@ class LocalShell:
     def _note_stalled_workers(self) -> None:
         """Workers write to the store's directory themselves."""
         if isinstance(self._store, WatchedStore):
-            for run in tuple(self.engine.core.state.runs.values()):
-                for cause, trouble in tuple(run.troubles.items()):
-                    if isinstance(cause, Job):
-                        self._store.failed(trouble)
+            for reason in self.engine.core.store_stalls():
+                self._store.failed(reason)

@@ -11,10 +11,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from towline import wire
+from towline.protocol import wire
 from towline.resources.pool import worker_container
-from towline_operator.core.commands import CreateWorker, DeleteWorker, ProtectWorker
-from towline_operator.core.events import Event, Key, WorkerEnded, WorkerSeen
+from towline_operator.core.model.commands import CreateWorker, DeleteWorker, ProtectWorker
+from towline_operator.core.model.events import Event, Key, WorkerEnded, WorkerSeen
 from towline_operator.engine.platform import Unavailable
 from towline_operator.local.prefork import PreforkedWorker
 

@@ -9,7 +9,7 @@ import obstore
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
-from towline.limits import MIB
+from towline.protocol.limits import MIB
 from towline.store import refusals
 from towline_operator.store.base import NoSuchObject, StoreError, StoreFull
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
-from towline.limits import MIB
+from towline.protocol.limits import MIB
 from towline.store import files
 from towline_operator.store.base import NoSuchObject, StoreError, StoreFull
 

@@ -10,7 +10,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from towline import limits
 from towline.authoring import options as fields
 from towline.authoring.code import Code
 from towline.authoring.commands import Program
@@ -23,6 +22,7 @@ from towline.authoring.tasks import Task
 from towline.errors import InvalidWorkflow
 from towline.manifest.submission import Json, Submission
 from towline.manifest.templates import keys_survive, template_of
+from towline.protocol import limits
 from towline.resources import pool, task
 from towline.resources.problems import Invalid, validate
 

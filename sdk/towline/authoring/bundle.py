@@ -15,10 +15,10 @@ from functools import cache
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
-from towline import limits
 from towline.authoring.ignoring import Project
 from towline.capture.origins import is_own_file
 from towline.errors import InvalidWorkflow
+from towline.protocol import limits
 
 _FILES = 20_000
 _FIX = "list what workers do not need in .towlineignore, and pass large data as an argument or on a volume"

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
-from towline import encoded, formats, limits, references, sources
+from towline import sources
 from towline.authoring.bundle import Bundle
 from towline.authoring.captures import Capture
 from towline.authoring.decorated import Decorated
@@ -26,10 +26,12 @@ from towline.authoring.sharing import Sharing
 from towline.capture import namespaces, reducers
 from towline.capture.namespaces import Slot
 from towline.capture.origins import import_path, is_by_value, is_own, undecorated
+from towline.data import encoded
+from towline.data.pickling import cloudpickle
 from towline.errors import InvalidWorkflow
 from towline.manifest import templates
 from towline.manifest.submission import Json, Submission
-from towline.pickling import cloudpickle
+from towline.protocol import formats, limits, references
 
 # Looking for changes in large variables at every call would take time in proportion to calls times size.
 _FREE_CHECKS = 16

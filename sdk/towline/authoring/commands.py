@@ -9,7 +9,7 @@ from typing import Any, Literal, Unpack
 from towline.authoring.options import TaskOptions
 from towline.authoring.tasks import Task
 from towline.executors.command import Command
-from towline.references import as_text
+from towline.protocol.references import as_text
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from towline import names
 from towline.authoring import allocation
 from towline.authoring.builder import Builder, name_of
 from towline.authoring.code import Code, InheritedCode
@@ -16,6 +15,7 @@ from towline.authoring.workflows import Workflow
 from towline.errors import InvalidWorkflow
 from towline.graph import compile_graph
 from towline.manifest.submission import Json, Submission, Target
+from towline.protocol import names
 from towline.resources.dispatch import DispatchSpec
 from towline.resources.problems import validate
 

@@ -17,12 +17,12 @@ from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from towline import limits
 from towline.authoring.options import as_options
 from towline.authoring.tasks import Task
 from towline.authoring.workflows import Workflow
 from towline.capture.definitions import submodules_used
 from towline.capture.origins import import_path, nested_code, uses_of
+from towline.protocol import limits
 
 _SOURCE_BYTES = limits.SOURCE_BYTES // 4
 _BUILT_IN = object()

@@ -26,7 +26,7 @@ from towline.capture.digests import Digest
 from towline.capture.namespaces import MAIN
 from towline.capture.origins import ATOMS, import_path, is_own, nested_code, undecorated
 from towline.errors import InvalidWorkflow
-from towline.source_index import MUTATORS, called_name, runs_only_as_script
+from towline.protocol.source_index import MUTATORS, called_name, runs_only_as_script
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _OF_THE_MACHINE = {"__file__", "environ", "getenv"}

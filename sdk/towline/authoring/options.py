@@ -90,7 +90,7 @@ def check_names(given: Iterable[str], kind: type, subject: str) -> None:
     known = list(kind.__annotations__)
     for name in given:
         if name not in known:
-            from towline.references import suggest
+            from towline.protocol.references import suggest
 
             hint = suggest(name, known) or f"; it takes {', '.join(known)}"
             raise TypeError(f"{subject} has no option {name!r}{hint}")

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, cached_property
 from pathlib import Path
 
-from towline.source_index import (
+from towline.protocol.source_index import (
     FINDS_CODE,
     MUTATORS,
     WATCHES_SUBCLASSES,

@@ -16,7 +16,6 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from towline import references, values
 from towline.authoring.code import Call, Code, files_below
 from towline.authoring.extraction import Extractor
 from towline.authoring.fingerprints import Fingerprint
@@ -24,8 +23,10 @@ from towline.authoring.module_state import Change
 from towline.authoring.reach import Reach
 from towline.capture.digests import Digest
 from towline.capture.origins import import_path
+from towline.data import values
 from towline.errors import TowlineError
 from towline.manifest.submission import Json, Submission
+from towline.protocol import references
 
 if TYPE_CHECKING:
     from towline.client.run import Run

@@ -14,7 +14,7 @@ from typing import Any
 from towline.authoring.decorated import Decorated
 from towline.capture import reducers
 from towline.capture.origins import ATOMS, import_path, is_by_value, is_generator
-from towline.pickling import cloudpickle
+from towline.data.pickling import cloudpickle
 
 # A dataclass makes its docstring from reprs, which may hold addresses; pydantic's schemas hold them too.
 _NOT_CONTENT = (

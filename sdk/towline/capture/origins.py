@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from towline.authoring.decorated import Decorated
 from towline.capture.namespaces import MAIN
-from towline.pickling import cloudpickle
+from towline.data.pickling import cloudpickle
 
 ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), type(...)})
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from types import FunctionType
 from typing import IO, Any
 
-from towline import limits
 from towline.capture import definitions, namespaces, reducers
 from towline.capture.namespaces import MAIN
 from towline.capture.origins import import_path, is_by_value, undecorated
+from towline.protocol import limits
 
 _INLINE_BYTES = 64 * limits.KIB  # a pool pickles its function again for each piece of work
 

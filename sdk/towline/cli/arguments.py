@@ -14,9 +14,9 @@ from typing import Any
 
 import pydantic
 
-from towline import limits
 from towline.errors import InvalidWorkflow
 from towline.manifest import parameters
+from towline.protocol import limits
 
 _SIMPLE = (str, bool, int, float, list, dict, tuple, Path)
 _SPELLINGS = {Path: str, tuple: list}  # how these are written on a command line

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from towline.cli.options import Context, Exit, Namespace, Output
-from towline.names import DEFAULT_POOL
+from towline.protocol.names import DEFAULT_POOL
 
 commands = typer.Typer()
 

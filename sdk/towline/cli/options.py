@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from towline.limits import WORKERS
+from towline.protocol.limits import WORKERS
 
 if TYPE_CHECKING:
     from towline.client.backend import Backend

@@ -19,7 +19,7 @@ from towline.cli import arguments
 from towline.cli.terminal import say
 from towline.errors import InvalidWorkflow
 from towline.manifest.submission import Submission
-from towline.references import suggest
+from towline.protocol.references import suggest
 
 
 def load(file: str, name: str | None, assignments: list[str]) -> Submission:

@@ -6,12 +6,12 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from towline import limits
 from towline.cli.progress import counts
 from towline.cli.terminal import MARKS, one_line
-from towline.durations import duration
+from towline.profile.durations import duration
 from towline.profile.report import Report, condensed
 from towline.profile.stems import brief
+from towline.protocol import limits
 
 Json = dict[str, Any]
 

@@ -6,7 +6,6 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from towline import limits
 from towline.cli import tree
 from towline.cli.options import Format
 from towline.cli.progress import counts
@@ -16,8 +15,9 @@ from towline.client.backend import Backend, Snapshot
 from towline.client.failures import describe_failure
 from towline.client.run import Run
 from towline.client.tasks import TaskState
-from towline.durations import duration
 from towline.errors import NotFound
+from towline.profile.durations import duration
+from towline.protocol import limits
 from towline.resources.fields import parse_time
 from towline.resources.node import NodePhase, NodeStatus
 

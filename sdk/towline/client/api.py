@@ -14,10 +14,10 @@ from urllib.parse import urlencode
 from urllib3 import BaseHTTPResponse, HTTPHeaderDict, Timeout
 from urllib3.exceptions import HTTPError
 
-from towline import limits
 from towline.client import connections, credentials
 from towline.client.backend import Json
 from towline.errors import Forbidden, InvalidWorkflow, NotFound, TowlineError, Unreachable
+from towline.protocol import limits
 from towline.version import VERSION
 
 RETRY_WAITS = (0.2, 0.5, 1, 2, 4)  # before each further attempt

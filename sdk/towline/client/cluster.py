@@ -13,12 +13,13 @@ from typing import Any
 
 from urllib3 import BaseHTTPResponse
 
-from towline import encoded, limits, names
 from towline.client.api import Api, Conflict, Expired
 from towline.client.backend import NO_OPERATOR, Json, Snapshot
 from towline.client.gateway import Gateway
+from towline.data import encoded
 from towline.errors import Forbidden, NotFound, TowlineError, Unreachable
 from towline.manifest.submission import Submission
+from towline.protocol import limits, names
 from towline.store import layout
 from towline.store.cache import Summary
 

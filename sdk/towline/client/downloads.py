@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
-from towline import archives, encoded
 from towline.client import family
+from towline.data import archives, encoded
 from towline.errors import NotFound, TowlineError
 from towline.resources.node import Record
 

@@ -14,10 +14,10 @@ import uuid
 from collections.abc import Callable, Iterator
 from typing import IO
 
-from towline import limits
 from towline.client import orphans
 from towline.errors import NewerFormat
-from towline.home import WRITE_ADVICE, Home
+from towline.local.home import WRITE_ADVICE, Home
+from towline.protocol import limits
 
 _LOG = "engine.log"
 _CLIENT = "client"  # locked for as long as the process that started the run is there

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from towline import formats, names
 from towline.client.backend import Backend, Snapshot
 from towline.errors import DamagedData
+from towline.protocol import formats, names
 from towline.resources.node import NodeStatus, Record, Segment
 from towline.store.contents import check_version
 

@@ -10,17 +10,19 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from towline import local_pools, names, otel
 from towline.client import engine, orphans
 from towline.client.backend import Json, Snapshot
 from towline.errors import NewerFormat, NotFound, TowlineError, Unreachable
-from towline.home import ENGINE_STOPPED, WRITE_ADVICE, Home
+from towline.local import pool_statuses
+from towline.local.home import ENGINE_STOPPED, WRITE_ADVICE, Home
 from towline.manifest.submission import TTL_ANNOTATION, Submission
-from towline.references import suggest
+from towline.protocol import names
+from towline.protocol.references import suggest
 from towline.resources.dispatch import DispatchPhase
 from towline.resources.fields import format_time, parse_duration, parse_time
 from towline.resources.node import Error
 from towline.store import cache, files, layout
+from towline.telemetry import otel
 
 _POLL_SECONDS = 0.02
 _STOP_SECONDS = 60
@@ -140,7 +142,7 @@ class LocalBackend:
                 {"metadata": {"name": name, "labels": {names.DISPATCH_LABEL: run.name}}, "status": status}
                 for run in map(self._judged, self._home.dispatches())
                 if not run.status.phase.terminal
-                for name, status in local_pools.read(self._home.run_directory(run.uid)).items()
+                for name, status in pool_statuses.read(self._home.run_directory(run.uid)).items()
             ]
 
     def nodes(self, dispatch: Snapshot, applied: bool) -> list[Json]:

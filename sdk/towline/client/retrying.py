@@ -8,9 +8,9 @@ from towline.client.backend import Json
 from towline.errors import InvalidWorkflow, TowlineError
 from towline.graph import compile_graph, unpack_tasks
 from towline.manifest.submission import Submission, name_stem
+from towline.protocol.source_index import SourceIndex
 from towline.resources.dispatch import Payload
 from towline.resources.problems import Invalid
-from towline.source_index import SourceIndex
 
 if TYPE_CHECKING:
     from towline.client.run import Run

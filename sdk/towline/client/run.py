@@ -12,18 +12,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
-from towline import encoded
 from towline.client import control, downloads, family, retrying, tasks
 from towline.client.backend import Backend, Json, Snapshot, connect
 from towline.client.cache import Reuse
 from towline.client.failures import exception_for
 from towline.client.logs import Lines, LogReader
 from towline.client.tasks import TaskState
+from towline.data import encoded
 from towline.errors import DamagedData, NotFound, RunFailed, TowlineError
 from towline.graph import Graph, Vertex, compile_graph
 from towline.manifest import totals
 from towline.manifest.submission import Submission
-from towline.references import suggest
+from towline.protocol.references import suggest
 from towline.resources.dispatch import DispatchPhase, DispatchStatus
 from towline.resources.problems import Invalid
 from towline.store import archive
@@ -302,7 +302,7 @@ class Run(Generic[R]):
 
     def decode(self, text: str) -> Any:
         """The value that a result of this run or of one of its tasks stands for. This may unpickle."""
-        from towline import values
+        from towline.data import values
 
         with self.fetching() as fetch:
             return values.decode(text, fetch)

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from towline import encoded
 from towline.client.backend import Json
+from towline.data import encoded
 from towline.graph import Graph, Vertex, extend, names_needed
 from towline.resources.node import NodePhase, NodeStatus
 from towline.resources.task import Task

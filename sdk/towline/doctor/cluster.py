@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from towline import names
 from towline.client.api import Api
 from towline.client.backend import Json
 from towline.doctor.findings import Finding, ok, problem, warning
 from towline.doctor.releases import INSTALL
 from towline.errors import Forbidden, NotFound
+from towline.protocol import names
 from towline.resources import crds
 from towline.version import VERSION
 

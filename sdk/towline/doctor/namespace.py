@@ -4,13 +4,13 @@ import re
 import time
 from collections.abc import Iterator
 
-from towline import names
 from towline.client.api import Api
 from towline.client.backend import Json
 from towline.client.cluster import ClusterBackend
 from towline.doctor.findings import Finding, ok, problem, warning
 from towline.doctor.releases import Release
 from towline.errors import NotFound
+from towline.protocol import names
 from towline.resources.fields import parse_time
 
 _REVIEWS = "/apis/authorization.k8s.io/v1"

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from towline import limits, wire
 from towline.client.api import Api
 from towline.client.backend import Json
 from towline.client.gateway import Gateway
 from towline.doctor.findings import Finding, ok, problem, skipped, warning
 from towline.doctor.releases import INSTALL, Release
 from towline.errors import Forbidden, NotFound, Unreachable
+from towline.protocol import limits, wire
 from towline.version import VERSION
 
 _IMAGE_REASONS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")

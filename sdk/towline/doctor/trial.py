@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from towline import limits, names
 from towline.client.backend import NO_OPERATOR, Backend
 from towline.client.cluster import ClusterBackend
 from towline.client.run import Run
@@ -18,6 +17,7 @@ from towline.doctor.findings import Finding, Verdict, ok, problem
 from towline.doctor.namespace import fix_for_workers, without_names
 from towline.errors import TowlineError
 from towline.manifest.submission import Submission
+from towline.protocol import limits, names
 from towline.resources.dispatch import DispatchPhase
 
 SECONDS = 240  # less than `helm test` waits

@@ -7,7 +7,7 @@ import subprocess
 from contextlib import nullcontext
 from typing import IO, Any
 
-from towline.limits import KIB, MIB
+from towline.protocol.limits import KIB, MIB
 
 STDOUT_BYTES = 256 * MIB
 

@@ -19,13 +19,13 @@ from typing import Any
 
 import cloudpickle
 
-from towline import pickling
 from towline.context import TaskMetadata
+from towline.data import pickling
 from towline.executors import calling, command
 from towline.executors.base import Executor
 from towline.executors.registry import ExecutorNotFound
-from towline.limits import LOG_TAIL_BYTES
-from towline.references import suggest
+from towline.protocol.limits import LOG_TAIL_BYTES
+from towline.protocol.references import suggest
 
 _HANDLE_FILE = ".covalent-job-handle"
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from towline.executors.base import Executor
-from towline.references import suggest
+from towline.protocol.references import suggest
 
 ENTRY_POINTS = "towline.executors"
 

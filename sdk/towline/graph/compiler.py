@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from towline import formats, limits, references
 from towline.errors import NewerFormat
 from towline.graph.linker import Linker
 from towline.graph.model import ALL_TASKS, Graph, Vertex, is_named
 from towline.graph.packing import check_size, unpack_tasks
+from towline.protocol import formats, limits, references
+from towline.protocol.source_index import SourceIndex
 from towline.resources.dispatch import DispatchSpec
 from towline.resources.problems import MOST_PROBLEMS, Invalid, Location, validate
 from towline.resources.task import Task
-from towline.source_index import SourceIndex
 
 
 def compile_graph(raw_spec: Any, stored_tasks: bytes | None = None) -> Graph:

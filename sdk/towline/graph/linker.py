@@ -6,9 +6,10 @@ from collections.abc import Collection
 from itertools import chain
 from typing import Any
 
-from towline import encoded, limits, references, surprises
+from towline.data import encoded
 from towline.graph.model import FileInput, Graph, Vertex
-from towline.references import BadReference, Reference, suggest
+from towline.protocol import limits, references, yaml_hints
+from towline.protocol.references import BadReference, Reference, suggest
 from towline.resources.problems import MOST_PROBLEMS, Invalid, Location
 from towline.resources.task import Invocation, check_path
 
@@ -93,7 +94,7 @@ class Linker:
         if isinstance(name, str) and name in graph.groups:
             self.report(field, f"{field} names the group {name!r}; only dependsOn can name a group")
         else:
-            hint = surprises.hint(name) or self._suggest(str(name), graph.ids, graph.groups)
+            hint = yaml_hints.hint(name) or self._suggest(str(name), graph.ids, graph.groups)
             self.report(field, f"{field} names the unknown task {name!r}{hint}")
         return None
 
@@ -115,7 +116,7 @@ class Linker:
             if kind != "$value" and kind not in allowed:
                 self.report(field, f"{field} uses {kind}, which {_ONLY[kind]}")
             elif kind == "$param" and target not in parameters:
-                hint = surprises.lost_key(target, parameters) or self._suggest(target, parameters)
+                hint = yaml_hints.lost_key(target, parameters) or self._suggest(target, parameters)
                 self.report(field, f"{field} names the unknown parameter {target!r}{hint}")
             elif kind == "$value" and (fault := _fault_in_value(target)):
                 self.report(field, f"{field} has a $value that {fault}")
@@ -230,7 +231,7 @@ class Linker:
             name, outputs = str(source["file"]), producer.task.outputs
             if name in outputs:
                 return FileInput(producer.id, name)
-            hint = surprises.hint(source["file"]) or surprises.lost_key(name, outputs)
+            hint = yaml_hints.hint(source["file"]) or yaml_hints.lost_key(name, outputs)
             hint = hint or self._suggest(name, outputs)
             self.report("inputs", f"task {producer.task.name!r} has no output {name!r}{hint}")
         return None

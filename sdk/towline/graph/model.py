@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from towline.references import Path
+from towline.protocol.references import Path
+from towline.protocol.source_index import SourceIndex
 from towline.resources.dispatch import DispatchSpec
 from towline.resources.task import Task
-from towline.source_index import SourceIndex
 
 ALL_TASKS = "(all tasks)"  # the group that a `runIf` task with no parents follows
 

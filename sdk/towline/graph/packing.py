@@ -7,7 +7,8 @@ import re
 import zlib
 from typing import Any
 
-from towline import encoded, formats, limits
+from towline.data import encoded
+from towline.protocol import formats, limits
 from towline.resources.dispatch import Payload
 from towline.resources.problems import Invalid
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from towline import limits
 from towline.manifest import decoding, scalars, totals
 from towline.manifest.decoding import Unreadable
+from towline.protocol import limits
 
 Location = tuple[str | int, ...]
 

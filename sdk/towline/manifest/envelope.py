@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from towline import limits, names
-from towline.references import suggest
+from towline.protocol import limits, names
+from towline.protocol.references import suggest
 from towline.resources.fields import Metadata
 from towline.resources.problems import Invalid, Location, validate
 

@@ -5,11 +5,11 @@ import math
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from towline import encoded
+from towline.data import encoded
 from towline.errors import InvalidWorkflow
 from towline.manifest.submission import Submission
 from towline.manifest.templates import template_of
-from towline.references import key_of, suggest
+from towline.protocol.references import key_of, suggest
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
 _BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from towline import limits
 from towline.errors import InvalidWorkflow
 from towline.graph import compile_graph
 from towline.manifest import documents, envelope, inputs, lookalikes
 from towline.manifest.decoding import Unreadable
 from towline.manifest.documents import Document, Location, Place, Remark
 from towline.manifest.submission import Submission
+from towline.protocol import limits
 from towline.resources.node import NodeSpec
 from towline.resources.pool import WorkerPoolSpec
 from towline.resources.problems import Invalid, validate

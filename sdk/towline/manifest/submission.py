@@ -12,10 +12,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from towline import archives, encoded, formats, limits, names
+from towline.data import archives, encoded
 from towline.errors import InvalidWorkflow
 from towline.graph import pack_tasks, store_url
 from towline.manifest import writer
+from towline.protocol import formats, limits, names
 from towline.resources.problems import Invalid
 
 Json = dict[str, Any]

@@ -5,10 +5,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from towline import encoded, limits, values
+from towline.data import encoded, values
 from towline.errors import InvalidWorkflow
 from towline.manifest import scalars
 from towline.manifest.submission import Submission
+from towline.protocol import limits
 
 _DEPTH = limits.NESTING // 2  # the value may stand deep in its task's arguments already
 _MANY_UPLOADS = 500  # each costs a request, and its digest stands in the Dispatch

@@ -7,10 +7,11 @@ from typing import Any
 
 import yaml
 
-from towline import encoded, limits, references
+from towline.data import encoded
 from towline.errors import InvalidWorkflow
 from towline.graph import too_many_edges
 from towline.manifest.decoding import Unreadable
+from towline.protocol import limits, references
 
 _TASK = ["spec", "tasks", None]  # the keys that lead to a task; a list's item has none
 

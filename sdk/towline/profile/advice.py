@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import median
 
-from towline.durations import duration
+from towline.profile.durations import duration
 from towline.profile.history import History, Step
 from towline.profile.jobs import Attempt
 from towline.profile.path import Leg, Split

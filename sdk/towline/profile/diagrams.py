@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 
 from towline.client.tasks import TaskState
-from towline.durations import duration
+from towline.profile.durations import duration
 from towline.profile.outline import Box, Outline
 
 States = Mapping[str, TaskState]  # empty for a workflow that has not run

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from towline import names
 from towline.client.backend import Snapshot
 from towline.client.tasks import TaskState
 from towline.graph import Vertex
@@ -11,6 +10,7 @@ from towline.profile import stems
 from towline.profile.jobs import Attempt, Job
 from towline.profile.reading import Reading
 from towline.profile.workers import Worker, Workforce
+from towline.protocol import names
 from towline.resources.fields import parse_time
 from towline.resources.node import NodePhase, Steal
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from towline import names
 from towline.client.backend import Snapshot
 from towline.client.failures import describe_failure
 from towline.profile import path
@@ -12,6 +11,7 @@ from towline.profile.advice import Adviser
 from towline.profile.history import History
 from towline.profile.reading import CHILDREN
 from towline.profile.workers import Worker, peak
+from towline.protocol import names
 from towline.resources.fields import format_time
 from towline.resources.node import NodePhase
 

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 from pydantic import BaseModel
 
-from towline import names
+from towline.protocol import names
 from towline.resources.descriptions import Described
 from towline.resources.dispatch import Dispatch, DispatchPhase, DispatchSpec, DispatchStatus
 from towline.resources.node import Node, NodePhase

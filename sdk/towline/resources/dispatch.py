@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
 
-from towline import limits, names
+from towline.protocol import limits, names
 from towline.resources.fields import (
     Condition,
     Digest,

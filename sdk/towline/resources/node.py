@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from towline import formats, limits
+from towline.protocol import formats, limits
 from towline.resources.fields import Condition, Digest, Message, Metadata, Model, Name, Quantity, Status, Time
 from towline.resources.task import TaskDefinition
 

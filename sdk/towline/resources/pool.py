@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from towline import limits
+from towline.protocol import limits
 from towline.resources.fields import (
     Condition,
     Duration,

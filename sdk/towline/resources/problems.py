@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from towline import limits, surprises
-from towline.references import suggest
+from towline.protocol import limits, yaml_hints
+from towline.protocol.references import suggest
 
 M = TypeVar("M", bound=BaseModel)
 Location = tuple[str | int, ...]
@@ -50,7 +50,7 @@ def _given(value: Any, needs_text: bool) -> str:
     if isinstance(value, str):
         return f", not the text {limits.head(value, 60)!r}"
     if isinstance(value, int | float):
-        return f", not {json.dumps(value)}" + f"{surprises.hint(value)}; put it in quotes" * needs_text
+        return f", not {json.dumps(value)}" + f"{yaml_hints.hint(value)}; put it in quotes" * needs_text
     return ""
 
 

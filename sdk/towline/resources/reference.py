@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 from pydantic.json_schema import models_json_schema
 
-from towline import names
+from towline.protocol import names
 from towline.resources.crds import KINDS, Schema
 from towline.resources.descriptions import Described
 from towline.resources.fields import Duration, Quantity, format_duration

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
-from towline import limits
+from towline.protocol import limits
 from towline.resources.fields import Duration, Model, Name, ObjectName, Quantity
 
 

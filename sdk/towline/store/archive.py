@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterable
 from typing import Any
 
-from towline import formats
+from towline.protocol import formats
 
 Json = dict[str, Any]
 

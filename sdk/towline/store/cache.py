@@ -2,7 +2,8 @@
 
 import json
 
-from towline import encoded, formats
+from towline.data import encoded
+from towline.protocol import formats
 from towline.resources.fields import Status, Time
 from towline.resources.node import Record
 from towline.store.contents import check_version

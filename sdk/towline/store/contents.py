@@ -2,7 +2,7 @@
 
 import msgspec
 
-from towline import formats
+from towline.protocol import formats
 
 
 class LogEntry(msgspec.Struct, omit_defaults=True):

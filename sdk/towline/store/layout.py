@@ -27,7 +27,7 @@ Errors are plain text: 404 no such object, 413 too large, 507 the store is full,
 import re
 from collections.abc import Iterable
 
-from towline import formats
+from towline.protocol import formats
 
 ROOT = f"v{formats.STORE.version}/"
 KEY_HEADER = "X-Towline-Key"  # the API server's proxy removes Authorization

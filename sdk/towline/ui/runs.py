@@ -8,7 +8,6 @@ from contextlib import suppress
 from copy import deepcopy
 from typing import Any, TypeVar
 
-from towline import limits, names
 from towline.cli.terminal import output_line
 from towline.client import family
 from towline.client.backend import Backend, Snapshot
@@ -18,6 +17,7 @@ from towline.errors import NotFound, TowlineError
 from towline.profile.history import history_of
 from towline.profile.reading import Reader
 from towline.profile.report import Json, Report, describe
+from towline.protocol import limits, names
 from towline.resources.pool import worker_container
 from towline.ui.views import RunView
 

@@ -5,13 +5,13 @@ from collections.abc import Collection
 from functools import cached_property
 from itertools import pairwise
 
-from towline import limits, names
 from towline.errors import NotFound
 from towline.profile import diagrams, outline
 from towline.profile.history import Entry
 from towline.profile.jobs import Attempt, Job
 from towline.profile.report import Json, Report, condensed, rounded
-from towline.references import suggest
+from towline.protocol import limits, names
+from towline.protocol.references import suggest
 from towline.resources.node import Error, NodePhase
 from towline.ui import layout
 from towline.ui.timeline import timeline

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import uvloop
 
-from towline.home import Home
+from towline.local.home import Home
 from towline.store import files
 from towline_operator.local.pools import Sizing
 from towline_operator.local.shell import LocalShell

@@ -11,11 +11,12 @@ from aiohttp.test_utils import TestClient, TestServer
 from tests.waiting import until
 from yarl import URL
 
-from towline import encoded, limits, wire
+from towline.data import encoded
+from towline.protocol import limits, wire
 from towline.resources.node import Record
 from towline.store import cache, layout
 from towline.version import VERSION
-from towline_operator.core import events
+from towline_operator.core.model import events
 from towline_operator.engine.engine import Engine
 from towline_operator.engine.platform import Records, Unavailable, Workers
 from towline_operator.gateway.access_keys import AccessKeys

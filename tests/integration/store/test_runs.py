@@ -14,7 +14,7 @@ import pytest
 from tests.integration.store.backings import FULL_FLAG, Bucket
 from tests.waiting import wait_until
 
-from towline.home import Home
+from towline.local.home import Home
 from towline.resources.fields import format_time
 from towline.store import layout
 

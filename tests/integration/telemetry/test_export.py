@@ -4,8 +4,8 @@ import asyncio
 
 from tests.waiting import wait_until
 
-from towline_operator.core.commands import EmitSpan, Trace
-from towline_operator.core.events import DispatchRef
+from towline_operator.core.model.commands import EmitSpan, Trace
+from towline_operator.core.model.events import DispatchRef
 from towline_operator.engine import tracing
 
 

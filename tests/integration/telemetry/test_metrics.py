@@ -13,8 +13,8 @@ from tests.integration.shell import ROOT
 from tests.integration.telemetry.prometheus import Prometheus, find_promtool
 from tests.waiting import wait_until
 
-from towline.home import Home
-from towline_operator.core.events import Key, PoolDeleted, PoolSeen
+from towline.local.home import Home
+from towline_operator.core.model.events import Key, PoolDeleted, PoolSeen
 from towline_operator.gateway import metrics
 from towline_operator.local.pools import Sizing
 from towline_operator.local.shell import LocalShell

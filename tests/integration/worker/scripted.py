@@ -12,7 +12,8 @@ import psutil
 from aiohttp import WSMsgType, web
 from tests.waiting import until
 
-from towline import encoded, values, wire
+from towline.data import encoded, values
+from towline.protocol import wire
 from towline.store import layout
 from towline.store.contents import LogEntry
 

@@ -6,7 +6,7 @@ import pytest
 from tests.integration.worker.scripted import DISPATCH, invocation
 from tests.waiting import until
 
-from towline import wire
+from towline.protocol import wire
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="there are batches only on Linux")
 

@@ -7,7 +7,8 @@ import zipfile
 import pytest
 from tests.integration.worker.scripted import DISPATCH, invocation
 
-from towline import encoded, names, wire
+from towline.data import encoded
+from towline.protocol import names, wire
 from towline.store import layout
 
 SOURCE = """

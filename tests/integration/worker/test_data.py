@@ -6,7 +6,8 @@ import pytest
 from tests.integration.worker.scripted import DISPATCH
 from tests.waiting import until
 
-from towline import encoded, limits, wire
+from towline.data import encoded
+from towline.protocol import limits, wire
 from towline.store import layout
 
 

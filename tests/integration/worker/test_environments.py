@@ -6,7 +6,7 @@ import pytest
 from tests.integration.worker.scripted import DISPATCH, invocation, is_alive
 from tests.waiting import until
 
-from towline import wire
+from towline.protocol import wire
 
 SOURCE = """
     import os, time

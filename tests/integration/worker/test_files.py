@@ -7,7 +7,8 @@ import pytest
 from tests.integration.worker.scripted import DISPATCH
 from tests.waiting import until
 
-from towline import archives, encoded, wire
+from towline.data import archives, encoded
+from towline.protocol import wire
 from towline.store import layout
 
 

@@ -5,7 +5,7 @@ import signal
 from tests.integration.worker.scripted import DISPATCH
 from tests.waiting import until
 
-from towline import wire
+from towline.protocol import wire
 
 COUNTING = """
     from concurrent.futures import ThreadPoolExecutor

@@ -17,7 +17,7 @@ from tests.packaging import interpreters
 from tests.programs import give_up
 from tests.wheels import write_index, write_wheel
 
-from towline import runtime, wire
+from towline.protocol import runtime, wire
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the runtime is for containers")
 

@@ -9,7 +9,7 @@ import aiohttp
 import pytest
 from tests.waiting import until
 
-from towline import wire
+from towline.protocol import wire
 
 SOURCE = """
     import http.server, os, pathlib

@@ -3,7 +3,7 @@
 from tests.integration.worker.scripted import DISPATCH, code, invocation, is_alive
 from tests.waiting import until
 
-from towline import wire
+from towline.protocol import wire
 
 NOTING = """
     import os, sys

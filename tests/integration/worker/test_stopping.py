@@ -8,7 +8,7 @@ import pytest
 from tests.integration.worker.scripted import DISPATCH, is_alive
 from tests.waiting import until
 
-from towline import names, wire
+from towline.protocol import names, wire
 
 STUBBORN = """
     import os, signal, subprocess, time

@@ -9,7 +9,8 @@ import pytest
 from tests.integration.worker.scripted import DISPATCH, WORKER
 from tests.waiting import until
 
-from towline import encoded, names, values, wire
+from towline.data import encoded, values
+from towline.protocol import names, wire
 from towline.store import layout
 
 

@@ -7,8 +7,8 @@ import sys
 import pytest
 from aiohttp import web
 
-from towline_operator.core.commands import Notice
-from towline_operator.core.events import DispatchRef, Key
+from towline_operator.core.model.commands import Notice
+from towline_operator.core.model.events import DispatchRef, Key
 from towline_operator.kube.events import BURST, WRITES_PER_SECOND, Events
 
 RUN, POOL = DispatchRef("ns", "run", "run-uid"), Key("ns", "default")

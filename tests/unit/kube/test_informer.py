@@ -1,6 +1,6 @@
 import pytest
 
-from towline_operator.core.events import Key
+from towline_operator.core.model.events import Key
 from towline_operator.kube.api import PODS
 from towline_operator.kube.informer import Informer, WatchStuck
 

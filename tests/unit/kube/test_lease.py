@@ -7,7 +7,7 @@ from aiohttp import web
 from tests.unit.kube.objects import Objects
 
 from towline.resources.dispatch import DispatchStatus
-from towline_operator.core.events import DispatchRef
+from towline_operator.core.model.events import DispatchRef
 from towline_operator.kube.api import DISPATCHES
 from towline_operator.kube.lease import Lease, LeaseLost
 from towline_operator.kube.records import KubeRecords

@@ -9,7 +9,7 @@ import pytest
 from aiohttp import test_utils, web
 from tests.unit.kube.objects import Objects
 
-from towline import names
+from towline.protocol import names
 
 PROGRAM = """
 import pathlib, sys

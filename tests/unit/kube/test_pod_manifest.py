@@ -2,10 +2,10 @@ import copy
 
 import pytest
 
-from towline import wire
+from towline.protocol import wire
 from towline.resources.pool import WorkerPoolSpec
-from towline_operator.core.commands import CreateWorker, Location
-from towline_operator.core.events import Key
+from towline_operator.core.model.commands import CreateWorker, Location
+from towline_operator.core.model.events import Key
 from towline_operator.kube import pod_status
 from towline_operator.kube.pod_manifest import ADMITTED, pod_manifest
 from towline_operator.kube.settings import WorkerImage

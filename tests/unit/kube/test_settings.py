@@ -5,7 +5,7 @@ import dataclasses
 from pathlib import Path
 
 import towline_operator
-from towline_operator.core.config import Config
+from towline_operator.core.model.config import Config
 from towline_operator.kube.settings import Settings
 
 REQUIRED = {"NAMESPACE": "ns", "SERVICE": "s", "POD_NAME": "p", "POD_UID": "u", "STORE_URL": "file:///s"}

@@ -11,7 +11,7 @@ import pytest
 from aiohttp import web
 from tests.unit.kube.objects import Objects, settings
 
-from towline import trust, wire
+from towline.protocol import tls, wire
 from towline_operator.engine.platform import Unavailable
 from towline_operator.kube import certificates
 from towline_operator.kube.api import SECRETS
@@ -50,7 +50,7 @@ class Site:
         await web.TCPSite(self.runner, "127.0.0.1", 0, ssl_context=self.tls.context).start()
         self.port = self.runner.addresses[0][1]
         self.worker = read_settings(
-            {wire.URL_VARIABLE: f"https://{HOST}:{self.port}", trust.CA_FILE_VARIABLE: str(self.ca_file)}
+            {wire.URL_VARIABLE: f"https://{HOST}:{self.port}", tls.CA_FILE_VARIABLE: str(self.ca_file)}
         )
 
     def give(self, identity):
@@ -159,4 +159,4 @@ async def test_an_administrators_secret_that_workers_would_refuse_is_named_and_n
 
 def test_a_worker_that_was_given_an_authority_never_speaks_plain_http():
     with pytest.raises(BadSettings, match="https://"):
-        read_settings({wire.URL_VARIABLE: "http://towline", trust.CA_FILE_VARIABLE: "ca.crt"})
+        read_settings({wire.URL_VARIABLE: "http://towline", tls.CA_FILE_VARIABLE: "ca.crt"})

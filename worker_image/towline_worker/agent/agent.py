@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 
-from towline import names, wire
+from towline.protocol import names, wire
 from towline_worker.execution.activity import Components
 from towline_worker.execution.attempt import Attempt
 from towline_worker.execution.setups import Setup

@@ -9,8 +9,8 @@ from typing import Any
 
 import aiohttp
 
-from towline import limits, wire
 from towline.executors.command import describe_exit
+from towline.protocol import limits, wire
 from towline_worker.execution.counters import Counters
 from towline_worker.link import Link
 from towline_worker.processes import environments

@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from towline import archives, encoded, wire
+from towline.data import archives, encoded
+from towline.protocol import wire
 from towline_worker.execution.activity import Activity, ActivityFailed, Components
 from towline_worker.execution.readiness import Probe, claim_port
 from towline_worker.execution.secrets import MissingSecret, read_secrets

@@ -13,7 +13,7 @@ from typing import Protocol
 
 import msgspec
 
-from towline import wire
+from towline.protocol import wire
 from towline_worker.execution.activity import Activity, ActivityFailed, Components
 from towline_worker.execution.attempt import Attempt
 from towline_worker.processes.process import Process

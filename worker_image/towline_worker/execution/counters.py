@@ -4,7 +4,8 @@ import asyncio
 import itertools
 import os
 
-from towline import context, limits, wire
+from towline import context
+from towline.protocol import limits, wire
 from towline_worker.link import Link
 from towline_worker.processes.owners import Owner
 

@@ -15,7 +15,7 @@ from tenacity import (
     wait_fixed,
 )
 
-from towline import wire
+from towline.protocol import wire
 from towline_worker.execution.activity import Activity, ActivityFailed, Components
 from towline_worker.processes.owners import Owner
 from towline_worker.runner.protocol import Order

@@ -3,7 +3,7 @@
 import json
 import os
 
-from towline import references
+from towline.protocol import references
 from towline_worker.settings import Settings
 
 

@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 
-from towline import limits, runtime, wire
+from towline.protocol import limits, runtime, wire
 from towline_worker.execution.activity import Activity, ActivityFailed, Components
 from towline_worker.processes.owners import Owner
 from towline_worker.processes.process import Process, write_to_pod_log

@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from itertools import islice, takewhile
 
-from towline import limits, wire
+from towline.protocol import limits, wire
 from towline_worker.execution import batch
 from towline_worker.execution.activity import Activity
 from towline_worker.execution.attempt import Attempt

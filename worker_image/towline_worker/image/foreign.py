@@ -5,7 +5,7 @@ import pwd
 import sys
 from pathlib import Path
 
-from towline import runtime
+from towline.protocol import runtime
 
 _AUTHORITIES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
 

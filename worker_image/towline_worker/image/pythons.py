@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from towline import limits, runtime
+from towline.protocol import limits, runtime
 
 PYTHON_VARIABLE = "TOWLINE_PYTHON"
 

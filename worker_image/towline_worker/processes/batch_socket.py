@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import msgspec
 
-from towline import limits
+from towline.protocol import limits
 from towline_worker.runner.protocol import BatchResult
 
 _READ_BYTES = 256 * limits.KIB

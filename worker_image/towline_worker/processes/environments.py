@@ -6,7 +6,7 @@ Modules read variables as they are imported, so a process serves only tasks whos
 import json
 from typing import Any
 
-from towline import references, wire
+from towline.protocol import references, wire
 
 NONE = ""
 

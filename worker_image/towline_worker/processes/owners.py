@@ -4,7 +4,7 @@ import asyncio
 import os
 from dataclasses import dataclass, field
 
-from towline import wire
+from towline.protocol import wire
 
 SharingKey = tuple[str, str]
 

@@ -11,7 +11,8 @@ from typing import Any, Protocol
 
 import msgspec
 
-from towline import context, limits, wire
+from towline import context
+from towline.protocol import limits, wire
 from towline_worker.processes import environments
 from towline_worker.processes.batch_socket import BatchSocket
 from towline_worker.processes.children import Children

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from towline import otel
+from towline.telemetry import otel
 from towline_worker.processes.children import Children
 from towline_worker.runner.protocol import CLOSING, Tracing
 

@@ -3,8 +3,9 @@
 import json
 from typing import Any
 
-from towline import encoded, references, values
-from towline.references import Reference
+from towline.data import encoded, values
+from towline.protocol import references
+from towline.protocol.references import Reference
 from towline_worker.runner.protocol import Order, WireDict
 
 

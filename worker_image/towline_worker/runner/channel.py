@@ -7,7 +7,8 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from towline import context, values
+from towline import context
+from towline.data import values
 from towline_worker.runner.protocol import Answer, Done, Order, Report
 
 _PREFETCHES = 100_000

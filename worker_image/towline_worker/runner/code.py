@@ -10,10 +10,11 @@ from contextlib import nullcontext
 from types import ModuleType
 from typing import Any
 
-from towline import encoded, sources, values
+from towline import sources
 from towline.capture import namespaces
+from towline.data import encoded, values
 from towline.executors import Executor, load_executor
-from towline.references import suggest
+from towline.protocol.references import suggest
 from towline_worker.runner import protocol
 
 Function = Callable[..., Any]

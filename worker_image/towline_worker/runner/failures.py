@@ -10,9 +10,10 @@ from pathlib import Path
 
 import towline
 import towline_worker
-from towline import encoded, exceptions, limits, values
+from towline.data import encoded, exceptions, values
 from towline.executors import CommandFailed, ExecutorNotFound, TaskCancelled
-from towline.references import BadReference
+from towline.protocol import limits
+from towline.protocol.references import BadReference
 from towline_worker.runner.code import NotFound
 from towline_worker.runner.files import MissingOutput
 from towline_worker.runner.protocol import Failure

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from towline import archives, encoded, values
+from towline.data import archives, encoded, values
 
 
 class MissingOutput(Exception):

@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from towline import limits, names
 from towline.context import TaskMetadata
+from towline.protocol import limits, names
 from towline_worker.runner.protocol import Order, OwnerInfo, WireDict
 
 _VARIABLE_BYTES = 120 * limits.KIB  # Linux starts no process with a variable above 128 KiB

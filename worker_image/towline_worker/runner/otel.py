@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from opentelemetry import context, trace
 
-from towline import names
+from towline.protocol import names
 
 if TYPE_CHECKING:
     from towline_worker.runner.tracing import TaskTracing

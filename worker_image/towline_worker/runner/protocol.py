@@ -12,7 +12,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 CLOSING = ".closing"  # suffix of a file that tells the span exporter to flush and exit
 DEVICES_VARIABLE = "CUDA_VISIBLE_DEVICES"
 
-# A struct of `towline.wire`, without the fields that have their default value.
+# A struct of `towline.protocol.wire`, without the fields that have their default value.
 WireDict = dict[str, Any]
 BatchResult = tuple[float, float, str]  # when the function was called, when the task ended, and its result
 

@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from towline import encoded, names, references, values
+from towline.data import encoded, values
+from towline.protocol import names, references
 from towline_worker.runner.protocol import Done, WireDict
 from towline_worker.runner.redaction import Redactor
 

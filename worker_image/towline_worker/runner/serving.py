@@ -7,10 +7,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-from towline import archives, encoded, limits, names, values
 from towline.context import TaskMetadata
+from towline.data import archives, encoded, values
 from towline.executors import Command, CommandFailed, Executor, TaskCancelled
 from towline.executors.base import interrupt
+from towline.protocol import limits, names
 from towline_worker.runner import failures, files, metadata, results
 from towline_worker.runner.arguments import Resolver, Templates
 from towline_worker.runner.batch_socket import BatchClient

@@ -15,7 +15,8 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, Status
 
-from towline import limits, otel
+from towline.protocol import limits
+from towline.telemetry import otel
 from towline_worker.runner.protocol import CLOSING
 
 _SPOOL_BYTES = 64 * limits.MIB  # further spans are dropped while the backend is unreachable

@@ -10,7 +10,8 @@ import zlib
 from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
-from towline import encoded, limits, wire
+from towline.data import encoded
+from towline.protocol import limits, wire
 from towline_worker.runner.directories import remove_directory
 from towline_worker.storage.cache import Cache
 from towline_worker.storage.store import OnStall, TransferRejected

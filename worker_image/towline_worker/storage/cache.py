@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from towline import limits, wire
+from towline.protocol import limits, wire
 from towline.store import layout
 from towline_worker.storage.store import OnStall, Store, TransferRejected, retry_transfer
 

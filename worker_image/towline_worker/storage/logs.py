@@ -10,7 +10,7 @@ from functools import partial
 
 import msgspec
 
-from towline import limits, names, wire
+from towline.protocol import limits, names, wire
 from towline.store import layout
 from towline.store.contents import LogEntry
 from towline_worker.link import Link

@@ -14,7 +14,7 @@ import aiohttp
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 from yarl import URL
 
-from towline import limits, wire
+from towline.protocol import limits, wire
 from towline.store import files, refusals
 from towline_worker import backoff
 from towline_worker.settings import Settings

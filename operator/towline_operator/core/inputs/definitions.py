@@ -1,0 +1,157 @@
+"""Dispatches, tasks and setup steps as a worker needs to hear of them."""
+
+import base64
+import json
+from typing import Any
+
+from towline.data import encoded
+from towline.graph import Graph
+from towline.protocol import limits, references, wire
+from towline.resources.node import Error
+from towline.resources.task import Invocation, SetupStep, Task
+from towline_operator.core.inputs import results
+from towline_operator.core.model.events import DispatchRef
+from towline_operator.core.model.node import Node
+from towline_operator.core.model.pool import Pool
+from towline_operator.core.model.run import Run
+
+
+def _templates(trees: dict[str, Any]) -> dict[str, str]:
+    return {name: json.dumps(tree) for name, tree in trees.items()}
+
+
+def _invocation(invocation: Invocation) -> wire.Invocation:
+    command = json.dumps(invocation.command) if invocation.command else None
+    return wire.Invocation(
+        invocation.call, json.dumps(invocation.args), _templates(invocation.keywords()), command
+    )
+
+
+def _steps(steps: list[SetupStep]) -> list[wire.Step]:
+    return [wire.Step(_invocation(step), step.per) for step in steps]
+
+
+def fingerprint(*parts: Any) -> str:
+    return encoded.digest_of(json.dumps(parts, sort_keys=True).encode())[:16]
+
+
+def of_dispatch(ref: DispatchRef, graph: Graph) -> wire.DefineDispatch:
+    spec, bundle = graph.spec, graph.spec.bundle
+    setup = [step.to_json() for step in spec.setup]
+    code = wire.Code(
+        # Setup steps change a process, so that it can serve no other Dispatch.
+        id=fingerprint(spec.source, bundle and bundle.digest, spec.functions, setup and ref.uid),
+        source=spec.source,
+        bundle=bundle.digest if bundle else None,
+        bundle_data=base64.b64decode(bundle.data) if bundle and bundle.data else None,
+        functions=spec.functions,
+    )
+    return wire.DefineDispatch(
+        ref.uid, ref.name, ref.namespace, code, _templates(spec.parameters), ref.root, _steps(spec.setup)
+    )
+
+
+def of_pool_setup(pool: Pool, host_steps: bool) -> wire.Prepare:
+    code = wire.Code(fingerprint(pool.spec.source), pool.spec.source)
+    return wire.Prepare(None, host_steps, code, _steps(pool.spec.setup), pool.spec.requirements)
+
+
+def values_for(node: Node) -> dict[str, str]:
+    parents = (node.run.nodes[parent] for parent in node.vertex.inputs)
+    return {parent.task.name: results.value_of(parent) for parent in parents}
+
+
+def files_for(node: Node) -> dict[str, str]:
+    """The files that all of a node's jobs get."""
+    files = {}
+    for path, (parent, name) in node.vertex.files.items():
+        if parent is None:
+            files[path] = name
+        elif parent != node.vertex.each:
+            outcome = node.run.nodes[parent].progress.outcome
+            files[path] = ((outcome and outcome.files) or {}).get(name, encoded.NULL)
+    return files
+
+
+def add_item(node: Node, index: int, message: wire.Assign) -> None:
+    """With `$each`, an item gets the result and the files of the item that it follows."""
+    assert node.followed and node.followed.progress.items
+    items = node.followed.progress.items
+    message.item = items.results[index]
+    for path, (parent, name) in node.vertex.files.items():
+        if parent == node.vertex.each:
+            message.files[path] = items.files.get(index, {}).get(name, encoded.NULL)
+
+
+def _service(task: Task) -> wire.Service | None:
+    if task.service is None:
+        return None
+    readiness = task.service.readiness
+    return wire.Service(readiness.timeout, task.service.port, readiness.http_path, readiness.command)
+
+
+def _failures(run: Run) -> str:
+    """What went wrong so far: first the failures, then what stopped the run, if not a failure."""
+    errors = list(run.totals.errors)
+    if run.status.error and not run.status.error.task:
+        errors.append(run.status.error)
+    if run.control.cancel:
+        errors.append(Error(reason="Cancelled", message="the Dispatch was cancelled"))
+    fields = ("task", "index", "reason", "message")
+    return json.dumps(
+        [{name: getattr(error, name) for name in fields} for error in errors[: limits.FAILURES_SHOWN]]
+    )
+
+
+def of_task(node: Node) -> wire.DefineTask:
+    task, whole = node.task, not node.task.has_items
+    isolation = task.isolation or ("process" if task.resources.gpu else "shared")
+    return wire.DefineTask(
+        dispatch=node.run.ref.uid,
+        node=node.id,
+        name=task.name,
+        invocation=_invocation(task),
+        parse=task.parse,
+        env=_templates(task.env),
+        inputs=values_for(node),
+        items=node.progress.items.source if node.progress.items else None,
+        executor=task.executor.use if task.executor else None,
+        executor_options=json.dumps(task.executor.options if task.executor else {}),
+        timeout=task.timeout,
+        fresh_process=isolation == "process",
+        gpus=task.resources.gpu,
+        files=files_for(node),
+        outputs=task.outputs,
+        stdout=task.stdout,
+        keep_workdir=task.keep_workdir == "onFailure",
+        service=_service(task),
+        failures=None if task.run_if == "succeeded" else _failures(node.run),
+        parts=list(node.vertex.parts) if whole else [],
+        splits=list(node.vertex.splits) if whole else [],
+        picks=sorted(node.vertex.picks, key=repr) if whole and node.vertex.picks else [],
+        by_item=whole and node.vertex.by_item,
+        watch_index=task.cache and task.for_each is not None,
+    )
+
+
+def find_stored_inputs(node: Node, values: list[str]) -> None:
+    """Note the objects that each of a node's jobs must fetch, as far as the operator can see."""
+    task = node.task
+    found = references.find([task.args, list(task.kwargs.values())], depth=-1)
+    values = values + [reference.target for reference in found if reference.kind == "$value"]
+    sizes = {digest: size for value in values for digest, size in encoded.stored_objects(value).items()}
+    node.inputs.objects = sizes or None
+
+
+def shared_by_items(node: Node) -> wire.DefineTask:
+    """The definition of a task with items, which is built once for all of its workers."""
+    node.inputs.definition = node.inputs.definition or of_task(node)
+    return node.inputs.definition
+
+
+def invalidate(node: Node) -> None:
+    node.inputs.definition = None
+
+
+def free_memory(node: Node) -> None:
+    node.inputs.definition, node.inputs.objects, node.inputs.key_parts = None, None, ()

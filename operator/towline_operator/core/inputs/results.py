@@ -1,0 +1,206 @@
+"""What the operator works out from results. It reads only plain data, and never the store."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from towline.data import encoded
+from towline.protocol import limits, references
+from towline.protocol.references import BadReference, Path, Reference
+from towline.resources.node import Error, NodePhase, Record
+from towline_operator.core.model.node import ItemSet, Node
+from towline_operator.core.model.run import Run
+
+
+def _pick(tree: Any, path: Path) -> Any:
+    """The part of a parsed value at `path`, unless it lies inside a pickle or the store."""
+    for position, step in enumerate(path):
+        marker = encoded.marker_of(tree)
+        if marker == encoded.LITERAL:
+            return encoded.escape(references.pick(tree[marker], path[position:]))
+        if marker:
+            raise BadReference(f"path {json.dumps(path)} leads to no part that is known without the store")
+        tree = references.pick(tree, (step,))
+    return tree
+
+
+def _part(result: str, parts: dict[str, str] | None, path: Path) -> Any:
+    if path and parts and (part := parts.get(references.path_key(path))):
+        return json.loads(part)
+    return _pick(json.loads(result), path)
+
+
+def value_of(node: Node) -> str:
+    """What `$from` gives. A task that did not succeed yields null."""
+    return node.progress.address or (node.progress.outcome and node.progress.outcome.result) or encoded.NULL
+
+
+def _resolve(run: Run, reference: Reference) -> Any:
+    assert run.graph
+    if reference.kind == "$value":
+        return _pick(json.loads(reference.target), reference.path)
+    if reference.kind == "$param":
+        tree, path = run.graph.spec.parameters[reference.target], reference.path
+        while path and not references.key_of(tree):  # a small part of a large parameter costs little
+            tree, path = references.pick(tree, path[:1]), path[1:]
+        return _pick(_evaluate(run, tree), path)
+    node = run.nodes[run.graph.ids[reference.target]]
+    if node.phase is NodePhase.SKIPPED:
+        return None  # whatever part is asked for
+    try:
+        return _part(
+            value_of(node), (node.progress.outcome and node.progress.outcome.parts) or None, reference.path
+        )
+    except BadReference as error:
+        raise BadReference(f"in the result of {reference.target!r}, {error}") from None
+
+
+def _evaluate(run: Run, tree: Any) -> Any:
+    """A template as a parsed value, markers and all."""
+    key = references.key_of(tree)
+    if key == "$literal":
+        return encoded.escape(tree[key])
+    if key == "$concat":
+        return "".join(references.as_text(_plain(_evaluate(run, part))) for part in tree[key])
+    if key:
+        return _resolve(run, references.parse(tree, key))
+    if isinstance(tree, dict):
+        return {name: _evaluate(run, child) for name, child in tree.items()}
+    return [_evaluate(run, child) for child in tree] if isinstance(tree, list) else tree
+
+
+def _plain(tree: Any) -> Any:
+    if encoded.marker_of(tree) == encoded.LITERAL:
+        return tree[encoded.LITERAL]
+    if next(encoded.markers(tree), None):
+        raise BadReference("$concat here takes only small JSON values; join larger ones in a task")
+    return tree
+
+
+def _describe(tree: Any) -> str:
+    return "a pickled or large value" if encoded.marker_of(tree) else limits.head(json.dumps(tree), 60)
+
+
+def condition_holds(node: Node) -> bool:
+    verdict = True if node.task.when is None else encoded.scalar_of(_evaluate(node.run, node.task.when))
+    if not isinstance(verdict, bool):
+        raise BadReference(f"it needs true or false, and got {_describe(verdict)}")
+    return verdict
+
+
+def left_out_source(node: Node) -> Node | None:
+    """The task that a forEach would have walked, if that was left out."""
+    template, graph = node.task.for_each, node.run.graph
+    if graph and references.key_of(template) == "$from":
+        source = node.run.nodes[graph.ids[template["$from"]]]
+        return source if source.phase is NodePhase.SKIPPED else None
+    return node.followed if node.followed and node.followed.progress.items is None else None
+
+
+def items_of(node: Node) -> ItemSet:
+    """The items of a forEach whose parents have succeeded."""
+    template = node.task.for_each
+    if isinstance(template, dict) and template.keys() == {"range"}:
+        source, count = None, encoded.scalar_of(_evaluate(node.run, template["range"]))
+        if type(count) is not int or count < 0:
+            raise BadReference(f"range needs a whole number, and got {_describe(count)}")
+    else:
+        tree = _evaluate(node.run, template)
+        source, count = encoded.dumps(tree), encoded.length_of(tree)
+        if count is None:
+            raise BadReference(f"it needs a list, and got {_describe(tree)}")
+    if count > limits.ITEMS:
+        raise BadReference(f"it has {count:,} items; the limit is {limits.ITEMS:,}")
+    return blank_items(node, count, source)
+
+
+def blank_items(node: Node, count: int, source: str | None = None) -> ItemSet:
+    if node.run.totals.items_total + count > limits.ITEMS_IN_ALL:
+        raise BadReference(
+            f"with its {count:,} items, the Dispatch is over the limit of {limits.ITEMS_IN_ALL:,}"
+        )
+    return ItemSet([None] * count, source)
+
+
+def _keep(text: str, length: int | None, objects: list[bytes]) -> str:
+    text, data = encoded.spill(text, length)
+    if data:
+        objects.append(data)
+    return text
+
+
+def has_parts(node: Node, index: int | None, record: Record) -> bool:
+    """Whether an outcome from another graph can give the parts that this one needs."""
+    try:
+        for path in node.vertex.parts if index is None else item_paths(node, index):
+            _part(record.result or encoded.NULL, record.parts, path)
+    except BadReference:
+        return False
+    return True
+
+
+def item_paths(node: Node, index: int) -> list[Path]:
+    """The parts of one item's result that lie on the paths needed of the whole list."""
+    assert node.progress.items
+    total = len(node.progress.items.results)
+    return [path[1:] for path in node.vertex.parts if path[1:] and path[0] in (index, index - total)]
+
+
+def gather(node: Node, objects: list[bytes]) -> Record:
+    """The outcome of a node whose items have ended well enough. One that did not succeed yields null."""
+    assert node.progress.items
+    results = [result or encoded.NULL for result in node.progress.items.results]
+    parts = {}
+    for path in node.vertex.parts:
+        index = path[0]
+        if isinstance(index, int) and -len(results) <= index < len(results):
+            try:
+                part = _part(results[index], node.progress.items.parts.get(index % len(results)), path[1:])
+            except BadReference:
+                continue  # whoever needs that part reports it
+            parts[references.path_key(path)] = encoded.dumps(part)
+    files = {
+        name: _join(
+            [node.progress.items.files.get(index, {}).get(name) for index in range(len(results))], objects
+        )
+        for name in node.task.outputs
+    }
+    if problem := overflow(parts, files):
+        return Record(
+            phase=NodePhase.FAILED, error=Error(reason="BadResult", message=problem, task=node.task.name)
+        )
+    return Record(
+        phase=NodePhase.SUCCEEDED, result=_join(results, objects), parts=parts or None, files=files or None
+    )
+
+
+def _join(values: Sequence[str | None], objects: list[bytes]) -> str:
+    return _keep(f"[{','.join(value or encoded.NULL for value in values)}]", len(values), objects)
+
+
+def result_of(run: Run, objects: list[bytes]) -> str:
+    """A large result is added to `objects`, for the caller to store."""
+    assert run.graph
+    tree = _evaluate(run, run.graph.result)
+    return _keep(encoded.dumps(tree), encoded.length_of(tree), objects)
+
+
+def is_well_formed(value: str) -> bool:
+    """Whether text from a worker is safe to record, and to read again."""
+    if value.isdecimal() and value.isascii() and len(value) < 20 and value[0] != "0":
+        return True
+    try:
+        encoded.check(value)
+    except ValueError:
+        return False
+    return True
+
+
+def overflow(parts: dict[str, str] | None, files: dict[str, str] | None) -> str | None:
+    """Why a Node could not be written with these."""
+    if (parts or files) and limits.stored_size([parts, files]) > limits.PARTS_BYTES:
+        return (
+            "its outputs, and the parts of its result that when, forEach and spec.result pick, "
+            f"take over the limit of {limits.PARTS_BYTES >> 10} KiB in its Node; pick them in a task"
+        )
+    return None

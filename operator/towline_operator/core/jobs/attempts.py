@@ -1,0 +1,235 @@
+"""The three ways in which a job leaves a worker: it finishes, it comes back unstarted, or it is lost."""
+
+from towline.protocol import limits, wire
+from towline.resources.node import Attempt, Error, NodePhase, Record
+from towline_operator.core.inputs import results
+from towline_operator.core.jobs import assignments, children, gangs, progress, retries, services
+from towline_operator.core.model.job import Job
+from towline_operator.core.model.job_states import JobState
+from towline_operator.core.model.state import State
+from towline_operator.core.model.worker import Worker
+from towline_operator.core.persistence import recording, statuses
+from towline_operator.core.queue import eligibility, estimates, queues
+from towline_operator.core.telemetry import spans, timeline
+
+_TEARDOWN_LOSSES = 3  # a teardown that keeps killing its workers is given up
+
+
+def _error_in(job: Job, outcome: wire.Outcome) -> Error | None:
+    if failure := outcome.failure:
+        exception = (
+            failure.exception if failure.exception and results.is_well_formed(failure.exception) else None
+        )
+        traceback = failure.traceback and limits.tail(failure.traceback)
+        reason = limits.head(failure.reason, 64)
+        workdir = failure.workdir if failure.workdir and results.is_well_formed(failure.workdir) else None
+        return statuses.error_of(
+            job, reason, failure.message, traceback=traceback, exception=exception, workdir=workdir
+        )
+    if job.node.task.service:
+        return statuses.error_of(job, "Exited", "the service exited")
+    if outcome.child and (objection := children.objection(job)):
+        return statuses.error_of(job, "BadResult", objection)
+    if not (outcome.child or outcome.parts or outcome.files) and results.is_well_formed(outcome.result or ""):
+        return None
+    values = (outcome.child or outcome.result or "", *outcome.parts.values(), *outcome.files.values())
+    undue = (outcome.child and outcome.result) or outcome.files.keys() - job.node.task.outputs.keys()
+    if undue or not all(map(results.is_well_formed, values)):
+        return statuses.error_of(job, "BadResult", "the worker reported a result that cannot be read")
+    if problem := results.overflow(outcome.parts, outcome.files):
+        return statuses.error_of(job, "BadResult", problem)
+    return None
+
+
+def finished(state: State, job: Job, outcome: wire.Outcome) -> None:
+    node, worker, assignment = job.node, job.worker, job.assignment
+    assert worker and assignment
+    if job.state is JobState.SENT:  # in a batch
+        assignments.started(state, job, outcome.started)
+    node.run.blockers.pop(job, None)
+    if job.teardown or node.progress.outcome or node.run.control.deleted:
+        _torn_down(state, job, outcome.failure.message if outcome.failure else None)
+        assignments.acknowledge(state, worker, assignment)
+        return
+    job.started = outcome.started
+    timeline.note_first_start(node, outcome.started)
+    timeline.note_start(job, outcome.started)
+    error = _error_in(job, outcome)
+    if error is None:
+        transfer = outcome.fetch_seconds + outcome.store_seconds
+        estimates.learn(state, node, max(0.0, outcome.ended - outcome.started - transfer))
+    worker.assigned.unrecorded.add(assignment)
+    if node.progress.items and node.task.gang:
+        node.progress.items.unacknowledged.append((worker, assignment))
+    else:
+        recording.must_write(state, node, soon=True).outcomes.append((worker, assignment))
+    _end_attempt(state, job, error, outcome)
+
+
+def lost(state: State, job: Job, reason: str, *, out_of_memory: bool = False, shared: bool = False) -> None:
+    """A job's worker is lost. Only an attempt that may have started is charged for that."""
+    node, worker = job.node, job.worker
+    assert worker and job.assignment
+    node.run.blockers.pop(job, None)
+    job.was_lost = True
+    worker.pool.metrics.steals["lost"] += job.pending_steal is not None
+    job.teardowns_lost += job.teardown is not None and job.state is JobState.RUNNING
+    if job.teardown and job.teardowns_lost >= _TEARDOWN_LOSSES:
+        _torn_down(state, job, "its workers were lost")
+    elif job.teardown or node.progress.outcome or node.run.control.deleted or not _may_have_started(job):
+        returned(state, job, f"{worker.name} was lost")
+    else:
+        if out_of_memory:
+            error = statuses.error_of(job, retries.OUT_OF_MEMORY, f"worker {worker.name} ran out of memory")
+        else:
+            error = statuses.error_of(job, retries.LOST, f"worker {worker.name} was lost: {reason}")
+        _end_attempt(
+            state, job, error, wire.Outcome(job.started or state.now, state.now, shared=shared), gone=True
+        )
+
+
+def _may_have_started(job: Job) -> bool:
+    return job.state is JobState.RUNNING or (
+        job.state is JobState.SENT and eligibility.records_start(job.node)
+    )
+
+
+def returned(state: State, job: Job, reason: str) -> None:
+    """A job has come back, and never started."""
+    node, move = job.node, job.pending_steal
+    assignments.detach(state, job)
+    if node.progress.outcome or node.run.control.deleted or (node.progress.stopping and not job.teardown):
+        progress.drop(state, job)
+        return
+    timeline.add_event(state, job, "StealConfirmed" if move else "Returned", None if move else reason)
+    if job.index is None:
+        node.set_phase(NodePhase.PENDING)
+    if node.task.gang and not job.teardown:
+        job.move_to(JobState.WAITING_FOR_GANG)
+        gangs.regroup(state, node)
+        return
+    job.pending_steal = move
+    queues.enqueue(state, job)
+    if eligibility.records_start(node):
+        recording.record_job(state, job)  # its start is on record, and no longer true
+    else:
+        recording.touch(state, node, active=True)
+
+
+def _end_attempt(
+    state: State, job: Job, error: Error | None, outcome: wire.Outcome, gone: bool = False
+) -> None:
+    node, worker = job.node, job.worker
+    assert worker and job.assignment
+    timeline.add_event(state, job, error.reason if error else "Succeeded", error.message if error else None)
+    record = statuses.record_of(
+        job, NodePhase.FAILED if error else NodePhase.SUCCEEDED, finished_at=outcome.ended
+    )
+    if error is None:
+        record.result = outcome.result
+        record.parts, record.files = outcome.parts or None, outcome.files or None
+        job.ignored_index, job.revision = outcome.ignored_index, worker.revision
+    _observe(state, job, outcome, record, error)
+    if gone and node.task.executor:
+        job.teardown = Attempt(
+            assignment=job.assignment, attempt=job.attempt, worker=worker.name, host=worker.host
+        )
+    was_cancelled = job.cancelled
+    assignments.detach(state, job)
+    if node.task.gang:
+        job.ended = record if error else timeline.introduce(node.run, worker, record), error
+        _end_member(state, job, record, error, was_cancelled)
+    elif error is None and not outcome.child:
+        progress.conclude(state, job, timeline.introduce(node.run, worker, record))
+    elif node.progress.stopping:
+        _stopped(state, job, timeline.introduce(node.run, worker, record) if job.index is None else record)
+    elif error is None:
+        children.delegate(state, job, timeline.introduce(node.run, worker, record), outcome.child or "")
+    elif _runs_again(state, job, error, worker, shared=outcome.shared):
+        retries.again(state, job, record, error)
+    elif job.teardown:
+        retries.hold(state, job)
+    else:
+        _fail(state, job, timeline.introduce(node.run, worker, record))
+
+
+def _observe(state: State, job: Job, outcome: wire.Outcome, record: Record, error: Error | None) -> None:
+    node = job.node
+    if node.task.service and node.progress.stopping and node.progress.stopping.is_good:
+        error = None  # it was stopped because it is no longer needed
+    if stages := timeline.stages_of(outcome):
+        record.stages = stages
+    timeline.measure(job, outcome, error)
+    if state.config.tracing and (span := spans.attempt_ended(state, job, outcome, record, error)):
+        recording.must_write(state, node, soon=True).spans.append(span)
+
+
+def _runs_again(state: State, job: Job, error: Error, worker: Worker, *, shared: bool) -> bool:
+    memory = (worker.capacity | ({} if worker.dedicated else worker.pool.capacity)).get("memory", 0.0)
+    if error.reason == retries.OUT_OF_MEMORY and retries.relieve_memory(
+        job, error, shared=shared, limit=memory
+    ):
+        assignments.leave_pod(job)
+        return True
+    return (services.may_restart if job.node.task.service else retries.spend)(state, job, error)
+
+
+def _stopped(state: State, job: Job, record: Record) -> None:
+    stopping = job.node.progress.stopping
+    assert stopping
+    if job.index is None:
+        job.node.progress.stopping = record.model_copy(
+            update={"phase": stopping.phase, "error": stopping.error, "result": stopping.result}
+        )
+    if job.teardown:
+        retries.hold(state, job)
+    else:
+        progress.drop(state, job)
+
+
+def _fail(state: State, job: Job, record: Record) -> None:
+    node, error = job.node, job.error
+    record.error, record.errors, record.losses = error, job.errors or None, job.losses or None
+    progress.conclude(state, job, record)
+    if (
+        error and error.reason == "CodeError" and not node.progress.outcome
+    ):  # every other item would fail alike
+        progress.stop(state, node, Record(phase=NodePhase.FAILED, error=error))
+
+
+def _end_member(state: State, job: Job, record: Record, error: Error | None, was_cancelled: bool) -> None:
+    items = job.node.progress.items
+    assert items
+    if error and was_cancelled and items.gang_error is None:
+        error = statuses.error_of(job, retries.LOST, "a member of the gang never reached its worker")
+    # Members fail when a peer vanishes, often before the operator hears why: a loss takes the blame.
+    if error and (items.gang_error is None or error.reason == retries.LOST):
+        items.gang_error = job.error = error
+    job.move_to(JobState.WAITING_FOR_GANG if error else JobState.MEMBER_SUCCEEDED)
+    job.success = None if error else record
+    if job.teardown:
+        retries.hold(state, job)
+    gangs.regroup(state, job.node)
+
+
+def _torn_down(state: State, job: Job, problem: str | None) -> None:
+    node = job.node
+    assignments.detach(state, job)
+    job.teardown, job.teardowns_lost = None, 0
+    timeline.add_event(state, job, "TeardownFailed" if problem else "TornDown", problem)
+    if node.progress.outcome or node.run.control.deleted or node.progress.stopping:
+        progress.drop(state, job)
+    elif node.task.gang:
+        job.move_to(JobState.WAITING_FOR_GANG)
+        gangs.regroup(state, node)
+    elif _is_exhausted(job):
+        _fail(state, job, statuses.record_of(job, NodePhase.FAILED, finished_at=state.now))
+    else:
+        retries.hold(state, job)
+
+
+def _is_exhausted(job: Job) -> bool:
+    budget = job.node.task.retries
+    if job.node.task.service:
+        return job.losses > 0 and budget.on_loss == 0
+    return job.losses > budget.on_loss or job.errors > budget.on_error

@@ -1,0 +1,155 @@
+"""A task that returns a workflow waits for a child Dispatch, and holds no slot meanwhile."""
+
+import heapq
+
+from towline.data import encoded
+from towline.protocol import limits, names
+from towline.resources.dispatch import DispatchPhase, DispatchStatus, Parent
+from towline.resources.node import Child, Error, NodePhase, Record
+from towline_operator.core.jobs import progress, retries
+from towline_operator.core.model.commands import CancelDispatch, CreateChild, DeleteDispatch
+from towline_operator.core.model.events import ChildRefused, Key
+from towline_operator.core.model.faults import working_on
+from towline_operator.core.model.job import Job
+from towline_operator.core.model.state import State
+from towline_operator.core.persistence import statuses
+from towline_operator.core.telemetry import timeline
+
+_INHERITED = {"source", "bundle", "functions", "setup"}
+_RETRY_SECONDS = 1.0
+
+
+def objection(job: Job) -> str | None:
+    """Why this job cannot have a child."""
+    node = job.node
+    if node.task.gang or node.task.service:
+        return "a gang or a service cannot return a workflow"
+    if node.run.parent and node.run.parent.depth >= limits.DEPTH:
+        return f"it returned a workflow {limits.DEPTH} levels down, which is the limit"
+    return None
+
+
+def delegate(state: State, job: Job, record: Record, spec: str) -> None:
+    """The child is created once this is on record."""
+    node = job.node
+    name = names.child_name(node.run.ref.uid, node.task.name, job.index, job.attempt)
+    child = Child(name=name, spec=spec, assignment=record.assignment)
+    job.success = record.model_copy(update={"phase": NodePhase.RUNNING, "child": child, "finished_at": None})
+    timeline.add_event(state, job, "Delegated", name)
+    retries.hold(state, job)
+    node.set_phase(NodePhase.RUNNING)
+
+
+def follow(state: State) -> None:
+    """Act on each child that has appeared, ended or vanished, or whose task has changed its mind."""
+    while state.changed_children:
+        key, _ = state.changed_children.popitem()
+        if job := state.delegations.get(key):
+            with working_on(job.node.run.ref.uid):
+                _follow(state, job, key)
+
+
+def _follow(state: State, job: Job, key: Key) -> None:
+    uid = state.names.get(key, "")
+    live, finished = state.runs.get(uid), state.finished.get(uid)
+    if live or finished:
+        job.node.run.blockers.pop(job, None)
+    if job.node.run.control.deleted:
+        del state.delegations[key]
+        if child := live or finished:
+            state.commands.append(DeleteDispatch(child.ref))
+    elif finished:
+        _ended(state, job, finished.status or DispatchStatus(phase=DispatchPhase.FAILED))
+    elif live:
+        job.child_seen = True
+        if job.cancelled and not live.control.cancel:
+            state.commands.append(CancelDispatch(live.ref))
+    elif job.child_seen:
+        _failed(state, job, statuses.error_of(job, "ChildFailed", f"its child {key.name} was deleted"))
+    else:
+        state.commands.append(_creation(job))
+
+
+def _creation(job: Job) -> CreateChild:
+    node, run = job.node, job.node.run
+    assert run.graph and job.success and job.success.child
+    child = job.success.child
+    parent = Parent(
+        name=run.ref.name,
+        uid=run.ref.uid,
+        root=run.ref.root or run.ref.uid,
+        depth=run.parent.depth + 1 if run.parent else 1,
+        pool=node.pool.key.name,
+        **({"assignment": child.assignment} if child.assignment else {}),
+    )
+    imposed = {"parent": parent.to_json(), "uploads": [], "cancel": job.cancelled}
+    imposed["traceparent"] = names.traceparent(
+        run.ref.uid, child.assignment or "", run.trace.id, run.trace.sampled
+    )
+    if run.graph.spec.no_cache:
+        imposed["noCache"] = True
+    if run.graph.refreshes(node.task):
+        imposed["refresh"] = ["*"]
+    if earlier := next((record.child for _, record in node.earlier(job.index) if record.child), None):
+        imposed["retryOf"] = earlier.name
+    inherited = run.graph.spec.model_dump(mode="json", by_alias=True, exclude_unset=True, include=_INHERITED)
+    inherited["parameters"] = {name: run.graph.spec.parameters[name] for name in run.graph.setup_parameters}
+    return CreateChild(run.ref, child.name, child.spec, inherited, imposed)
+
+
+def refused(state: State, event: ChildRefused) -> None:
+    run = state.runs.get(event.parent)
+    job = state.delegations.get(Key(run.ref.namespace, event.name)) if run else None
+    if job is None or job.child_seen:
+        return
+    node = job.node
+    if event.kind == "invalid" or (event.kind == "forbidden" and job.cancelled):
+        text = f"the workflow that it returned was refused: {event.reason}"
+        _failed(state, job, statuses.error_of(job, "BadResult", text))
+    else:  # a role, a quota or the API server may yet change
+        node.run.blockers[job] = (
+            f"the child Dispatch of task {node.task.name!r} cannot be created: {event.reason}"
+        )
+        job.sequence = state.next_sequence()
+        heapq.heappush(state.timers, (state.now + _RETRY_SECONDS, job.sequence, job))
+
+
+def _ended(state: State, job: Job, status: DispatchStatus) -> None:
+    if status.phase is DispatchPhase.SUCCEEDED:
+        record = _record(state, job, NodePhase.SUCCEEDED)
+        record.result = status.result or encoded.NULL
+        del state.delegations[job.child_key]
+        progress.conclude(state, job, record)
+        return
+    cause = status.error or Error(reason="Cancelled", message="it was cancelled")
+    # The innermost failure is the one worth reading, so the levels above pass its message on as it is.
+    text = cause.message
+    if cause.reason != "ChildFailed":
+        text = f"in {job.child_key.name}, {statuses.describe_error(cause)}"
+    more = {"traceback": cause.traceback, "exception": cause.exception}
+    _failed(state, job, statuses.error_of(job, "ChildFailed", text, **more))
+
+
+def _record(state: State, job: Job, phase: NodePhase) -> Record:
+    assert job.success
+    return job.success.model_copy(update={"phase": phase, "finished_at": state.now, "error": None})
+
+
+def _failed(state: State, job: Job, error: Error) -> None:
+    node, record = job.node, _record(state, job, NodePhase.FAILED)
+    del state.delegations[job.child_key]
+    job.child_seen = job.cancelled = False
+    node.run.blockers.pop(job, None)
+    timeline.add_event(state, job, error.reason, error.message)
+    if node.progress.stopping:
+        if job.index is None:
+            node.progress.stopping = record.model_copy(
+                update={"phase": node.progress.stopping.phase, "error": node.progress.stopping.error}
+            )
+        progress.drop(state, job)
+    elif retries.spend(state, job, error):
+        job.success = None
+        retries.again(state, job, record, error)
+    else:
+        record.error, record.errors = error, job.errors
+        progress.conclude(state, job, record)

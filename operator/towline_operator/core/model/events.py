@@ -1,0 +1,259 @@
+"""What a shell tells the core. Events that describe an object may be repeated."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from towline.protocol import wire
+from towline.resources.node import NodeStatus, Record
+
+DAMAGED = "damaged"  # in place of the key of an earlier outcome whose objects cannot be read
+
+
+class Key(NamedTuple):
+    """Names a pool or a worker."""
+
+    namespace: str
+    name: str
+
+
+class DispatchRef(NamedTuple):
+    namespace: str
+    name: str
+    uid: str
+    root: str = ""  # `spec.parent.root`; `DispatchSeen` fills it in
+
+
+@dataclass(slots=True)
+class StoredNode:
+    """A Node as it was read. `version` is what the next write must replace."""
+
+    node_id: int
+    status: NodeStatus
+    version: str
+    spec: dict[str, Any] = field(default_factory=dict)
+    name: str = ""  # of the object
+    items: dict[int, Record] = field(default_factory=dict)  # the engine reads these from the store
+    results: dict[int, str] = field(default_factory=dict)  # of further items, that simply succeeded
+
+
+@dataclass(slots=True)
+class DispatchSeen:
+    """A Dispatch exists, finished or not. After the first time, only the mutable fields are read."""
+
+    dispatch: DispatchRef
+    spec: dict[str, Any]
+    status: dict[str, Any] | None = None
+    created: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.dispatch = self.dispatch._replace(root=(self.spec.get("parent") or {}).get("root", ""))
+
+
+@dataclass(slots=True)
+class DispatchDeleted:
+    uid: str
+
+
+@dataclass(slots=True)
+class DispatchLoaded:
+    """Answers `LoadDispatch`."""
+
+    uid: str
+    nodes: list[StoredNode] = field(default_factory=list)
+    objects: dict[str, bytes] = field(default_factory=dict)
+    error: str | None = None
+    applied: "list[NodeSeen] | None" = None  # all that there will be
+    previous: list[tuple[str, StoredNode]] = field(
+        default_factory=list
+    )  # of `retryOf`, each with its Dispatch
+
+
+@dataclass(slots=True)
+class NodeSeen:
+    """An unfinished Node that a user has applied or edited. With no `uid`, no Dispatch has taken it yet."""
+
+    node: Key
+    spec: dict[str, Any]
+    version: str
+    uid: str | None = None
+
+
+@dataclass(slots=True)
+class AppliedListed:
+    """Answers `ListApplied`, after a `NodeSeen` for each Node found."""
+
+    uid: str
+    closing: bool
+
+
+NO_PATHS = "none"  # the stamp of a job that takes no Path
+
+
+class Finding(NamedTuple):
+    record: Record | None = None  # from the cache; the objects that it names are now the Dispatch's own
+    stamp: str | None = None  # a digest of the state of the files at the job's Paths, if that is known
+    reason: str | None = None  # for the hit or the miss
+    ahead: dict[int, str | None] | None = None  # the stamps of later items
+
+
+@dataclass(slots=True)
+class LookedUp:
+    """Answers `LookUp`."""
+
+    uid: str
+    node_id: int
+    index: int | None
+    finding: Finding
+
+
+@dataclass(slots=True)
+class ChildRefused:
+    """A `CreateChild` has failed. If it is "unavailable", the child may exist all the same."""
+
+    parent: str
+    name: str
+    reason: str
+    kind: Literal["invalid", "forbidden", "unavailable"] = "invalid"
+
+
+@dataclass(slots=True)
+class RequestFailing:
+    """A command keeps failing, and is tried again. With no `reason`, it has succeeded at last."""
+
+    subject: DispatchRef | Key
+    request: str  # completes "the operator cannot ..."
+    reason: str | None
+    about_worker: bool = False  # else a `Key` is a pool's
+
+
+@dataclass(slots=True)
+class Archived:
+    uid: str
+
+
+@dataclass(slots=True)
+class PoolSeen:
+    pool: Key
+    spec: dict[str, Any]
+    implied: bool = False  # by its tasks: it allows any secret, and is requested again when more join
+
+
+@dataclass(slots=True)
+class PoolDeleted:
+    pool: Key
+
+
+@dataclass(slots=True)
+class HostsSeen:
+    """All hosts that take pods, with their labels. Never sent if the operator may not read them."""
+
+    hosts: dict[str, dict[str, str]]
+
+
+@dataclass(slots=True)
+class WorkerSeen:
+    """A worker's pod exists and has not ended."""
+
+    worker: Key
+    pool: str
+    revision: str  # as given in `CreateWorker`
+    dedicated: bool = False
+    host: str | None = None  # None until it is scheduled
+    labels: dict[str, str] = field(default_factory=dict)
+    admitted: bool = False  # an operator has let it connect, so it may hold work
+    protected: bool = False  # as set by `ProtectWorker`
+    terminating: bool = False
+    problem: str | None = None  # why it cannot start, such as "ImagePullBackOff: ..."
+    created: float | None = None
+    image: str | None = None  # as given in `CreateWorker`
+
+
+@dataclass(slots=True)
+class WorkerEnded:
+    """A worker's pod has ended, has vanished, or could not be created."""
+
+    worker: Key
+    reason: str
+    out_of_memory: bool = False
+
+
+@dataclass(slots=True)
+class WorkerSaid:
+    """Messages from a worker. A `Hello` marks a new connection."""
+
+    worker: Key
+    messages: list[wire.FromWorker]
+
+
+@dataclass(slots=True)
+class WorkerDisconnected:
+    worker: Key
+    silent_for: float = 0.0
+
+
+@dataclass(slots=True)
+class Accepting:
+    """Whether workers could connect now. Silence counts against them only while they could."""
+
+    accepting: bool
+
+
+@dataclass(slots=True)
+class NodeWritten:
+    uid: str
+    node_id: int
+    version: str
+
+
+@dataclass(slots=True)
+class NodeConflict:
+    """A write met something other than it expected: `found`, or no Node at all."""
+
+    uid: str
+    node_id: int
+    found: StoredNode | None
+
+
+@dataclass(slots=True)
+class DispatchWritten:
+    uid: str
+
+
+@dataclass(slots=True)
+class WriteFailed:
+    """A write of a Node or, with no id, of the Dispatch failed. It may have been applied all the same."""
+
+    uid: str
+    node_id: int | None
+    reason: str
+
+
+@dataclass(slots=True)
+class Recovered:
+    """All that existed at start-up has been reported and loaded. Workers may connect from now on."""
+
+
+Event = (
+    DispatchSeen
+    | DispatchDeleted
+    | DispatchLoaded
+    | NodeSeen
+    | AppliedListed
+    | LookedUp
+    | ChildRefused
+    | RequestFailing
+    | Archived
+    | PoolSeen
+    | PoolDeleted
+    | HostsSeen
+    | WorkerSeen
+    | WorkerEnded
+    | WorkerSaid
+    | WorkerDisconnected
+    | Accepting
+    | NodeWritten
+    | NodeConflict
+    | DispatchWritten
+    | WriteFailed
+    | Recovered
+)

@@ -1,0 +1,177 @@
+"""Starts and removes workers: up in one step, down only when they have long been idle."""
+
+from towline.protocol import names
+from towline_operator.core.jobs import assignments
+from towline_operator.core.model.commands import CreateWorker, Location, ProtectWorker, RequestPool
+from towline_operator.core.model.events import Key
+from towline_operator.core.model.job import Job
+from towline_operator.core.model.pool import Pool
+from towline_operator.core.model.state import State
+from towline_operator.core.model.worker import Worker
+from towline_operator.core.pools import demand, workers
+from towline_operator.core.queue import eligibility, holds, queues
+from towline_operator.core.telemetry import notices
+
+_REQUEST_INTERVAL = 2.0
+_PROTECT_AFTER = 1.0  # seconds of work
+_UNPROTECT_AFTER = 5.0  # seconds without
+_SHRINK_INTERVAL = 1.0  # while idle workers are kept for what is to come
+
+
+def scale(state: State, pool: Pool) -> None:
+    if pool.missing_since is not None or pool.needs_resize:
+        _request(state, pool)
+    if pool.unreported or pool.invalid:
+        return
+    _replace_outdated(state, pool)
+    if pool.missing_since is not None:
+        return
+    _start_dedicated(state, pool)
+    shared = [worker for worker in pool.workers.values() if not worker.dedicated]
+    supply = [worker for worker in shared if not worker.retiring]
+    wanted = demand.assess(state, pool, supply)
+    for worker in wanted.needed:
+        worker.scaling.needed_at = state.now
+    _grow(state, pool, wanted, supply, room=pool.spec.max_workers - len(shared))
+    _shrink(state, pool, wanted, supply)
+    _protect(state, pool)
+
+
+def _request(state: State, pool: Pool) -> None:
+    if pool.runs and (pool.requested_at is None or state.now - pool.requested_at > _REQUEST_INTERVAL):
+        pool.requested_at = state.now
+        state.commands.append(RequestPool(pool.key, pool.private))
+
+
+def _replace_outdated(state: State, pool: Pool) -> None:
+    for worker in list(pool.workers.values()):
+        never_came = (
+            not worker.has_connected and state.now - worker.created_at > pool.spec.pending_timeout + 1
+        )
+        lifetime = pool.spec.max_lifetime
+        expired = (
+            lifetime is not None and worker.availability.ready and state.now - worker.created_at > lifetime
+        )
+        if (
+            (expired and not worker.dedicated)
+            or worker.revision != pool.revision
+            or never_came
+            or (worker.dedicated and _is_spent(state, worker))
+        ):
+            workers.retire(state, worker)
+
+
+def _is_spent(state: State, worker: Worker) -> bool:
+    """A dedicated worker has done its job, or the tasks that its job is placed by went elsewhere."""
+    job = worker.assigned.reserved_for
+    return job is None or bool(
+        job.queue and worker.host and eligibility.broken_relation(state, worker, job.node)
+    )
+
+
+def _may_create(state: State, pool: Pool) -> bool:
+    """While workers fail to start, one at a time is tried, and less and less often."""
+    if not pool.failures:
+        return True
+    trying = any(not (w.availability.ready or w.retiring or w.health.problem) for w in pool.workers.values())
+    return state.now >= pool.retry_at and not trying
+
+
+def _create(state: State, pool: Pool, name: str, location: Location, guest: Job | None = None) -> Worker:
+    key = Key(pool.key.namespace, name)
+    worker = workers.add(state, key, pool, pool.revision, dedicated=guest is not None)
+    worker.location, worker.image = location, guest.node.task.image if guest else None
+    notices.worker_created(state, worker)
+    resources = dict(guest.needs.amounts) if guest else dict(pool.capacity)
+    state.commands.append(
+        CreateWorker(
+            key, pool.key.name, pool.spec, pool.revision, location, worker.dedicated, resources, worker.image
+        )
+    )
+    return worker
+
+
+def _start_dedicated(state: State, pool: Pool) -> None:
+    dedicated = [
+        w
+        for w in pool.workers.values()
+        if w.dedicated and not (w.assigned.reserved_for and w.assigned.reserved_for.node.task.service)
+    ]
+    waiting = [queue for queue in pool.queues.values() if queue.needs.pod]
+    for queue in sorted(waiting, key=lambda queue: (queue.run.share.held, queues.rank(queues.head(queue)))):
+        booked = sum(
+            w.assigned.reserved_for is not None
+            and w.assigned.reserved_for.node.run is queue.run
+            and not w.assigned.held
+            for w in dedicated
+        )
+        while queue.count and _may_create(state, pool):
+            job = queues.head(queue)
+            location = eligibility.location_for(state, job)
+            # Services are not counted: their dependents could wait for ever for pods that they hold.
+            full = len(dedicated) >= pool.spec.max_workers and not job.node.task.service
+            if full or job.pod or location is None or holds.reason(job) or booked >= holds.allowance(job):
+                break
+            queues.dequeue(state, job)
+            job.assignment = state.new_id()
+            name = names.resource_name(queue.run.ref.uid, job.node.task.name, job.assignment)
+            pod = _create(state, pool, name, location, job)
+            assignments.reserve_pod(job, pod)
+            queues.enqueue(state, job)
+            dedicated += [] if job.node.task.service else [pod]
+            booked += 1
+
+
+def _grow(state: State, pool: Pool, wanted: demand.Demand, supply: list[Worker], room: int) -> None:
+    missing = wanted.missing + [Location()] * (pool.spec.min_workers - len(supply) - len(wanted.missing))
+    for location in missing[: max(room, 0)]:
+        if _may_create(state, pool):
+            _create(state, pool, f"{names.slug(pool.key.name, 36)}-worker-{state.new_id()}", location)
+    if room <= 0 and wanted.missing and not any(worker.retiring for worker in pool.workers.values()):
+        _make_room(state, pool, wanted, supply)
+
+
+def _make_room(state: State, pool: Pool, wanted: demand.Demand, supply: list[Worker]) -> None:
+    """A full pool trades an idle worker that suits no waiting job for one that will."""
+    waiting = [queues.head(queue) for queue in pool.queues.values()]
+    waiting += [
+        job for worker in pool.backlogged for job in list(worker.assigned.held.values())[worker.slots :]
+    ]
+    if not any(job.needs.hosts or job.needs.labels or job.needs.own for job in waiting):
+        return
+    useless = [worker for worker in supply if worker.availability.ready and worker not in wanted.needed]
+    useless = [worker for worker in useless if not any(worker.setup.finished.values())]
+    if useless and _may_create(state, pool):
+        kept = demand.anchors(pool)
+        for worker in [each for each in useless if each.name not in kept][: len(wanted.missing)]:
+            workers.retire(state, worker)
+
+
+def _shrink(state: State, pool: Pool, wanted: demand.Demand, supply: list[Worker]) -> None:
+    """Unscheduled workers go first, then starting ones, then idle ones. A busy one is never removed."""
+    spec = pool.spec
+    supply = sorted(supply, key=lambda w: (w.host is not None, w.has_connected, w.busy, w.last_needed))
+    excess = max(0, len(supply) - spec.max_workers)
+    for worker in supply[:excess]:
+        workers.retire(state, worker)  # a busy one finishes its tasks first
+    supply = supply[excess:]
+    idle = [w for w in supply if w not in wanted.needed and state.now - w.last_needed >= spec.idle_timeout]
+    if not idle or len(supply) <= spec.min_workers or state.now < pool.shrink_at:
+        return
+    pool.shrink_at = state.now + _SHRINK_INTERVAL
+    surplus = len(supply) - max(spec.min_workers, demand.upcoming(state, pool))
+    kept = demand.anchors(pool)
+    for worker in [each for each in idle if each.name not in kept][: max(surplus, 0)]:
+        workers.retire(state, worker)
+
+
+def _protect(state: State, pool: Pool) -> None:
+    for worker in pool.workers.values():
+        if worker.busy != worker.scaling.was_busy:
+            worker.scaling.was_busy, worker.scaling.busy_changed = worker.busy, state.now
+        settled = state.now - worker.scaling.busy_changed >= (
+            _PROTECT_AFTER if worker.busy else _UNPROTECT_AFTER
+        )
+        if settled and worker.scaling.protected != worker.busy and not worker.deleting:
+            worker.scaling.protected = worker.busy
+            state.commands.append(ProtectWorker(worker.key, worker.scaling.protected))

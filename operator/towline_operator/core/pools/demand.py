@@ -1,0 +1,180 @@
+"""How many workers a pool needs, and where."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+from towline_operator.core.jobs import gangs
+from towline_operator.core.model.commands import Location
+from towline_operator.core.model.job import Job, Needs
+from towline_operator.core.model.job_states import JobState
+from towline_operator.core.model.pool import Pool
+from towline_operator.core.model.run import Run
+from towline_operator.core.model.state import State
+from towline_operator.core.model.worker import Worker
+from towline_operator.core.pools import stealing
+from towline_operator.core.queue import capacity, eligibility, estimates, holds, queues
+
+_SLACK = 1e-6
+
+
+@dataclass(slots=True)
+class Demand:
+    needed: set[Worker] = field(default_factory=set)  # of the workers that it has
+    missing: list[Location] = field(default_factory=list)  # one for each that it lacks
+
+
+def _share(pool: Pool, needs: Needs) -> float:
+    """The part of a worker that one such job takes."""
+    return 1 / max(1, capacity.copies_in_new_worker(pool, needs))
+
+
+def might_run(state: State, worker: Worker, job: Job) -> bool:
+    """Whether a worker can run a job or, if it has no host yet, was started so that it could."""
+    if worker.host or worker.has_connected:
+        return eligibility.objection(state, worker, job) is None
+    location = eligibility.location_for(state, job)
+    return location is not None and location in (Location(), worker.location or location)
+
+
+def _waiting(state: State, pool: Pool, supply: list[Worker]) -> list[tuple[Job, float]]:
+    """Jobs that want a slot, each with how many like it there are."""
+    waiting: list[tuple[Job, float]] = []
+    running: Counter[Run] = Counter()
+    for worker in pool.backlogged:
+        queued = [
+            job
+            for job in islice(worker.assigned.held.values(), worker.slots, None)
+            if job.state is JobState.SENT
+        ]
+        running.subtract(job.node.run for job in queued)
+        alike = Counter(
+            (job.node.run, job.needs)
+            for job in queued
+            if not job.pending_steal and not stealing.restraint(job)
+        )
+        waiting += [(job, alike.pop(key)) for job in queued if (key := (job.node.run, job.needs)) in alike]
+    waiting += [
+        (queues.head(queue), queues.size(queue)) for queue in pool.queues.values() if not queue.needs.pod
+    ]
+
+    startup = pool.startup or state.config.worker_startup
+    spare_seconds = sum(
+        worker.slots * max(0.0, startup - _busy_for(state, worker))
+        for worker in supply
+        if worker.availability.ready
+    )
+    wanted = []
+    for job, count in waiting:
+        if holds.reason(job):
+            continue
+        run, gang = job.node.run, job.node.task.gang
+        seconds = estimates.known_duration(state, job.node)
+        if seconds is not None and job.needs == Needs(free_slot=job.needs.free_slot):
+            done = min(count, spare_seconds // max(seconds, _SLACK))  # before a new pod could start
+            count, spare_seconds = count - done, spare_seconds - done * seconds
+        if run.control.parallelism:
+            count = max(0, min(count, run.control.parallelism - run.share.held - running[run]))
+            running[run] += int(count) * (gang.size if gang else 1)
+        if count:
+            wanted.append((job, count))
+    return wanted
+
+
+def _busy_for(state: State, worker: Worker) -> float:
+    running = islice(worker.assigned.held.values(), worker.slots)
+    return sum(estimates.remaining(state, job) for job in running) / worker.slots
+
+
+def assess(state: State, pool: Pool, supply: list[Worker]) -> Demand:
+    """Starting workers count as supply, but ready ones are used first, so that those are the ones kept."""
+    supply = sorted(
+        supply, key=lambda worker: (not worker.availability.ready, worker.host is None, -worker.last_needed)
+    )
+    demand = Demand({worker for worker in supply if worker.busy})
+    spare = {
+        worker: 1
+        - sum(
+            _share(pool, job.needs)
+            for job in (*worker.assigned.held.values(), *worker.assigned.incoming)[: worker.slots]
+        )
+        for worker in supply
+    }
+    spare = {worker: part for worker, part in spare.items() if part > _SLACK}
+    lacking: dict[Location, float] = {}
+    waiting = _waiting(state, pool, supply)
+    for job, count in sorted(waiting, key=lambda each: each[0].needs == Needs()):  # the choosy go first
+        gang = None if job.teardown else job.node.task.gang
+        if gang and gang.spread:
+            _assess_spread(state, job, supply, demand)
+            continue
+        share, count = _share(pool, job.needs), gang.size if gang else count
+        for worker in list(spare):
+            if count <= 0:
+                break
+            if (taken := min(count, int(spare[worker] / share + _SLACK))) and might_run(state, worker, job):
+                count -= taken
+                demand.needed.add(worker)
+                spare[worker] -= taken * share
+                if spare[worker] < _SLACK:
+                    del spare[worker]
+        if count > 0 and (location := eligibility.location_for(state, job)) is not None:
+            lacking[location] = lacking.get(location, 0.0) + count * share
+    for location, workers in lacking.items():
+        demand.missing += [location] * min(math.ceil(workers - _SLACK), pool.spec.max_workers)
+    return demand
+
+
+def _assess_spread(state: State, job: Job, supply: list[Worker], demand: Demand) -> None:
+    gang = job.node.task.gang
+    assert gang and gang.spread
+    able = [worker for worker in supply if might_run(state, worker, job)]
+    able.sort(key=lambda worker: worker.load >= worker.slots)
+    seats = gangs.seats(state, job, able, lambda _: 1)
+    unscheduled = [worker for worker in supply if worker.host is None and not worker.has_connected]
+    demand.needed.update(seats, unscheduled)
+    location = eligibility.location_for(state, job)
+    if location is None:
+        return
+    if gang.spread == "worker":
+        demand.missing += [location] * (gang.size - sum(worker.load < worker.slots for worker in seats))
+    elif len(seats) < gang.size and not unscheduled:  # one at a time, or two might land side by side
+        taken = {None, *(eligibility.domain(state, worker, gang.spread) for worker in seats)}
+        avoid = {worker.host for worker in seats if worker.host}
+        if gang.spread != "host":
+            avoid |= {
+                name for name, labels in (state.hosts or {}).items() if labels.get(gang.spread) in taken
+            }
+        demand.missing.append(replace(location, avoid_hosts=location.avoid_hosts | avoid))
+
+
+def upcoming(state: State, pool: Pool) -> int:
+    """The workers that the next stages of running graphs will want, if that is soon enough to wait for."""
+    horizon = pool.spec.idle_timeout + 2 * (pool.startup or state.config.worker_startup)
+    nodes = set()
+    for each in {other for run in pool.runs for other in run.pools}:
+        for job in (job for worker in each.workers.values() for job in worker.assigned.held.values()):
+            if estimates.remaining(state, job) < horizon:
+                nodes.add(job.node)
+    children = {child for node in nodes for child in node.children}
+    groups = {child for child in children if child.vertex.is_group}
+    children = (children - groups).union(*(group.children for group in groups))
+    slots = sum(
+        math.inf if child.task.has_items else 1
+        for child in children
+        if child.pool is pool and child.flow.unmet
+    )
+    return math.ceil(min(slots / pool.spec.slots, pool.spec.max_workers))
+
+
+def anchors(pool: Pool) -> set[str | None]:
+    """Workers that an unfinished task must run on, because it names them or another task ran there."""
+    found: set[str | None] = set()
+    for node in (node for run in pool.runs for node in run.tasks if not node.progress.outcome):
+        if rule := node.task.placement.required:
+            found.update(rule.workers)
+        for relation in node.placement.required:
+            if relation.together and relation.scope == "worker":
+                found |= eligibility.places(node, relation)
+    return found

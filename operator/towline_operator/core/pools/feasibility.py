@@ -1,0 +1,189 @@
+"""Fails work that no worker will ever run: at once where that is certain, else after `pendingTimeout`."""
+
+from towline.resources.fields import format_duration, format_quantity
+from towline.resources.node import NodePhase, Record
+from towline_operator.core.jobs import gangs, progress, setups
+from towline_operator.core.model.faults import working_on
+from towline_operator.core.model.job import Job
+from towline_operator.core.model.pool import JobQueue, Pool
+from towline_operator.core.model.state import State
+from towline_operator.core.persistence import statuses
+from towline_operator.core.pools import demand
+from towline_operator.core.queue import capacity, eligibility, holds, queues
+
+MISSING_POOL_SECONDS = 30.0  # a pool may be applied just after the Dispatch that names it
+
+
+def check(state: State, pool: Pool) -> None:
+    if pool.unreported or pool.needs_resize:
+        return
+    if pool.revision and pool.missing_since is None:
+        _check_ahead(state, pool)
+    for queue in list(pool.queues.values()):
+        with working_on(queue.run.ref.uid):
+            _check_lane(state, queue)
+
+
+def _check_lane(state: State, queue: JobQueue) -> None:
+    stranded_since = None
+    while queue.count:
+        job = queues.head(queue)
+        job.unschedulable_since = job.unschedulable_since or stranded_since  # its queue has waited as long
+        verdict = _verdict(state, job)
+        if verdict is None:
+            break
+        stranded_since = job.unschedulable_since
+        error = statuses.error_of(job, *verdict).model_copy(update={"index": None})
+        progress.stop(state, job.node, Record(phase=NodePhase.FAILED, error=error), tear_down=False)
+
+
+def _check_ahead(state: State, pool: Pool) -> None:
+    """A task that can never run fails now, and not after hours of its parents' work or in the queue."""
+    nodes, pool.unchecked = pool.unchecked, []
+    for node in (each for each in nodes if not each.progress.outcome):
+        if node.flow.unmet or any(job.queue and job.queue.needs != job.needs for job in node.jobs.values()):
+            with working_on(node.run.ref.uid):
+                probe = Job(node, None)
+                probe.needs = eligibility.needs_of(probe)
+                if reason := _impossible(state, probe):
+                    progress.fail(state, node, "Unplaceable", reason)
+
+
+def _impossible(state: State, job: Job) -> str | None:
+    if refused := job.node.pool.refused_secrets(job.needs):
+        return (
+            f"WorkerPool {job.node.pool.key.name!r} does not list the Secret {refused[0]!r} in spec.secrets"
+        )
+    if eligibility.has_refused_image(state, job.node):
+        pool, image = job.node.pool.key.name, job.node.task.image
+        return f"WorkerPool {pool!r} does not list the image {image!r} in spec.taskImages"
+    gpus, most = job.node.task.resources.gpu, state.config.pod_gpus
+    if most is not None and gpus > most:
+        return f"it needs {gpus} gpu, and this machine has {most}"
+    return _too_big(job) or _misplaced(state, job) or _impossible_gang(state, job)
+
+
+def _verdict(state: State, job: Job) -> tuple[str, str] | None:
+    pool = job.node.pool
+    name = f"WorkerPool {pool.key.name!r}"
+    if pool.missing_since is not None:
+        waited = state.now - pool.missing_since > MISSING_POOL_SECONDS
+        why = f"; {pool.refusal}" if pool.refusal else ""
+        return ("Unplaceable", f"{name} does not exist in this namespace{why}") if waited else None
+    if pool.invalid and not pool.revision:
+        return "Unplaceable", f"{name}: {pool.invalid}"
+    if failure := _setup_failure(state, job):
+        return "SetupFailed", f"the Dispatch's setup failed: {failure}"
+    if reason := _impossible(state, job):
+        return "Unplaceable", reason
+    if holds.reason(job) or _is_served(state, job):
+        job.unschedulable_since = None
+        return None
+    job.unschedulable_since = job.unschedulable_since or state.now
+    if state.now - job.unschedulable_since < pool.spec.pending_timeout:
+        return None
+    why = statuses.pool_problem(pool) or ("no pod connected" if pool.spec.max_workers else "maxWorkers is 0")
+    timeout = format_duration(pool.spec.pending_timeout)
+    return "PendingTimeout", f"{name} had no worker that could run it for {timeout}: {why}"
+
+
+def _setup_failure(state: State, job: Job) -> str | None:
+    """The error, once the Dispatch's setup has used up its tries on every worker that might run the job."""
+    run = job.node.run
+    if not run.setup.failures:
+        return None
+    if failure := setups.endless_failure(run, job.node.pool):
+        return failure
+    for worker in [job.pod] if job.pod else job.node.pool.workers.values():
+        if error := setups.lasting_failure(run, worker):
+            failure = error
+        elif not worker.retiring and (worker in run.setup.failures or demand.might_run(state, worker, job)):
+            return None
+    return failure
+
+
+def _too_big(job: Job) -> str | None:
+    pool, needs = job.node.pool, job.needs
+    if needs.pod or capacity.copies_in_new_worker(pool, needs):
+        return None
+    measured = [worker.capacity for worker in pool.workers.values() if capacity.is_measured(worker)]
+    for resource, amount in needs.amounts:
+        has = pool.capacity.get(resource, max((each.get(resource, 0.0) for each in measured), default=0.0))
+        known = resource in pool.capacity or resource not in capacity.MEASURED or measured
+        if known and has < amount:
+            fix = "give it a pod of its own with isolation: pod"
+            if resource in job.node.task.resources.custom:
+                fix = f"set {resource!r} in the pool's capacity"
+            return (
+                f"it needs {format_quantity(amount)} {resource}, and a worker of WorkerPool "
+                f"{pool.key.name!r} has {format_quantity(has)}; choose another pool, or {fix}"
+            )
+    return None
+
+
+def _misplaced(state: State, job: Job) -> str | None:
+    node, needs = job.node, job.needs
+    if job.teardown or not (needs.workers or needs.hosts or needs.labels or node.placement.required):
+        return None
+    if any(not w.retiring and demand.might_run(state, w, job) for w in node.pool.workers.values()):
+        return None
+    location = eligibility.location_for(state, job)
+    if location is None:
+        return f"no worker meets its placement ({eligibility.describe(node)}), and no new one could"
+    # A host with some label may yet be added by a cluster autoscaler; one with a given name will not.
+    if eligibility.hosts_at(state, location) == [] and (
+        location.hosts or not _may_grow_hosts(node.pool, needs.labels)
+    ):
+        return f"no host meets its placement ({eligibility.describe(node)})"
+    return None
+
+
+def _may_grow_hosts(pool: Pool, labels: tuple[tuple[str, str], ...]) -> bool:
+    return bool(labels) and all(
+        value in (pool.selector.get(key), pool.labels.get(key)) for key, value in labels
+    )
+
+
+def _impossible_gang(state: State, job: Job) -> str | None:
+    node, pool, gang = job.node, job.node.pool, job.node.task.gang
+    if gang is None or job.teardown or not pool.spec.max_workers:
+        return None
+    each = 1 if gang.spread else capacity.copies_in_new_worker(pool, job.needs)
+    bounds = [(pool.spec.max_workers * each, f"WorkerPool {pool.key.name!r} can seat")]
+    if node.run.control.parallelism:
+        bounds.append((node.run.control.parallelism, "spec.parallelism allows"))
+    location = eligibility.location_for(state, job)
+    hosts = eligibility.hosts_at(state, location) if location else None
+    if location is None:
+        able = (w for w in pool.workers.values() if not w.retiring and demand.might_run(state, w, job))
+        seats = gangs.seats(state, job, able, lambda worker: capacity.copies_when_empty(worker, job.needs))
+        bounds.append((len(seats), "the workers that its placement allows can seat"))
+    if gang.spread not in (None, "worker") and hosts is not None and state.hosts is not None:
+        domains = {
+            host if gang.spread == "host" else state.hosts[host].get(gang.spread or "") for host in hosts
+        }
+        bounds.append((len(domains - {None}), f"spread over {gang.spread!r}, the cluster can seat"))
+    most, what = min(bounds)
+    return f"the gang has {gang.size} members, and {what} only {most}" if most < gang.size else None
+
+
+def _is_served(state: State, job: Job) -> bool:
+    """Whether enough workers are up that could run a job, were they not busy."""
+    pool, gang = job.node.pool, None if job.teardown else job.node.task.gang
+    if job.needs.pod and not job.pod:
+        return any(worker.dedicated and worker.has_connected for worker in pool.workers.values())
+    up = (worker for worker in pool.workers.values() if worker.availability.ready or worker.assigned.held)
+    able = (worker for worker in up if eligibility.objection(state, worker, job) is None)
+    if gang:
+        able_seats = gangs.seats(
+            state, job, able, lambda worker: capacity.copies_when_empty(worker, job.needs)
+        )
+        return len(able_seats) == gang.size or _is_full_and_busy(pool)
+    return any(able) or _is_full_and_busy(pool)
+
+
+def _is_full_and_busy(pool: Pool) -> bool:
+    """Then no worker can be started until one falls idle, which is no fault of the pool."""
+    shared = [worker for worker in pool.workers.values() if not worker.dedicated]
+    full = len(shared) >= pool.spec.max_workers and all(worker.has_connected for worker in shared)
+    return full and any(worker.assigned.held for worker in shared)

@@ -1,0 +1,115 @@
+"""How much a worker can take, worked out from what it holds and never kept as a counter."""
+
+import math
+from collections.abc import Mapping
+from itertools import islice
+
+from towline.protocol import wire
+from towline_operator.core.model.job import PLAIN, Job, Needs
+from towline_operator.core.model.job_states import JobState
+from towline_operator.core.model.pool import Pool
+from towline_operator.core.model.state import State
+from towline_operator.core.model.worker import Link, Worker, WorkerPhase
+
+SHORT_SECONDS = 0.05  # a worker's queue holds about this much work for each slot, or else one task
+BRIEF_SECONDS = 0.002
+DEEPEST_QUEUE = 512
+MEASURED = ("cpu", "memory")  # a worker reports these where its pool declares none
+_SLACK = 1e-9  # ten times 0.1 cores fit into one
+
+
+def reindex(state: State, worker: Worker) -> None:
+    """Call after any change to a worker."""
+    pool, held = worker.pool, worker.assigned.held
+    present = len(held) + len(worker.assigned.superseded)
+    has_setup = (pool.spec.setup or pool.spec.requirements) and not worker.image
+    prepared = not has_setup or worker.setup.finished.get(wire.POOL_SETUP, "") is None
+    connected = worker.health.link is Link.CONNECTED
+    serving = connected and worker.health.phase is WorkerPhase.ACTIVE and worker.revision == pool.revision
+    worker.availability.ready = serving and prepared
+    shares = worker.availability.ready and not (held and next(iter(held.values())).needs.alone)
+    roomy = shares and present >= worker.slots and has_queue_room(worker) and not _keeps_a_slot(worker)
+    indexes = (
+        shares and present + len(worker.assigned.incoming) < worker.slots,
+        roomy,
+        connected and present > worker.slots,
+        serving and not prepared,
+    )
+    if indexes != worker.availability.indexes:
+        worker.availability.indexes = indexes
+        for index, belongs in zip(
+            (pool.free, pool.with_queue_room, pool.backlogged, pool.unprepared), indexes, strict=True
+        ):
+            if belongs:
+                index[worker] = None
+            else:
+                index.pop(worker, None)
+    state.changed_pools[pool] = None
+
+
+def _keeps_a_slot(worker: Worker) -> bool:
+    """A job that is sent before one that a slot is kept for would take that slot."""
+    for job in islice(worker.assigned.held.values(), worker.slots):  # noqa: SIM110 (twice as fast as `any`)
+        if job.state is JobState.RESERVED:
+            return True
+    return False
+
+
+def is_brief(job: Job) -> bool:
+    """Whether a job that is assigned may run in a batch, where its start is not reported."""
+    return job.cost < BRIEF_SECONDS and job.needs is PLAIN and not job.was_lost
+
+
+def has_queue_room(worker: Worker) -> bool:
+    queued, prefetch = worker.load - worker.slots, worker.pool.spec.prefetch
+    if worker.assigned.no_prefetch or worker.dedicated:
+        return False
+    if prefetch is not None:
+        return queued < prefetch
+    return queued < 1 or (queued < DEEPEST_QUEUE and worker.assigned.work < SHORT_SECONDS * worker.slots)
+
+
+def _copies(needs: Needs, slots: int, available: Mapping[str, float]) -> int:
+    copies = min(slots, 1) if needs.alone else slots
+    for name, amount in needs.amounts:
+        has = available.get(name, math.inf if name in MEASURED else 0.0)
+        if has < math.inf:
+            copies = min(copies, int(has / amount + _SLACK))
+    return max(copies, 0)
+
+
+def copies_in_new_worker(pool: Pool, needs: Needs) -> int:
+    """How many such jobs a new worker of the pool could run at once, as far as can be told."""
+    if not needs.amounts:
+        return _copies(needs, pool.spec.slots, {})
+    measured = [worker.capacity for worker in pool.workers.values() if is_measured(worker)]
+    largest = {name: max(each.get(name, math.inf) for each in measured) for name in MEASURED if measured}
+    return _copies(needs, pool.spec.slots, largest | pool.capacity)
+
+
+def is_measured(worker: Worker) -> bool:
+    return worker.has_connected and not worker.dedicated and worker.revision == worker.pool.revision
+
+
+def copies_when_empty(worker: Worker, needs: Needs) -> int:
+    return 1 if worker.dedicated else _copies(needs, worker.slots, worker.capacity | worker.pool.capacity)
+
+
+def copies_now(worker: Worker, needs: Needs) -> int:
+    """How many such jobs a worker with a free slot could start at once."""
+    free = worker.slots - worker.load
+    if worker.dedicated or not (needs.amounts or needs.alone):
+        return free
+    if worker.assigned.superseded or (needs.alone and worker.load):
+        return 0  # nothing is known of what a stray uses
+    available = worker.capacity | worker.pool.capacity
+    for job in (*worker.assigned.held.values(), *worker.assigned.incoming):
+        for name, amount in job.needs.amounts:
+            if name in available:
+                available[name] -= amount
+    return _copies(needs, free, available)
+
+
+def is_big(pool: Pool, needs: Needs) -> bool:
+    """Whether one free slot may not be enough for such a job."""
+    return pool.spec.slots > 1 and bool(needs.amounts or needs.alone)

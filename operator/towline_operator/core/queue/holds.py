@@ -1,0 +1,31 @@
+"""What keeps a job from starting even beside a free slot."""
+
+import math
+
+from towline_operator.core.model.job import Job
+from towline_operator.core.model.job_states import JobState
+
+
+def allowance(job: Job) -> float:
+    """How many more jobs like this one `spec.parallelism` lets a run have with workers."""
+    run = job.node.run
+    return (
+        math.inf
+        if run.control.parallelism is None or job.node.task.service
+        else run.control.parallelism - run.share.held
+    )
+
+
+def reason(job: Job) -> str | None:
+    """What a job waits for, if no worker could change that."""
+    if job.teardown:
+        return None
+    if job.node.run.control.paused:
+        return "the Dispatch to be resumed"
+    for service in job.node.progress.services:
+        attempt = service.jobs.get(None)
+        if not service.progress.outcome and not (
+            attempt and attempt.state is JobState.RUNNING and attempt.ready
+        ):
+            return f"the service {service.task.name!r} to be ready again"
+    return None

@@ -1,0 +1,242 @@
+"""How a Dispatch becomes a run, and stops being one."""
+
+from towline.errors import NewerFormat
+from towline.graph import compile_graph
+from towline.protocol import limits, wire, yaml_hints
+from towline.resources.dispatch import DispatchPhase, DispatchSpec, DispatchStatus
+from towline.resources.node import NodePhase, Record
+from towline.resources.problems import Invalid, validate
+from towline_operator.core.inputs import definitions
+from towline_operator.core.jobs import assignments, progress, services
+from towline_operator.core.model.commands import ListApplied, LoadDispatch
+from towline_operator.core.model.events import DispatchLoaded, DispatchSeen, Key
+from towline_operator.core.model.run import Run, RunHistory, RunShare
+from towline_operator.core.model.state import State
+from towline_operator.core.persistence import counters, recording
+from towline_operator.core.runs import added_nodes, building, retention, suspension, termination
+from towline_operator.core.telemetry import notices, spans
+
+_READ_FIRST = ("parent", "packedTasks", "uploads", "parallelism", "retryOf")
+_READ_LATER = ("open", "concurrencyKey", "workers", "archiveAfter", "ttlAfterFinished")
+_UPLOADS, _TURN = "uploads", "turn"
+_NEVER_SERVED = 1 << 62  # puts a new run before all that have had a turn, in the order of arrival
+
+
+def seen(state: State, event: DispatchSeen) -> None:
+    ref, spec = event.dispatch, event.spec
+    if ref.uid in state.gone:
+        return
+    if finished := state.finished.get(ref.uid):
+        retention.update(finished, spec)
+        return
+    run = state.runs.get(ref.uid) or _admit(state, event)
+    if run is None:
+        return
+    was_closed = run.spec.get("open") is False
+    run.spec = spec if run.graph is None else {name: spec.get(name) for name in run.spec}
+    run.control.parallelism, run.control.timeout = (
+        spec.get("parallelism"),
+        retention.duration_in(spec, "timeout"),
+    )
+    run.control.suspend = bool(spec.get("suspend"))
+    suspension.update_pause(state, run)
+    state.changed_pools |= dict.fromkeys(run.pools)
+    if run.added.open and spec.get("open") is False and not was_closed:
+        state.commands.append(
+            ListApplied(ref, closing=True)
+        )  # news of the last Nodes may still be on its way
+    if spec.get("cancel"):
+        run.control.cancel = True
+        termination.halt(state, run)
+
+
+def _admit(state: State, event: DispatchSeen) -> Run | None:
+    ref, spec = event.dispatch, event.spec
+    key = Key(ref.namespace, ref.name)
+    state.names[key] = ref.uid
+    state.changed_children[key] = None
+    status = DispatchStatus.salvage(event.status)
+    if status.phase.terminal:
+        retention.keep(state, ref, spec, status)
+        return None
+    trace = spans.trace_of(state, ref, spec)
+    status.trace_id = trace.id
+    share, history = (
+        RunShare(served=state.next_sequence() - _NEVER_SERVED),
+        RunHistory((status.phase, status.message)),
+    )
+    run = Run(ref, spec, status, event.created, trace, share, history)
+    state.runs[ref.uid] = run
+    begun = status.phase is not DispatchPhase.PENDING
+    if problem := _read_first(state, run, begun):
+        termination.reject(state, run, "Invalid", problem)
+        return run
+    if begun:
+        notices.recovered(state, run)
+    uploads = [] if begun else list(spec.get("uploads") or ())
+    if uploads:
+        run.blockers[_UPLOADS] = "waiting for the submitter to upload code and data"
+        state.urgent_runs[run] = None  # the submitter needs `status.access` for that
+    closed = spec.get("open") is False
+    objects = list(filter(None, (_stored_tasks(run), status.counters)))
+    state.commands.append(
+        LoadDispatch(ref, uploads, objects, not state.opened, spec.get("retryOf"), closed, begun)
+    )
+    return run
+
+
+def _read_first(state: State, run: Run, begun: bool) -> str | None:
+    """What is needed before the graph is compiled. Gives the problem, if there is one."""
+    first = {name: run.spec[name] for name in _READ_FIRST if run.spec.get(name) is not None}
+    try:
+        run.parent = validate(DispatchSpec, {"open": True} | first).parent
+        size = limits.stored_size(run.spec)
+    except Invalid as invalid:
+        return str(invalid)
+    except RecursionError:
+        return f"values are nested more than {limits.NESTING} deep, which is the limit"
+    recording.pace_status_writes(state, run, size)
+    return None if begun else limits.oversized(size, limits.SPEC_BYTES)
+
+
+def _stored_tasks(run: Run) -> str | None:
+    packed = run.spec.get("packedTasks") or {}
+    return None if packed.get("data") is not None else packed.get("digest")
+
+
+def loaded(state: State, event: DispatchLoaded) -> None:
+    run = state.runs.get(event.uid)
+    if run is None or run.status.phase.terminal:
+        return
+    run.blockers.pop(_UPLOADS, None)
+    if event.error:
+        termination.reject(state, run, "CannotLoad", event.error)
+        return
+    run.loaded = event
+    if run.status.phase is not DispatchPhase.PENDING or not _turn_key(state, run):
+        begin(state, run)
+
+
+def _turn_key(state: State, run: Run) -> Key | None:
+    """A child needs no turn under a key that a Dispatch above it holds."""
+    key, above = run.spec.get("concurrencyKey"), run
+    for _ in range(run.parent.depth if key and run.parent else 0):
+        above = state.runs.get(above.parent.uid, above) if above.parent else above
+        if above is not run and above.spec.get("concurrencyKey") == key:
+            return None
+    return Key(run.ref.namespace, str(key)) if key else None
+
+
+def take_turns(state: State) -> None:
+    """Of the runs with one `concurrencyKey`, the one that has begun goes on, and else the oldest begins."""
+    queues: dict[Key, list[Run]] = {}
+    for run in state.runs.values():
+        if key := _turn_key(state, run):
+            queues.setdefault(key, []).append(run)
+    for runs in queues.values():
+        first = min(runs, key=lambda run: (run.status.phase is DispatchPhase.PENDING, run.created))
+        for run in runs:
+            if run is not first and run.loaded:
+                run.blockers[_TURN] = f"waiting for {first.ref.name}, which has the same concurrencyKey"
+        if first.loaded and first.status.phase is DispatchPhase.PENDING and not first.control.cancel:
+            first.blockers.pop(_TURN, None)
+            first.status.phase = DispatchPhase.RUNNING  # it begins once this is on record
+            state.urgent_runs[first] = None
+
+
+def begin(state: State, run: Run) -> None:
+    event, run.loaded = run.loaded, None
+    assert event
+    try:
+        graph = compile_graph(run.spec, event.objects.get(_stored_tasks(run) or ""))
+        run.definition = definitions.of_dispatch(run.ref, graph)
+        run.definition.trace, run.definition.sampled = run.trace.id, run.trace.sampled
+        run.definition.otel = dict(state.config.otel_variables)
+        wire.encode(run.definition)
+        if run.status.counters:
+            counters.restore(run, event.objects[run.status.counters])
+    except Exception as error:  # all of this is worked out from one user's data, which must harm no other
+        text = str(error) if isinstance(error, Invalid | NewerFormat) else f"it cannot be read: {error!r}"
+        termination.reject(state, run, "Invalid", text)
+        return
+    if not run.parent and not run.status.started_at and (trace := next(yaml_hints.in_spec(run.spec), None)):
+        notices.suspect(state, run, trace)
+    run.spec = {name: run.spec.get(name) for name in _READ_LATER}
+    run.status.phase, run.status.started_at = DispatchPhase.RUNNING, run.status.started_at or state.now
+    for source, earlier in event.previous:
+        run.previous.setdefault(earlier.spec["task"], []).append((source, earlier))
+    own = {each.node_id: each for each in event.nodes if 0 <= each.node_id < len(graph.vertices)}
+    building.build(state, run, graph, own)
+    added = [
+        each for each in event.nodes if each.node_id >= len(graph.vertices) and each.spec.get("definition")
+    ]
+    added_nodes.restore(state, run, added)
+    if state.config.after_crash:
+        spans.replay(state, run, event.nodes)
+    for each in own.values():
+        added_nodes.edit(state, run.nodes[each.node_id], each.spec)
+    for node in (*run.added.seen_early.values(), *(event.applied or ())):
+        added_nodes.seen(state, node)
+    run.added.seen_early.clear()
+    if run.control.cancel or (
+        graph.spec.fail_fast and any(n.flow.recorded and n.phase is NodePhase.FAILED for n in run.tasks)
+    ):
+        termination.halt(state, run)
+    termination.check_deadline(state, run)
+    if (
+        run.control.halted or event.applied is not None
+    ):  # now, since a worker may hold a task that follows all others
+        added_nodes.close(state, run)
+    elif run.added.open:
+        state.commands.append(ListApplied(run.ref, closing=not graph.spec.open))
+    services.stop_unneeded(state, run)
+    termination.finish_if_done(state, run)
+    state.urgent_runs[run] = None
+
+
+def tick(state: State, run: Run) -> None:
+    if run.status.phase.terminal:
+        return
+    if run.graph is None and run.control.cancel and run.status.phase is DispatchPhase.PENDING:
+        termination.finish(
+            state, run, DispatchPhase.CANCELLED
+        )  # it waits for uploads or its turn, and has no nodes
+    termination.check_deadline(state, run)
+    if run.control.halted:
+        added_nodes.close(state, run)
+
+
+def deleted(state: State, uid: str) -> None:
+    state.gone[uid] = state.now
+    run = state.runs.get(uid)
+    if found := run or state.finished.pop(uid, None):
+        key = Key(found.ref.namespace, found.ref.name)
+        state.changed_children[key] = None
+        if state.names.get(key) == uid:
+            del state.names[key]
+    if run:
+        spans.run_abandoned(state, run)
+        run.control.deleted = True
+        recording.drop_due_writes(run)
+        for node in run.tasks:
+            progress.stop(state, node, Record(phase=NodePhase.CANCELLED), tear_down=False)
+            recording.untouch(state, node)
+        forget(state, run)
+
+
+def forget(state: State, run: Run) -> None:
+    uid = run.ref.uid
+    del state.runs[uid]
+    for worker, request, _ in run.counters.requests:
+        state.send(worker, wire.Counted(request, error="the Dispatch has ended"))
+    withheld = [
+        each for node in run.tasks if node.progress.items for each in node.progress.items.unacknowledged
+    ]
+    writes = [write for node in run.tasks for write in (node.writes.in_flight, node.writes.next) if write]
+    for worker, assignment in (*withheld, *(each for write in writes for each in write.outcomes)):
+        assignments.acknowledge(state, worker, assignment)
+    for pool in run.pools:
+        pool.runs.discard(run)
+        pool.hosts_prepared -= {each for each in pool.hosts_prepared if each[0] == uid}
+        for worker in pool.workers.values():
+            assignments.forget_dispatch(state, worker, uid)

@@ -1,0 +1,138 @@
+"""The edges of the graph: what follows when a node's outcome is on record.
+
+A node *settles* when its outcome is recorded and all its parents have settled. Only then does it count for
+its children, so a clean-up task never starts while something above it still runs. A service, and a task that
+another follows through `$each`, *announce* themselves earlier.
+"""
+
+from towline.protocol import limits
+from towline.resources.node import NodePhase, Record
+from towline_operator.core.inputs import definitions, retry_keys
+from towline_operator.core.jobs import assignments, progress, recovery, services
+from towline_operator.core.model.events import StoredNode
+from towline_operator.core.model.node import Node
+from towline_operator.core.model.state import State
+from towline_operator.core.persistence import recording
+from towline_operator.core.runs import item_streams, release, termination
+from towline_operator.core.telemetry import spans, timeline
+
+
+def _is_early(parent: Node, child: Node) -> bool:
+    streaming = child.vertex.streams and child.vertex.each == parent.id
+    return parent.flow.released_early and (streaming or parent.task.service is not None)
+
+
+def restore(node: Node, stored: StoredNode) -> None:
+    """Take over what an earlier operator recorded. Call before `join`."""
+    recovery.restore_status(node, stored)
+    if stored.status.phase.terminal:
+        node.flow.recorded, node.flow.released_early = True, node.progress.items is not None
+        node.run.unrecorded -= 1
+
+
+def join(state: State, node: Node, stored: StoredNode | None = None) -> None:
+    """Take a node into the flow. Its parents have joined, and `stored` is what is on record of it."""
+    node.flow.joined, node.flow.stored = True, None if node.flow.recorded else stored
+    parents = [node.run.nodes[parent] for parent in node.vertex.parents]
+    for parent in parents:
+        if not _is_early(parent, node):
+            node.flow.unmet += not parent.flow.settled
+            node.flow.upstream_failed |= parent.flow.settled and not parent.is_good
+    services.note_user(node, parents)
+    for parent in parents:
+        if parent.flow.recorded and not parent.is_good and not _is_early(parent, node):
+            _skip(state, parent, [node])
+    if not node.flow.unmet:
+        _advance(state, [node])
+    elif not (stored or node.vertex.is_group):
+        recording.touch(state, node, active=False)
+
+
+def unblock(state: State, node: Node) -> None:
+    """Something other than a parent, for which `unmet` was raised, has come."""
+    node.flow.unmet -= 1
+    if not node.flow.unmet:
+        _advance(state, [node])
+
+
+def _advance(state: State, ready: list[Node]) -> None:
+    """Each of these nodes has nothing unmet. So may their children then."""
+    for node in ready:
+        if node.vertex.is_group:
+            phase = NodePhase.SKIPPED if node.flow.upstream_failed else NodePhase.SUCCEEDED
+            progress.end_group(node, Record(phase=phase, key=retry_keys.of_group(node)))
+            node.flow.recorded = True
+        if node.flow.recorded:
+            ready += _settle(node)
+        elif not (node.progress.outcome or node.progress.stopping):
+            release.release(state, node)
+            if node.progress.address or (node.progress.items and node.progress.items.committed is not None):
+                ready += _announce(node)
+
+
+def _meet(children: list[Node], good: bool) -> list[Node]:
+    for child in children:
+        child.flow.unmet -= 1
+        child.flow.upstream_failed |= not good
+    return [child for child in children if not child.flow.unmet]
+
+
+def _settle(node: Node) -> list[Node]:
+    if node.flow.settled:
+        return []
+    node.flow.settled = True
+    return _meet([child for child in node.children if not _is_early(node, child)], node.is_good)
+
+
+def _announce(node: Node) -> list[Node]:
+    if node.flow.released_early:
+        return []
+    node.flow.released_early = True
+    return _meet([child for child in node.children if _is_early(node, child)], True)
+
+
+def announce(state: State, service: Node) -> None:
+    """A service's address is on record."""
+    _advance(state, _announce(service))
+
+
+def recorded(state: State, node: Node) -> None:
+    """A node's outcome is on record: only now may anything follow from it."""
+    run = node.run
+    node.flow.recorded = True
+    run.unrecorded -= 1
+    spans.node_ended(state, node)
+    if node.progress.items:
+        assignments.forget_task(state, node)
+    item_streams.close(state, node)
+    progress.free_memory(node)
+    definitions.free_memory(node)
+    timeline.free_memory(node)
+    if node.phase is NodePhase.FAILED and run.graph and run.graph.spec.fail_fast:
+        termination.halt(state, run)
+    if not node.is_good:
+        _skip(
+            state, node, [child for child in node.children if node.task.service or not _is_early(node, child)]
+        )
+    if not node.flow.unmet:
+        _advance(state, [node])
+    services.drop_user(state, node)
+    termination.finish_if_done(state, run)
+
+
+def _skip(state: State, cause: Node, children: list[Node]) -> None:
+    """Skip what needs `cause` to succeed, all the way down, without waiting for a write at each level."""
+    inherited = cause.progress.message if cause.phase is NodePhase.SKIPPED or cause.vertex.is_group else None
+    reason = inherited or limits.head(f"it depends on {cause.task.name!r}, which did not succeed")
+    phase = NodePhase.CANCELLED if cause.run.control.cancel else NodePhase.SKIPPED
+    while children:
+        child = children.pop()
+        if child.progress.outcome or child.progress.stopping or child.task.run_if != "succeeded":
+            continue
+        progress.set_message(child, reason)
+        if child.vertex.is_group:
+            progress.end_group(child, Record(phase=NodePhase.SKIPPED))
+            child.flow.recorded = True
+        else:
+            progress.stop(state, child, Record(phase=phase))
+        children += [each for each in child.children if not _is_early(child, each)]

@@ -1,0 +1,72 @@
+"""A node has all that it waited for: it is left out, takes an earlier outcome, or gets its jobs."""
+
+from towline.data import encoded
+from towline.protocol import limits, wire
+from towline.protocol.references import BadReference
+from towline.resources.node import NodePhase, Record
+from towline_operator.core.inputs import cache_keys, definitions, results
+from towline_operator.core.jobs import progress, recovery
+from towline_operator.core.model.node import Node
+from towline_operator.core.model.state import State
+from towline_operator.core.persistence import recording
+from towline_operator.core.runs import item_streams, reuse
+from towline_operator.core.telemetry import timeline
+
+
+def release(state: State, node: Node) -> None:
+    stored, node.flow.stored = node.flow.stored, None
+    if node.run.control.halted and node.task.run_if == "succeeded":
+        progress.stop(state, node, Record(phase=NodePhase.CANCELLED))
+        return
+    if not _open(state, node):
+        return
+    if stored and stored.status.phase is not NodePhase.WAITING:
+        unfinished = recovery.restore_jobs(state, node, stored)
+    else:
+        unfinished = []
+        timeline.note_queued(state, node)
+    reuse.take_earlier_outcomes(state, node)
+    item_streams.catch_up(state, node)
+    progress.add_jobs(state, node)
+    recovery.resume_jobs(state, node, unfinished)
+    progress.check_failures(state, node)
+
+
+def _why_left_out(node: Node) -> str | None:
+    if node.task.run_if == "failed" and not node.flow.upstream_failed:
+        return "it runs only after a failure, and there was none"
+    if source := results.left_out_source(node):
+        return limits.head(f"it goes over the items of {source.task.name!r}, which has none")
+    return None if results.condition_holds(node) else "its condition is false"
+
+
+def _open(state: State, node: Node) -> bool:
+    """Work out a node's condition, inputs and items. False if that has ended it."""
+    task, field = node.task, "when"
+    try:
+        if reason := _why_left_out(node):
+            progress.set_message(node, reason)
+            progress.end(state, node, Record(phase=NodePhase.SKIPPED, result=encoded.NULL))
+            return False
+        field = "forEach"
+        values, files = definitions.values_for(node), definitions.files_for(node)
+        definitions.find_stored_inputs(node, [*values.values(), *files.values()])
+        cache_keys.prepare(state, node, values, files)
+        if node.followed and node.followed.progress.items:
+            progress.set_items(node, results.blank_items(node, len(node.followed.progress.items.results)))
+        elif task.for_each is not None:
+            progress.set_items(node, results.items_of(node))
+        elif task.gang:
+            progress.set_items(node, results.blank_items(node, task.gang.size))
+        if len(wire.encode([definitions.of_task(node), node.vertex.parts])) > limits.INPUT_BYTES:
+            field = "its inputs"
+            raise BadReference(
+                f"they are over the limit of {limits.INPUT_BYTES >> 20} MiB; merge them in steps"
+            )
+    except Exception as error:  # all of this is worked out from one user's data, which must harm no other
+        text = f"{field}: {error}" if isinstance(error, BadReference) else f"it cannot be read: {error!r}"
+        progress.fail(state, node, "BadInput", text)
+        return False
+    node.set_phase(NodePhase.PENDING)
+    recording.touch(state, node, active=False)
+    return True

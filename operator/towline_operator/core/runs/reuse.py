@@ -1,0 +1,144 @@
+"""Outcomes that need not be worked for: those of the Dispatch that is retried, and those in the cache."""
+
+from collections.abc import Iterator
+
+from towline.resources.node import NodePhase, Record
+from towline_operator.core.inputs import cache_keys, results, retry_keys
+from towline_operator.core.jobs import children, progress
+from towline_operator.core.model.events import DAMAGED, LookedUp
+from towline_operator.core.model.job import Job
+from towline_operator.core.model.job_states import JobState
+from towline_operator.core.model.node import Node
+from towline_operator.core.model.run import Run
+from towline_operator.core.model.state import State
+from towline_operator.core.queue import queues
+from towline_operator.core.telemetry import timeline
+
+_KEPT = ("result", "parts", "files", "child", "key", "worker", "host", "started_at", "finished_at")
+
+
+def _as_reused(record: Record, source: str) -> Record:
+    kept = {name: getattr(record, name) for name in _KEPT}
+    return Record(phase=NodePhase.SUCCEEDED, reused_from=record.reused_from or source, **kept)
+
+
+def find_refreshed(run: Run) -> None:
+    """Call once the run's nodes exist. A task that merely follows a refreshed one may depend on its work."""
+    graph = run.graph
+    for node in (run.nodes[each] for each in graph.order) if graph and graph.spec.refresh else ():
+        node.flow.follows_refreshed = any(_is_redone(parent) for parent in retry_keys.followed_by(node))
+
+
+def _is_redone(node: Node) -> bool:
+    return node.flow.follows_refreshed or (not node.vertex.is_group and cache_keys.is_refreshed(node))
+
+
+def _is_reusable(node: Node) -> bool:
+    return node.task.name in node.run.previous and node.task.run_if == "succeeded" and not node.task.service
+
+
+def _companions_succeeded(node: Node) -> bool:
+    """Tasks that must run in one place are reused all or none, since that place may be gone."""
+    companions = (
+        other for relation in node.placement.required if relation.together for other in relation.others
+    )
+    return all(
+        not _is_redone(other) and any(each.is_good and each.key != DAMAGED for _, each in other.earlier(None))
+        for other in companions
+    )
+
+
+def _matching(node: Node, index: int | None, stamp: str | None = None) -> Iterator[tuple[str, Record]]:
+    key = retry_keys.of_job(node, index, stamp)
+    for source, record in node.earlier(index) if _companions_succeeded(node) and not _is_redone(node) else ():
+        if record.key == key and (record.result is None or results.has_parts(node, index, record)):
+            yield source, record
+
+
+def _why_not(node: Node, index: int | None, stamp: str | None) -> str | None:
+    """None if there is no earlier success to account for."""
+    succeeded = (each for each in node.earlier(index) if each[1].phase is NodePhase.SUCCEEDED)
+    source, record = next(succeeded, (None, None))
+    if record is None:
+        return None
+    if _is_redone(node):
+        reason = "it is refreshed" if cache_keys.is_refreshed(node) else "it follows a task that is refreshed"
+    elif record.key == DAMAGED:
+        reason = "its outcome there is damaged, or has lost an object"
+    elif not _companions_succeeded(node):
+        reason = "a task with which it must share a place runs again"
+    elif record.key == retry_keys.of_job(node, index, stamp):
+        reason = "its outcome there lacks a part that this run picks"
+    elif retry_keys.takes_paths(node, index) and stamp is None:
+        reason = "it takes a Path, whose files cannot be checked"
+    else:
+        files = ", the files at its Paths" * retry_keys.takes_paths(node, index)
+        reason = f"its code, its inputs{files} or a task that it follows has changed"
+    return f"not reused from {source}: {reason}"
+
+
+def take_earlier_outcomes(state: State, node: Node) -> None:
+    """Call for a node that has just opened."""
+    if not _is_reusable(node) or node.followed:
+        return
+    if node.progress.items and node.task.for_each is not None:
+        for index, result in enumerate(node.progress.items.results):
+            if result is None and index not in node.jobs:
+                take(state, node, index)
+    elif not node.task.has_items and not node.jobs:
+        take(state, node, None)
+    elif node.task.gang and not node.jobs and node.progress.items and not node.progress.items.succeeded:
+        found = [next(_matching(node, rank), None) for rank in range(len(node.progress.items.results))]
+        if all(each and each[1].phase is NodePhase.SUCCEEDED for each in found):
+            for rank in range(len(found)):
+                take(state, node, rank)
+
+
+def take(state: State, node: Node, index: int | None) -> bool:
+    """Give a job that does not exist yet its earlier outcome, or else the workflow that it had returned."""
+    if not _is_reusable(node) or cache_keys.needs_stamp(state, node, index):
+        return False
+    return _take(state, Job(node, index))
+
+
+def _take(state: State, job: Job) -> bool:
+    node = job.node
+    found = list(_matching(node, job.index, job.stamp))
+    if done := next((each for each in found if each[1].phase is NodePhase.SUCCEEDED), None):
+        timeline.note_reuse(node, f"reused: {done[0]} had the same code and inputs")
+        queues.dequeue(state, job)
+        progress.conclude(state, job, _as_reused(done[1], done[0]))
+        return True
+    timeline.note_reuse(node, _why_not(node, job.index, job.stamp))
+    if found and (node.progress.services or any(retry_keys.services_above(state, node.run))):
+        return False  # the workflow that it returned may hold an address that is no more
+    if begun := next((record for _, record in found if record.child), None):
+        assert begun.child
+        queues.dequeue(state, job)
+        node.add_job(job)
+        record = Record(phase=NodePhase.RUNNING, key=begun.key, files=begun.files, started_at=state.now)
+        children.delegate(state, job, record, begun.child.spec)
+        return True
+    return False
+
+
+def looked_up(state: State, event: LookedUp) -> None:
+    run = state.runs.get(event.uid)
+    job = run.nodes[event.node_id].jobs.get(event.index) if run else None
+    if job is None or job.state is not JobState.CHECKING_CACHE:
+        return
+    node, (cached, job.stamp, reason, ahead) = job.node, event.finding
+    if node.progress.items and ahead:
+        node.progress.items.stamped = ahead
+    if _is_reusable(node) and cache_keys.needs_stamp(state, node, job.index) and _take(state, job):
+        return
+    if cached and not results.has_parts(node, job.index, cached):
+        cached, reason = None, "cache miss: its entry lacks a part that this run picks"
+    timeline.note_reuse(node, reason if cache_keys.is_cached(node) else None)
+    if cached is None:
+        queues.enqueue(state, job)
+        return
+    record = _as_reused(cached, "the cache")
+    record.key, record.child = retry_keys.of_job(node, job.index, job.stamp), None
+    queues.dequeue(state, job)
+    progress.conclude(state, job, record)

@@ -1,0 +1,93 @@
+"""What follows when a write is answered."""
+
+from towline.resources.dispatch import DispatchPhase
+from towline.resources.node import NodeStatus
+from towline_operator.core.jobs import assignments, progress, recovery, retries
+from towline_operator.core.model.commands import StepDown
+from towline_operator.core.model.events import StoredNode
+from towline_operator.core.model.job_states import JobState
+from towline_operator.core.model.node import Node, NodeWrite
+from towline_operator.core.model.run import Run
+from towline_operator.core.model.state import State
+from towline_operator.core.persistence import counters, recording, responses
+from towline_operator.core.runs import admission, dependencies, item_streams, retention
+from towline_operator.core.telemetry import notices, spans
+
+
+def node_written(state: State, node: Node, version: str) -> None:
+    write = responses.node_written(node, version)
+    assert write.status
+    if node.progress.items and write.status.items:
+        node.progress.items.segment = write.status.items.segment
+    _settle(state, node, write)
+    if write.status.phase.terminal:
+        dependencies.recorded(state, node)
+        return
+    if node.task.service and write.status.result:
+        dependencies.announce(state, node)
+    for job, sequence in write.jobs:
+        if job.sequence == sequence and job.state is JobState.RESERVED:
+            assignments.send(state, job)
+        elif job.sequence == sequence and job.state is JobState.RECORDING:
+            retries.resume(state, job)
+    if node.writes.next:
+        only_results = not node.progress.outcome and not node.writes.next.jobs
+        recording.must_write(state, node, soon=only_results)
+
+
+def _settle(state: State, node: Node, write: NodeWrite) -> None:
+    for worker, assignment in write.outcomes:
+        assignments.acknowledge(state, worker, assignment)
+    state.commands += write.spans
+    if node.progress.items and node.progress.items.committed is not None:
+        ended = ((index, record) for index, record in write.items.items() if record.phase.terminal)
+        item_streams.commit(state, node, [(index, record.is_good) for index, record in ended])
+    if node.flow.awaits_first_write:
+        node.flow.awaits_first_write = False
+        dependencies.unblock(state, node)
+
+
+def node_conflict(state: State, node: Node, found: StoredNode | None) -> None:
+    responses.node_conflict(node)
+    if found and found.status.epoch > state.config.epoch:
+        state.commands.append(StepDown("a later operator has written a Node"))
+    elif (
+        found
+        and found.status.phase.terminal
+        and (found.status.epoch in (0, state.config.epoch) or not node.progress.items)
+    ):
+        _adopt(state, node, found.status)
+    elif found and 0 < found.status.epoch < state.config.epoch and found.status != node.writes.inherited:
+        state.commands.append(StepDown("an earlier operator wrote a Node after this one had read it"))
+    else:  # our own unanswered write, an edit of the metadata, or a deletion
+        recording.found_on_record(node, found.version if found else None)
+        recording.make_due(state, node)
+
+
+def _adopt(state: State, node: Node, status: NodeStatus) -> None:
+    """The first outcome wins, whatever this operator was about to record."""
+    write = responses.abandon_next_write(node)
+    if node.progress.items:
+        write.outcomes += node.progress.items.unacknowledged
+    outcome = recovery.outcome_in(status)
+    progress.set_outcome(node, outcome)
+    _settle(state, node, write)
+    progress.stop(state, node, outcome, tear_down=False)
+    recording.untouch(state, node)
+    dependencies.recorded(state, node)
+
+
+def run_written(state: State, run: Run) -> None:
+    written = responses.run_written(run)
+    notices.status_written(state, run, written)
+    if written.phase.terminal:
+        state.metrics.dispatches[written.phase] += 1
+        spans.run_ended(state, run)
+        retention.keep(state, run.ref, run.spec, written)
+        admission.forget(state, run)
+    elif run.status.phase.terminal:
+        state.urgent_runs[run] = None
+    else:
+        counters.commit(state, run)
+        if run.loaded and written.phase is DispatchPhase.RUNNING:
+            admission.begin(state, run)

@@ -1,0 +1,204 @@
+"""Local runs: what the engine and the client share under `TOWLINE_HOME`.
+
+    towline.db     Dispatches and Nodes, as the API server would hold them
+    store/         the store
+    runs/UID/      the engine's lock, log, reason for stopping and workers' scratch space, while it runs
+
+A client starts `python -m towline_operator.local UID` with the run's lock as an inherited descriptor, adds
+the Dispatch, puts its uploads in the store, and sends the engine one line: {"workers": N, "slots": N}. The
+engine runs its child Dispatches too, and exits when the run has ended. It follows what clients write
+with `patch` and `apply`, and cancels the run when its standard input closes.
+"""
+
+import fcntl
+import json
+import os
+import sqlite3
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO, Any
+
+import platformdirs
+
+from towline.protocol import formats, limits
+from towline.store import layout
+
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS dispatches (
+    uid TEXT PRIMARY KEY, name TEXT UNIQUE NOT NULL,
+    metadata TEXT NOT NULL, status TEXT, parent TEXT REFERENCES dispatches ON DELETE CASCADE);
+CREATE INDEX IF NOT EXISTS children ON dispatches (parent);
+CREATE TABLE IF NOT EXISTS edits (
+    sequence INTEGER PRIMARY KEY AUTOINCREMENT, uid TEXT NOT NULL REFERENCES dispatches ON DELETE CASCADE,
+    task TEXT NOT NULL, spec TEXT NOT NULL, UNIQUE (uid, task));
+CREATE TABLE IF NOT EXISTS specs (
+    uid TEXT PRIMARY KEY REFERENCES dispatches ON DELETE CASCADE, spec TEXT NOT NULL, pools TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS nodes (
+    uid TEXT NOT NULL REFERENCES dispatches ON DELETE CASCADE, node_id INTEGER NOT NULL,
+    task TEXT NOT NULL, status TEXT NOT NULL, PRIMARY KEY (uid, node_id)) WITHOUT ROWID;
+PRAGMA user_version = {formats.DATABASE.version};
+COMMIT;
+"""
+
+ENGINE_STOPPED = "EngineStopped"
+WRITE_ADVICE = (
+    "see that its disk has room and is writable, and that `ulimit -f` allows it; then retry the run"
+)
+
+Json = dict[str, Any]
+_STOP_REASON = "stop-reason"
+_DISPATCH = ""  # in place of a task: an edit of the Dispatch itself
+
+
+class Home:
+    """One thread at a time may use an instance."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = Path(path or os.environ.get("TOWLINE_HOME") or platformdirs.user_data_dir("towline"))
+        self.path = self.path.expanduser().absolute()
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.store = self.path / "store"
+        layout.check_roots(each.name for each in self.store.glob("v*"))
+        self._db = sqlite3.connect(self.path / "towline.db", timeout=60, check_same_thread=False)
+        self._db.execute("PRAGMA foreign_keys = ON")
+        # A log that is reused syncs sooner than one that grows.
+        self._db.execute("PRAGMA wal_autocheckpoint = 100")
+        if found := self._format():
+            formats.DATABASE.check(found)
+        else:
+            # SQLite does not wait for its turn to change the journal mode.
+            with (self.path / "towline.lock").open("wb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                self._db.execute("PRAGMA journal_mode = WAL")
+                self._db.executescript(_SCHEMA)
+
+    def _format(self) -> int:
+        return int(self._db.execute("PRAGMA user_version").fetchone()[0])
+
+    def close(self) -> None:
+        self._db.close()
+
+    def run_directory(self, uid: str) -> Path:
+        return self.path / "runs" / uid
+
+    def lock_run(self, uid: str) -> IO[bytes]:
+        """The run counts as alive while any process has this file open."""
+        self.run_directory(uid).mkdir(parents=True, exist_ok=True)
+        lock = (self.run_directory(uid) / "lock").open("wb")
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return lock
+
+    def reserve_stop_reason(self, uid: str) -> None:
+        """A full disk still lets the engine write over these bytes."""
+        (self.run_directory(uid) / _STOP_REASON).write_bytes(b" " * limits.MESSAGE_CHARS)
+
+    def write_stop_reason(self, uid: str, reason: str) -> None:
+        with (self.run_directory(uid) / _STOP_REASON).open("r+b") as file:
+            file.write(reason.encode()[: limits.MESSAGE_CHARS])
+
+    def stop_reason(self, uid: str) -> str | None:
+        try:
+            return (self.run_directory(uid) / _STOP_REASON).read_text("utf-8", "replace").strip() or None
+        except OSError:
+            return None
+
+    def root(self, uid: str) -> str:
+        """The topmost Dispatch of a family. Its engine runs them all, and they share its objects."""
+        while (
+            row := self._db.execute("SELECT parent FROM dispatches WHERE uid = ?", (uid,)).fetchone()
+        ) and row[0]:
+            uid = row[0]
+        return uid
+
+    def children(self, uid: str) -> list[str]:
+        return [row[0] for row in self._db.execute("SELECT uid FROM dispatches WHERE parent = ?", (uid,))]
+
+    def family(self, uid: str) -> list[str]:
+        """A Dispatch and all that are below it."""
+        found = [uid]
+        for each in found:
+            found += self.children(each)
+        return found
+
+    def is_alive(self, uid: str) -> bool:
+        try:
+            with (self.run_directory(self.root(uid)) / "lock").open("rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
+
+    def add(self, metadata: Json, spec: Json, pools: list[Json]) -> None:
+        """`metadata` has uid, name, namespace and creationTimestamp; `pools` are WorkerPool manifests."""
+        uid = metadata["uid"]
+        with self._db:
+            self._db.execute(
+                "INSERT INTO dispatches (uid, name, metadata, parent) VALUES (?, ?, ?, ?)",
+                (uid, metadata["name"], json.dumps(metadata), spec.get("parent", {}).get("uid")),
+            )
+            self._db.execute("INSERT INTO specs VALUES (?, ?, ?)", (uid, json.dumps(spec), json.dumps(pools)))
+
+    def dispatches(self, *, name: str | None = None, uid: str | None = None) -> list[Json]:
+        """The `metadata` and `status` of all Dispatches, oldest first, or of the one named."""
+        where = "WHERE uid = ?" if uid else "WHERE name = ?" if name else ""
+        query = f"SELECT metadata, status FROM dispatches {where} ORDER BY rowid"
+        return [
+            {"metadata": json.loads(metadata), "status": json.loads(status or "null")}
+            for metadata, status in self._db.execute(query, [uid or name] if where else [])
+        ]
+
+    def spec(self, uid: str) -> tuple[Json, list[Json]]:
+        """A Dispatch's spec, and the pools that came with it."""
+        spec, pools = self._db.execute("SELECT spec, pools FROM specs WHERE uid = ?", (uid,)).fetchone()
+        return json.loads(spec) | self._edit(uid, _DISPATCH), json.loads(pools)
+
+    def nodes(self, uid: str) -> list[tuple[int, str, Json]]:
+        """The id, task name and status of each Node written so far."""
+        rows = self._db.execute("SELECT node_id, task, status FROM nodes WHERE uid = ? ORDER BY 1", (uid,))
+        return [(node_id, task, json.loads(status)) for node_id, task, status in rows]
+
+    def write_nodes(self, uid: str, nodes: Iterable[tuple[int, str, str]]) -> None:
+        """Each status is JSON text."""
+        with self._db:
+            self._db.executemany(
+                "INSERT OR REPLACE INTO nodes VALUES (?, ?, ?, ?)",
+                ((uid, node_id, task, status) for node_id, task, status in nodes),
+            )
+
+    def write_status(self, uid: str, status: Json) -> None:
+        with self._db:
+            self._db.execute("UPDATE dispatches SET status = ? WHERE uid = ?", (json.dumps(status), uid))
+
+    def patch(self, uid: str, fields: Json) -> None:
+        """Change fields of a Dispatch's spec, such as `cancel`, `suspend` or `open`."""
+        self.apply(uid, _DISPATCH, fields)
+
+    def apply(self, uid: str, task: str, fields: Json) -> None:
+        """Set fields of a Node's spec: `definition` to add a task, or `cancel` or `priority`."""
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            self._db.execute(
+                "REPLACE INTO edits (uid, task, spec) SELECT uid, ?, ? FROM dispatches WHERE uid = ?",
+                (task, json.dumps(self._edit(uid, task) | fields), uid),
+            )
+
+    def _edit(self, uid: str, task: str) -> Json:
+        row = self._db.execute("SELECT spec FROM edits WHERE uid = ? AND task = ?", (uid, task)).fetchone()
+        return dict(json.loads(row[0])) if row else {}
+
+    def node_specs(self, uid: str) -> dict[str, Json]:
+        """What `apply` has set, by task, oldest first."""
+        query = "SELECT task, spec FROM edits WHERE uid = ? AND task != ? ORDER BY sequence"
+        return {task: json.loads(spec) for task, spec in self._db.execute(query, (uid, _DISPATCH))}
+
+    def edits(self, after: int) -> list[tuple[int, str, str | None, Json]]:
+        """Each later edit: its sequence number, the Dispatch, the task (if any) and the fields."""
+        rows = self._db.execute("SELECT * FROM edits WHERE sequence > ? ORDER BY sequence", (after,))
+        return [(sequence, uid, task or None, json.loads(spec)) for sequence, uid, task, spec in rows]
+
+    def delete(self, uid: str) -> None:
+        with self._db:
+            self._db.execute("DELETE FROM dispatches WHERE uid = ?", (uid,))
