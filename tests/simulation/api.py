@@ -320,12 +320,14 @@ class Api:
         def apply(dispatch):
             name, spec = command.applied or (None, {"task": command.task})
             same = (id for id in dispatch.nodes if dispatch.specs[id]["task"] == command.task)
-            found = self._stored(uid, next(same, None))
-            version = "applied" if name in self.applied else found and found.version
+            found_id = next(same, None)
+            found = found_id is not None
+            version = (
+                "applied" if name in self.applied else str(dispatch.nodes[found_id][1]) if found else None
+            )
             if command.version != version or (not found and node_id in dispatch.nodes):
-                if not found and node_id in dispatch.nodes:  # a late write has taken this id for another Node
-                    found = self._stored(uid, node_id)
-                return events.NodeConflict(uid, node_id, found)
+                # With none of that name, a late write may have taken this id for another Node.
+                return events.NodeConflict(uid, node_id, self._stored(uid, found_id if found else node_id))
             for observer in self.observers:
                 observer.node_written(dispatch, node_id, status)
             self.applied.pop(name, None)

@@ -21,12 +21,9 @@ class IdleSlots:
         world = self.world
         before = self.since if world.operator is self.operator else {}
         self.operator = world.operator
-        last_start = {each.worker.name: each.started for each in world.attempts}
-        self.since = {
-            pair: max(before.get(pair, world.now), last_start.get(pair[2], 0)) for pair in self._pairs()
-        }
+        self.since = {pair: max(before.get(pair, world.now), pair[2].last_began) for pair in self._pairs()}
         for (uid, task, pod), since in self.since.items():
-            assert world.now - since < LONGEST_IDLE, f"{task} of {uid} waits, but {pod} has a free slot"
+            assert world.now - since < LONGEST_IDLE, f"{task} of {uid} waits, but {pod.name} has a free slot"
 
     def _pairs(self):
         world = self.world
@@ -39,7 +36,7 @@ class IdleSlots:
                 if self._is_released(dispatch, vertex) and self._has_unstarted_job(dispatch, vertex):
                     for pod in free:
                         if self._suits(pod, dispatch, vertex) and not self._is_reserved(pod, live):
-                            yield dispatch.ref.uid, vertex.task.name, pod.name
+                            yield dispatch.ref.uid, vertex.task.name, pod
 
     def _waits_for_a_request(self, live):
         uids, world = {each.ref.uid for each in live}, self.world

@@ -141,3 +141,10 @@ def test_each_host_has_its_own_counter(world):
     world.finish(world.apply([task("all", counts=1, scope="host", fields={"runOn": "everyWorker"})]))
     drawn = sorted((each.worker.host, *each.counted) for each in world.attempts)
     assert drawn == [("host-a", 0), ("host-a", 1), ("host-b", 0), ("host-b", 1)]
+
+
+def test_an_idle_worker_runs_the_setup_when_the_prepared_ones_have_slots_but_no_resources(world):
+    world.warm(2, slots=3, capacity={"licence": 1})
+    chain = [task("first"), *tasks(2, 10, after=["first"], fields={"resources": {"custom": {"licence": 1}}})]
+    world.finish(world.apply(chain, setup=[{"call": "sim:setup"}]), limit=12)
+    assert len({each.worker for each in world.attempts}) == 2

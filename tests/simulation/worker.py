@@ -76,6 +76,7 @@ class SimulatedWorker:
         self.held, self.tasks, self.dispatches = {}, {}, {}
         self.cached, self.preparing, self.prepared, self.counting = set(), set(), {}, {}
         self.setups_run = []
+        self.last_began = 0.0  # a task or a setup
         self.connected_at = None
         self.sent = set()  # the jobs that were ever assigned to it, whether or not it has heard
 
@@ -202,6 +203,7 @@ class SimulatedWorker:
         steps = self.dispatches[setup].setup if setup else message.steps
         steps = [step for step in steps if step.per != "host" or message.host_steps]
         self.preparing.add(setup)
+        self.last_began = self.world.now
         self.setups_run += [(setup, step.per) for step in steps]
         calls = {step.invocation.call for step in steps}
         flaked = "sim:flaky" in calls and self.setups_run.count(self.setups_run[-1]) <= 2
@@ -245,6 +247,7 @@ class SimulatedWorker:
             *(self, world.now, assign.rank, assign.teardown),
         )
         held.attempt.definition, held.attempt.item, held.attempt.files = held.task, assign.item, assign.files
+        self.last_began = world.now
         world.started(held.attempt)
         if assign.brief:  # in a batch, a start is reported only once the task has gone on for a while
             world.after(0.01, lambda: held.outcome or self.say(wire.Started(assign.id, held.attempt.started)))

@@ -88,7 +88,8 @@ def _able(
         assert job.queue
         wanted = node.task.gang.size if node.task.gang else queues.size(job.queue)
         ready = [worker for worker in found if setups.is_prepared(worker, job)]
-        if workers is node.pool.free and (everyone or not ready):
+        has_room = any(capacity.copies_now(worker, job.needs) for worker in ready)
+        if workers is node.pool.free and (everyone or not has_room):
             setups.prepare_for(state, found, job, wanted)
         return ready
     return found
