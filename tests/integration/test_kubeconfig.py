@@ -92,7 +92,7 @@ def bench(tmp_path, monkeypatch):
         if name.lower().endswith("_proxy") or name.startswith("KUBERNETES_"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
-    monkeypatch.setattr(api, "RETRY_WAITS", ())
+    monkeypatch.setattr(api, "TRIES", 1)
     write_certificates(tmp_path)
     with serving(WhoAmI, tmp_path) as server, serving(Proxy) as proxy:
         proxy.upstream = server.server_port

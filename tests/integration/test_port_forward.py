@@ -102,7 +102,7 @@ def server(tmp_path, monkeypatch):
     """An API server behind a SOCKS proxy. Its `answers` replace those of a way."""
     write_certificates(tmp_path)
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
-    monkeypatch.setattr(api, "RETRY_WAITS", ())
+    monkeypatch.setattr(api, "TRIES", 1)
     monkeypatch.setattr(gateway, "_forwarded", set())
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)

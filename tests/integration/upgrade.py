@@ -234,6 +234,8 @@ async def _record(sample, scratch):
 def messages_and_fields():
     """For each structure of the protocol, the type of each field and its default, if it has one."""
     _, schemas = msgspec.json.schema_components([wire.ToWorker, wire.FromWorker], ref_template="{name}")
+    # Only a message's class name goes on the wire. The samples know a setup step by this one.
+    schemas = json.loads(json.dumps(schemas).replace('"SetupStep"', '"Step"'))
     return {
         name: {
             field: f"{'required ' * (field in schema['required'])}{json.dumps(kind, sort_keys=True)}".replace(

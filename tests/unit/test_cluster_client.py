@@ -214,7 +214,7 @@ def test_a_client_certificate_and_a_server_name_are_used(server, tmp_path):
 
 
 def test_a_watcher_is_told_while_the_cluster_is_away(server, monkeypatch):
-    monkeypatch.setattr(api, "RETRY_WAITS", ())
+    monkeypatch.setattr(api, "TRIES", 1)
     server.replies += [dispatch(), listed(dispatch(phase="Running")), HANG_UP]
     statuses = towline.get_run("run").watch()
     assert next(statuses).message is None

@@ -118,7 +118,7 @@ def doctor(tmp_path, monkeypatch):
     (tmp_path / "kubeconfig").write_text(json.dumps(config))
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(api, "RETRY_WAITS", ())
+    monkeypatch.setattr(api, "TRIES", 1)
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
 
     def examine(changes, *arguments):

@@ -1,1 +1,5 @@
-"""Runs the core: carries out its commands, and feeds it what comes of them."""
+"""Runs the core: executes its commands, and feeds their results back to it as events.
+
+`engine` is the loop, and maps each command to the module that executes it. `platform` defines what a shell
+must provide. `loading` reads a Dispatch before it runs, and `status_writer` records its progress.
+"""

@@ -19,7 +19,7 @@ async def archive_nodes(
     command: ArchiveDispatch,
     report: Callable[[str | None], None] = lambda _: None,
 ) -> None:
-    """The archive, then the pointer to it, and only then the deletion of the Nodes."""
+    """Store the archive, record its digest, and only then delete the Nodes, so that a crash loses nothing."""
     dispatch, pointer = command.dispatch, command.archive
     if pointer is None:
         nodes = await retry_forever(lambda: records.read_nodes(dispatch), report)

@@ -14,6 +14,7 @@ _CHILD_BYTES = 1 * limits.MIB  # the API server accepts little more
 
 
 async def create_child(records: Records, store: Store, create: CreateChild) -> None:
+    """Raises `Rejected` if the returned spec is unreadable or over a limit."""
     spec = json.loads(create.spec)
     try:
         if encoded.marker_of(spec) == encoded.STORED:
@@ -24,13 +25,14 @@ async def create_child(records: Records, store: Store, create: CreateChild) -> N
         if limits.is_too_deep(spec):
             raise Rejected(f"its spec is nested more than {limits.NESTING} deep, which is the limit")
         spec = _completed(spec, create)
-        encoded.dumps(spec)  # the API server would not take a NaN
+        encoded.dumps(spec)  # raises for a NaN, which the API server would reject
     except (NoSuchObject, ValueError, TypeError, AttributeError, RecursionError) as error:
         raise Rejected(f"its spec cannot be read: {error!r}") from None
     await records.create_child(create.parent, create.name, spec)
 
 
 def _completed(spec: dict[str, Any], create: CreateChild) -> dict[str, Any]:
+    """The child's spec, with the defaults that it inherits and the fields that its parent imposes."""
     inherited = dict(create.inherited)
     if spec.get("source") is not None:
         inherited.pop("setup", None)  # its steps are functions of the parent's source

@@ -1,4 +1,4 @@
-"""The loop around the core. It holds no scheduling rule: it only does as told, and reports back."""
+"""The loop around the core: it passes events in and executes the commands. It has no scheduling rules."""
 
 import asyncio
 import gc
@@ -30,12 +30,12 @@ log = logging.getLogger(__name__)
 _LOADS_AT_ONCE = 8
 _BLAME_SECONDS = 10
 _MANY_TASKS = 1000
-# By default, a large graph is searched for cycles again and again as it is built.
+# With the default thresholds, Python's garbage collector rescans a large graph many times as it is built.
 _GC_THRESHOLDS = (20_000, 10, 10)
 
 
 class SteppedDown(Exception):
-    """This operator must stop: another has written what it owns."""
+    """This operator must stop, because another operator has written to an object that this one manages."""
 
 
 class Link(Protocol):
@@ -76,7 +76,7 @@ class Engine:
         self.links: dict[Key, Link] = {}
         self.dispatches: dict[str, TrackedDispatch] = {}
         self.accepting_workers = asyncio.Event()
-        self.state_lock = asyncio.Lock()  # whoever walks through the core's state holds this
+        self.state_lock = asyncio.Lock()  # hold this to query the core, which may be stepping in a thread
         self.used_cache = False
         self._records, self._store, self._notify = records, store, notify
         self._inbox: list[events.Event] = []
@@ -96,9 +96,11 @@ class Engine:
             access=access,
             log_fields=self._log_fields,
         )
-        self._clock_offset = time.time() - time.monotonic()  # so that a step of the wall clock moves no timer
+        # A fixed offset, so that an adjustment of the system clock does not move any timer.
+        self._clock_offset = time.time() - time.monotonic()
 
     def submit(self, event: events.Event) -> None:
+        """Queue an event for the core's next step."""
         if isinstance(event, events.DispatchSeen) and event.dispatch.uid not in self.dispatches:
             uploads = frozenset(event.spec.get("uploads") or ())
             large = "packedTasks" in event.spec or len(event.spec.get("tasks") or ()) > _MANY_TASKS
@@ -112,7 +114,7 @@ class Engine:
         self._wake.set()
 
     async def run(self) -> None:
-        """Recover, open to workers, and go on until cancelled. A fault in any part ends it."""
+        """Load the running Dispatches, accept workers, and run until cancelled. Any exception ends it."""
         gc.freeze()
         gc.set_threshold(*_GC_THRESHOLDS)
         try:
@@ -122,7 +124,10 @@ class Engine:
             raise group.exceptions[0] from None
 
     async def close(self, *, final: bool = False) -> None:
-        """`final` if no other engine will take up the runs that are left."""
+        """Flush the spans.
+
+        With `final`, no engine will resume the unfinished runs, so their spans end too.
+        """
         if self.tracer:
             last = (
                 [*self.core.step(self._now(), self._inbox), *self.core.abandon(self._now())] if final else []
@@ -166,7 +171,11 @@ class Engine:
         return bool(tracked and tracked.large and self.core.is_unbuilt(event.uid))
 
     async def _step_in_thread(self, pending: list[events.Event]) -> list[commands.Command]:
-        """Building a graph can take seconds, in which the Lease, the probes and the links must be served."""
+        """Step the core in a thread.
+
+        Building a graph can take seconds, during which the event loop must still renew the Lease and answer
+        probes and workers.
+        """
         links = dict(self.links)
         async with self.state_lock:
             step = asyncio.get_running_loop().run_in_executor(None, self.core.step, self._now(), pending)
@@ -174,13 +183,14 @@ class Engine:
                 issued = await asyncio.shield(step)
             finally:
                 await asyncio.wait([step])
-        # A worker that has connected again must hear nothing until the core has read its new Hello.
+        # Drop messages for workers that reconnected meanwhile: the core has not read their new Hello yet.
         reconnected = {worker for worker, link in self.links.items() if link is not links.get(worker)}
         return [
             each for each in issued if not (isinstance(each, commands.Send) and each.worker in reconnected)
         ]
 
     async def _record_fault(self, error: Exception) -> None:
+        """Before the operator exits, act against the Dispatch or worker that made the core raise."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_BLAME_SECONDS):
                 match self.core.blame(error):
@@ -252,7 +262,7 @@ class Engine:
     async def _load(self, load: commands.LoadDispatch, tracked: TrackedDispatch) -> None:
         uid, report = load.dispatch.uid, reporter(self.submit, load.dispatch, f"load {load.dispatch.name}")
 
-        def stop_blocking_recovery() -> None:  # no worker holds anything of a Dispatch that has not begun
+        def stop_blocking_recovery() -> None:  # workers hold nothing of a Dispatch that has not begun
             self._recovering.discard(uid)
 
         try:

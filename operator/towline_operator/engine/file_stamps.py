@@ -11,7 +11,7 @@ ENTRIES = 100_000
 
 @dataclass(frozen=True, slots=True)
 class Unknown:
-    """Nothing can vouch for what is at a path."""
+    """The files at a path could not be checked for changes."""
 
     reason: str
 
@@ -28,7 +28,7 @@ def stamp(paths: Iterable[str]) -> str | Unknown:
             try:
                 found = os.stat(path := waiting.pop())
                 if stat.S_ISDIR(found.st_mode) and (found.st_dev, found.st_ino) not in folders:
-                    folders.add((found.st_dev, found.st_ino))  # links may lead in a circle
+                    folders.add((found.st_dev, found.st_ino))  # symbolic links may form a loop
                     waiting += (os.path.join(path, name) for name in sorted(os.listdir(path)))
             except (OSError, ValueError) as error:
                 reason = getattr(error, "strerror", None) or error

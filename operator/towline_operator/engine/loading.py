@@ -21,8 +21,9 @@ from towline_operator.store.base import NoSuchObject, Store, copy_all, newer_lay
 log = logging.getLogger(__name__)
 
 UPLOAD_SECONDS = 3600.0
-_POLL_SECONDS = 2.0  # an upload that comes through this operator ends the wait at once
-_RETRIES_READ = 20  # a retry that was itself cut short has not recorded all that it could have reused
+_POLL_SECONDS = 2.0  # an upload through this operator is noticed without polling
+# How far back to follow `retryOf`: an interrupted retry may lack outcomes that an older run has.
+_RETRIES_READ = 20
 
 
 def object_key(dispatch: DispatchRef, digest: str) -> str:
@@ -34,7 +35,7 @@ def objects_prefix(dispatch: DispatchRef) -> str:
 
 
 async def find_retried(records: Records, store: Store, load: LoadDispatch) -> list[DispatchSeen]:
-    """The Dispatch that this one retries, and those before it. Their objects become this one's too."""
+    """Return the chain of Dispatches that this one retries, newest first, and copy the newest's data."""
     dispatch, name = load.dispatch, load.retry_of
     found: list[DispatchSeen] = []
     while name and len(found) < _RETRIES_READ:
@@ -48,7 +49,7 @@ async def find_retried(records: Records, store: Store, load: LoadDispatch) -> li
         name = earlier.spec.get("retryOf")
     if found and not (dispatch.root or load.begun):
         source = found[0].dispatch
-        # The submitter sends these again, and no task may start on a damaged copy meanwhile.
+        # Damaged uploads are not copied: the client uploads them again, and no task may read them first.
         damaged = [
             each for each in load.uploads if not await objects.is_whole(store, objects_prefix(source), each)
         ]
@@ -63,6 +64,7 @@ def _status(dispatch: DispatchSeen) -> DispatchStatus:
 async def wait_for_uploads(
     store: Store, load: LoadDispatch, arrived: asyncio.Event, waiting: Callable[[], None]
 ) -> None:
+    """Wait until all of `spec.uploads` is in the store. `waiting` is called whenever one is missing."""
     loop = asyncio.get_running_loop()
     deadline = loop.time() + UPLOAD_SECONDS
     for digest in load.uploads:
@@ -79,6 +81,7 @@ async def wait_for_uploads(
 async def read(
     records: Records, store: Store, load: LoadDispatch, retried: list[DispatchSeen]
 ) -> DispatchLoaded:
+    """Read a Dispatch's Nodes, packed graph and reusable outcomes. Raises `Rejected` if they are unusable."""
     dispatch = load.dispatch
     applied = await records.read_applied(dispatch) if load.closed else None
     nodes = await records.read_nodes(dispatch) if load.resumed else []
@@ -111,18 +114,18 @@ async def _read_object(store: Store, dispatch: DispatchRef, digest: str) -> byte
 async def _read_reusable(
     records: Records, store: Store, load: LoadDispatch, retried: list[DispatchSeen]
 ) -> list[tuple[str, StoredNode]]:
-    """The Nodes of the retried Dispatches, less what cannot be read. That runs again."""
+    """The Nodes of the retried Dispatches. Outcomes that cannot be read are left out, so they run again."""
     found, is_whole = [], True
     for earlier in retried:
         try:
             nodes = await _read_earlier(records, store, earlier)
-        except (NoSuchObject, ValueError):  # its archive
+        except (NoSuchObject, ValueError):  # its archive is missing or damaged
             nodes, is_whole = [], False
         for node in nodes:
             is_whole &= await segments.salvage_items(node, _reader(store, earlier.dispatch))
             found.append((earlier.dispatch.name, node))
     reused = ReusedObjects(store, objects_prefix(load.dispatch))
-    if found and not load.begun:  # no worker is let in until the Dispatches that have begun are read
+    if found and not load.begun:  # skipped on resuming, when workers are waiting for this load
         prefixes = {earlier.dispatch.name: objects_prefix(earlier.dispatch) for earlier in retried}
         await reused.copy(
             (prefixes[name], record)

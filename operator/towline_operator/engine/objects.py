@@ -1,4 +1,4 @@
-"""Carries values from one prefix of the store to another, with all the objects that they refer to."""
+"""Copies the objects that values refer to from one prefix of the store to another."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ from towline_operator.store.base import NoSuchObject, Store
 
 _MARKER = re.compile(rb'\{"\$stored":\{"digest":"([0-9a-f]{64})"(?:,"size":\d+,"format":"(json)")?')
 _IN_A_SPEC = re.compile(rb'(?:"store:[a-z]+/|"packedTasks":\{"digest":"(?=\w+","version"))([0-9a-f]{64})')
-_OVERLAP = 256  # between two pieces of an object, so that no marker is cut in two
+_OVERLAP = 256  # bytes kept from the previous chunk, so that no marker is split
 
 
 class Damaged(Exception):
@@ -64,6 +64,7 @@ async def carry(
 
 
 async def is_whole(store: Store, prefix: str, digest: str) -> bool:
+    """Whether the object exists and matches its digest."""
     try:
         await _read(store, prefix + layout.object_name(digest), digest, is_json=False, is_spec=False)
     except (Damaged, NoSuchObject):

@@ -20,8 +20,8 @@ from towline_operator.engine import sdk_spans
 
 log = logging.getLogger(__name__)
 
-_RESERVE = 1.25  # of the queue's size, for spans that matter most
-_RESPONSE_SECONDS = 2.0  # at exit, for each answer of the backend
+_RESERVE = 1.25  # important spans may fill the queue to this multiple of its size
+_RESPONSE_SECONDS = 2.0  # how long shutdown waits for each response of the backend
 _EXIT_SECONDS = 20.0
 
 
@@ -52,7 +52,7 @@ class OtlpTracer:
         )
 
     def emit(self, span: EmitSpan) -> None:
-        # Failures, and spans that hold others. After a crash, most of these could not be made again.
+        # Failures and parent spans are important, because most could not be recreated after a crash.
         important = span.error is not None or span.left_queue is None
         if len(self._queue) >= self._settings.queue_size * (_RESERVE if important else 1):
             if not self._overflowing:

@@ -16,19 +16,19 @@ from towline_operator.core.model.events import DispatchRef, DispatchSeen, Key, N
 
 
 class Unavailable(Exception):
-    """It failed, or got no answer. The text is shown to users. The engine or the core tries again."""
+    """A request failed or timed out, and will be retried. The message is shown to users."""
 
 
 class Forbidden(Unavailable):
-    """The platform said no, and did nothing. It may say yes once a role or a quota has changed."""
+    """The request was denied and had no effect. It may succeed once a role or a quota has changed."""
 
 
 class Rejected(Exception):
-    """Trying again would not help. The text is shown to users."""
+    """A request failed in a way that retrying cannot fix. The message is shown to users."""
 
 
 class Conflict(Exception):
-    """A Node was not as the write expected. `found` is what reading it back gave."""
+    """A Node's version was not the one that the write expected. `found` is the Node as it is now."""
 
     def __init__(self, found: StoredNode | None) -> None:
         self.found = found
@@ -51,12 +51,12 @@ class Records(Protocol):
     async def write_pool(self, write: WritePool) -> None: ...
 
     async def provide_pool(self, request: RequestPool) -> None:
-        """Create the pool if it is private or comes by default. It is then reported like any other."""
+        """Create the pool if it is a private pool or the default one. It is then reported like any other."""
 
     async def delete_pool(self, pool: Key) -> None: ...
 
     async def read_dispatch(self, namespace: str, name: str) -> DispatchSeen | None:
-        """Afresh. A local run whose engine has died is given with the phase Failed."""
+        """Read a Dispatch, bypassing any cache. A local run whose engine has died has the phase Failed."""
 
     async def create_child(self, parent: DispatchRef, name: str, spec: dict[str, Any]) -> None:
         """Create a Dispatch that `parent` owns, unless it exists, and report it. May raise `Rejected`."""
@@ -66,7 +66,7 @@ class Records(Protocol):
     async def delete_dispatch(self, dispatch: DispatchRef) -> None: ...
 
     async def read_applied(self, dispatch: DispatchRef) -> list[NodeSeen]:
-        """Afresh: the unfinished Nodes that name a Dispatch, and that none has taken."""
+        """List the unfinished Nodes that users applied for a Dispatch, and that it has not adopted yet."""
 
     async def refuse_node(self, refusal: RefuseNode) -> None: ...
 
@@ -90,7 +90,7 @@ class Workers(Protocol):
     async def protect(self, protect: ProtectWorker) -> None: ...
 
     async def authenticate(self, token: str) -> Key | None:
-        """The worker that a token proves; None if it proves none of ours. Called for every request.
+        """The worker that a token belongs to, or None if it is not ours. Called for every request.
 
-        Before it first returns a worker, it has reported it, and has marked it durably as admitted.
+        Before a worker is first returned, it is reported to the engine and durably marked as admitted.
         """

@@ -30,7 +30,7 @@ class PoolRequests:
         self._pool_writes[write.pool] = write
 
     async def _write_pool(self, pool: Key) -> None:
-        """One write of a pool at a time, always of its latest status."""
+        """Write a pool's latest status until no newer one is pending, so that its writes never overlap."""
         written = None
         while (latest := self._pool_writes[pool]) is not written:
             report = reporter(self._submit, pool, "write its status")

@@ -1,4 +1,4 @@
-"""Takes over the objects of the outcomes that a retry may reuse, and marks those that cannot be read."""
+"""Copies the objects of outcomes that a retry may reuse, and marks outcomes whose objects are damaged."""
 
 import asyncio
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from towline_operator.engine import objects
 from towline_operator.engine.objects import Damaged
 from towline_operator.store.base import Store
 
-_READ_BYTES = limits.GIB  # for one retry. Further objects are judged by their size alone.
+_READ_BYTES = limits.GIB  # verified for each retry; further objects are checked only by size
 _AT_ONCE = 8
 
 
@@ -23,7 +23,7 @@ class ReusedObjects:
         self._left = _READ_BYTES
 
     async def copy(self, records: Iterable[tuple[str, Record]]) -> None:
-        """Each record comes with the prefix of the Dispatch that holds it."""
+        """Copy the records' objects. Each record is paired with the store prefix of its Dispatch."""
         remaining = iter(records)
 
         async def copy_some() -> None:
@@ -34,7 +34,8 @@ class ReusedObjects:
 
     async def _copy_record(self, source: str, record: Record) -> None:
         is_whole = await self._copy_values(source, objects.values_of(record))
-        if record.child and record.phase is not NodePhase.SUCCEEDED:  # its workflow would be run again
+        # The retry needs the child workflow's spec too.
+        if record.child and record.phase is not NodePhase.SUCCEEDED:
             is_whole &= await self._copy_values(source, [record.child.spec], specs=True)
         if not is_whole:
             self.found_damage, record.key = True, DAMAGED
@@ -46,7 +47,8 @@ class ReusedObjects:
             digest: size for value in values for digest, size in encoded.stored_objects(value).items()
         }
         verify = sum(declared.values()) <= self._left
-        # The newest Dispatch's objects are here already. It lacks an older one's if it never began.
+        # Try the target first, since `find_retried` has copied the latest retried Dispatch's objects there.
+        # Those of an older Dispatch are missing from it if the latest one never began.
         for prefix in dict.fromkeys((self._target, source)):
             try:
                 sizes = await objects.carry(

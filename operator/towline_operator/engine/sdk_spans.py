@@ -62,7 +62,7 @@ def _nanoseconds(seconds: float) -> int:
 
 
 def _stages(span: EmitSpan, started: float) -> Iterator[tuple[str, float, float]]:
-    """Those that took no time are left out, except the run itself."""
+    """The name, start and end of each stage. Stages that took no time are left out, except "run"."""
     stages = span.stages or _NO_STAGES
     if started - span.started >= SHORTEST_STAGE:
         yield "queue", span.started, started

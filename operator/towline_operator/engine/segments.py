@@ -14,7 +14,7 @@ from towline.store.contents import check_version
 from towline_operator.core.model.events import StoredNode
 from towline_operator.store.base import NoSuchObject
 
-WHOLE_RECORDS = 50_000  # on resuming; a whole record takes twenty times the memory of a small result
+WHOLE_RECORDS = 50_000  # kept in full on resuming; a record takes twenty times the memory of a small result
 _PREVIOUS = re.compile(rb'"previous": ?"([0-9a-f]{64})"')
 _HEAD_BYTES = 128
 
@@ -46,9 +46,10 @@ _segment, _summary = msgspec.json.Decoder(_Segment).decode, msgspec.json.Decoder
 async def read_items(
     node: StoredNode, read: Callable[[str], Awaitable[bytes]], whole: float = math.inf
 ) -> None:
-    """Beyond the `whole` newest records, one that has only a result to give goes into `node.results`.
+    """Read all of a node's item records. Beyond the `whole` newest, a simple success keeps only its result,
+    in `node.results`.
 
-    Raises `NewerFormat`, and `ValueError` if a segment is damaged.
+    Raises `NewerFormat`, or `ValueError` if a segment is damaged.
     """
     digest, workers = node.status.items and node.status.items.segment, set[str | None]()
     while digest:
@@ -58,7 +59,7 @@ async def read_items(
 async def salvage_items(
     node: StoredNode, read: Callable[[str], Awaitable[bytes]], whole: float = math.inf
 ) -> bool:
-    """Like `read_items`, but passes over what is damaged or missing. False if anything is."""
+    """Like `read_items`, but skips damaged or missing segments. Returns False if there were any."""
     digest, workers = node.status.items and node.status.items.segment, set[str | None]()
     seen, is_whole = set(), True
     while digest and digest not in seen:
@@ -69,14 +70,14 @@ async def salvage_items(
             if encoded.digest_of(data) == digest:
                 digest = _add_records(node, data, whole, workers)
                 continue
-        # A segment names the one before it near its start, so one that is cut short still leads there.
+        # The link to the previous segment is near the start, so it survives truncation.
         previous = _PREVIOUS.search(data[:_HEAD_BYTES])
         digest, is_whole = previous and previous[1].decode(), False
     return is_whole
 
 
 def _add_records(node: StoredNode, data: bytes, whole: float, workers: set[str | None]) -> str | None:
-    """Add a segment's records to the node. Gives the digest of the segment before it."""
+    """Add a segment's records to the node, and return the digest of the previous segment."""
     try:
         check_version(data, formats.SEGMENT)
         segment = _segment(data)
@@ -88,7 +89,8 @@ def _add_records(node: StoredNode, data: bytes, whole: float, workers: set[str |
                 node.results[index] = summary.result or ""
             else:
                 node.items[index] = Record.model_validate_json(bytes(raw))
-                workers.add(summary.worker)  # where a task has run may decide where others do
+                # Keep one full record for each worker, since placement rules use it.
+                workers.add(summary.worker)
     except msgspec.DecodeError as error:
         raise ValueError(str(error)) from None
     return segment.previous

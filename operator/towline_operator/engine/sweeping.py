@@ -16,7 +16,7 @@ async def sweep(
 ) -> None:
     """Delete expired cache entries, and the data of Dispatches that are gone (in `only`, if given).
 
-    The store is listed before the Dispatches, so that none can be too new to be known.
+    The store is listed before the Dispatches, so that a new Dispatch's data is never taken for garbage.
     """
     try:
         namespaces = only or await store.folders(layout.ROOT)

@@ -1,4 +1,4 @@
-"""Where the core's spans go."""
+"""The interface for exporting the core's spans, and its configuration from the environment."""
 
 import logging
 import os
@@ -29,7 +29,7 @@ class Tracer(Protocol):
 
 
 def from_environment(env: Mapping[str, str] = os.environ) -> Tracer | None:
-    """An OTLP exporter, if the standard `OTEL_*` variables name an endpoint. Work goes on without one."""
+    """An OTLP exporter if the `OTEL_*` variables name an endpoint. Invalid settings are only logged."""
     if problem := otel.problem(env):
         log.error("%s", problem)
     elif settings := otel.tracing(env):

@@ -1,4 +1,4 @@
-"""How long the records take to write."""
+"""The latency and failure count of status writes, for Prometheus."""
 
 import time
 from collections.abc import Awaitable

@@ -1,1 +1,4 @@
-"""The operator's HTTP server: the link to each worker, and the data of each Dispatch."""
+"""The operator's HTTP server, for workers and clients. `app` lists its routes.
+
+`link` is each worker's WebSocket, `data` and `cache` serve the store, and `callers` authorizes requests.
+"""

@@ -1,4 +1,4 @@
-"""Puts the routes together."""
+"""Builds the gateway's aiohttp application, and maps exceptions to HTTP statuses."""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -27,7 +27,10 @@ class CacheRoutes:
         )
 
     async def clear(self, request: web.Request) -> web.Response:
-        """Any reader of a Dispatch has its key. Only its creator has the secret behind `spec.cacheToken`."""
+        """Clearing needs the secret behind `spec.cacheToken`, which only the Dispatch's creator has.
+
+        The access key would not be enough, since every reader of the Dispatch has it.
+        """
         tracked = await self._callers.reader(request)
         try:
             asked = msgspec.json.decode(await request.read(), type=_Clearing)

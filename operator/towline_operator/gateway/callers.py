@@ -1,4 +1,4 @@
-"""Who is calling, and which Dispatch they may reach."""
+"""Authenticates workers and clients, and decides which Dispatch's data they may access."""
 
 from collections.abc import Awaitable, Callable
 

@@ -44,6 +44,7 @@ class DataRoutes:
         self._engine, self._store, self._callers = engine, store, callers
 
     async def locate(self, request: web.Request) -> web.Response:
+        """Tell a worker where to transfer an object: at the store directly if possible, or else here."""
         worker = await self._callers.worker(request)
         tracked = self._callers.dispatch(worker.namespace, request.query.get("dispatch", ""))
         name = request.query.get("name")
@@ -101,6 +102,7 @@ class DataRoutes:
     async def _stream(
         self, request: web.Request, keys: Iterable[str], size: int | None
     ) -> web.StreamResponse:
+        """Send objects one after another. Without a `size` they are log chunks, each ended by a newline."""
         response = web.StreamResponse(headers={"Content-Type": "application/octet-stream"})
         response.content_length = size
         try:
@@ -110,9 +112,10 @@ class DataRoutes:
                         await response.prepare(request)
                         await response.write(piece)
                 if size is None and response.prepared and not piece.endswith(b"\n"):
-                    await response.write(b"\n")  # a log piece that is cut short must not spoil the next one
+                    await response.write(b"\n")  # a truncated log chunk must not corrupt the next line
         except (NoSuchObject, StoreError):
             if not (response.prepared and request.transport):
                 raise
-            request.transport.abort()  # too late for a status; a broken body is never taken for a whole one
+            # The status is already sent, so abort to show that the body is incomplete.
+            request.transport.abort()
         return response

@@ -14,12 +14,12 @@ from towline_operator.engine.engine import Engine
 
 log = logging.getLogger(__name__)
 
-_MAX_UNSENT = 100_000  # messages; a worker that reads nothing is hung up on
+_MAX_UNSENT = 100_000  # messages; a worker that falls further behind is disconnected
 _FRAME_BYTES = 4 * limits.MIB
 
 
 class ProtocolError(Exception):
-    pass
+    """The worker has sent something that ends its connection."""
 
 
 class WorkerLink:
@@ -79,7 +79,10 @@ class WorkerLink:
         return self._socket
 
     async def _check_protocol(self, protocol: int) -> None:
-        """A worker that is welcomed in another protocol exits with the reason, which its pool then shows."""
+        """Answer an unsupported protocol with our own version.
+
+        The worker then exits with a clear message, which its pool's status shows.
+        """
         if protocol and not wire.OLDEST_PROTOCOL <= protocol <= wire.PROTOCOL:
             await self._socket.send_bytes(wire.encode([wire.Welcome(self._engine.epoch, wire.PROTOCOL)]))
             ours = f"{wire.OLDEST_PROTOCOL} to {wire.PROTOCOL}"

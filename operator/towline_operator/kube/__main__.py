@@ -18,7 +18,7 @@ def main() -> None:
     except ValidationError as invalid:
         sys.exit("\n".join(f"TOWLINE_{str(e['loc'][0]).upper()}: {e['msg']}" for e in invalid.errors()))
     logs.configure(settings.log_level)
-    # Not `uvloop.run`, whose clean-up would wait for kopf while a successor waits for this pod to end.
+    # `uvloop.run` would wait for kopf's tasks to end, and so delay the next leader.
     status = uvloop.new_event_loop().run_until_complete(serve(settings))
     logging.shutdown()
     os._exit(status)

@@ -1,4 +1,4 @@
-"""A thin client of the API server. The official one costs three times the CPU, and alters pods."""
+"""A small asynchronous client of the API server. docs/architecture.md says why it is not the official one."""
 
 import asyncio
 import os
@@ -73,7 +73,7 @@ def ignoring(*statuses: int) -> Iterator[None]:
 
 
 class Cluster:
-    """Where the API server is, and the token that opens it."""
+    """The API server's address and CA, and the operator's service account token."""
 
     def __init__(self, url: str, token_file: Path, ca_file: str | None = None) -> None:
         self.url = url
@@ -101,9 +101,9 @@ class Cluster:
 
 
 class ApiClient:
-    """A lane of connections. Requests in one lane never wait behind those in another.
+    """A client with its own connection pool, so that its requests never queue behind another client's.
 
-    Each try first waits for `fence`, which holds back an operator that may no longer be the leader.
+    Each request first awaits `fence`, which blocks while this operator may have lost its Lease.
     """
 
     def __init__(
@@ -131,7 +131,7 @@ class ApiClient:
         await self._session.close()
 
     async def get(self, path: str, *, metadata_only: bool = False) -> Object | None:
-        """The object, or None if there is none. A `metadata_only` answer has only the metadata."""
+        """The object, or None if it does not exist."""
         with ignoring(404):
             return await self._request("GET", path, {}, _METADATA if metadata_only else _JSON)
         return None
@@ -154,7 +154,8 @@ class ApiClient:
     async def write(
         self, method: str, path: str, body: Any, *, content_type: str = _JSON, metadata_only: bool = False
     ) -> Object:
-        # Strict, or a misspelt field in a pod template, or one that a stale CRD lacks, would just vanish.
+        # Without strict validation, the API server would silently drop a misspelt field in a pod template, or
+        # one that an outdated CRD lacks.
         query = {"fieldValidation": "Strict"}
         return await self._request(
             method, path, query, _METADATA if metadata_only else _JSON, body, content_type
@@ -179,7 +180,8 @@ class ApiClient:
     ) -> Object:
         data = None if body is None else msgspec.json.encode(body)
         headers = {"Accept": accept, "Content-Type": content_type}
-        async with self._connections:  # held through a pause too, so that a throttled lane slows down
+        # Held while waiting for Retry-After too, so that a throttled client slows down.
+        async with self._connections:
             for tries_left in reversed(range(_THROTTLED_TRIES)):
                 if self._fence:
                     await self._fence()

@@ -35,10 +35,11 @@ class Certificate:
     def server_context(self, host: str) -> ssl.SSLContext:
         """Raises `ssl.SSLError` unless a worker that asks for `host` would accept it."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        with tempfile.NamedTemporaryFile("w") as file:  # `ssl` takes a key from nowhere else
+        with tempfile.NamedTemporaryFile("w") as file:  # `ssl` loads keys only from files
             file.write(f"{self.certificate}\n{self.key}")
             file.flush()
-            context.load_cert_chain(file.name, password="")  # or an encrypted key would cause a prompt
+            # Without a password, an encrypted key would prompt.
+            context.load_cert_chain(file.name, password="")
         _handshake(tls.client_context(self.authority), context, host)
         return context
 
@@ -55,7 +56,7 @@ def _handshake(client: ssl.SSLContext, server: ssl.SSLContext, host: str) -> Non
 
 def new_authority(now: float) -> Certificate:
     key = ec.generate_private_key(ec.SECP256R1())
-    # A name of its own, so that a worker that trusts two never takes one for the other.
+    # Each CA has a unique name, so that a worker that trusts two during a rotation can tell them apart.
     name = _name(f"Towline CA {x509.random_serial_number() % 16**12:012x}")
     usage = x509.KeyUsage(
         digital_signature=False,

@@ -1,4 +1,4 @@
-"""Turns the core's notices into Kubernetes Events, within a budget that no run can exceed.
+"""Turns the core's notices into Kubernetes Events, at a limited rate.
 
 An object has one Event for each reason, which holds a count and the latest message.
 """
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 WRITES_PER_SECOND = 2.0
 BURST = 20
-REMEMBERED = 1_000  # of each type; the one that happened longest ago makes room
+REMEMBERED = 1_000  # Events of each type; the least recent is forgotten first
 _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 60.0  # between writes of one Event
 _TICK_SECONDS = 0.25
 _MESSAGE_CHARS = 512
@@ -30,6 +30,8 @@ _MESSAGE_CHARS = 512
 
 @dataclass(slots=True)
 class _Series:
+    """All occurrences of one reason on one object, which share one Event."""
+
     uid: str
     latest: Notice
     first_at: float
@@ -69,7 +71,7 @@ class Events:
             await asyncio.sleep(_TICK_SECONDS)
 
     async def write_due(self, now: float) -> None:
-        """Warnings go first, and of those the ones that have not been told at all."""
+        """Write changed Events within the rate limit: warnings first, and new ones before updates."""
         elapsed = 0.0 if self._refilled_at is None else now - self._refilled_at
         self._budget, self._refilled_at = min(BURST, self._budget + elapsed * WRITES_PER_SECOND), now
         everything = (*self._warnings.values(), *self._others.values())
@@ -106,7 +108,8 @@ class Events:
         try:
             await self._api.write("POST", EVENTS.path(namespace), event)
         except ApiError as error:
-            if error.status != 409:  # else an earlier try got no answer, but was taken
+            # 409 means that an earlier try succeeded without our getting the response.
+            if error.status != 409:
                 raise
             await self._api.write("PATCH", EVENTS.path(namespace, name), change, content_type=MERGE_PATCH)
 

@@ -1,4 +1,4 @@
-"""Reports the cluster's hosts. They are polled: a watch would bring every status report of every kubelet."""
+"""Reports the cluster's hosts. They are polled, since a watch would deliver every kubelet status update."""
 
 import time
 from collections.abc import Callable
@@ -25,9 +25,12 @@ class Hosts:
 
 
 class SuspectHosts:
-    """Hosts that may be dead. Kubernetes gives pods to one for most of a minute, and leaves them for five."""
+    """Hosts that may be dead, which new pods should avoid.
 
-    WORKER_SILENT, KUBELET_SILENT = 40, 60  # how much each counts against a host, out of 100
+    Kubernetes keeps scheduling pods to a dead host for most of a minute, and evicts them only after five.
+    """
+
+    WORKER_SILENT, KUBELET_SILENT = 40, 60  # weights of the node anti-affinity, out of 100
 
     def __init__(self) -> None:
         self._until: dict[tuple[str, int], float] = {}

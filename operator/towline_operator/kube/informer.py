@@ -1,4 +1,4 @@
-"""Merges what a watch, a listing and our own writes say about one kind into one history."""
+"""Merges watch events, listings and the responses to our own writes into one ordered stream of changes."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -8,9 +8,7 @@ from towline_operator.core.model.events import Key
 from towline_operator.kube.api import ApiClient, Object, Resource
 
 _TOMBSTONES = 20_000
-_OVERDUE_CHECKS = (
-    3  # checks, which must span more than the 70 s after which kopf replaces a silent connection
-)
+_OVERDUE_CHECKS = 3  # together these must outlast the 70 s after which kopf replaces a silent watch
 
 
 class WatchStuck(Exception):
@@ -31,7 +29,7 @@ def _version_of(body: Object) -> _Version:
 
 
 class Informer:
-    """Reports each object's states in order, and its end exactly once, whichever source is first to tell.
+    """Reports each object's versions in order, and its deletion exactly once, from whichever source is first.
 
     kopf orders events only within one UID, and reports no deletion that happened while its watch was down.
     """
@@ -49,21 +47,26 @@ class Informer:
         self._gone = gone
         self._objects: dict[Key, _Version] = {}
         self._tombstones: OrderedDict[str, None] = OrderedDict()
-        self._overdue: dict[Key, int] = {}  # for how many checks the watch has owed news of an object
+        self._overdue: dict[Key, int] = {}  # checks since a listing found a change that the watch has missed
 
     def watched(self, body: Object, deleted: bool) -> None:
+        """Handle an event from the watch."""
         self._overdue.pop(key_of(body), None)
-        self.observe(body)  # of a deleted object too: its last state may say why it ended
+        self.observe(body)  # even if deleted, since its last state may say why it ended
         if deleted:
             self.remove(key_of(body), body["metadata"]["uid"])
 
     def check_watch(self) -> None:
-        """To be called after a listing, so that an outage of the API server is not held against the watch."""
+        """Raise `WatchStuck` if the watch keeps missing changes.
+
+        Call it only after a successful listing, so that an outage of the API server does not count.
+        """
         self._overdue = {key: checks + 1 for key, checks in self._overdue.items() if key in self._objects}
         if any(checks > _OVERDUE_CHECKS for checks in self._overdue.values()):
             raise WatchStuck(f"the watch of {self.resource.plural} is stuck")
 
     def observe(self, body: Object) -> None:
+        """Report this version of an object, unless a newer one or its deletion has been reported."""
         key, seen = key_of(body), _version_of(body)
         if not self._is_newer(key, seen):
             return
@@ -82,7 +85,7 @@ class Informer:
 
     async def relist(self, api: ApiClient, namespaces: Sequence[str] = ()) -> None:
         """Catch up with the API server. After the first time, only what has changed is read in full."""
-        # An object that is first seen during the listing may be newer than it, and so proves nothing.
+        # Only objects that were known before the listing began can be found to be deleted by it.
         missing = {known.uid: key for key, known in self._objects.items()}
         metadata_only = bool(missing)
         for namespace in namespaces or [""]:

@@ -1,4 +1,7 @@
-"""Leads the Service to the leader. Readiness cannot: a rollout waits for a standby to be ready too."""
+"""Points the Service at the leader by a label.
+
+Readiness cannot do that, since a rollout needs standbys to be ready too.
+"""
 
 from towline.protocol import names
 from towline_operator.kube.api import MERGE_PATCH, PODS, ApiClient
@@ -8,7 +11,7 @@ LEADER_LABEL = f"{names.GROUP}/leader"
 
 
 async def label_leader_pod(api: ApiClient, settings: Settings) -> None:
-    """Put the label that the Service selects on this pod, and take it from any other."""
+    """Put the label that the Service selects on this pod, and remove it from any other."""
     found = api.list(
         PODS, settings.namespace, metadata_only=True, labelSelector=f"{LEADER_LABEL}={settings.service}"
     )

@@ -1,4 +1,4 @@
-"""The Lease that makes one operator the leader, and numbers its term."""
+"""Leader election. The Lease also numbers each leader's term: its epoch."""
 
 import asyncio
 import contextlib
@@ -13,8 +13,8 @@ from towline_operator.kube.api import LEASES, ApiClient, ApiError, Object
 logger = logging.getLogger(__name__)
 
 _FIRST_EPOCH_AT = 1_767_225_600  # the start of 2026
-_RENEWALS = 10  # in the time that the Lease lasts
-_SAFE_FRACTION = 0.8  # of that time: a leader stops acting well before another may start
+_RENEWALS = 10  # for each Lease duration
+_SAFE_FRACTION = 0.8  # of the duration; a leader stops acting well before another may start
 
 
 class LeaseLost(Exception):
@@ -22,10 +22,10 @@ class LeaseLost(Exception):
 
 
 class Lease:
-    """A leader that cannot renew in time *lapses*: it does nothing until it has renewed, or has lost.
+    """If the leader cannot renew in time, the Lease *lapses*: the leader pauses until it renews or loses it.
 
-    Exiting instead would turn each outage of the API server into a restart, which the kubelet delays more
-    and more. `holder` is the pod's UID: when a container restarts, its predecessor is known to be dead.
+    Exiting instead would turn each outage of the API server into a restart, and soon into
+    CrashLoopBackOff. `holder` is the pod's UID: a restarted container can take over its own Lease at once.
     """
 
     def __init__(self, api: ApiClient, namespace: str, name: str, holder: str, seconds: int) -> None:
@@ -37,13 +37,13 @@ class Lease:
         self._period = seconds / _RENEWALS
         self._epoch = 0
         self._valid_until = 0.0
-        self._written: Object | None = None  # unless a write has failed since
+        self._written: Object | None = None  # the Lease as last written; None after a failed write
         self._renewed = asyncio.Event()
         self.standing_by = False
         self.after_crash = False  # the leader before this one did not release the Lease
 
     def is_held(self) -> bool:
-        """By the clock, so that a process that was paused knows as soon as it wakes."""
+        """Judged by the clock, so that a suspended process notices the lapse as soon as it resumes."""
         return time.monotonic() < self._valid_until
 
     async def until_held(self) -> None:
@@ -56,13 +56,13 @@ class Lease:
             await asyncio.sleep(self._valid_until - time.monotonic())
 
     async def acquire(self) -> int:
-        """Wait for the lead. Returns an epoch above that of every earlier leader."""
-        spec: Object = {}  # as last seen: the holder of a deleted Lease may not know yet
+        """Wait to become the leader. Returns an epoch above that of every earlier leader."""
+        spec: Object = {}  # kept if the Lease is deleted, since its holder may still be acting
         version, unchanged_since = None, 0.0
         while True:
             try:
                 found = await self._read()
-                # Expiry is judged on our own clock, from how long the Lease has stood still.
+                # Expiry is measured on our own clock, as the time since the Lease last changed.
                 if found and found["metadata"]["resourceVersion"] != version:
                     spec, version = found["spec"], found["metadata"]["resourceVersion"]
                     unchanged_since = time.monotonic()
@@ -83,7 +83,7 @@ class Lease:
             await asyncio.sleep(self._period / 2)
 
     async def keep(self, reachable: Callable[[bool], None]) -> None:
-        """Renew until `LeaseLost`, telling after each try whether it succeeded."""
+        """Renew until `LeaseLost` is raised, calling `reachable` with the success of each try."""
         while True:
             await asyncio.sleep(self._period)
             try:
@@ -103,7 +103,7 @@ class Lease:
 
     async def _replace(self, holder: str) -> None:
         if self._written:
-            with contextlib.suppress(ApiError):  # reading it tells why
+            with contextlib.suppress(ApiError):  # fall through, and read the Lease to learn why
                 return await self._write(self._written, holder)
         await self._write(await self._read_own(), holder)
 

@@ -1,4 +1,4 @@
-"""The namespaces that an operator serves. None named means all."""
+"""Checks in which of its configured namespaces the operator has permissions. An empty list means all."""
 
 import asyncio
 import logging
@@ -11,11 +11,14 @@ logger = logging.getLogger(__name__)
 
 
 class NamespacesChanged(Exception):
-    """Only a fresh start reads a namespace in the order that recovery needs."""
+    """The operator must restart, because it recovers a namespace's Dispatches only at start-up."""
 
 
 async def permitted_namespaces(api: ApiClient, named: Sequence[str]) -> list[str]:
-    """Those that it has rights in. A deleted namespace takes its Role along, and must hold up no other."""
+    """The named namespaces that the operator may access.
+
+    Deleting a namespace deletes the operator's Role there, which must not block the others.
+    """
     found = [namespace for namespace in named if await _is_permitted(api, namespace)]
     if named and not found:
         raise Unavailable(f"the operator has no rights in any of its namespaces: {', '.join(named)}")
@@ -33,7 +36,10 @@ async def _is_permitted(api: ApiClient, namespace: str) -> bool:
 
 
 async def watch_permissions(api: ApiClient, named: Sequence[str], serving: list[str], seconds: float) -> None:
-    """Runs until the rights change. It looks twice, since an API server that is starting refuses everyone."""
+    """Raise `NamespacesChanged` when the permissions change.
+
+    Two checks in a row must agree, since an API server that is starting denies every request.
+    """
     if forbidden := [namespace for namespace in named if namespace not in serving]:
         logger.warning("Not serving %s: no rights there; `helm upgrade` grants them", ", ".join(forbidden))
     earlier = serving

@@ -33,7 +33,7 @@ class KubeNodes:
             try:
                 if _belongs(node, dispatch):
                     nodes.append(_stored(node, node["spec"]["nodeId"]))
-            except Unavailable as error:  # waiting for that one would keep the operator closed to all
+            except Unavailable as error:  # retrying would block the operator's recovery for every Dispatch
                 raise Rejected(str(error)) from None
         return nodes
 
@@ -63,7 +63,7 @@ class KubeNodes:
     async def refuse_node(self, refusal: RefuseNode) -> None:
         path = NODES.path(*refusal.node)
         node = await self._api.get(path)
-        if node and node["metadata"]["resourceVersion"] == refusal.version:  # else it has been seen again
+        if node and node["metadata"]["resourceVersion"] == refusal.version:  # a newer version is judged again
             node["metadata"].setdefault("labels", {})[names.FINISHED_LABEL] = "true"
             await self._api.write(
                 "PUT", path, node | {"status": refusal.status.to_json()}, metadata_only=True
@@ -94,7 +94,7 @@ def node_manifest(write: WriteNode) -> Object:
 
 
 def _merged(found: Object, ours: Object) -> Object:
-    """What the operator writes, over what users have set."""
+    """The operator's fields, merged into the existing Node so that users' labels and spec are kept."""
     metadata = {name: value for name, value in found["metadata"].items() if name != "managedFields"}
     labels = metadata.get("labels", {}) | ours["metadata"]["labels"]
     spec = found["spec"] | {"nodeId": ours["spec"]["nodeId"]}
@@ -102,7 +102,10 @@ def _merged(found: Object, ours: Object) -> Object:
 
 
 def _belongs(node: Object, dispatch: DispatchRef) -> bool:
-    """A label is easily copied along with a manifest."""
+    """Whether the operator wrote this Node for `dispatch`.
+
+    The label alone may come from a copied manifest.
+    """
     spec = node["spec"]
     derived = node["metadata"]["name"] == names.node_name(dispatch.name, dispatch.uid, spec["task"])
     return "status" in node and "nodeId" in spec and (derived or "definition" in spec)

@@ -35,7 +35,7 @@ _VOLUMES: dict[str, Object] = {
     _TOKEN_DIRECTORY: {"name": "towline-token", "projected": {"sources": _CREDENTIALS}},
     _SCRATCH: {"name": "towline-scratch", "emptyDir": {}},
     "/tmp": {"name": "towline-tmp", "emptyDir": {}},
-    # As large as the pod's memory limit, or else the host's memory. The runtime's default is 64 MB.
+    # Limited by the pod's memory limit, or else the host's memory. A container's default is 64 MB.
     "/dev/shm": {"name": "towline-shm", "emptyDir": {"medium": "Memory"}},
 }
 
@@ -55,7 +55,7 @@ def pod_manifest(
     container = worker_container(template)
     container.setdefault("name", WORKER_CONTAINER)
 
-    spec["restartPolicy"] = "Never"  # a worker that starts again has forgotten what it held
+    spec["restartPolicy"] = "Never"  # a restarted agent would have lost its assignments
     spec.setdefault("automountServiceAccountToken", False)
     spec.setdefault("enableServiceLinks", False)
     if create.dedicated:
@@ -105,7 +105,10 @@ def _metadata(given: Object, create: CreateWorker, pool_uid: str, authorities: s
 
 
 def _choose_program(spec: Object, container: Object, image: WorkerImage, task_image: str | None) -> None:
-    """A template's `command` wraps the agent. With `args` it starts an agent of its own."""
+    """Set the container's image and command.
+
+    A template's `command` wraps the agent, and its `args` replace the agent's command line.
+    """
     container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
     if task_image:
         container["image"] = task_image
@@ -127,7 +130,9 @@ def _choose_program(spec: Object, container: Object, image: WorkerImage, task_im
 
 
 def _add_runtime(spec: Object, container: Object, image: WorkerImage) -> None:
-    # A pod asks for the most that any one step needs, so this adds nothing; and a quota may demand it.
+    """Add an init container that copies the agent's runtime into the pod, and run the agent from it."""
+    # The init container repeats the worker's resources: a ResourceQuota may require some, and they add
+    # nothing to the pod's total.
     resources = {
         bound: {name: amounts[name] for name in ("cpu", "memory", "ephemeral-storage") if name in amounts}
         for bound in ("requests", "limits")
@@ -147,14 +152,15 @@ def _add_runtime(spec: Object, container: Object, image: WorkerImage) -> None:
     spec["volumes"] = [*(spec.get("volumes") or ()), _RUNTIME_VOLUME]
     container["volumeMounts"] = [*(container.get("volumeMounts") or ()), mount]
     agent = runtime.python(f"{_RUNTIME}/{posixpath.basename(runtime.IN_IMAGE)}", "-m", "towline_worker")
-    # As the `command` it replaces the image's entrypoint, which is most often some tool.
+    # As `command`, the agent replaces the image's entrypoint, which is usually an unrelated tool.
     container["args" if container.get("command") else "command"] = agent
 
 
 def _choose_user(spec: Object, container: Object, *, is_templates_image: bool) -> None:
-    """The kubelet refuses `runAsNonRoot` for an image whose USER is root or a name, and we cannot look.
+    """Set a numeric user, since with `runAsNonRoot` the kubelet rejects an image whose USER is root or a
+    name.
 
-    A template that sets it vouches for its own image, which `is_templates_image`, but not for that of a task.
+    A template that sets `runAsNonRoot` itself is trusted about its own image, but not about a task's image.
     """
     context = _child(container, "securityContext")
     given = (spec.get("securityContext") or {}) | context
@@ -233,7 +239,7 @@ def _mount_volumes(spec: Object, container: Object, wanted: dict[str, Object]) -
 
 
 def _apply_security_defaults(spec: Object) -> None:
-    """Meet the `restricted` Pod Security level, but for what the template asks for."""
+    """Meet the `restricted` Pod Security level, except where the template asks for something else."""
     pod = _child(spec, "securityContext")
     pod.setdefault("seccompProfile", {"type": "RuntimeDefault"})
     for container in (*spec["containers"], *(spec.get("initContainers") or ())):
@@ -244,7 +250,7 @@ def _apply_security_defaults(spec: Object) -> None:
             or context.get("runAsNonRoot", pod.get("runAsNonRoot")) is False
             or context.get("privileged")
         ):
-            continue  # root without its capabilities is not what was asked for
+            continue  # a container that asks for root keeps root's capabilities
         context.setdefault("runAsNonRoot", True)
         capabilities = _child(context, "capabilities")
         capabilities.setdefault("drop", ["ALL"])
@@ -253,7 +259,7 @@ def _apply_security_defaults(spec: Object) -> None:
 
 
 def _require_hosts(spec: Object, location: Location) -> None:
-    """Terms are alternatives, so each of the template's must take on all of the location."""
+    """Add the location to the node affinity. Selector terms are ORed, so it is added to each of them."""
     if location == Location():
         return
     labels = [{"key": key, "operator": "In", "values": [value]} for key, value in location.host_labels]
@@ -274,7 +280,7 @@ def _require_hosts(spec: Object, location: Location) -> None:
 
 
 def _avoid_hosts(spec: Object, weights: Mapping[str, int]) -> None:
-    """Only a preference: the host may be well, and the only one that fits."""
+    """Add a preferred anti-affinity. It is not required, since the host may be healthy and the only fit."""
     for host, weight in weights.items():
         affinity = _child(_child(spec, "affinity"), "nodeAffinity")
         field = "preferredDuringSchedulingIgnoredDuringExecution"

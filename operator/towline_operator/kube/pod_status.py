@@ -1,4 +1,4 @@
-"""Reads from a pod what has become of its worker."""
+"""Translates a pod's status into events about its worker."""
 
 from towline.protocol import limits, names
 from towline.resources.fields import parse_time
@@ -39,11 +39,11 @@ def seen(pod: Object) -> WorkerSeen:
 
 
 def ended(pod: Object) -> WorkerEnded | None:
-    """The worker ends with its container, even if a sidecar keeps the pod running."""
+    """Why the worker has ended, or None. It ends with its container, even if a sidecar keeps running."""
     status, worker = pod.get("status") or {}, key_of(pod)
     if status.get("phase") == "Failed" and status.get("reason"):
         message = status.get("message", "")
-        # Eviction for the host's memory is a loss: the task is not known to be at fault.
+        # An eviction for memory pressure is not reported as out of memory: the task may not be the cause.
         return WorkerEnded(worker, _sentence(status["reason"], message))
     ends = [(each["name"], end) for each in _containers(status) if (end := each["state"].get("terminated"))]
     ours = worker_container(pod)["name"]
@@ -64,12 +64,12 @@ def ended(pod: Object) -> WorkerEnded | None:
 
 
 def is_being_set_up(pod: Object) -> bool:
-    """Whether the kubelet is preparing it. What goes wrong in that stage shows only in Events."""
+    """Whether the pod is scheduled but still Pending. Problems in that stage appear only in Events."""
     return bool(pod["spec"].get("nodeName")) and (pod.get("status") or {}).get("phase") == "Pending"
 
 
 def awaits_kubelet(pod: Object) -> bool:
-    """Whether it was given to a host that has not said a word about it."""
+    """Whether the pod is scheduled to a host whose kubelet has not acknowledged it."""
     return is_being_set_up(pod) and "startTime" not in pod["status"]
 
 

@@ -21,7 +21,7 @@ from towline_operator.kube.tokens import TokenReviewer
 
 logger = logging.getLogger(__name__)
 
-_KUBELET_SECONDS = 20.0  # for its first word about a pod
+_KUBELET_SECONDS = 20.0  # how long a kubelet has to acknowledge a pod
 
 
 @dataclass(slots=True)
@@ -92,7 +92,7 @@ class Pods:
         worker = delete.worker
         if delete.lost and (pod := self._pods.get(worker)) and not pod.ended:
             self._suspects.add(pod.seen.host, SuspectHosts.WORKER_SILENT)
-        # A seal that got no answer may have been applied, and would then keep the pod from being a stray.
+        # Look among the unsealed pods too: the request that seals a pod may have failed without a response.
         if uid := self._pods[worker].uid if worker in self._pods else self._unsealed.get(worker):
             await self._delete(worker, uid, at_once=delete.lost)
 
@@ -102,6 +102,7 @@ class Pods:
             await self._annotate(protect.worker, pod.uid, protection(protect.protected))
 
     async def authenticate(self, token: str) -> Key | None:
+        """The worker that owns a token. Its pod is annotated as admitted before the worker is accepted."""
         if not (identity := await self._tokens.review(token)):
             return None
         worker, uid = identity
@@ -114,7 +115,7 @@ class Pods:
         return worker
 
     async def trust(self, authorities: str) -> None:
-        """Have all workers, present and future, trust these. A pod that is missed is caught the next time."""
+        """Publish the CA certificates to all current and future pods. The next call retries any that fail."""
         self._authorities = authorities
 
         async def tell(worker: Key, pod: _Pod) -> None:
@@ -129,10 +130,12 @@ class Pods:
         await asyncio.gather(*(tell(*each) for each in behind))
 
     async def abandon_unacknowledged(self) -> None:
-        """Give up pods that their host does not take up, so that others are started elsewhere."""
+        """Report pods as ended if their kubelet does not acknowledge them, so that they are replaced
+        elsewhere.
+        """
         for worker, pod in list(self._pods.items()):
             if _is_unacknowledged(pod) and (body := await self._api.get(PODS.path(*worker))):
-                self.informer.observe(body)  # it may be the watch that is late
+                self.informer.observe(body)  # read it directly, in case the watch is behind
                 if _is_unacknowledged(pod):
                     pod.ended = True
                     self._suspects.add(pod.seen.host, SuspectHosts.KUBELET_SILENT)
@@ -190,14 +193,15 @@ class Pods:
         return hmac.new(self._secret, f"pod/{uid}".encode(), "sha256").hexdigest()
 
     async def _created(self, worker: Key) -> None:
+        """Wait for the pod's creation to finish, if it is in progress."""
         if creating := self._creating.get(worker):
             await creating.wait()
 
     async def _annotate(self, worker: Key, uid: str, annotations: Mapping[str, str | None]) -> bool:
-        """False if that pod is gone."""
+        """Patch a pod's annotations. Returns False if the pod is gone."""
         patch = {
             "metadata": {"uid": uid, "annotations": annotations}
-        }  # a UID cannot change, so it must match
+        }  # the UID makes the patch fail on another pod of the same name
         try:
             self.informer.observe(
                 await self._api.write("PATCH", PODS.path(*worker), patch, content_type=MERGE_PATCH)

@@ -55,7 +55,7 @@ class KubeRecords(KubeNodes):
         super().__init__(api, node_api, submit)
         self._default_pool = default_pool
         self._generations: dict[str, int] = {}  # of the Dispatches and pools that were reported, by UID
-        self._versions: dict[str, int] = {}  # the latest that is known of each
+        self._versions: dict[str, int] = {}  # the latest known resourceVersion, by UID
         self._deleted: asyncio.Queue[tuple[str, str]] = asyncio.Queue(_AWAITING_REMOVAL)
         self.pool_uids: dict[Key, str] = {}
         self.dispatches = Informer(DISPATCHES, self._dispatch_changed, self._dispatch_gone)
@@ -77,7 +77,7 @@ class KubeRecords(KubeNodes):
                 raise Rejected(str(error)) from None
             if error.status == 403:
                 raise Forbidden(str(error)) from None
-            if error.status != 409:  # else the watch reports it
+            if error.status != 409:  # 409 means that it exists, and the watch will report it
                 raise
 
     async def cancel_dispatch(self, dispatch: DispatchRef) -> None:
@@ -92,6 +92,7 @@ class KubeRecords(KubeNodes):
             await self._api.delete(path, preconditions={"uid": dispatch.uid})
 
     async def _patch(self, dispatch: DispatchRef, subresource: str, field: str, value: Any) -> None:
+        """Set a field of a Dispatch. Does nothing if that Dispatch is gone."""
         path = DISPATCHES.path(dispatch.namespace, dispatch.name)
         try:
             await self._set(path, subresource, dispatch.uid, field, value)
@@ -108,7 +109,7 @@ class KubeRecords(KubeNodes):
         except ApiError as error:
             if error.status not in (404, 409, 422):
                 raise
-            # The UID differs, or the CRD's rule guards a terminal status, or the status is at fault.
+            # The error is harmless if the Dispatch is gone, was replaced, or already has a terminal status.
             found = await self._api.get(path)
             ours = found and found["metadata"]["uid"] == dispatch.uid
             if found and ours and found.get("status", {}).get("phase") not in _TERMINAL:
@@ -142,7 +143,10 @@ class KubeRecords(KubeNodes):
         }
 
     async def remove_nodes_of_deleted(self) -> None:
-        """Runs for ever. The garbage collector is the backstop, but takes minutes for a large Dispatch."""
+        """Delete the Nodes of deleted Dispatches.
+
+        The garbage collector would too, but takes minutes for many.
+        """
         while True:
             namespace, uid = await self._deleted.get()
             try:
@@ -154,7 +158,7 @@ class KubeRecords(KubeNodes):
         await self._set(path, "/status", uid, "/status", status)
 
     async def _set(self, path: str, subresource: str, uid: str, field: str, value: Any) -> None:
-        """A compare-and-swap, so that a request that was long on its way undoes nothing of a successor's."""
+        """Set a field by compare-and-swap, so that a late request cannot undo a later leader's write."""
         async for attempt in AsyncRetrying(retry=_ON_CONFLICT, stop=stop_after_attempt(_SWAPS), reraise=True):
             if attempt.retry_state.attempt_number > 1 and (
                 found := await self._api.get(path, metadata_only=True)
@@ -178,7 +182,7 @@ class KubeRecords(KubeNodes):
             self._versions[uid] = max(self._versions.get(uid, 0), int(body["metadata"]["resourceVersion"]))
 
     def _spec_is_new(self, body: Object) -> bool:
-        """Most changes are our own status writes, coming back."""
+        """Whether the generation has changed. Most watch events only echo our own status writes."""
         uid, generation = body["metadata"]["uid"], body["metadata"]["generation"]
         known, self._generations[uid] = self._generations.get(uid), generation
         self._note_version(body)
@@ -186,7 +190,7 @@ class KubeRecords(KubeNodes):
 
     def _dispatch_changed(self, body: Object) -> None:
         key, uid = key_of(body), body["metadata"]["uid"]
-        if "deletionTimestamp" in body["metadata"]:  # a foreground deletion, or another's finalizer
+        if "deletionTimestamp" in body["metadata"]:  # a foreground deletion, or a finalizer that is not ours
             self.dispatches.remove(key, uid)
         elif self._spec_is_new(body):
             self._submit(_seen(body))

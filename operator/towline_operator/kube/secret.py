@@ -1,4 +1,4 @@
-"""The operator's one secret, from which data keys and the seals on pods are derived."""
+"""The operator's secret key, from which it derives access keys and the MACs that identify its pods."""
 
 import base64
 import secrets
@@ -7,7 +7,7 @@ from towline_operator.kube.api import SECRETS, ApiClient
 
 
 async def load_secret(api: ApiClient, namespace: str, name: str) -> bytes:
-    """Made on first use, and not by the chart: `helm template` would make a new one at each render."""
+    """Read the key, creating it on first use. The chart cannot: each `helm template` would make a new one."""
     found = await api.get(SECRETS.path(namespace, name))
     if found is None:
         data = {"key": base64.b64encode(secrets.token_bytes(32)).decode()}

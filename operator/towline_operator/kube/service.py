@@ -1,4 +1,4 @@
-"""The life of the operator's process: wait for the lead, catch up, serve, and hand over."""
+"""The operator's main function: win the leader election, recover, serve, and release the Lease."""
 
 import asyncio
 import contextlib
@@ -96,7 +96,7 @@ class _Operator:
         logger.info("Towline %s leads, in epoch %d", VERSION, self._epoch)
         self._tasks.append(self._start(self._lease.keep(self._reachable)))
 
-        # Thousands of Node writes must not hold up a pod, a status or a worker at the door.
+        # Separate clients, so that thousands of Node writes cannot delay pods, statuses or token reviews.
         client = partial(ApiClient, self._cluster, fence=self._lease.until_held)
         api, node_api = client(8), client(settings.write_concurrency)
         tokens = TokenReviewer(client(4, timeout=10), self._reachable)
@@ -146,7 +146,7 @@ class _Operator:
             self._tasks.append(self._start(work))
         self._serving = True
 
-        # No duty, since it is never cancelled: on its way out kopf would cancel our tasks along with its own.
+        # This task is never cancelled, because kopf would then cancel our tasks along with its own.
         watching = asyncio.Event()
         self._watching = self._start(watch(self._cluster, informers, namespaces, watching))
         await watching.wait()
@@ -172,7 +172,7 @@ class _Operator:
         return self._lease.is_held() and not self._exit_status.done()
 
     async def _pause_while_lease_is_lapsed(self, engine: Engine) -> None:
-        """Workers are let go, to find a successor if there is one. If there is none, they come back."""
+        """Disconnect the workers during a lapse, so that they reach the new leader if there is one."""
         while True:
             await self._lease.until_lapsed()
             logger.warning("The Lease has lapsed: doing nothing until it is renewed")
@@ -182,13 +182,13 @@ class _Operator:
             logger.info("The Lease is renewed")
 
     async def _relist_after_lapses(self, listing: Callable[[], Awaitable[None]]) -> None:
-        """A watch that has expired meanwhile tells of no deletion."""
+        """List again after each lapse, since a watch that expired meanwhile has missed deletions."""
         while True:
             await self._lease.until_lapsed()
-            await retry_forever(listing)  # which waits for the renewal
+            await retry_forever(listing)  # its requests block until the Lease is renewed
 
     def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """An operator that has lost one of its parts is worse than none, so the process ends with any."""
+        """Start a background task. If it ends, the operator exits, rather than run with a part missing."""
         task = asyncio.create_task(work)
         task.add_done_callback(self._ended)
         return task
@@ -215,7 +215,11 @@ class _Operator:
             self._engine.submit(event)
 
     def _reachable(self, reachable: bool) -> None:
-        """Without the API server no worker can prove who it is, so its silence proves nothing."""
+        """Tell the core whether workers can connect.
+
+        They cannot authenticate while the API server is unreachable, so their silence then must not count as
+        a loss.
+        """
         if self._engine and not (reachable and self._accepting):
             self._accepting = reachable
             self._submit(Accepting(reachable))

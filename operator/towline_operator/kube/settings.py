@@ -1,4 +1,4 @@
-"""What the chart tells the operator, through its environment."""
+"""The operator's settings, which the Helm chart passes as environment variables."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, Self
@@ -16,7 +16,7 @@ _PREFIX = "TOWLINE_"
 
 
 class WorkerImage(BaseModel):
-    """What a worker runs when its pool's template names no image. It brings the runtime to any other."""
+    """The default worker image. It also provides the runtime for pods with other images."""
 
     name: str
     pull_policy: str = Field("IfNotPresent", alias="pullPolicy")
@@ -71,7 +71,7 @@ class Settings(BaseModel):
         return Config(
             epoch,
             after_crash=after_crash,
-            node_writes=self.write_concurrency * 3 // 2,  # some wait for the store, before the API server
+            node_writes=self.write_concurrency * 3 // 2,  # some writes are still storing their objects
             worker_image=self.worker_image.name,
             approved_pools=self.approved_pools,
             archive_after=self.archive_after,

@@ -1,4 +1,4 @@
-"""Keeps the gateway's certificate fresh, and the workers' trust one step ahead of it."""
+"""Rotates the gateway's certificate, and gives workers a new CA before it is used."""
 
 import base64
 import logging
@@ -19,7 +19,7 @@ _PARTS = ("tls.crt", "tls.key", "ca.crt")
 
 
 class Tls:
-    """The certificate is the administrator's, or else comes from an authority of the operator's own."""
+    """Serves the certificate in the administrator's Secret, or else issues one from the operator's own CA."""
 
     def __init__(
         self,
@@ -33,12 +33,15 @@ class Tls:
         self._secret = settings.tls_secret or f"{settings.service}-ca"
         self._served: Certificate | None = None
         self._announced = ""
-        # A listening socket keeps its context, so this one only hands each connection to the latest.
+        # A listening socket cannot change its context, so this one switches each connection to the latest.
         self.context = self._latest = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.context.sni_callback = lambda connection, *_: setattr(connection, "context", self._latest)
 
     async def refresh(self) -> None:
-        """A new authority is announced by one call and used from the next. Open connections stay."""
+        """Renew the certificate if needed.
+
+        A new CA is published by one call and used from the next, and open connections are kept.
+        """
         served = self._served
         try:
             wanted = await (self._given() if self._settings.tls_secret else self._issued())

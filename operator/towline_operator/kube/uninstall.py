@@ -13,14 +13,17 @@ from towline_operator.engine.retries import retry_forever
 from towline_operator.kube.api import PODS, ApiClient, Cluster, Object, ignoring
 from towline_operator.kube.pod_status import owning_pool
 
-_GRACE_SECONDS = 30  # enough for executors to tear down; a longer wait is vain, as no outcome can be recorded
-_TIMEOUT_SECONDS = 45  # a pod on a host that does not answer never goes
+_GRACE_SECONDS = 30  # enough for executors to tear down; no operator is left to record outcomes
+_TIMEOUT_SECONDS = 45  # a pod on an unreachable host is never removed
 
 
 async def remove_workers(
     api: ApiClient, namespaces: Sequence[str], timeout: float = _TIMEOUT_SECONDS
 ) -> list[str]:
-    """In all namespaces if none is named. Returns the pods that are deleted but have not ended yet."""
+    """Delete the worker pods, in all namespaces if none is named.
+
+    Returns those that are still terminating.
+    """
     deadline, deleted = time.monotonic() + timeout, set[str]()
     while pods := await _workers(api, namespaces):
         if fresh := [pod for pod in pods if pod["metadata"]["uid"] not in deleted]:

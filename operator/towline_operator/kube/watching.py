@@ -1,4 +1,4 @@
-"""Feeds the mirrors from kopf's watches. Only `on.event` is used: the other handlers write to objects."""
+"""Feeds the informers from kopf's watches. Only `on.event` is used: other handlers write to objects."""
 
 import asyncio
 import itertools
@@ -44,7 +44,7 @@ def _settings() -> kopf.OperatorSettings:
 
 
 def _follow(informer: Informer, registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings) -> None:
-    # In full, because a bare plural picks the core resource of that name.
+    # The group and version are given, because kopf takes a bare plural for the core resource of that name.
     group, _, version = informer.resource.prefix.split("/", 2)[2].rpartition("/")
     plural = informer.resource.plural
     if informer.selector:

@@ -8,7 +8,7 @@ import sys
 
 
 def _import_aiohttp() -> None:
-    """It would read all the system's certificates twice, and here it speaks only to the loopback."""
+    """Import aiohttp without its loading the system's CA certificates, which is slow and not needed here."""
     before = dict(os.environ)
     os.environ["SSL_CERT_FILE"] = os.devnull
     import aiohttp  # noqa: F401
@@ -18,7 +18,7 @@ def _import_aiohttp() -> None:
 
 
 def main() -> None:
-    gc.disable()  # imports make no garbage worth looking for
+    gc.disable()  # imports create almost no garbage, and collections would slow them
     _import_aiohttp()
     import uvloop
 
@@ -38,7 +38,8 @@ def main() -> None:
 
     line = sys.stdin.buffer.readline()
     gave_up = line and not uvloop.run(run(Sizing(**json.loads(line))))
-    os._exit(os.EX_IOERR if gave_up else 0)  # the client waits for this, and taking the modules apart is slow
+    # Skip the slow interpreter shutdown, which the client would wait for.
+    os._exit(os.EX_IOERR if gave_up else 0)
 
 
 if __name__ == "__main__":

@@ -16,10 +16,13 @@ _RECOVERED_SECONDS = 6.0  # longer than the engine waits between two tries of a 
 
 
 class Outage:
-    """Small writes may succeed on a full disk while a large one never does, so only failures count."""
+    """Tracks how long writes have been failing.
+
+    A success does not reset it, since on a full disk small writes may succeed while a large one never does.
+    """
 
     def __init__(self) -> None:
-        self.reason: str | None = None  # once it has lasted too long
+        self.reason: str | None = None  # set once the failures have lasted too long
         self._first = self._latest = float("-inf")
 
     def failed(self, reason: str) -> None:

@@ -25,17 +25,17 @@ class Sizing:
 
 
 def implied(tasks: list[Task], sizing: Sizing) -> dict[str, Any]:
-    """A pool that the manifest does not describe has this machine, shared out among its workers."""
+    """The spec of a pool that the manifest does not define, which divides this machine among its workers."""
     shared = [task for task in tasks if not (task.wants_pod or task.service)]
     gangs = [task.gang for task in shared if task.gang]
     spec: dict[str, Any] = {"maxWorkers": max([cores(), *(gang.size for gang in gangs)])}
     spread = any(gang.spread for gang in gangs)
     if any(task.resources.amounts() for task in shared) and not (sizing.workers or spread):
-        spec = {"maxWorkers": 1, "slots": spec["maxWorkers"]}  # one worker keeps the books for the machine
+        spec = {"maxWorkers": 1, "slots": spec["maxWorkers"]}  # one worker accounts for all resources
     spec = sizing.apply(spec)
     if any(
         task.resources.gpu for task in shared
-    ):  # a worker keeps its GPUs, so some are set aside for others
+    ):  # a worker holds its GPUs for life, so leave some for dedicated workers
         services = sum(task.resources.gpu for task in tasks if task.service)
         isolated = max((task.resources.gpu for task in tasks if task.wants_pod), default=0)
         spec["capacity"] = {"gpu": max(0, len(GPUS) - services - isolated) // spec["maxWorkers"]}

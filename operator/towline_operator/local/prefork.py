@@ -1,4 +1,4 @@
-"""A copy of this process, made early, that becomes the first worker without importing aiohttp again."""
+"""Forks the first worker from the engine's process, which saves it from importing aiohttp again."""
 
 import asyncio
 import gc
@@ -13,7 +13,7 @@ from typing import NoReturn
 
 
 class PreforkedWorker:
-    """Make it before any thread, event loop or database exists."""
+    """A forked process that waits to become a worker. Create it before any thread, event loop or database."""
 
     def __init__(self) -> None:
         theirs, ours = os.pipe()
@@ -40,7 +40,7 @@ def _become_a_worker(stdin: int) -> NoReturn:
     status = 0
     try:
         os.dup2(stdin, 0)
-        os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)  # the run's lock above all
+        os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)  # most importantly, the run's lock
         importlib.import_module("towline_worker.agent.main")
         gc.enable()
         if line := sys.stdin.buffer.readline():

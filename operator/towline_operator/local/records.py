@@ -1,4 +1,4 @@
-"""Dispatches and Nodes in SQLite. All that gathers during one commit goes into the next."""
+"""Dispatches and Nodes in SQLite. Writes that arrive during one commit are batched into the next."""
 
 import asyncio
 import sqlite3
@@ -34,7 +34,7 @@ class LocalRecords:
     def __init__(
         self, home: Home, report: Callable[[events.Event], None], provide_pool: Callable[[RequestPool], None]
     ) -> None:
-        self.written = asyncio.Event()  # a terminal status
+        self.written = asyncio.Event()  # set when a terminal status has been written
         self.outage = Outage()
         self._home, self._report, self._provide_pool = home, report, provide_pool
         self._thread = ThreadPoolExecutor(1, "sqlite")
@@ -47,7 +47,11 @@ class LocalRecords:
         self._committing = asyncio.Lock()
 
     async def _call(self, function: Callable[[], T], *, quick: bool = False) -> T:
-        """Waking the thread, and being woken by it, would take longer than a `quick` call does."""
+        """Call `function` in the database thread.
+
+        A `quick` one runs inline if that thread is idle, since switching threads would take longer than the
+        call.
+        """
         try:
             if quick and (self._latest_call is None or self._latest_call.done()):
                 return function()
@@ -64,6 +68,7 @@ class LocalRecords:
         return DispatchSeen(ref, self._home.spec(ref.uid)[0], found["status"])
 
     async def start_reporting(self, uid: str) -> None:
+        """Read a Dispatch and report it to the engine, as its later edits will be."""
         self._unfinished[uid] = await self._call(lambda: self._seen(self._home.dispatches(uid=uid)[0]))
         self._report(self._unfinished[uid])
 
@@ -73,6 +78,7 @@ class LocalRecords:
             self._report(self._unfinished[uid])
 
     async def follow_edits(self) -> None:
+        """Report the edits, such as a cancellation, that clients have made since the last call."""
         for sequence, uid, task, fields in await self._call(lambda: self._home.edits(self._last_edit)):
             self._last_edit = sequence
             if task is None:
@@ -117,7 +123,7 @@ class LocalRecords:
             self.written.set()
 
     async def write_pool(self, write: WritePool) -> None:
-        if uid := next(iter(self._unfinished), None):  # the topmost
+        if uid := next(iter(self._unfinished), None):  # the root Dispatch
             directory = self._home.run_directory(uid)
             await self._call(lambda: pool_statuses.write(directory, write.pool.name, write.status.to_json()))
 
@@ -158,14 +164,14 @@ class LocalRecords:
         self.change(dispatch.uid, {"cancel": True})
 
     async def delete_dispatch(self, dispatch: DispatchRef) -> None:
-        """No engine is there when a local run expires, so it is the client that removes it."""
+        """Does nothing: no engine is running when a local run expires, so the client deletes it."""
 
     async def read_applied(self, dispatch: DispatchRef) -> list[NodeSeen]:
         specs = await self._call(lambda: self._home.node_specs(dispatch.uid))
         return [_node_seen(dispatch, task, spec) for task, spec in specs.items()]
 
     async def refuse_node(self, refusal: RefuseNode) -> None:
-        """A local Node has no record of its own before it joins, so the client checks it beforehand."""
+        """Does nothing: the client validates a local Node before it adds one."""
 
     async def write_archive(self, dispatch: DispatchRef, archive: Archive) -> None:
         """Local Nodes are never archived."""

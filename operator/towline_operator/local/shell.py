@@ -38,7 +38,7 @@ from towline_operator.local.records import LocalRecords
 from towline_operator.local.workers import GPUS, HOST, LocalWorkers
 from towline_operator.store.base import Store, StoreError
 
-# SQLite takes thousands of rows in one commit, so nothing need be held back as it is for the API server.
+# SQLite commits thousands of rows at once, so writes need far less throttling than on a cluster.
 _CONFIG = Config(
     epoch=1, node_writes=4096, status_interval=0.1, early_delay=0.2, early_rate=500, worker_startup=0.5
 )
@@ -124,7 +124,10 @@ class LocalShell:
             await self._server.cleanup()
 
     async def _acquire_concurrency_lock(self) -> bool:
-        """Each local run has its own engine, so runs with one `concurrencyKey` take turns at a lock."""
+        """Wait for the file lock of the run's `concurrencyKey`.
+
+        Returns False if the run is cancelled first.
+        """
         if not (key := self._spec.get("concurrencyKey")):
             return True
         (self._home.path / "turns").mkdir(exist_ok=True)
@@ -204,10 +207,10 @@ class LocalShell:
             self.records.written.clear()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.records.written.wait(), _POLL_SECONDS)
-            await asyncio.sleep(0)  # for the engine to learn of a write that has just ended
+            await asyncio.sleep(0)  # let the engine process a write that has just finished
 
     def _note_stalled_workers(self) -> None:
-        """Workers write to the store's directory themselves."""
+        """Count workers' stalled transfers as failures of the store, which they write to directly."""
         if isinstance(self._store, WatchedStore):
             for reason in self.engine.core.store_stalls():
                 self._store.failed(reason)

@@ -110,7 +110,7 @@ class LocalWorkers:
             self._report(WorkerEnded(delete.worker, "it was removed"))
             return
         assert running.process.stdin
-        running.process.stdin.close()  # at which it stops its tasks and exits
+        running.process.stdin.close()  # the worker then stops its tasks and exits
         await asyncio.wait([running.watcher], timeout=_EXIT_SECONDS)
         if running.process.returncode is None:
             with suppress(ProcessLookupError):

@@ -1,4 +1,4 @@
-"""The operator's side of the store."""
+"""The object store for values, files, code and logs: a `directory` or an S3 `bucket`, behind `base`."""
 
 from pathlib import Path
 

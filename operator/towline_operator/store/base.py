@@ -31,7 +31,7 @@ class Store(Protocol):
         """None if there is no such object."""
 
     def read(self, key: str) -> AsyncGenerator[bytes, None]:
-        """An object, in pieces. Raises `NoSuchObject` in place of the first."""
+        """An object's content, in chunks. Raises `NoSuchObject` when the first chunk is requested."""
 
     async def names(self, prefix: str) -> list[str]:
         """The keys below a prefix that ends in a slash, relative to it."""
@@ -45,7 +45,7 @@ class Store(Protocol):
     async def delete(self, prefix: str) -> None: ...
 
     async def direct_url(self, key: str, method: Literal["GET", "PUT"]) -> str | None:
-        """Where a worker reaches an object without the operator, if anywhere."""
+        """A URL at which a worker can access an object without the operator, or None."""
 
 
 async def read_whole(store: Store, key: str) -> bytes:
@@ -53,7 +53,7 @@ async def read_whole(store: Store, key: str) -> bytes:
 
 
 async def newer_layout(store: Store) -> str | None:
-    """Why an object may be missing: a later release keeps its data under another root."""
+    """An error message if a later release has written the store in another layout, or None."""
     try:
         layout.check_roots(await store.folders(""))
     except NewerFormat as error:
@@ -62,12 +62,12 @@ async def newer_layout(store: Store) -> str | None:
 
 
 async def copy_all(store: Store, source: str, target: str, but: Iterable[str] = ()) -> None:
-    """Copy what one prefix has and another lacks."""
+    """Copy the objects that `source` has and `target` lacks, except for the names in `but`."""
     missing = iter(sorted(set(await store.names(source)) - {*await store.names(target), *but}))
 
     async def copy_some() -> None:
         for name in missing:
-            with suppress(NoSuchObject):  # whoever needs it will say so
+            with suppress(NoSuchObject):  # the error is reported if a task needs the object
                 await store.copy(source + name, target + name)
 
     await asyncio.gather(*(copy_some() for _ in range(_COPIES_AT_ONCE)))

@@ -18,7 +18,7 @@ def _translated() -> Iterator[None]:
     try:
         yield
     except ConnectionError:
-        raise  # of the request whose body is being stored
+        raise  # this comes from the request that is being stored, not from the disk
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise StoreFull("the store is full; delete finished Dispatches or enlarge its volume") from error

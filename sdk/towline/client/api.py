@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 from urllib3 import BaseHTTPResponse, HTTPHeaderDict, Timeout
 from urllib3.exceptions import HTTPError
 
@@ -20,8 +21,9 @@ from towline.errors import Forbidden, InvalidWorkflow, NotFound, TowlineError, U
 from towline.protocol import limits
 from towline.version import VERSION
 
-RETRY_WAITS = (0.2, 0.5, 1, 2, 4)  # before each further attempt
+TRIES = 6
 _TIMEOUT = Timeout(connect=10, read=90)
+_BACKOFF = wait_exponential(0.25)
 _PAGE = 500
 _Send = Callable[..., BaseHTTPResponse]
 _ERRORS: dict[int, type[TowlineError]] = {400: InvalidWorkflow, 403: Forbidden, 404: NotFound}
@@ -73,32 +75,36 @@ class Api:
             raise Unreachable(f"the answer from {self.server} broke off: {root_cause(error)}") from error
 
     def _respond(self, send: _Send, method: str, path: str, options: dict[str, Any]) -> BaseHTTPResponse:
-        waits, logged_in_again = iter(RETRY_WAITS), False
-        while True:
-            pause = 0
+        logged_in_again, retry_after = False, 0
+
+        def send_once() -> BaseHTTPResponse:
+            nonlocal logged_in_again, retry_after
+            retry_after = 0
             try:
                 response = send(method, path, **options)
                 if response.status < 300:
                     return response
                 failure = self.refusal(response)
-            except Unreachable as error:
-                failure = error
             except HTTPError as error:
-                failure = Unreachable(f"cannot reach {self.server}: {root_cause(error)}")
+                raise Unreachable(f"cannot reach {self.server}: {root_cause(error)}") from error
             except OSError as error:
                 raise TowlineError(
                     f"a file for the request to {self.server} cannot be read: {error}"
                 ) from error
-            else:
-                if response.status == 401 and not logged_in_again:
-                    self._log_in(self.credentials.context)
-                    logged_in_again = True
-                    continue
-                asked = response.headers.get("Retry-After", "")
-                pause = min(int(asked), 30) if asked.isdecimal() else 0
-            if not isinstance(failure, Unreachable) or (wait := next(waits, None)) is None:
-                raise failure
-            time.sleep(max(wait, pause))
+            if response.status == 401 and not logged_in_again:
+                self._log_in(self.credentials.context)
+                logged_in_again = True
+                return send_once()
+            asked = response.headers.get("Retry-After", "")
+            retry_after = min(int(asked), 30) if asked.isdecimal() else 0
+            raise failure
+
+        return Retrying(
+            retry=retry_if_exception_type(Unreachable),
+            stop=stop_after_attempt(TRIES),
+            wait=lambda state: max(_BACKOFF(state), retry_after),
+            reraise=True,
+        )(send_once)
 
     def send(self, method: str, path: str, **options: Any) -> BaseHTTPResponse:
         """One try, whatever its status."""

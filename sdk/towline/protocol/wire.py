@@ -64,7 +64,7 @@ class Invocation(Struct):
     command: Template | None = None
 
 
-class Step(Struct):
+class SetupStep(Struct):
     """A setup step."""
 
     invocation: Invocation
@@ -143,7 +143,7 @@ class DefineDispatch(Message):
     code: Code
     parameters: dict[str, Template] = {}
     root: str = ""  # of a child Dispatch: the UID of the topmost one
-    setup: list[Step] = []  # each process runs the `process` steps before its first task
+    setup: list[SetupStep] = []  # each process runs the `process` steps before its first task
     trace: str = ""  # its id; if empty, it is derived from `root` or the UID
     sampled: bool = True
     otel: dict[str, str] = {}  # the operator's `OTEL_*` variables; the worker's own win
@@ -262,7 +262,7 @@ class Prepare(Message):
     dispatch: str | None = None
     host_steps: bool = False  # whether this worker runs the `host` steps
     code: Code | None = None
-    steps: list[Step] = []
+    steps: list[SetupStep] = []
     requirements: list[str] = []  # for pip, before the pool's steps
 
 

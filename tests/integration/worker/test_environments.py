@@ -26,7 +26,7 @@ SOURCE = """
 """
 
 
-@pytest.mark.parametrize("setup", [[], [wire.Step(invocation=invocation("prepare"), per="process")]])
+@pytest.mark.parametrize("setup", [[], [wire.SetupStep(invocation=invocation("prepare"), per="process")]])
 async def test_modules_are_imported_under_the_env_of_the_task(linked, setup):
     await linked.define(SOURCE, setup=setup, parameters={"stage": "given"})
     await linked.send(wire.Prepare(dispatch=DISPATCH))
@@ -52,7 +52,7 @@ async def test_the_time_zone_is_that_of_the_task(operator):
 async def test_a_renewed_secret_reaches_imports_and_is_masked_in_setup(operator, tmp_path):
     (secret := tmp_path / "secrets/db/password").parent.mkdir(parents=True)
     await operator.start_agent(**{wire.SECRETS_VARIABLE: tmp_path / "secrets"})
-    await operator.define(SOURCE, setup=[wire.Step(invocation=invocation("prepare"), per="process")])
+    await operator.define(SOURCE, setup=[wire.SetupStep(invocation=invocation("prepare"), per="process")])
     for value in ("first-word", "second-word"):
         secret.write_text(value)
         env = {"TARGET": {"$secret": {"name": "db", "key": "password"}}}
@@ -104,7 +104,7 @@ async def test_info_records_are_kept_unless_the_task_configures_logging_otherwis
 
 async def test_a_process_that_only_tried_out_the_setup_gives_way_to_one_with_the_env(linked, tmp_path):
     step = invocation(command=["sh", "-c", f"echo $PPID >> {tmp_path}/pids"])
-    await linked.define(setup=[wire.Step(invocation=step, per="process")])
+    await linked.define(setup=[wire.SetupStep(invocation=step, per="process")])
     await linked.send(wire.Prepare(dispatch=DISPATCH))
     await linked.expect(wire.Prepared)
     used = await linked.run("os:getpid", env={"N": "1"})

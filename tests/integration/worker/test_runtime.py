@@ -182,7 +182,7 @@ async def test_another_python_is_found_or_can_be_named(start, old_python, image,
 async def test_with_no_python_a_dispatchs_setup_runs_only_its_commands(start, tools, tmp_path):
     worker = await start(tools)
     steps = [invocation("prefix"), invocation(command=["sh", "-c", f"echo ran > {tmp_path}/note"])]
-    await worker.define(SOURCE, dispatch="other", setup=[wire.Step(step, "worker") for step in steps])
+    await worker.define(SOURCE, dispatch="other", setup=[wire.SetupStep(step, "worker") for step in steps])
     await worker.send(wire.Prepare("other"))
     await worker.expect(wire.Prepared, setup="other", error=None)
     assert (tmp_path / "note").read_text() == "ran\n"
@@ -190,7 +190,10 @@ async def test_with_no_python_a_dispatchs_setup_runs_only_its_commands(start, to
 
 async def test_requirements_add_only_what_the_image_lacks_and_come_before_setup(start, image, index):
     worker = await start(image / "bin", **index)
-    assert await prepare(worker, "knot", steps=[wire.Step(invocation("versions", "knot"), "process")]) is None
+    assert (
+        await prepare(worker, "knot", steps=[wire.SetupStep(invocation("versions", "knot"), "process")])
+        is None
+    )
     assert await worker.run("versions", "knot", "rope", "pydantic") == ["1.0", "0.1", "0.1"]
     assert await worker.run(command=["knot"]) == "1.0"
 

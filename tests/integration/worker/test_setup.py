@@ -22,7 +22,7 @@ NOTING = """
 
 
 def steps(path, *kinds):
-    return [wire.Step(invocation("note", str(path), kind), kind) for kind in kinds]
+    return [wire.SetupStep(invocation("note", str(path), kind), kind) for kind in kinds]
 
 
 async def test_steps_run_as_often_as_they_say_and_only_process_steps_reach_tasks(linked, tmp_path):
@@ -57,7 +57,7 @@ async def test_the_pools_steps_come_before_those_of_a_dispatch_in_the_process_th
     linked, tmp_path
 ):
     notes = tmp_path / "notes"
-    pool_steps = [wire.Step(invocation("note", str(notes), "pool"), "process")]
+    pool_steps = [wire.SetupStep(invocation("note", str(notes), "pool"), "process")]
     await linked.send(wire.Prepare(code=code(NOTING + "\n    of_pool = True"), steps=pool_steps))
     await linked.expect(wire.Prepared)
     await linked.define(NOTING, setup=steps(notes, "process"))
@@ -77,13 +77,13 @@ async def test_a_failing_step_says_why_even_while_all_slots_are_busy(linked, gat
         "command": (invocation(command=["sh", "-c", "echo no $((1+1)) >&2; false"]), "worker", "no 2"),
     }
     for dispatch, (called, per, words) in cases.items():
-        await linked.define(dispatch=dispatch, setup=[wire.Step(called, per)])
+        await linked.define(dispatch=dispatch, setup=[wire.SetupStep(called, per)])
         await linked.send(wire.Prepare(dispatch))
         assert words in (await linked.expect(wire.Prepared, setup=dispatch)).error
 
 
 async def test_a_step_that_fails_in_a_later_process_fails_its_task(linked, tmp_path):
-    await linked.define(setup=[wire.Step(invocation("os:mkdir", str(tmp_path / "once")), "process")])
+    await linked.define(setup=[wire.SetupStep(invocation("os:mkdir", str(tmp_path / "once")), "process")])
     await linked.send(wire.Prepare(DISPATCH))
     await linked.expect(wire.Prepared, error=None)
     await linked.run("builtins:int", fresh_process=True)
@@ -93,7 +93,7 @@ async def test_a_step_that_fails_in_a_later_process_fails_its_task(linked, tmp_p
 
 async def test_what_a_setup_starts_lives_as_long_as_its_dispatch(linked, gate):
     background = ["sh", "-c", '"$@" >/dev/null &', "-", *gate.command]
-    await linked.define(setup=[wire.Step(invocation(command=background), "worker")])
+    await linked.define(setup=[wire.SetupStep(invocation(command=background), "worker")])
     await linked.send(wire.Prepare(DISPATCH))
     await linked.expect(wire.Prepared, error=None)
     pid = await gate.reached()
@@ -104,7 +104,7 @@ async def test_what_a_setup_starts_lives_as_long_as_its_dispatch(linked, gate):
 
 
 async def test_a_setup_under_way_is_reported_and_ends_with_its_dispatch(linked, gate):
-    await linked.define(setup=[wire.Step(invocation(command=gate.command), "worker")])
+    await linked.define(setup=[wire.SetupStep(invocation(command=gate.command), "worker")])
     await linked.send(wire.Prepare(DISPATCH))
     pid = await gate.reached()
     await linked.go_away()

@@ -2,6 +2,7 @@ import contextlib
 
 import pytest
 from aiohttp import test_utils
+from tests.unit.kube.api_server import ApiServer
 
 from towline_operator.kube.api import ApiClient, Cluster
 
@@ -17,3 +18,13 @@ async def serve(tmp_path):
             return await stack.enter_async_context(ApiClient(cluster, connections=2, **options))
 
         yield start
+
+
+@pytest.fixture
+def api_server():
+    return ApiServer()
+
+
+@pytest.fixture
+async def client(serve, api_server):
+    return await serve(api_server.handle)

@@ -118,7 +118,7 @@ class Agent:
                 given.sampled,
             )
 
-    def _runnable(self, steps: list[wire.Step]) -> list[wire.Step]:
+    def _runnable(self, steps: list[wire.SetupStep]) -> list[wire.SetupStep]:
         """Drop Python steps if the image has no Python, so that the Dispatch's commands can still run."""
         if self._components.processes.python.problem is None:
             return steps

@@ -15,7 +15,7 @@ class Owner:
 
     id: str  # the UID of a Dispatch, or `wire.POOL_SETUP`
     code: wire.Code
-    steps: list[wire.Step]
+    steps: list[wire.SetupStep]
     name: str | None = None
     namespace: str | None = None
     parameters: dict[str, str] = field(default_factory=dict)

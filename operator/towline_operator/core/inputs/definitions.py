@@ -27,8 +27,8 @@ def _invocation(invocation: Invocation) -> wire.Invocation:
     )
 
 
-def _steps(steps: list[SetupStep]) -> list[wire.Step]:
-    return [wire.Step(_invocation(step), step.per) for step in steps]
+def _steps(steps: list[SetupStep]) -> list[wire.SetupStep]:
+    return [wire.SetupStep(_invocation(step), step.per) for step in steps]
 
 
 def fingerprint(*parts: Any) -> str:
