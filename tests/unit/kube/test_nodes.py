@@ -1,0 +1,88 @@
+import copy
+
+import pytest
+
+from towline.protocol import names
+from towline.resources.node import NodeStatus
+from towline_operator.core.model.commands import RefuseNode, WriteNode
+from towline_operator.core.model.events import DispatchRef
+from towline_operator.engine.platform import Conflict, Rejected
+from towline_operator.kube.api import NODES
+from towline_operator.kube.nodes import KubeNodes
+
+DISPATCH = DispatchRef("team", "run", "dispatch-uid")
+PATH = NODES.path("team", names.node_name("run", "dispatch-uid", "a"))
+
+
+def write(phase, version=None, task="a", dispatch=DISPATCH):
+    return WriteNode(dispatch, 7, task, NodeStatus(phase=phase), version)
+
+
+@pytest.fixture
+def nodes(client):
+    return KubeNodes(client, client, lambda _: None)
+
+
+async def test_a_write_keeps_what_users_have_set_and_labels_a_finished_node(nodes, api_server):
+    version = await nodes.write_node(write("Running"))
+    assert names.FINISHED_LABEL not in api_server[PATH]["metadata"]["labels"]
+    api_server[PATH]["metadata"]["labels"]["team"] = "blue"
+    api_server[PATH]["spec"]["cancel"] = True
+    version = await nodes.write_node(write("Succeeded", version))
+    assert (
+        api_server[PATH]["metadata"]["labels"].items()
+        >= {"team": "blue", names.FINISHED_LABEL: "true"}.items()
+    )
+    (node,) = await nodes.read_nodes(DISPATCH)
+    assert (node.node_id, node.status.phase, node.version, node.spec["cancel"]) == (
+        7,
+        "Succeeded",
+        version,
+        True,
+    )
+
+
+@pytest.mark.parametrize("version", [None, "0"], ids=["a second create", "an old version"])
+async def test_the_first_outcome_wins_and_the_loser_is_given_it(nodes, api_server, version):
+    await nodes.write_node(write("Succeeded"))
+    with pytest.raises(Conflict) as conflict:
+        await nodes.write_node(write("Failed", version))
+    assert conflict.value.found.status.phase == api_server[PATH]["status"]["phase"] == "Succeeded"
+
+
+async def test_a_write_to_a_deleted_node_is_a_conflict_with_nothing(nodes):
+    with pytest.raises(Conflict) as conflict:
+        await nodes.write_node(write("Failed", "2"))
+    assert conflict.value.found is None
+
+
+async def test_a_copied_node_is_ignored_and_a_damaged_one_is_named(nodes, api_server):
+    await nodes.write_node(write("Succeeded"))
+    clone = copy.deepcopy(api_server[PATH])
+    clone["metadata"]["name"] = "clone"
+    api_server.add(NODES.path("team"), clone)
+    (node,) = await nodes.read_nodes(DISPATCH)
+    assert PATH.endswith(node.name)
+    api_server[PATH]["status"]["phase"] = "Unheard of"
+    with pytest.raises(Rejected, match=f"Node {node.name} cannot be read"):
+        await nodes.read_nodes(DISPATCH)
+
+
+async def test_an_applied_node_is_listed_until_its_current_version_is_refused(nodes, api_server):
+    await nodes.write_node(write("Running"))
+    for name, dispatch in (("ours", "run"), ("theirs", "other")):
+        api_server.add(NODES.path("team"), {"metadata": {"name": name}, "spec": {"dispatch": dispatch}})
+    await nodes.refuse_node(RefuseNode(DISPATCH, ("team", "ours"), "0", NodeStatus(phase="Failed")))
+    (seen,) = await nodes.read_applied(DISPATCH)
+    await nodes.refuse_node(RefuseNode(DISPATCH, seen.node, seen.version, NodeStatus(phase="Failed")))
+    assert await nodes.read_applied(DISPATCH) == []
+    assert api_server[NODES.path("team", "ours")]["status"]["phase"] == "Failed"
+
+
+async def test_deletion_takes_every_page_of_one_dispatchs_nodes(nodes, api_server):
+    other = DispatchRef("team", "other", "other-uid")
+    for task in "abcde":
+        await nodes.write_node(write("Succeeded", task=task))
+    await nodes.write_node(write("Succeeded", dispatch=other))
+    await nodes.delete_nodes(DISPATCH)
+    assert [node["spec"]["dispatch"] for node in api_server.values()] == ["other"]
