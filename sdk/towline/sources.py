@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any
 from weakref import WeakValueDictionary
 
-from towline.data.pickling import cloudpickle, loads
+from towline.pickling import cloudpickle, loads
 
 _sources: dict[str, str] = {}  # the digest of each module that was made from text, by the module's name
 _foreign_classes: WeakValueDictionary[tuple[str, str], type] = WeakValueDictionary()

@@ -8,7 +8,7 @@ import pytest
 
 from towline.cli import loading
 from towline.graph import compile_graph
-from towline.manifest import documents, reader, totals
+from towline.manifest import documents, graph_limits, reader
 from towline.protocol import limits
 from towline.resources.problems import Invalid
 
@@ -158,6 +158,6 @@ def test_lint_counts_the_items_that_are_sure_to_exist(tmp_path, capsys):
 @pytest.mark.parametrize("items", [{"$each": "a"}, {"$each": []}, {"$param": "unknown"}, {"$value": "{"}])
 def test_counting_items_leaves_an_invalid_task_to_the_compiler(items):
     spec = {"tasks": [task("a", forEach=items)]}
-    totals.check_items(spec)
+    graph_limits.check_items(spec)
     with pytest.raises(Invalid):
         compile_graph(spec)

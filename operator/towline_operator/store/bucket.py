@@ -10,7 +10,7 @@ from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 from towline.protocol.limits import MIB
-from towline.store import refusals
+from towline.store import s3_errors
 from towline_operator.store.base import NoSuchObject, StoreError, StoreFull
 
 _SIGNED_FOR = timedelta(minutes=15)  # a transfer need only begin within this
@@ -23,11 +23,11 @@ def _translated(wanted: str | None = None) -> Iterator[None]:
     try:
         yield
     except (BaseError, FileNotFoundError) as error:
-        refusal, first_line = refusals.refusal_in(str(error)), str(error).partition("\n")[0]
+        refusal, first_line = s3_errors.refusal_in(str(error)), str(error).partition("\n")[0]
         if wanted and isinstance(error, FileNotFoundError) and not (refusal and refusal.may_pass):
             raise NoSuchObject(wanted) from None
         if refusal and refusal.is_full:
-            raise StoreFull(refusals.BUCKET_FULL) from error
+            raise StoreFull(s3_errors.BUCKET_FULL) from error
         if not refusal and "error sending request" in first_line:
             raise StoreError(
                 "the store's bucket cannot be reached; check its endpoint and its server"

@@ -15,7 +15,7 @@ from functools import cache
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
-from towline.authoring.ignoring import Project
+from towline.authoring.ignore_files import Project
 from towline.capture.origins import is_own_file
 from towline.errors import InvalidWorkflow
 from towline.protocol import limits

@@ -12,10 +12,10 @@ from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleT
 from typing import Any, NamedTuple
 
 from towline import sources
-from towline.authoring import reach
-from towline.authoring.decorated import Decorated
+from towline.authoring import code_dependencies
 from towline.authoring.module_state import Change, ModuleState
 from towline.capture import definitions, namespaces, origins, reducers
+from towline.capture.decorated import Decorated
 from towline.capture.digests import Digest, contents_of, is_unseeded, members_of, try_digest
 from towline.capture.namespaces import ABSENT, MAIN, Namespace, Slot
 from towline.capture.origins import ATOMS, import_path, is_by_value, is_own, undecorated
@@ -220,7 +220,7 @@ class Capture:
 
     def _class(self, kind: type, sent: bool) -> None:
         if sources.digest_for(kind):
-            self.names.add(f"{reach.SOURCE}.{kind.__qualname__}")
+            self.names.add(f"{code_dependencies.SOURCE}.{kind.__qualname__}")
             return
         self.handed_on[id(kind)] = kind
         members = members_of(kind)
@@ -287,7 +287,7 @@ class Capture:
                 if level and not module:
                     self._global(home, None, "__package__", sent, False)
         if sent:
-            self.names |= reach.implied_by(uses.names)
+            self.names |= code_dependencies.implied_by(uses.names)
 
     def _members(self, module: ModuleType, names: frozenset[str] | None, *, named: bool = True) -> None:
         """Those that code with these names may use; with None, all."""

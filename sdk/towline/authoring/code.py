@@ -16,21 +16,21 @@ from typing import Any
 from towline import sources
 from towline.authoring.bundle import Bundle
 from towline.authoring.captures import Capture
-from towline.authoring.decorated import Decorated
+from towline.authoring.code_dependencies import SOURCE, Reach
 from towline.authoring.extraction import Extractor
 from towline.authoring.module_state import ModuleState
 from towline.authoring.naming import Names
 from towline.authoring.packing import Packer
-from towline.authoring.reach import SOURCE, Reach
-from towline.authoring.sharing import Sharing
+from towline.authoring.shared_state import Sharing
 from towline.capture import namespaces, reducers
+from towline.capture.decorated import Decorated
 from towline.capture.namespaces import Slot
 from towline.capture.origins import import_path, is_by_value, is_own, undecorated
 from towline.data import encoded
-from towline.data.pickling import cloudpickle
 from towline.errors import InvalidWorkflow
 from towline.manifest import templates
 from towline.manifest.submission import Json, Submission
+from towline.pickling import cloudpickle
 from towline.protocol import formats, limits, references
 
 # Looking for changes in large variables at every call would take time in proportion to calls times size.

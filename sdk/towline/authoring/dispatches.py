@@ -8,8 +8,8 @@ from typing import Any
 from towline.authoring import allocation
 from towline.authoring.builder import Builder, name_of
 from towline.authoring.code import Code, InheritedCode
+from towline.authoring.legacy_keys import respell
 from towline.authoring.options import WorkflowOptions, as_fields
-from towline.authoring.respelling import respell
 from towline.authoring.tasks import Task
 from towline.authoring.workflows import Workflow
 from towline.errors import InvalidWorkflow

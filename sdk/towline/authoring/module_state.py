@@ -20,8 +20,7 @@ from pathlib import PurePath
 from types import FunctionType, ModuleType
 from typing import Any
 
-from towline.authoring import decorated
-from towline.capture import namespaces
+from towline.capture import decorated, namespaces
 from towline.capture.digests import Digest
 from towline.capture.namespaces import MAIN
 from towline.capture.origins import ATOMS, import_path, is_own, nested_code, undecorated

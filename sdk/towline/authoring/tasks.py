@@ -7,9 +7,9 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
-from towline.authoring.decorated import Decorated
 from towline.authoring.options import TaskOptions, as_fields, check_names, merge
 from towline.authoring.pending import building
+from towline.capture.decorated import Decorated
 
 P = ParamSpec("P")
 R = TypeVar("R")

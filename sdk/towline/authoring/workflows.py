@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
-from towline.authoring.decorated import Decorated
 from towline.authoring.options import Defaults, WorkflowOptions, check_names
 from towline.authoring.pending import building
+from towline.capture.decorated import Decorated
 from towline.context import NotInTask, task_metadata
 from towline.errors import InvalidWorkflow
 

@@ -16,14 +16,13 @@ from types import CellType, CodeType, FunctionType, MemberDescriptorType, Module
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
-from towline import sources
+from towline import pickling, sources
 from towline.authoring.pending import building
 from towline.capture import namespaces, origins, reducers
 from towline.capture.digests import Digest, contents_of, extras_of, members_of, try_digest
 from towline.capture.namespaces import MAIN, Namespace, process
 from towline.capture.origins import ATOMS, import_path, is_by_value, undecorated
-from towline.data import pickling
-from towline.data.pickling import cloudpickle
+from towline.pickling import cloudpickle
 
 _ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
 

@@ -11,10 +11,10 @@ from collections.abc import Iterable
 from types import CellType, CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any
 
-from towline.authoring.decorated import Decorated
 from towline.capture import reducers
+from towline.capture.decorated import Decorated
 from towline.capture.origins import ATOMS, import_path, is_by_value, is_generator
-from towline.data.pickling import cloudpickle
+from towline.pickling import cloudpickle
 
 # A dataclass makes its docstring from reprs, which may hold addresses; pydantic's schemas hold them too.
 _NOT_CONTENT = (

@@ -9,9 +9,9 @@ from functools import cache, lru_cache
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from towline.authoring.decorated import Decorated
+from towline.capture.decorated import Decorated
 from towline.capture.namespaces import MAIN
-from towline.data.pickling import cloudpickle
+from towline.pickling import cloudpickle
 
 ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), type(...)})
 

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from types import FunctionType
 from typing import Any
 
-from towline.authoring.decorated import Decorated
+from towline.capture.decorated import Decorated
 from towline.capture.origins import import_path, singleton_path, undecorated
 
 CACHE = type(functools.cache(len))

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from towline.cli import caching, doctor, inspecting
+from towline.cli.commands import cache, doctor, visualize
 from towline.cli.options import (
     AnyTaskName,
     Context,
@@ -147,9 +147,9 @@ def list_runs(
     output: Output = None,
 ) -> None:
     """List runs, oldest first."""
-    from towline.cli import views
+    from towline.cli import listing
 
-    views.list_runs(backend_of(local, namespace, context), every, output)
+    listing.list_runs(backend_of(local, namespace, context), every, output)
 
 
 @app.command()
@@ -162,9 +162,9 @@ def get(
     output: Output = None,
 ) -> None:
     """Show a run's tasks, with their phases, times and errors."""
-    from towline.cli import views
+    from towline.cli import listing
 
-    views.get(find(name, local, namespace, context), every, output)
+    listing.get(find(name, local, namespace, context), every, output)
 
 
 @app.command()
@@ -221,9 +221,9 @@ def explain(
     output: Output = None,
 ) -> None:
     """Tell a task's story, and what it waits for."""
-    from towline.cli import story
+    from towline.cli import explaining
 
-    story.explain(find(name, local, namespace, context), task, output)
+    explaining.explain(find(name, local, namespace, context), task, output)
 
 
 @app.command()
@@ -242,9 +242,9 @@ def download(
 
     These are their outputs, and the kept directories of those that failed.
     """
-    from towline.cli import steering
+    from towline.cli import controlling
 
-    steering.download(find(name, local, namespace, context), task, directory, force)
+    controlling.download(find(name, local, namespace, context), task, directory, force)
 
 
 @app.command()
@@ -258,9 +258,9 @@ def cancel(
     context: Context = None,
 ) -> None:
     """Stop a run, or some of its tasks. Records and logs stay."""
-    from towline.cli import steering
+    from towline.cli import controlling
 
-    steering.cancel(backend_of(local, namespace, context), name, tasks or [])
+    controlling.cancel(backend_of(local, namespace, context), name, tasks or [])
 
 
 @app.command()
@@ -268,9 +268,9 @@ def suspend(
     names: RunNames, local: Local = False, namespace: Namespace = None, context: Context = None
 ) -> None:
     """Start no more tasks. Those that run go on."""
-    from towline.cli import steering
+    from towline.cli import controlling
 
-    steering.change(backend_of(local, namespace, context), names, lambda each: each.suspend(), "suspended")
+    controlling.change(backend_of(local, namespace, context), names, lambda each: each.suspend(), "suspended")
 
 
 @app.command()
@@ -278,9 +278,9 @@ def resume(
     names: RunNames, local: Local = False, namespace: Namespace = None, context: Context = None
 ) -> None:
     """Let suspended runs go on."""
-    from towline.cli import steering
+    from towline.cli import controlling
 
-    steering.change(backend_of(local, namespace, context), names, lambda each: each.resume(), "resumed")
+    controlling.change(backend_of(local, namespace, context), names, lambda each: each.resume(), "resumed")
 
 
 @app.command()
@@ -288,9 +288,9 @@ def close(
     names: RunNames, local: Local = False, namespace: Namespace = None, context: Context = None
 ) -> None:
     """Let open runs end, once the tasks that they have are done."""
-    from towline.cli import steering
+    from towline.cli import controlling
 
-    steering.change(backend_of(local, namespace, context), names, lambda each: each.close(), "closed")
+    controlling.change(backend_of(local, namespace, context), names, lambda each: each.close(), "closed")
 
 
 @app.command(context_settings={"ignore_unknown_options": True})  # a priority may be negative
@@ -303,10 +303,10 @@ def prioritize(
     context: Context = None,
 ) -> None:
     """Change the priority of one task."""
-    from towline.cli import steering
+    from towline.cli import controlling
 
     found = find(name, local, namespace, context)
-    steering.edit(found, task, {"priority": priority}, f"has priority {priority}")
+    controlling.edit(found, task, {"priority": priority}, f"has priority {priority}")
 
 
 @app.command()
@@ -320,9 +320,9 @@ def add(
     context: Context = None,
 ) -> None:
     """Add tasks to a run that is open."""
-    from towline.cli import steering
+    from towline.cli import controlling
 
-    steering.add(find(name, local, namespace, context), files)
+    controlling.add(find(name, local, namespace, context), files)
 
 
 @app.command()
@@ -338,8 +338,8 @@ def delete(
         print(f"{each.name} deleted")
 
 
-app.add_typer(inspecting.commands)
-app.add_typer(caching.commands, name="cache")
+app.add_typer(visualize.commands)
+app.add_typer(cache.commands, name="cache")
 app.add_typer(doctor.commands)
 
 

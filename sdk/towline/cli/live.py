@@ -16,8 +16,8 @@ from towline.cli.progress import counts, hindrance
 from towline.client.run import Run
 from towline.client.tasks import TaskState
 from towline.errors import TowlineError
-from towline.profile.durations import duration
 from towline.resources.dispatch import DispatchStatus
+from towline.text import duration
 
 _TREE_TASKS = 20  # a larger run shows its counts alone
 

@@ -8,7 +8,7 @@ import typer
 from towline.cli.options import Exit
 from towline.cli.terminal import say
 from towline.errors import InvalidWorkflow
-from towline.manifest import parameters, reader, totals
+from towline.manifest import graph_limits, parameters, reader
 from towline.manifest.submission import Submission
 
 _PYTHON = re.compile(r"(?P<path>.+\.py)(:(?P<name>[^:/]*))?", re.DOTALL)
@@ -38,7 +38,7 @@ def lint(file: str, assignments: list[str], strict: bool) -> bool:
     try:
         if _PYTHON.fullmatch(file):
             with closing(load(file, assignments)) as submission:
-                totals.check_items(submission.spec)
+                graph_limits.check_items(submission.spec)
         else:
             manifest = reader.read(file, syntax="error")
             if manifest.findings:
@@ -48,7 +48,7 @@ def lint(file: str, assignments: list[str], strict: bool) -> bool:
             if assignments:
                 _with_parameters(manifest, assignments).close()
             for dispatch in manifest.dispatches:
-                totals.check_items(dispatch.data["spec"])
+                graph_limits.check_items(dispatch.data["spec"])
     except InvalidWorkflow as error:
         say(f"{file}: error: {error}")
         return False

@@ -43,7 +43,7 @@ def find(name: str, local: bool, namespace: str | None, context: str | None) -> 
 
 def _complete(context: typer.Context, incomplete: str, run: str | None = None) -> list[str]:
     from towline.client.backend import connect
-    from towline.client.family import topmost
+    from towline.client.child_runs import topmost
     from towline.client.run import LATEST, find_run
     from towline.errors import TowlineError
 

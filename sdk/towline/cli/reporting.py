@@ -8,10 +8,10 @@ from rich.text import Text
 
 from towline.cli.progress import counts
 from towline.cli.terminal import MARKS, one_line
-from towline.profile.durations import duration
+from towline.profile.grouping import brief
 from towline.profile.report import Report, condensed
-from towline.profile.stems import brief
 from towline.protocol import limits
+from towline.text import duration
 
 Json = dict[str, Any]
 

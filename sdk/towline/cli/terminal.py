@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 from towline.cli.options import Format
-from towline.profile.durations import duration
+from towline.text import duration
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
-from towline.client import family
+from towline.client import child_runs
 from towline.data import archives, encoded
 from towline.errors import NotFound, TowlineError
 from towline.resources.node import Record
@@ -59,7 +59,7 @@ def _files(run: "Run[Any]", directory: Path, task: str | None) -> Iterator[_File
         run, directory, task = pending.pop()
         with run.fetching(verify=False) as fetch:
             for state in (each for each in run.tasks() if task in (None, each.name)):
-                for index, record in family.records(state.status, fetch):
+                for index, record in child_runs.records(state.status, fetch):
                     folder = directory / _safe(state.name) / ("" if index is None else str(index))
                     yield from (_File(run, marker, folder / _safe(name)) for name, marker in _left_by(record))
                     if record.child:

@@ -9,7 +9,7 @@ from itertools import groupby
 import msgspec
 import pydantic_core
 
-from towline.client import family
+from towline.client import child_runs
 from towline.client.backend import Backend, Snapshot
 from towline.store import layout
 from towline.store.contents import LogEntry
@@ -67,9 +67,9 @@ class LogReader:
         def wanted(child: Snapshot) -> bool:
             if child.uid in self._drained:
                 return False
-            return own is None or family.parent_uid(child) != dispatch.uid or child.name in own()
+            return own is None or child_runs.parent_uid(child) != dispatch.uid or child.name in own()
 
-        return family.descendants(self._backend, dispatch, wanted)
+        return child_runs.descendants(self._backend, dispatch, wanted)
 
     def _entries(self, owner: Snapshot, names: list[str], is_top: bool) -> Iterator[LogEntry]:
         for start in range(0, len(names), _BATCH):

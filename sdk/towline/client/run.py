@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
-from towline.client import control, downloads, family, retrying, tasks
+from towline.client import child_runs, control, downloads, retrying, tasks
 from towline.client.backend import Backend, Json, Snapshot, connect
 from towline.client.cache import Reuse
 from towline.client.failures import exception_for
@@ -21,7 +21,7 @@ from towline.client.tasks import TaskState
 from towline.data import encoded
 from towline.errors import DamagedData, NotFound, RunFailed, TowlineError
 from towline.graph import Graph, Vertex, compile_graph
-from towline.manifest import totals
+from towline.manifest import graph_limits
 from towline.manifest.submission import Submission
 from towline.protocol.references import suggest
 from towline.resources.dispatch import DispatchPhase, DispatchStatus
@@ -47,7 +47,7 @@ class Run(Generic[R]):
     @classmethod
     def start(cls, backend: Backend, submission: Submission) -> Self:
         with closing(submission):
-            totals.check_items(submission.spec)
+            graph_limits.check_items(submission.spec)
             return cls(backend, backend.create(submission))
 
     @property
@@ -200,7 +200,7 @@ class Run(Generic[R]):
 
         def children() -> set[str]:
             with self.fetching(verify=False) as fetch:
-                found = family.records(self.task(task, refresh=False).status, fetch)
+                found = child_runs.records(self.task(task, refresh=False).status, fetch)
                 return {record.child.name for _, record in found if record.child}
 
         self.vertex(task)  # the id of one that was applied is the operator's to choose
@@ -315,7 +315,7 @@ def _labelled(lines: Iterable[tuple[str, str]]) -> str:
 def find_run(backend: Backend, name: str) -> Run[Any]:
     if name != LATEST:
         return Run(backend, backend.find(name))
-    if not (dispatches := family.topmost(backend)):
+    if not (dispatches := child_runs.topmost(backend)):
         raise NotFound(f"there are no runs in the namespace {backend.namespace!r}")
     return Run(backend, dispatches[-1])
 

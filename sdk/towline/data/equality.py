@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from towline.authoring.pending import building
-from towline.data.pickling import cloudpickle
+from towline.pickling import cloudpickle
 from towline.protocol import limits
 
 _PLAIN = frozenset((NoneType, bool, int, float, str, bytes, tuple, list, dict))

@@ -18,9 +18,9 @@ from pathlib import Path
 from types import NoneType
 from typing import IO, Any
 
-from towline import sources
-from towline.data import encoded, equality, exceptions, pickling
-from towline.data.pickling import cloudpickle
+from towline import pickling, sources
+from towline.data import encoded, equality, exceptions
+from towline.pickling import cloudpickle
 from towline.protocol import limits, references
 
 PYTHON = f"{sys.implementation.name}-{sys.version_info.major}.{sys.version_info.minor}"

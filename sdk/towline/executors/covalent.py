@@ -19,8 +19,8 @@ from typing import Any
 
 import cloudpickle
 
+from towline import pickling
 from towline.context import TaskMetadata
-from towline.data import pickling
 from towline.executors import calling, command
 from towline.executors.base import Executor
 from towline.executors.registry import ExecutorNotFound

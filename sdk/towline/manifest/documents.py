@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from towline.manifest import decoding, scalars, totals
+from towline.manifest import decoding, graph_limits, scalars
 from towline.manifest.decoding import Unreadable
 from towline.protocol import limits
 
@@ -56,7 +56,7 @@ class Document:
 
 def parse(data: bytes) -> list[Document]:
     """The documents in a file, less the empty ones. Raises `Unreadable`."""
-    totals.check_edges(data, decoding.LOADER)
+    graph_limits.check_edges(data, decoding.LOADER)
     text = decoding.decode(data)
     events = decoding.events(text)
     try:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from towline.errors import InvalidWorkflow
 from towline.graph import compile_graph
-from towline.manifest import documents, envelope, inputs, lookalikes
+from towline.manifest import documents, inputs, object_meta, reference_typos
 from towline.manifest.decoding import Unreadable
 from towline.manifest.documents import Document, Location, Place, Remark
 from towline.manifest.submission import Submission
@@ -159,8 +159,8 @@ def _check(manifest: Manifest, document: Document, syntax: str) -> None:
         manifest.add(document.root.line, "this is not a resource: it needs apiVersion, kind, metadata, spec")
         return
     document.data = data = _without_nulls(document.data)
-    problems = envelope.problems(data)
-    if data.get("kind") in envelope.KINDS:
+    problems = object_meta.problems(data)
+    if data.get("kind") in object_meta.KINDS:
         kinds = {"Dispatch": manifest.dispatches, "WorkerPool": manifest.pools, "Node": manifest.nodes}
         kinds[data["kind"]].append(document)
         spec, missing = inputs.stand_ins(data.get("spec", {}), manifest.folder)
@@ -168,7 +168,7 @@ def _check(manifest: Manifest, document: Document, syntax: str) -> None:
         problems += _spec_problems(data["kind"], spec) or list(_fractional_durations(spec, ("spec",)))
         _check_source(manifest, document, syntax)
         if data["kind"] == "Dispatch" and not problems:
-            for location, text in lookalikes.find(spec):
+            for location, text in reference_typos.find(spec):
                 manifest.add(document.place(location).line, text, "warning")
     for location, text in problems:
         manifest.add(document.place(location).line, text)

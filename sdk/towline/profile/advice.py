@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import median
 
-from towline.profile.durations import duration
+from towline.profile.grouping import brief
 from towline.profile.history import History, Step
 from towline.profile.jobs import Attempt
 from towline.profile.path import Leg, Split
 from towline.profile.replay import Change, Replay
-from towline.profile.stems import brief
+from towline.text import duration
 
 _WORTHWHILE = 0.05  # of the run
 _LEAST_SECONDS = 0.05

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 
 from towline.client.tasks import TaskState
-from towline.profile.durations import duration
 from towline.profile.outline import Box, Outline
+from towline.text import duration
 
 States = Mapping[str, TaskState]  # empty for a workflow that has not run
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from towline.client.backend import Snapshot
 from towline.client.tasks import TaskState
 from towline.graph import Vertex
-from towline.profile import stems
+from towline.profile import grouping
 from towline.profile.jobs import Attempt, Job
 from towline.profile.reading import Reading
 from towline.profile.workers import Worker, Workforce
@@ -102,9 +102,9 @@ def _last_sign_of_life(reading: Reading) -> float:
 def _name_kinds(tasks: list[Entry]) -> None:
     alike: dict[tuple[str, str], list[Entry]] = defaultdict(list)
     for task in tasks:
-        alike[stems.kind_of(task.vertex.task)].append(task)
+        alike[grouping.kind_of(task.vertex.task)].append(task)
     for members in alike.values():
-        label = stems.label_of([each.vertex.task for each in members])
+        label = grouping.label_of([each.vertex.task for each in members])
         for each in members:
             each.kind = label
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 
 from towline.graph import ALL_TASKS, Graph, Vertex
-from towline.profile import stems
+from towline.profile import grouping
 
 FEW = 40  # boxes; so many are read at a glance
 _MANY = 120
@@ -62,10 +62,10 @@ def _partition(graph: Graph) -> list[list[Vertex]]:
     deepest = max(depths.values(), default=1)
     ways: list[tuple[Callable[[Vertex], Hashable], int]] = [
         (lambda each: each.id, FEW),
-        (lambda each: each.task.group or (stems.kind_of(each.task), depths[each.id]), FEW),
-        (lambda each: stems.kind_of(each.task), _MANY),
-        (lambda each: each.task.group or (stems.function_of(each.task), depths[each.id]), _MANY),
-        (lambda each: stems.function_of(each.task), _MANY),
+        (lambda each: each.task.group or (grouping.kind_of(each.task), depths[each.id]), FEW),
+        (lambda each: grouping.kind_of(each.task), _MANY),
+        (lambda each: each.task.group or (grouping.function_of(each.task), depths[each.id]), _MANY),
+        (lambda each: grouping.function_of(each.task), _MANY),
         (lambda each: depths[each.id] * _PARTS // deepest, _MANY),
     ]
     for key, most in ways:
@@ -84,7 +84,7 @@ def _single(vertex: Vertex, within: str | None = None) -> Box:
 def _fold(id: str, members: list[Vertex], within: str | None = None) -> Box:
     if len(members) == 1:
         return _single(members[0], within)
-    return Box(id, stems.label_of([each.task for each in members]), members, within)
+    return Box(id, grouping.label_of([each.task for each in members]), members, within)
 
 
 def _unfold(box: Box) -> Iterator[Box]:

@@ -9,7 +9,7 @@ from copy import deepcopy
 from typing import Any, TypeVar
 
 from towline.cli.terminal import output_line
-from towline.client import family
+from towline.client import child_runs
 from towline.client.backend import Backend, Snapshot
 from towline.client.logs import Lines
 from towline.client.run import Run, find_run
@@ -90,7 +90,7 @@ class Runs:
         return watched
 
     def listing(self) -> list[Json]:
-        return [describe(each) for each in reversed(family.topmost(self._backend))]
+        return [describe(each) for each in reversed(child_runs.topmost(self._backend))]
 
     def run(self, name: str, unfolded: Collection[str]) -> Json:
         return self._find(name).view().run(unfolded)

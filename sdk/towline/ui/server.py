@@ -15,7 +15,7 @@ from aiohttp.typedefs import Handler
 from towline.cli.terminal import say
 from towline.client.backend import Backend
 from towline.errors import Forbidden, NotFound, TowlineError, Unreachable
-from towline.ui import guard
+from towline.ui import auth
 from towline.ui.export import STATIC
 from towline.ui.runs import Runs
 
@@ -28,7 +28,7 @@ def _answering(work: Callable[[web.Request], Any]) -> Handler:
         try:
             return web.json_response(work(request))
         except TowlineError as error:
-            return guard.refusal(_STATUSES.get(type(error), 400), str(error))
+            return auth.refusal(_STATUSES.get(type(error), 400), str(error))
 
     async def handle(request: web.Request) -> web.Response:
         return await asyncio.to_thread(answer, request)
@@ -54,7 +54,7 @@ def make_app(backend: Backend, runs: Runs, secret: str, trace_url: str | None) -
 
     async def file(request: web.Request) -> web.Response:
         if (path := files.get(request.match_info.get("file", "index.html"))) is None:
-            return guard.refusal(404, "the page has no such file")
+            return auth.refusal(404, "the page has no such file")
         return web.Response(body=path.read_bytes(), content_type=_TYPES[path.suffix], charset="utf-8")
 
     about = {"namespace": backend.namespace, "local": backend.is_local, "traceUrl": trace_url}
@@ -72,8 +72,8 @@ def make_app(backend: Backend, runs: Runs, secret: str, trace_url: str | None) -
         ),
         "retry": lambda asked: runs.retry(asked.match_info["run"], _given(asked, "uid")),
     }
-    app = web.Application(middlewares=[guard.admitting(secret)])
-    app.on_response_prepare.append(guard.add_headers)
+    app = web.Application(middlewares=[auth.admitting(secret)])
+    app.on_response_prepare.append(auth.add_headers)
     app.add_routes([web.get("/", file, name="page"), web.get("/static/{file}", file, name="file")])
     app.add_routes(web.get(f"/api/{path}", _answering(work)) for path, work in reads.items())
     app.add_routes(web.post(f"/api/runs/{{run}}/{verb}", _answering(work)) for verb, work in changes.items())

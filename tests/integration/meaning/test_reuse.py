@@ -325,7 +325,7 @@ def test_a_module_that_was_edited_since_its_import_is_refused(shell):
     script = """
         import pathlib, towline, steps
         flow = towline.workflow(lambda: towline.task(steps.step)())
-        while pathlib.Path("steps.py").stat().st_mtime < towline.authoring.decorated.IMPORTED_AT:
+        while pathlib.Path("steps.py").stat().st_mtime < towline.capture.decorated.IMPORTED_AT:
             pathlib.Path("steps.py").write_text("def step(): return 2")
         flow.manifest()
     """

@@ -15,7 +15,7 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 from yarl import URL
 
 from towline.protocol import limits, wire
-from towline.store import files, refusals
+from towline.store import files, s3_errors
 from towline_worker import backoff
 from towline_worker.settings import Settings
 
@@ -167,9 +167,9 @@ def _operator_error(status: int, text: str) -> Exception:
 
 
 def _bucket_error(method: str, status: int, text: str) -> Exception:
-    refusal = refusals.refusal_in(text)
+    refusal = s3_errors.refusal_in(text)
     if status == 507 or (refusal and refusal.is_full):
-        return StoreUnavailable(refusals.BUCKET_FULL)
+        return StoreUnavailable(s3_errors.BUCKET_FULL)
     may_pass = (refusal and refusal.may_pass) or (method, status) == ("PUT", 404)
     kind = (
         StoreUnavailable if may_pass or status >= 500 or status in _RETRYABLE_STATUSES else TransferRejected

@@ -11,7 +11,7 @@ from towline.authoring.extraction import imported_inside
 from towline.authoring.tasks import Task
 from towline.authoring.workflows import Workflow
 from towline.capture.origins import import_path, nested_code
-from towline.data.pickling import cloudpickle
+from towline.pickling import cloudpickle
 
 # A dataclass makes its docstring from reprs, which may hold addresses or sets.
 _NOT_CONTENT = (

@@ -10,16 +10,16 @@ from towline.cli import tree
 from towline.cli.options import Format
 from towline.cli.progress import counts
 from towline.cli.terminal import MARKS, elapsed, one_line, print_data, printable, say
-from towline.client import family
+from towline.client import child_runs
 from towline.client.backend import Backend, Snapshot
 from towline.client.failures import describe_failure
 from towline.client.run import Run
 from towline.client.tasks import TaskState
 from towline.errors import NotFound
-from towline.profile.durations import duration
 from towline.protocol import limits
 from towline.resources.fields import parse_time
 from towline.resources.node import NodePhase, NodeStatus
+from towline.text import duration
 
 _SHOWN_TASKS = 200
 _INTEREST = ("Failed", "Running", "Pending", "Cancelled", "Waiting", "Skipped", "Succeeded")
@@ -34,7 +34,7 @@ def _age(dispatch: Snapshot) -> str:
 
 
 def list_runs(backend: Backend, every: bool, output: Format | None) -> None:
-    dispatches = backend.dispatches() if every else family.topmost(backend)
+    dispatches = backend.dispatches() if every else child_runs.topmost(backend)
     if output:
         print_data([each.to_json() for each in dispatches], output)
         return
@@ -62,7 +62,7 @@ def get(run: Run[Any], every: bool, output: Format | None) -> None:
         tasks = run.tasks(refresh=False)
     except NotFound:
         tasks = []  # an invalid graph, or one still on its way; the status says which
-    below = family.descendants(run.backend, run.snapshot)
+    below = child_runs.descendants(run.backend, run.snapshot)
     if output:
         states = [{"name": t.name, "parents": list(t.parents), "status": t.status.to_json()} for t in tasks]
         print_data(
@@ -113,7 +113,7 @@ def _children(run: Run[Any], below: list[Snapshot]) -> list[Text]:
         phase = NodePhase.WAITING if status.phase == "Suspended" else NodePhase(status.phase)
         shown = NodeStatus(phase=phase, started_at=status.started_at, finished_at=status.finished_at)
         shown.message, shown.error = counts(status), status.error
-        states.append(TaskState(each.name, (names.get(family.parent_uid(each) or "", run.name),), shown))
+        states.append(TaskState(each.name, (names.get(child_runs.parent_uid(each) or "", run.name),), shown))
     return tree.lines(states)
 
 

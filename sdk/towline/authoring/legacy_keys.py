@@ -17,10 +17,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from towline.authoring.code import Call, Code, files_below
+from towline.authoring.code_dependencies import Reach
 from towline.authoring.extraction import Extractor
-from towline.authoring.fingerprints import Fingerprint
+from towline.authoring.legacy_digests import Fingerprint
 from towline.authoring.module_state import Change
-from towline.authoring.reach import Reach
 from towline.capture.digests import Digest
 from towline.capture.origins import import_path
 from towline.data import values

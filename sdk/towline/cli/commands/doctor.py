@@ -28,7 +28,7 @@ def doctor(
     Exit status: 1 if there is a problem, else 0.
     """
     from towline.cli.terminal import one_line, print_data
-    from towline.doctor.examination import Trial, examine
+    from towline.doctor.checks import Trial, examine
     from towline.doctor.findings import Verdict
 
     seen = []

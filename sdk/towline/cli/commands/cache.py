@@ -22,7 +22,7 @@ def list_entries(
 ) -> None:
     """List the cache's entries, oldest first."""
     from towline.cli.terminal import one_line, print_data, say
-    from towline.profile.durations import duration
+    from towline.text import duration
 
     backend = backend_of(local, namespace, context)
     found, now = backend.cache_entries(), time.time()
