@@ -16,7 +16,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from tests.e2e.kubectl import Kubectl, Operator, resource, restricted_pod, wait_until
 from tests.e2e.witness import Witness
 
-from towline.client.backend import connect
+from towline.client.connecting import connect
 from towline.client.run import Run
 from towline.manifest.submission import Submission
 

@@ -1,4 +1,34 @@
-"""Lengths of time, as people read them."""
+"""Formats text for people: escapes control characters, shortens names and writes durations."""
+
+import re
+import sys
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that nothing in it can steer the terminal."""
+    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n").replace("\t", " ")
+
+
+def output_line(line: str) -> str:
+    """A line of a task's output as it would finally stand on a terminal: a progress bar's last state."""
+    return printable(_COLOUR.sub("", line).rstrip("\r").rpartition("\r")[2])
+
+
+def say(text: str) -> None:
+    """Standard output is for results alone."""
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def shorten(name: str, length: int = 48) -> str:
+    """Long names mostly differ at their ends, so the middle goes."""
+    return name if len(name) <= length else f"{name[: length // 4]}…{name[length // 4 + 1 - length :]}"
 
 
 def duration(seconds: float) -> str:

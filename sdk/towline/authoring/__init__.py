@@ -1,5 +1,13 @@
-"""Workflows written in Python.
+"""Turns a workflow written in Python into a Dispatch.
 
-A worker imports the user's modules, and with them `tasks`, `commands`, `workflows`, `stages`, `handles`,
-`options` and `pending`, so those need only the standard library. The rest loads when a workflow is built.
+Users call `tasks`, `commands`, `workflows`, `stages`, `handles` and `options`, and get `pending` results.
+Workers import these too, so they need only the standard library. The rest loads when a workflow is built:
+
+- `dispatches` runs the workflow's body, and `builder` records each call as a task (`additions`, for an open
+  run).
+- `code` decides how a function is sent: by name, with its module in the `bundle`; as source (`extraction`);
+  or as a pickle (`packing`). `captures` and `module_state` find the variables that must go with it, and
+  `shared_state` refuses those that separate processes cannot share.
+- `code_dependencies` finds the code that counts for a task's version. `legacy_keys` and `legacy_digests` let
+  a retry reuse what release 0.1 recorded.
 """

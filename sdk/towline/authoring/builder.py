@@ -16,9 +16,10 @@ from towline.authoring.commands import Program
 from towline.authoring.handles import Output, Secret
 from towline.authoring.naming import Names
 from towline.authoring.options import SetupStep, WorkflowOptions
-from towline.authoring.pending import Pending, building
+from towline.authoring.pending import Pending
 from towline.authoring.stages import Block
 from towline.authoring.tasks import Task
+from towline.capture.decorated import building
 from towline.errors import InvalidWorkflow
 from towline.manifest.submission import Json, Submission
 from towline.manifest.templates import keys_survive, template_of

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from towline.authoring import allocation
 from towline.authoring.builder import Builder, name_of
@@ -11,7 +11,6 @@ from towline.authoring.code import Code, InheritedCode
 from towline.authoring.legacy_keys import respell
 from towline.authoring.options import WorkflowOptions, as_fields
 from towline.authoring.tasks import Task
-from towline.authoring.workflows import Workflow
 from towline.errors import InvalidWorkflow
 from towline.graph import compile_graph
 from towline.manifest.submission import Json, Submission, Target
@@ -19,13 +18,16 @@ from towline.protocol import names
 from towline.resources.dispatch import DispatchSpec
 from towline.resources.problems import validate
 
+if TYPE_CHECKING:
+    from towline.authoring.workflows import Workflow
+
 _OF_ANY_RUN = ("parallelism", "fail_fast", "timeout", "no_cache", "refresh")
 # A workflow that calls itself would otherwise queue behind itself, and take a new allocation at each level.
 _OF_THE_TOPMOST_RUN = ("open", "suspend", "concurrency_key", "ttl_after_finished", "archive_after")
 
 
 def build(
-    workflow: Workflow[..., Any],
+    workflow: "Workflow[..., Any]",
     args: tuple[Any, ...],
     kwargs: Mapping[str, Any],
     *,
@@ -64,7 +66,7 @@ def build(
 
 
 def build_child(
-    workflow: Workflow[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any], directory: Path
+    workflow: "Workflow[..., Any]", args: tuple[Any, ...], kwargs: Mapping[str, Any], directory: Path
 ) -> tuple[Json, dict[str, Path]]:
     """In a worker: the spec of a workflow that a task returned, and the objects that it names."""
     submission = Submission({"spec": _settings(workflow.options, _OF_ANY_RUN)}, given_directory=directory)
@@ -91,7 +93,7 @@ def _settings(options: WorkflowOptions, wanted: tuple[str, ...]) -> Json:
     return {name: checked[name] for name in given}
 
 
-def _finish(submission: Submission, builder: Builder, workflow: Workflow[..., Any], returned: Any) -> None:
+def _finish(submission: Submission, builder: Builder, workflow: "Workflow[..., Any]", returned: Any) -> None:
     result = None
     if returned is not None or not workflow.options.get("open"):  # else that of the tasks still to come
         with builder.within({"defaults": workflow.options.get("defaults", {})}):

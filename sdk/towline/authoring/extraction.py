@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from towline.authoring.options import as_options
 from towline.authoring.tasks import Task
-from towline.authoring.workflows import Workflow
+from towline.capture.decorated import Decorated
 from towline.capture.definitions import submodules_used
 from towline.capture.origins import import_path, nested_code, uses_of
 from towline.protocol import limits
@@ -75,7 +75,7 @@ class Extractor:
         return "\n\n".join(filter(None, blocks)) + "\n"
 
     def _bind(self, name: str, value: Any, attributes: set[str]) -> None:
-        if isinstance(value, Task | Workflow) and not (import_path(value) or import_path(value.fn)):
+        if isinstance(value, Decorated) and not (import_path(value) or import_path(value.fn)):
             self._decorated[name] = _decoration(name, value)
             value = value.fn
         if isinstance(value, ModuleType):
@@ -114,10 +114,12 @@ class Extractor:
                 self._bind(step.argval, function.__globals__.get(step.argval, _BUILT_IN), attributes)
 
 
-def _decoration(name: str, value: Task[..., Any] | Workflow[..., Any]) -> str:
+def _decoration(name: str, value: Decorated) -> str:
     """The options count where a task goes on to build a workflow."""
     decorator, options = (
-        ("task", as_options(value.fields)) if isinstance(value, Task) else ("workflow", value.options)
+        ("task", as_options(value.fields))
+        if isinstance(value, Task)
+        else ("workflow", vars(value)["options"])
     )
     if not _is_literal(options, limits.NESTING) or (isinstance(value, Task) and value.predecessors):
         raise _Unsound

@@ -9,7 +9,7 @@ from typing import Any
 
 from towline.authoring.extraction import imported_inside
 from towline.authoring.tasks import Task
-from towline.authoring.workflows import Workflow
+from towline.capture.decorated import Decorated
 from towline.capture.origins import import_path, nested_code
 from towline.pickling import cloudpickle
 
@@ -62,8 +62,8 @@ class Fingerprint:
         if path := import_path(value):
             self.imports.add(".".join(path))
             return path
-        if isinstance(value, Task | Workflow):
-            return [value.fn, value.fields if isinstance(value, Task) else value.options]
+        if isinstance(value, Decorated):
+            return [value.fn, value.fields if isinstance(value, Task) else vars(value)["options"]]
         if isinstance(value, FunctionType):
             return self._function(value)
         if isinstance(value, CodeType):

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from towline.errors import InvalidWorkflow
 
 if TYPE_CHECKING:
     from towline.authoring.builder import Builder
-
-building: ContextVar[Builder | None] = ContextVar("building", default=None)
 
 
 class NotKnownYet(InvalidWorkflow, TypeError):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
-from towline.authoring.pending import building
 from towline.authoring.tasks import Task, task
+from towline.capture.decorated import building
 from towline.errors import InvalidWorkflow
 
 if TYPE_CHECKING:

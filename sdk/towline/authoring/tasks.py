@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
 from towline.authoring.options import TaskOptions, as_fields, check_names, merge
-from towline.authoring.pending import building
-from towline.capture.decorated import Decorated
+from towline.capture.decorated import Decorated, building
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -23,7 +22,8 @@ class Task(Decorated, Generic[P, R]):
             raise TypeError(f"a task is made from a function, not {function!r}; give options by keyword")
         check_names(options, TaskOptions, "a task")
         functools.update_wrapper(self, function, updated=())
-        self.fn = self.__towline_function__ = function
+        self.fn: Callable[P, R] = function
+        self.__towline_function__ = function
         self.fields = as_fields(options)
         self.predecessors: tuple[Any, ...] = ()
 

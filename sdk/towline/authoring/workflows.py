@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
 from towline.authoring.options import Defaults, WorkflowOptions, check_names
-from towline.authoring.pending import building
-from towline.capture.decorated import Decorated
+from towline.capture.decorated import Decorated, building
 from towline.context import NotInTask, task_metadata
 from towline.errors import InvalidWorkflow
 
 if TYPE_CHECKING:
     from towline.authoring.builder import Builder
     from towline.client.run import Run
+    from towline.manifest.submission import Submission
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -38,7 +38,7 @@ class Workflow(Decorated, Generic[P, R]):
         if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
             raise TypeError("a workflow is a plain `def` that calls tasks; the tasks may be `async def`")
         functools.update_wrapper(self, function, updated=())
-        self.fn = function
+        self.fn: Callable[P, R] = function
         self.options = _checked(options)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -78,12 +78,11 @@ class Workflow(Decorated, Generic[P, R]):
 
     def submit(self, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
         """Start it on the cluster, and return at once."""
-        from towline.authoring.dispatches import build
-        from towline.client.backend import connect
+        from towline.client.connecting import connect
         from towline.client.local import LocalBackend
         from towline.client.run import Run
 
-        with closing(build(self, args, kwargs)) as submission:
+        with closing(self._build(args, kwargs)) as submission:
             target = submission.target
             if self.options.get("local"):
                 return Run.start(LocalBackend(target.workers, target.slots), submission)
@@ -91,10 +90,16 @@ class Workflow(Decorated, Generic[P, R]):
 
     def manifest(self, *args: P.args, **kwargs: P.kwargs) -> str:
         """YAML for `kubectl apply`, with the code and the arguments inside it."""
+        with closing(self._build(args, kwargs, standalone=True)) as submission:
+            return submission.to_yaml()
+
+    def _build(
+        self, args: tuple[Any, ...], kwargs: Mapping[str, Any], standalone: bool = False
+    ) -> Submission:
+        """Run the body and return the submission. `Run.retry` calls this too."""
         from towline.authoring.dispatches import build
 
-        with closing(build(self, args, kwargs, standalone=True)) as submission:
-            return submission.to_yaml()
+        return build(self, args, kwargs, standalone=standalone)
 
     def __repr__(self) -> str:
         return f"<towline.Workflow {getattr(self, '__name__', self.fn)}>"

@@ -1,4 +1,9 @@
-"""Moves code that cannot be imported, and the variables that code uses, between processes.
+"""Pickles code that workers cannot import, with the variables that it uses.
 
-Workers load this package, so it needs only the standard library and cloudpickle. Pickles name its functions.
+`origins` tells whether an object can be imported. `definitions` and `reducers` pickle those that cannot, and
+`digests` hashes them. On a worker, `namespaces` sets the globals for each call, and `pools` passes code on to
+`multiprocessing`.
+
+Workers load this package, so it needs only the standard library and cloudpickle. Stored pickles name its
+functions, so these cannot be moved or renamed.
 """

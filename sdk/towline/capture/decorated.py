@@ -1,13 +1,24 @@
-"""What a task and a workflow have in common: each stands where a function stood."""
+"""The base class of tasks and workflows, and the builder that is active.
+
+They are here and not in `authoring` because pickling must recognize both.
+"""
 
 import sys
 import time
-from typing import Any, Self
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Self
 
+if TYPE_CHECKING:
+    from towline.authoring.builder import Builder
+
+# Set while a workflow's body runs. A call of a task then goes to this builder.
+building: "ContextVar[Builder | None]" = ContextVar("building", default=None)
 IMPORTED_AT = time.time()  # a file that is newer may have been edited since its import
 
 
 class Decorated:
+    fn: Any  # the function that was decorated
+
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))

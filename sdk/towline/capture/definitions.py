@@ -17,8 +17,8 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 from towline import pickling, sources
-from towline.authoring.pending import building
 from towline.capture import namespaces, origins, reducers
+from towline.capture.decorated import building
 from towline.capture.digests import Digest, contents_of, extras_of, members_of, try_digest
 from towline.capture.namespaces import MAIN, Namespace, process
 from towline.capture.origins import ATOMS, import_path, is_by_value, undecorated

@@ -10,18 +10,17 @@ from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleT
 from typing import Any, NamedTuple
 
 from towline.capture.decorated import Decorated
-from towline.capture.namespaces import MAIN
 from towline.pickling import cloudpickle
 
 ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), type(...)})
 
-_ON_EVERY_WORKER = ("towline", "towline_worker", "towline_operator", MAIN)
+_ON_EVERY_WORKER = ("towline", "towline_worker", "towline_operator", "__main__")
 
 
 def import_path(value: Any) -> tuple[str, str] | None:
     """The module and the name under which a worker finds a function or a class, if it does."""
     module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
-    if not isinstance(module, str) or not isinstance(name, str) or module in (MAIN, "__mp_main__"):
+    if not isinstance(module, str) or not isinstance(name, str) or module in ("__main__", "__mp_main__"):
         return None
     found: Any = sys.modules.get(module)
     if not getattr(found, "__spec__", None) or not all(map(str.isidentifier, f"{module}.{name}".split("."))):
@@ -75,7 +74,7 @@ def singleton_path(value: Any) -> tuple[str, str] | None:
 def _instances_in(name: str) -> dict[type, list[str]]:
     found: dict[type, list[str]] = {}
     module = sys.modules.get(name)
-    if name != MAIN and getattr(module, "__spec__", None) and not is_own(module):
+    if name != "__main__" and getattr(module, "__spec__", None) and not is_own(module):
         for attribute, value in list(vars(module).items()):
             kind: Any = type(value)
             # A class that says how to pickle its instances knows best, unless they are a stream's state.

@@ -1,18 +1,17 @@
-"""The commands that change a run while it goes on, and `download`."""
+"""Implements the commands that change an unfinished run."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import typer
 
 from towline.cli.options import Exit
-from towline.cli.terminal import one_line, say
 from towline.client import control
 from towline.client.backend import Backend
 from towline.client.run import Run, find_run
 from towline.errors import InvalidWorkflow, NotFound
 from towline.manifest import inputs, reader
+from towline.text import one_line, say
 
 
 def change(backend: Backend, names: list[str], action: Callable[[Run[Any]], None], done: str) -> None:
@@ -64,12 +63,3 @@ def add(run: Run[Any], files: list[str]) -> None:
     control.add_nodes(run, specs)
     for task in specs:
         print(one_line(f"task {task!r} added to {run.name}"))
-
-
-def download(run: Run[Any], task: str | None, directory: Path | None, force: bool) -> None:
-    paths = run.download(directory, task, force=force)
-    for path in paths:
-        print(one_line(str(path)))
-    if not paths:
-        subject = run.name if task is None else f"task {task!r}"
-        say(f"{subject} has left no files: only `outputs` and, after a failure, `keepWorkdir` are saved")

@@ -4,11 +4,12 @@ from datetime import datetime
 from typing import Any
 
 from towline.cli.options import Format
-from towline.cli.terminal import elapsed, one_line, print_data, printable, say
+from towline.cli.terminal import elapsed, print_data
 from towline.client.run import Run
 from towline.errors import NotFound, Unreachable
 from towline.graph import ALL_TASKS
 from towline.resources.node import NodeStatus
+from towline.text import one_line, printable, say
 
 _NAMED_PARENTS = 10
 

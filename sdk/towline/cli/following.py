@@ -1,5 +1,6 @@
 """`watch` and `logs`, and the progress that `run` and `submit --watch` show."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -8,11 +9,11 @@ from typing import Any
 
 from towline.cli import results
 from towline.cli.options import Format
-from towline.cli.progress import choose_display
-from towline.cli.terminal import one_line, output_line, say
+from towline.cli.progress import Display, PlainDisplay
 from towline.client.logs import Lines, LogReader
 from towline.client.run import Run
 from towline.errors import TowlineError, Unreachable
+from towline.text import one_line, output_line, say
 
 _OUTPUT_RETRY_SECONDS = 30
 
@@ -32,9 +33,17 @@ def follow(run: Run[Any], on_interrupt: Callable[[], None] | None = None) -> Non
         raise
 
 
+def _choose_display(run: Run[Any]) -> Display:
+    if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+        from towline.cli.live import LiveDisplay
+
+        return LiveDisplay(run)
+    return PlainDisplay(run)
+
+
 def _show(run: Run[Any], reader: LogReader, joiner: Lines) -> None:
     retry_at = 0.0
-    with closing(choose_display(run)) as display:
+    with closing(_choose_display(run)) as display:
         for status in run.watch():
             if status.phase.terminal or time.monotonic() >= retry_at:
                 try:

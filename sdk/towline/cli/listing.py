@@ -9,7 +9,7 @@ from rich.text import Text
 from towline.cli import tree
 from towline.cli.options import Format
 from towline.cli.progress import counts
-from towline.cli.terminal import MARKS, elapsed, one_line, print_data, printable, say
+from towline.cli.terminal import MARKS, elapsed, print_data
 from towline.client import child_runs
 from towline.client.backend import Backend, Snapshot
 from towline.client.failures import describe_failure
@@ -19,7 +19,7 @@ from towline.errors import NotFound
 from towline.protocol import limits
 from towline.resources.fields import parse_time
 from towline.resources.node import NodePhase, NodeStatus
-from towline.text import duration
+from towline.text import duration, one_line, printable, say
 
 _SHOWN_TASKS = 200
 _INTEREST = ("Failed", "Running", "Pending", "Cancelled", "Waiting", "Skipped", "Succeeded")

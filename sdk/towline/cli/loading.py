@@ -6,10 +6,10 @@ from contextlib import closing
 import typer
 
 from towline.cli.options import Exit
-from towline.cli.terminal import say
 from towline.errors import InvalidWorkflow
 from towline.manifest import graph_limits, parameters, reader
 from towline.manifest.submission import Submission
+from towline.text import say
 
 _PYTHON = re.compile(r"(?P<path>.+\.py)(:(?P<name>[^:/]*))?", re.DOTALL)
 

@@ -24,7 +24,7 @@ class Format(StrEnum):
 
 
 def backend_of(local: bool, namespace: str | None, context: str | None) -> "Backend":
-    from towline.client.backend import connect
+    from towline.client.connecting import connect
 
     return connect(local=local, namespace=namespace, context=context)
 
@@ -42,8 +42,8 @@ def find(name: str, local: bool, namespace: str | None, context: str | None) -> 
 
 
 def _complete(context: typer.Context, incomplete: str, run: str | None = None) -> list[str]:
-    from towline.client.backend import connect
     from towline.client.child_runs import topmost
+    from towline.client.connecting import connect
     from towline.client.run import LATEST, find_run
     from towline.errors import TowlineError
 

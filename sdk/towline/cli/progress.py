@@ -1,14 +1,13 @@
 """Progress on standard error: a live display on a terminal, and plain lines elsewhere."""
 
-import os
 import sys
 import time
 from typing import Any, Protocol
 
-from towline.cli.terminal import one_line, say
 from towline.client.backend import NO_OPERATOR
 from towline.client.run import Run
 from towline.resources.dispatch import DispatchStatus
+from towline.text import one_line, say
 
 _LINE_SECONDS = 2.0  # between lines that differ only in their counts
 _OPERATOR_SECONDS = 15.0
@@ -20,14 +19,6 @@ class Display(Protocol):
     def print(self, lines: str) -> None: ...
 
     def close(self) -> None: ...
-
-
-def choose_display(run: Run[Any]) -> Display:
-    if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
-        from towline.cli.live import LiveDisplay
-
-        return LiveDisplay(run)
-    return PlainDisplay(run)
 
 
 def counts(status: DispatchStatus) -> str:

@@ -16,10 +16,10 @@ import towline
 from towline.authoring.dispatches import build
 from towline.authoring.workflows import Workflow
 from towline.cli import arguments
-from towline.cli.terminal import say
 from towline.errors import InvalidWorkflow
 from towline.manifest.submission import Submission
 from towline.protocol.references import suggest
+from towline.text import say
 
 
 def load(file: str, name: str | None, assignments: list[str]) -> Submission:

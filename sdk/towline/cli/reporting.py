@@ -7,11 +7,10 @@ from rich.console import Console
 from rich.text import Text
 
 from towline.cli.progress import counts
-from towline.cli.terminal import MARKS, one_line
-from towline.profile.grouping import brief
+from towline.cli.terminal import MARKS
 from towline.profile.report import Report, condensed
 from towline.protocol import limits
-from towline.text import duration
+from towline.text import duration, one_line, shorten
 
 Json = dict[str, Any]
 
@@ -68,7 +67,7 @@ def _wrapped(text: Text, console: Console, indent: int) -> list[Text]:
 
 def _name(row: Json, data: Json) -> str:
     child = "" if row["dispatch"] == data["dispatch"]["name"] else f"{row['dispatch']}/"
-    return one_line(child + brief(row["task"])) + ("" if row["index"] is None else f"[{row['index']}]")
+    return one_line(child + shorten(row["task"])) + ("" if row["index"] is None else f"[{row['index']}]")
 
 
 def _bar(share: float, colour: str) -> Text:
@@ -104,7 +103,7 @@ def _causes(leg: Json) -> str:
     for part, seconds in sorted(leg["time"].items(), key=lambda each: -each[1]):
         if seconds >= max(leg["seconds"] / 20, 0.0005):
             behind = leg.get("behind") if part == "queueing" else None
-            held = f" behind {behind['count']:,} of {brief(behind['tasks'], 32)!r}" if behind else ""
+            held = f" behind {behind['count']:,} of {shorten(behind['tasks'], 32)!r}" if behind else ""
             causes.append(f"{_PARTS[part][0]} {duration(seconds)}{held}")
     return one_line(", ".join(causes))
 

@@ -13,13 +13,14 @@ import typer
 
 from towline.cli.options import Exit, Format
 from towline.cli.progress import counts
-from towline.cli.terminal import elapsed, print_data, say
+from towline.cli.terminal import elapsed, print_data
 from towline.client.failures import describe_failure
 from towline.client.run import Run
 from towline.data import encoded
 from towline.errors import DamagedData, NotFound, TowlineError
 from towline.protocol import limits
 from towline.resources.dispatch import DispatchPhase
+from towline.text import say
 
 _LONGEST_ARRAY = 100_000  # a larger one is shown by its repr
 

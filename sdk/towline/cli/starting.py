@@ -5,15 +5,16 @@ from typing import Any
 
 from towline.cli import following, loading, results
 from towline.cli.options import Format
-from towline.cli.terminal import print_data, say
+from towline.cli.terminal import print_data
 from towline.client import retrying
-from towline.client.backend import connect
 from towline.client.cache import Reuse
+from towline.client.connecting import connect
 from towline.client.local import LocalBackend
 from towline.client.run import Run
 from towline.errors import InvalidWorkflow
 from towline.manifest import parameters
 from towline.manifest.submission import Submission
+from towline.text import say
 
 
 def run(

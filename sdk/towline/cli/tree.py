@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from towline.cli.terminal import MARKS, elapsed, one_line
+from towline.cli.terminal import MARKS, elapsed
 from towline.client.tasks import TaskState
 from towline.graph import ALL_TASKS
 from towline.resources.node import NodeStatus
+from towline.text import one_line
 
 _DEEPEST = 8  # levels of indentation
 _NAME_COLUMN = 48

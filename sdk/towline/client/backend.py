@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, Self
 
-from towline.errors import TowlineError
 from towline.manifest.submission import Submission
 from towline.resources.dispatch import DispatchStatus
 from towline.store.cache import Summary
@@ -104,16 +103,3 @@ class Backend(Protocol):
 
     def explain(self, dispatch: Snapshot, task: str) -> Json:
         """The scheduler's own account of a task, while the run lasts."""
-
-
-def connect(*, local: bool = False, namespace: str | None = None, context: str | None = None) -> Backend:
-    # Imported here, because each takes a while to load and a command needs only one.
-    if local:
-        if namespace or context:
-            raise TowlineError("a local run has no namespace or context; leave one or the other out")
-        from towline.client.local import LocalBackend
-
-        return LocalBackend()
-    from towline.client.cluster import ClusterBackend
-
-    return ClusterBackend(namespace, context)

@@ -1,13 +1,9 @@
-"""The child Dispatches of a run, and the records that name them."""
+"""Finds the child Dispatches of a run, and the runs that have no parent."""
 
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 
 from towline.client.backend import Backend, Snapshot
-from towline.errors import DamagedData
-from towline.protocol import formats, names
-from towline.resources.node import NodeStatus, Record, Segment
-from towline.store.contents import check_version
+from towline.protocol import names
 
 
 def parent_uid(dispatch: Snapshot) -> str | None:
@@ -28,26 +24,3 @@ def descendants(
     while level := list(filter(wanted, backend.children(level))):
         found += level
     return found
-
-
-def records(status: NodeStatus, fetch: Callable[[str], Path]) -> Iterator[tuple[int | None, Record]]:
-    """The record of a task or, with their indexes, the latest records of its items."""
-    if status.items is None:
-        yield None, status
-        return
-    seen: set[int] = set()
-    for segment in segments(status.items.segment, fetch):
-        yield from ((index, record) for index, record in segment.records.items() if index not in seen)
-        seen.update(segment.records)
-
-
-def segments(digest: str | None, fetch: Callable[[str], Path], known: str | None = None) -> Iterator[Segment]:
-    """Newest first, back to the one that is `known` already."""
-    while digest and digest != known:
-        try:
-            check_version(data := fetch(digest).read_bytes(), formats.SEGMENT)
-            segment = Segment.model_validate_json(data)
-        except ValueError:
-            raise DamagedData(f"the object {digest}, which holds records of items, is damaged") from None
-        yield segment
-        digest = segment.previous

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
-from towline.client import child_runs
+from towline.client import item_records
 from towline.data import archives, encoded
 from towline.errors import NotFound, TowlineError
 from towline.resources.node import Record
@@ -52,20 +52,18 @@ def download(run: "Run[Any]", directory: Path, task: str | None, force: bool) ->
 
 def _files(run: "Run[Any]", directory: Path, task: str | None) -> Iterator[_File]:
     """As DIRECTORY/TASK[/INDEX]/NAME. The tasks of a child workflow lie below the task that returned it."""
-    from towline.client.run import Run
-
     pending = [(run, directory, task)]
     while pending:
         run, directory, task = pending.pop()
         with run.fetching(verify=False) as fetch:
             for state in (each for each in run.tasks() if task in (None, each.name)):
-                for index, record in child_runs.records(state.status, fetch):
+                for index, record in item_records.records(state.status, fetch):
                     folder = directory / _safe(state.name) / ("" if index is None else str(index))
                     yield from (_File(run, marker, folder / _safe(name)) for name, marker in _left_by(record))
                     if record.child:
                         try:
                             pending.append(
-                                (Run(run.backend, run.backend.find(record.child.name)), folder, None)
+                                (type(run)(run.backend, run.backend.find(record.child.name)), folder, None)
                             )
                         except NotFound:
                             if record.phase.terminal and record.is_good:

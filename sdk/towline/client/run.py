@@ -12,9 +12,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
-from towline.client import child_runs, control, downloads, retrying, tasks
-from towline.client.backend import Backend, Json, Snapshot, connect
+from towline.client import child_runs, control, downloads, item_records, retrying, tasks
+from towline.client.backend import Backend, Json, Snapshot
 from towline.client.cache import Reuse
+from towline.client.connecting import connect
 from towline.client.failures import exception_for
 from towline.client.logs import Lines, LogReader
 from towline.client.tasks import TaskState
@@ -151,12 +152,11 @@ class Run(Generic[R]):
         It has the code of `workflow`, called with these arguments, or else this run's own. Keywords then
         set the parameters of a manifest.
         """
-        from towline.authoring.dispatches import build
         from towline.manifest import parameters
 
         retrying.await_end(self)
         with closing(
-            build(workflow, args, kwargs) if workflow else retrying.as_submitted(self)
+            workflow._build(args, kwargs) if workflow else retrying.as_submitted(self)
         ) as submission:
             if not workflow:
                 parameters.replace(submission, kwargs)
@@ -200,7 +200,7 @@ class Run(Generic[R]):
 
         def children() -> set[str]:
             with self.fetching(verify=False) as fetch:
-                found = child_runs.records(self.task(task, refresh=False).status, fetch)
+                found = item_records.records(self.task(task, refresh=False).status, fetch)
                 return {record.child.name for _, record in found if record.child}
 
         self.vertex(task)  # the id of one that was applied is the operator's to choose

@@ -18,7 +18,7 @@ from types import CodeType, FunctionType, ModuleType, NoneType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from towline.authoring.pending import building
+from towline.capture.decorated import building
 from towline.pickling import cloudpickle
 from towline.protocol import limits
 

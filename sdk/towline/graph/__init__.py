@@ -1,4 +1,8 @@
-"""Compiles a Dispatch's spec into a checked graph. `towline lint` and the operator share it."""
+"""Compiles a Dispatch's spec into a checked graph. The client and the operator both use it.
+
+`compiler` builds the `model`, with `linker` resolving each task's references. `packing` compresses the tasks
+of a large graph.
+"""
 
 from towline.graph.compiler import compile_graph, extend, names_needed, too_many_edges
 from towline.graph.linker import store_url

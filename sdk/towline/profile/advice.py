@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import median
 
-from towline.profile.grouping import brief
 from towline.profile.history import History, Step
 from towline.profile.jobs import Attempt
 from towline.profile.path import Leg, Split
 from towline.profile.replay import Change, Replay
-from towline.text import duration
+from towline.text import duration, shorten
 
 _WORTHWHILE = 0.05  # of the run
 _LEAST_SECONDS = 0.05
@@ -33,7 +32,7 @@ def _last(step: Step) -> Attempt:
 
 
 def _quoted(name: str) -> str:
-    return repr(brief(name))
+    return repr(shorten(name))
 
 
 def _count(number: int, noun: str) -> str:

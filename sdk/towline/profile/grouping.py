@@ -15,11 +15,6 @@ def stem(name: str) -> str:
     return _NUMBER.sub("", name).replace("[]", "").strip(_SEPARATORS) or "#"
 
 
-def brief(name: str, length: int = 48) -> str:
-    """Long names mostly differ at their ends, so the middle goes."""
-    return name if len(name) <= length else f"{name[: length // 4]}…{name[length // 4 + 1 - length :]}"
-
-
 def function_of(task: Task) -> str:
     if task.command:
         return os.path.basename(str(task.command[0]))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from towline.client import child_runs
+from towline.client import item_records
 from towline.client.backend import Snapshot
 from towline.client.run import Run
 from towline.client.tasks import TaskState
@@ -79,7 +79,7 @@ class Reader:
             return [job_of(state.status, None)]
         known, jobs = self._items.get(state.name, (None, {}))
         newer: dict[int, Job] = {}
-        for segment in child_runs.segments(items.segment, fetch, known):
+        for segment in item_records.segments(items.segment, fetch, known):
             newer |= {at: job_of(record, at) for at, record in segment.records.items() if at not in newer}
         jobs |= newer
         self._items[state.name] = items.segment, jobs

@@ -1,1 +1,6 @@
-"""Models of the three resources. The CRDs are generated from them."""
+"""The pydantic models of the three custom resources: `dispatch`, `node` and `pool`.
+
+A task's fields are in `task`, and shared field types in `fields`. `problems` turns validation errors into
+messages. `make crds` generates the CRDs (`crds`) and the manual's reference (`reference`) from the models, so
+the docstring of a model or a field is text for users.
+"""

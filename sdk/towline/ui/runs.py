@@ -8,7 +8,6 @@ from contextlib import suppress
 from copy import deepcopy
 from typing import Any, TypeVar
 
-from towline.cli.terminal import output_line
 from towline.client import child_runs
 from towline.client.backend import Backend, Snapshot
 from towline.client.logs import Lines
@@ -19,6 +18,7 @@ from towline.profile.reading import Reader
 from towline.profile.report import Json, Report, describe
 from towline.protocol import limits, names
 from towline.resources.pool import worker_container
+from towline.text import output_line
 from towline.ui.views import RunView
 
 LOG_LINES = 2_000

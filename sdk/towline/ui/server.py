@@ -12,9 +12,9 @@ from typing import Any
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from towline.cli.terminal import say
 from towline.client.backend import Backend
 from towline.errors import Forbidden, NotFound, TowlineError, Unreachable
+from towline.text import say
 from towline.ui import auth
 from towline.ui.export import STATIC
 from towline.ui.runs import Runs

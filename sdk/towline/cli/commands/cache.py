@@ -1,4 +1,4 @@
-"""`cache list` and `cache clear`. As in `app`, imports are inside the commands."""
+"""`cache list` and `cache clear`."""
 
 import time
 from typing import Annotated
@@ -21,8 +21,8 @@ def list_entries(
     output: Output = None,
 ) -> None:
     """List the cache's entries, oldest first."""
-    from towline.cli.terminal import one_line, print_data, say
-    from towline.text import duration
+    from towline.cli.terminal import print_data
+    from towline.text import duration, one_line, say
 
     backend = backend_of(local, namespace, context)
     found, now = backend.cache_entries(), time.time()

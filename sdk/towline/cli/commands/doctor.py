@@ -1,4 +1,4 @@
-"""`doctor`. As in `app`, imports are inside the command."""
+"""`doctor`."""
 
 from dataclasses import asdict
 from typing import Annotated
@@ -27,9 +27,10 @@ def doctor(
 
     Exit status: 1 if there is a problem, else 0.
     """
-    from towline.cli.terminal import one_line, print_data
+    from towline.cli.terminal import print_data
     from towline.doctor.checks import Trial, examine
     from towline.doctor.findings import Verdict
+    from towline.text import one_line
 
     seen = []
     for check, found in examine(

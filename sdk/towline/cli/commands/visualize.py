@@ -1,4 +1,4 @@
-"""`report`, `graph` and `ui`. As in `app`, imports are inside the commands."""
+"""`report`, `graph` and `ui`."""
 
 import gc
 import os
@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from towline.cli.options import Context, Local, Namespace, Output, Parameters, RunName, find
+from towline.cli.options import Context, Local, Namespace, Output, Parameters, RunName, backend_of, find
 from towline.errors import InvalidWorkflow, TowlineError
 
 commands = typer.Typer()
@@ -58,10 +58,11 @@ def report(
 ) -> None:
     """Show where a run's time went, and how to shorten it."""
     from towline.cli import reporting
-    from towline.cli.terminal import print_data, say
+    from towline.cli.terminal import print_data
     from towline.profile.history import history_of
     from towline.profile.reading import Reader
     from towline.profile.report import Report
+    from towline.text import say
 
     if output and html == Path("-"):
         raise TowlineError("--html - and --output both print; leave one out")
@@ -134,8 +135,7 @@ def ui(
     context: Context = None,
 ) -> None:
     """Serve a web page of the runs, to this machine alone."""
-    from towline.client.backend import connect
     from towline.ui.server import serve
 
     gc.set_threshold(_RARELY)
-    serve(connect(local=local, namespace=namespace, context=context), port, trace_url, browser)
+    serve(backend_of(local, namespace, context), port, trace_url, browser)

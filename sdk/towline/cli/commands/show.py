@@ -1,0 +1,135 @@
+"""`list`, `get`, `watch`, `logs`, `result`, `explain` and `download`: the commands that read runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from towline.cli.options import (
+    AnyTaskName,
+    Context,
+    Local,
+    Namespace,
+    Output,
+    RunName,
+    TaskName,
+    backend_of,
+    find,
+)
+
+commands = typer.Typer()
+
+
+@commands.command("list")
+def list_runs(
+    every: Annotated[bool, typer.Option("--all", "-a", help="List child runs too.")] = False,
+    local: Local = False,
+    namespace: Namespace = None,
+    context: Context = None,
+    output: Output = None,
+) -> None:
+    """List runs, oldest first."""
+    from towline.cli import listing
+
+    listing.list_runs(backend_of(local, namespace, context), every, output)
+
+
+@commands.command()
+def get(
+    name: RunName,
+    every: Annotated[bool, typer.Option("--all", "-a", help="Show every task of a large run.")] = False,
+    local: Local = False,
+    namespace: Namespace = None,
+    context: Context = None,
+    output: Output = None,
+) -> None:
+    """Show a run's tasks, with their phases, times and errors."""
+    from towline.cli import listing
+
+    listing.get(find(name, local, namespace, context), every, output)
+
+
+@commands.command()
+def watch(
+    name: RunName,
+    local: Local = False,
+    namespace: Namespace = None,
+    context: Context = None,
+    output: Output = None,
+) -> None:
+    """Follow a run to its end, and print its result."""
+    from towline.cli import following
+
+    following.watch(find(name, local, namespace, context), output)
+
+
+@commands.command()
+def logs(
+    name: RunName,
+    task: AnyTaskName = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run or task ends.")] = False,
+    local: Local = False,
+    namespace: Namespace = None,
+    context: Context = None,
+) -> None:
+    """Print the output of a run's tasks."""
+    from towline.cli import following
+
+    following.logs(find(name, local, namespace, context), task, follow)
+
+
+@commands.command()
+def result(
+    name: RunName,
+    task: AnyTaskName = None,
+    local: Local = False,
+    namespace: Namespace = None,
+    context: Context = None,
+    output: Output = None,
+) -> None:
+    """Print the result of a finished run, or of one task."""
+    from towline.cli import results
+
+    results.show(find(name, local, namespace, context), task, output)
+
+
+@commands.command()
+def explain(
+    name: RunName,
+    task: TaskName,
+    local: Local = False,
+    namespace: Namespace = None,
+    context: Context = None,
+    output: Output = None,
+) -> None:
+    """Tell a task's story, and what it waits for."""
+    from towline.cli import explaining
+
+    explaining.explain(find(name, local, namespace, context), task, output)
+
+
+@commands.command()
+def download(
+    name: RunName,
+    task: AnyTaskName = None,
+    directory: Annotated[
+        Path | None, typer.Option("--to", "-d", help="Where to put them. Default: a folder named as the run.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
+    local: Local = False,
+    namespace: Namespace = None,
+    context: Context = None,
+) -> None:
+    """Fetch the files that a run's tasks have made.
+
+    These are their outputs, and the kept directories of those that failed.
+    """
+    from towline.text import one_line, say
+
+    run = find(name, local, namespace, context)
+    paths = run.download(directory, task, force=force)
+    for path in paths:
+        print(one_line(str(path)))
+    if not paths:
+        subject = run.name if task is None else f"task {task!r}"
+        say(f"{subject} has left no files: only `outputs` and, after a failure, `keepWorkdir` are saved")

@@ -1,0 +1,102 @@
+"""`run`, `submit`, `retry` and `lint`: the commands that take a workflow."""
+
+from typing import Annotated
+
+import typer
+
+from towline.cli.options import (
+    Context,
+    Exit,
+    File,
+    Local,
+    Namespace,
+    NoCache,
+    Output,
+    Parameters,
+    Refresh,
+    RunName,
+    Slots,
+    Watch,
+    Workers,
+    find,
+)
+
+commands = typer.Typer()
+
+
+@commands.command()
+def run(
+    file: File,
+    parameter: Parameters = None,
+    workers: Workers = None,
+    slots: Slots = None,
+    no_cache: NoCache = False,
+    refresh: Refresh = None,
+    output: Output = None,
+) -> None:
+    """Run a workflow on this machine, and print its result."""
+    from towline.cli import starting
+    from towline.client.cache import Reuse
+
+    starting.run(file, parameter or [], Reuse(no_cache, refresh or []), workers, slots, output)
+
+
+@commands.command()
+def submit(
+    file: File,
+    parameter: Parameters = None,
+    watch: Watch = False,
+    no_cache: NoCache = False,
+    refresh: Refresh = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    output: Output = None,
+) -> None:
+    """Start a new run on the cluster, and print its name."""
+    from towline.cli import starting
+    from towline.client.cache import Reuse
+
+    starting.submit(file, parameter or [], Reuse(no_cache, refresh or []), watch, namespace, context, output)
+
+
+@commands.command()
+def retry(
+    name: RunName,
+    file: Annotated[
+        str | None, typer.Argument(metavar="FILE", help="Corrected code: a manifest, or file.py:workflow.")
+    ] = None,
+    parameter: Parameters = None,
+    watch: Watch = False,
+    workers: Workers = None,
+    slots: Slots = None,
+    no_cache: NoCache = False,
+    refresh: Refresh = None,
+    local: Local = False,
+    namespace: Namespace = None,
+    context: Context = None,
+    output: Output = None,
+) -> None:
+    """Run again what has not succeeded in an earlier run.
+
+    The new run reuses the rest. With no FILE, it has the code of the earlier one.
+    """
+    from towline.cli import starting
+    from towline.client.cache import Reuse
+
+    earlier = find(name, local, namespace, context)
+    starting.retry(
+        earlier, file, parameter or [], Reuse(no_cache, refresh or []), watch, workers, slots, output
+    )
+
+
+@commands.command()
+def lint(
+    files: Annotated[list[str], typer.Argument(metavar="FILE", help="Manifests, or file.py:workflow.")],
+    parameter: Parameters = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+) -> None:
+    """Check workflows without running them."""
+    from towline.cli import loading
+
+    if not all([loading.lint(file, parameter or [], strict) for file in files]):  # noqa: C419 (check them all)
+        raise typer.Exit(Exit.BAD_INPUT)
