@@ -199,7 +199,7 @@ def test_nonsense_never_harms_the_dispatch_beside_it(run, seed):
 
 
 def test_the_fuzzer_notices_a_missing_check(monkeypatch):
-    monkeypatch.setattr(workers, "_time", lambda _, reported: reported)
+    monkeypatch.setattr(workers, "_valid_time", lambda _, reported: reported)
     with pytest.raises((ValueError, OverflowError)):
         for seed in range(40):
             fuzzing.run_worker(seed)

@@ -14,8 +14,10 @@ def test_the_promise_holds_under_random_faults(seed):
 
 
 def _steal_without_waiting_for_the_answer(patch):
-    ask = stealing._ask
-    patch(stealing, "_ask", lambda state, job, *rest: (ask(state, job, *rest), stealing.released(state, job)))
+    ask = stealing._revoke
+    patch(
+        stealing, "_revoke", lambda state, job, *rest: (ask(state, job, *rest), stealing.released(state, job))
+    )
 
 
 def _assign_before_every_worker_has_reported(patch):
@@ -71,7 +73,7 @@ def _adopt_nothing(patch):
 
 
 def _ignore_placement(patch):
-    patch(eligibility, "objection", lambda *_: None)
+    patch(eligibility, "why_ineligible", lambda *_: None)
 
 
 def _overlook_tasks_that_need_resources(patch):

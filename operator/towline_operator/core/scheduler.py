@@ -66,7 +66,7 @@ class Scheduler:
         if ticking:
             self._tick()
         if state.opened:
-            children.follow(state)
+            children.reconcile(state)
             self._schedule(ticking)
         self._record(ticking)
         commands: list[Command] = [Send(worker, messages) for worker, messages in state.outbox.items()]
@@ -125,7 +125,7 @@ class Scheduler:
         state = self.state
         match event:
             case events.WorkerSaid():
-                workers.said(state, event)
+                workers.handle_messages(state, event)
             case events.NodeWritten():
                 if node := self._answered(event.uid, event.node_id):
                     write_results.node_written(state, node, event.version)
@@ -206,7 +206,7 @@ class Scheduler:
             with working_on(run.ref.uid):
                 admission.tick(state, run)
                 setups.retry_failed(state, run)
-        admission.take_turns(state)
+        admission.apply_concurrency_keys(state)
         retention.tick(state)
         recording.write_early(state, elapsed)
         for pool in list(state.pools.values()):

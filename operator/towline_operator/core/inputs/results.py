@@ -46,7 +46,7 @@ def _resolve(run: Run, reference: Reference) -> Any:
         return _pick(_evaluate(run, tree), path)
     node = run.nodes[run.graph.ids[reference.target]]
     if node.phase is NodePhase.SKIPPED:
-        return None  # whatever part is asked for
+        return None  # any part of a skipped task's result is null
     try:
         return _part(
             value_of(node), (node.progress.outcome and node.progress.outcome.parts) or None, reference.path
@@ -88,8 +88,8 @@ def condition_holds(node: Node) -> bool:
     return verdict
 
 
-def left_out_source(node: Node) -> Node | None:
-    """The task that a forEach would have walked, if that was left out."""
+def skipped_source(node: Node) -> Node | None:
+    """The task that a forEach would have walked, if that task was skipped."""
     template, graph = node.task.for_each, node.run.graph
     if graph and references.key_of(template) == "$from":
         source = node.run.nodes[graph.ids[template["$from"]]]
@@ -122,7 +122,7 @@ def blank_items(node: Node, count: int, source: str | None = None) -> ItemSet:
     return ItemSet([None] * count, source)
 
 
-def _keep(text: str, length: int | None, objects: list[bytes]) -> str:
+def _spill(text: str, length: int | None, objects: list[bytes]) -> str:
     text, data = encoded.spill(text, length)
     if data:
         objects.append(data)
@@ -147,7 +147,7 @@ def item_paths(node: Node, index: int) -> list[Path]:
 
 
 def gather(node: Node, objects: list[bytes]) -> Record:
-    """The outcome of a node whose items have ended well enough. One that did not succeed yields null."""
+    """The outcome of a node whose items have ended within `toleratedFailures`. A failed item yields null."""
     assert node.progress.items
     results = [result or encoded.NULL for result in node.progress.items.results]
     parts = {}
@@ -165,7 +165,7 @@ def gather(node: Node, objects: list[bytes]) -> Record:
         )
         for name in node.task.outputs
     }
-    if problem := overflow(parts, files):
+    if problem := why_too_large(parts, files):
         return Record(
             phase=NodePhase.FAILED, error=Error(reason="BadResult", message=problem, task=node.task.name)
         )
@@ -175,14 +175,14 @@ def gather(node: Node, objects: list[bytes]) -> Record:
 
 
 def _join(values: Sequence[str | None], objects: list[bytes]) -> str:
-    return _keep(f"[{','.join(value or encoded.NULL for value in values)}]", len(values), objects)
+    return _spill(f"[{','.join(value or encoded.NULL for value in values)}]", len(values), objects)
 
 
 def result_of(run: Run, objects: list[bytes]) -> str:
     """A large result is added to `objects`, for the caller to store."""
     assert run.graph
     tree = _evaluate(run, run.graph.result)
-    return _keep(encoded.dumps(tree), encoded.length_of(tree), objects)
+    return _spill(encoded.dumps(tree), encoded.length_of(tree), objects)
 
 
 def is_well_formed(value: str) -> bool:
@@ -196,7 +196,7 @@ def is_well_formed(value: str) -> bool:
     return True
 
 
-def overflow(parts: dict[str, str] | None, files: dict[str, str] | None) -> str | None:
+def why_too_large(parts: dict[str, str] | None, files: dict[str, str] | None) -> str | None:
     """Why a Node could not be written with these."""
     if (parts or files) and limits.stored_size([parts, files]) > limits.PARTS_BYTES:
         return (

@@ -45,7 +45,7 @@ def services_above(state: State, run: Run) -> Iterator[Node]:
 
 
 def without_addresses(state: State, run: Run, text: str) -> str:
-    """A service has a new address in each run, and is the same service still."""
+    """Replace each service's address, which differs in every run, with the service's key."""
     for service in services_above(state, run):
         if service.progress.address and service.inputs.retry_key:
             text = re.sub(
@@ -97,7 +97,10 @@ def of_description(text: str, respell: Respell = encoded.canonical) -> str:
 
 
 def of_node(node: Node, description: str) -> str:
-    """A parent that passes no value counts too, since it may have left its work on a volume."""
+    """A node's key.
+
+    It includes parents that pass no value, since they may have left their work on a volume.
+    """
     own, followed = of_description(description), [_lineage(parent) for parent in followed_by(node)]
     return digest(own, sorted(map(str, followed))) if followed else own
 

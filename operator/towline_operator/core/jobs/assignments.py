@@ -14,10 +14,11 @@ from towline_operator.core.persistence import recording
 from towline_operator.core.queue import capacity, eligibility, estimates, queues
 from towline_operator.core.telemetry import spans, timeline
 
-_GANG_PORTS = range(20_000, 30_000)  # below those that Linux hands out
+_GANG_PORTS = range(20_000, 30_000)  # below Linux's ephemeral ports
 
 
 def attach(state: State, job: Job, worker: Worker, assignment: str, step: JobState) -> None:
+    """Count a job as held by a worker. Nothing is sent."""
     queues.dequeue(state, job)
     run = job.node.run
     job.move_to(step)
@@ -32,6 +33,7 @@ def attach(state: State, job: Job, worker: Worker, assignment: str, step: JobSta
 
 
 def detach(state: State, job: Job) -> None:
+    """Take a job off its worker's books. The caller moves it to its next state."""
     worker, run = job.worker, job.node.run
     assert worker and job.assignment
     release_thief(state, job)
@@ -47,7 +49,7 @@ def detach(state: State, job: Job) -> None:
     job.worker = job.assignment = job.started = job.pending_steal = None
     job.cancelled = job.ready = False
     if not job.node.task.service or worker.retiring or worker.key not in state.workers:
-        leave_pod(job)  # a service starts again where it was, so that its address holds
+        leave_pod(job)  # a service restarts in the same pod, which keeps its address
     capacity.reindex(state, worker)
 
 
@@ -57,7 +59,7 @@ def reserve_pod(job: Job, worker: Worker) -> None:
 
 
 def leave_pod(job: Job) -> None:
-    """A dedicated worker serves one attempt. The autoscaler removes it once it has no guest."""
+    """Unbind a job from its dedicated worker, which the autoscaler then removes."""
     if job.pod:
         job.pod.assigned.reserved_for = None
         job.pod = job.assignment = None
@@ -71,6 +73,7 @@ def reserve_thief(state: State, job: Job, thief: Worker) -> None:
 
 
 def release_thief(state: State, job: Job) -> None:
+    """Free the room that a thief kept for a job."""
     if job.pending_steal and (thief := job.pending_steal.thief):
         job.pending_steal.thief = None
         del thief.assigned.incoming[job]
@@ -80,6 +83,7 @@ def release_thief(state: State, job: Job) -> None:
 
 
 def assign(state: State, job: Job, worker: Worker) -> None:
+    """Give a queued job to a worker: send it now, or once its start is recorded if that is required."""
     node = job.node
     waits = eligibility.records_start(node) and not job.teardown
     # A dedicated pod is named after the assignment, which is therefore older than the pod.
@@ -105,6 +109,7 @@ def assign(state: State, job: Job, worker: Worker) -> None:
 
 
 def define_dispatch(state: State, worker: Worker, job: Job) -> set[int]:
+    """Send a worker the Dispatch's definition if it lacks it. Return the tasks that it has been sent."""
     run = job.node.run
     if run.ref.uid not in worker.assigned.defined:
         assert run.definition
@@ -114,6 +119,7 @@ def define_dispatch(state: State, worker: Worker, job: Job) -> set[int]:
 
 
 def send(state: State, job: Job) -> None:
+    """Send an attached job to its worker, after any definitions that the worker lacks."""
     node, worker = job.node, job.worker
     assert worker and job.assignment
     if job.state is JobState.RESERVED:
@@ -138,7 +144,7 @@ def send(state: State, job: Job) -> None:
     if lost := job.teardown:
         message.teardown = wire.Teardown(lost.assignment, lost.attempt, lost.worker, lost.host)
     state.send(worker, message)
-    recording.touch(state, node, active=True)
+    recording.show_later(state, node, active=True)
 
 
 def _rank(job: Job, rank: int) -> wire.Rank:
@@ -161,10 +167,11 @@ def _rank(job: Job, rank: int) -> wire.Rank:
 
 
 def started(state: State, job: Job, at: float) -> None:
+    """Mark a job as running since `at`, by the worker's clock."""
     node, worker = job.node, job.worker
     assert worker
     if job.pending_steal:
-        refuse_move(state, job)
+        refuse_steal(state, job)
     job.move_to(JobState.RUNNING)
     job.started, job.running_since = at, state.now
     worker.assigned.has_worked = True
@@ -178,11 +185,11 @@ def started(state: State, job: Job, at: float) -> None:
     timeline.note_first_start(node, at)
     if not node.progress.outcome:
         node.set_phase(NodePhase.RUNNING)
-        recording.touch(state, node, active=True)
+        recording.show_later(state, node, active=True)
 
 
 def running(state: State, job: Job, at: float) -> None:
-    """A job has started and goes on. It may have overtaken others, since each slot takes its own batch."""
+    """As `started`, for a job that is still running. It is moved ahead of any job that it has overtaken."""
     started(state, job, at)
     worker = job.worker
     assert worker
@@ -192,7 +199,7 @@ def running(state: State, job: Job, at: float) -> None:
         )
 
 
-def refuse_move(state: State, job: Job) -> None:
+def refuse_steal(state: State, job: Job) -> None:
     release_thief(state, job)
     job.pending_steal = None
     job.node.pool.metrics.steals["refused"] += 1
@@ -209,6 +216,7 @@ def cancel(state: State, job: Job) -> None:
 
 
 def acknowledge(state: State, worker: Worker, assignment: str) -> None:
+    """Tell a worker that it may forget an outcome."""
     worker.assigned.unrecorded.discard(assignment)
     state.send(worker, wire.Recorded([assignment]))
 

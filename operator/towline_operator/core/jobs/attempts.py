@@ -16,6 +16,7 @@ _TEARDOWN_LOSSES = 3  # a teardown that keeps killing its workers is given up
 
 
 def _error_in(job: Job, outcome: wire.Outcome) -> Error | None:
+    """The error of an outcome: the task's own failure, or a result that cannot be recorded."""
     if failure := outcome.failure:
         exception = (
             failure.exception if failure.exception and results.is_well_formed(failure.exception) else None
@@ -28,7 +29,7 @@ def _error_in(job: Job, outcome: wire.Outcome) -> Error | None:
         )
     if job.node.task.service:
         return statuses.error_of(job, "Exited", "the service exited")
-    if outcome.child and (objection := children.objection(job)):
+    if outcome.child and (objection := children.why_no_child(job)):
         return statuses.error_of(job, "BadResult", objection)
     if not (outcome.child or outcome.parts or outcome.files) and results.is_well_formed(outcome.result or ""):
         return None
@@ -36,12 +37,13 @@ def _error_in(job: Job, outcome: wire.Outcome) -> Error | None:
     undue = (outcome.child and outcome.result) or outcome.files.keys() - job.node.task.outputs.keys()
     if undue or not all(map(results.is_well_formed, values)):
         return statuses.error_of(job, "BadResult", "the worker reported a result that cannot be read")
-    if problem := results.overflow(outcome.parts, outcome.files):
+    if problem := results.why_too_large(outcome.parts, outcome.files):
         return statuses.error_of(job, "BadResult", problem)
     return None
 
 
 def finished(state: State, job: Job, outcome: wire.Outcome) -> None:
+    """Take the outcome that a worker reports for a job."""
     node, worker, assignment = job.node, job.worker, job.assignment
     assert worker and assignment
     if job.state is JobState.SENT:  # in a batch
@@ -62,12 +64,12 @@ def finished(state: State, job: Job, outcome: wire.Outcome) -> None:
     if node.progress.items and node.task.gang:
         node.progress.items.unacknowledged.append((worker, assignment))
     else:
-        recording.must_write(state, node, soon=True).outcomes.append((worker, assignment))
+        recording.request_write(state, node, soon=True).outcomes.append((worker, assignment))
     _end_attempt(state, job, error, outcome)
 
 
 def lost(state: State, job: Job, reason: str, *, out_of_memory: bool = False, shared: bool = False) -> None:
-    """A job's worker is lost. Only an attempt that may have started is charged for that."""
+    """Handle a job whose worker is lost. It spends a retry only if it may have started."""
     node, worker = job.node, job.worker
     assert worker and job.assignment
     node.run.blockers.pop(job, None)
@@ -95,7 +97,7 @@ def _may_have_started(job: Job) -> bool:
 
 
 def returned(state: State, job: Job, reason: str) -> None:
-    """A job has come back, and never started."""
+    """Requeue a job that has left its worker without starting."""
     node, move = job.node, job.pending_steal
     assignments.detach(state, job)
     if node.progress.outcome or node.run.control.deleted or (node.progress.stopping and not job.teardown):
@@ -106,19 +108,20 @@ def returned(state: State, job: Job, reason: str) -> None:
         node.set_phase(NodePhase.PENDING)
     if node.task.gang and not job.teardown:
         job.move_to(JobState.WAITING_FOR_GANG)
-        gangs.regroup(state, node)
+        gangs.reconcile(state, node)
         return
     job.pending_steal = move
     queues.enqueue(state, job)
     if eligibility.records_start(node):
-        recording.record_job(state, job)  # its start is on record, and no longer true
+        recording.record_job(state, job)  # the Node says that it is running, which is no longer true
     else:
-        recording.touch(state, node, active=True)
+        recording.show_later(state, node, active=True)
 
 
 def _end_attempt(
     state: State, job: Job, error: Error | None, outcome: wire.Outcome, gone: bool = False
 ) -> None:
+    """Decide what follows an attempt: an outcome, a child Dispatch, a retry or a teardown."""
     node, worker = job.node, job.worker
     assert worker and job.assignment
     timeline.add_event(state, job, error.reason if error else "Succeeded", error.message if error else None)
@@ -129,7 +132,7 @@ def _end_attempt(
         record.result = outcome.result
         record.parts, record.files = outcome.parts or None, outcome.files or None
         job.ignored_index, job.revision = outcome.ignored_index, worker.revision
-    _observe(state, job, outcome, record, error)
+    _record_telemetry(state, job, outcome, record, error)
     if gone and node.task.executor:
         job.teardown = Attempt(
             assignment=job.assignment, attempt=job.attempt, worker=worker.name, host=worker.host
@@ -137,23 +140,31 @@ def _end_attempt(
     was_cancelled = job.cancelled
     assignments.detach(state, job)
     if node.task.gang:
-        job.ended = record if error else timeline.introduce(node.run, worker, record), error
+        job.ended = record if error else timeline.with_worker_arrival(node.run, worker, record), error
         _end_member(state, job, record, error, was_cancelled)
     elif error is None and not outcome.child:
-        progress.conclude(state, job, timeline.introduce(node.run, worker, record))
+        progress.finish_job(state, job, timeline.with_worker_arrival(node.run, worker, record))
     elif node.progress.stopping:
-        _stopped(state, job, timeline.introduce(node.run, worker, record) if job.index is None else record)
+        _stopped(
+            state,
+            job,
+            timeline.with_worker_arrival(node.run, worker, record) if job.index is None else record,
+        )
     elif error is None:
-        children.delegate(state, job, timeline.introduce(node.run, worker, record), outcome.child or "")
+        children.delegate(
+            state, job, timeline.with_worker_arrival(node.run, worker, record), outcome.child or ""
+        )
     elif _runs_again(state, job, error, worker, shared=outcome.shared):
-        retries.again(state, job, record, error)
+        retries.schedule_retry(state, job, record, error)
     elif job.teardown:
-        retries.hold(state, job)
+        retries.wait_for_write(state, job)
     else:
-        _fail(state, job, timeline.introduce(node.run, worker, record))
+        _fail(state, job, timeline.with_worker_arrival(node.run, worker, record))
 
 
-def _observe(state: State, job: Job, outcome: wire.Outcome, record: Record, error: Error | None) -> None:
+def _record_telemetry(
+    state: State, job: Job, outcome: wire.Outcome, record: Record, error: Error | None
+) -> None:
     node = job.node
     if node.task.service and node.progress.stopping and node.progress.stopping.is_good:
         error = None  # it was stopped because it is no longer needed
@@ -161,20 +172,22 @@ def _observe(state: State, job: Job, outcome: wire.Outcome, record: Record, erro
         record.stages = stages
     timeline.measure(job, outcome, error)
     if state.config.tracing and (span := spans.attempt_ended(state, job, outcome, record, error)):
-        recording.must_write(state, node, soon=True).spans.append(span)
+        recording.request_write(state, node, soon=True).spans.append(span)
 
 
 def _runs_again(state: State, job: Job, error: Error, worker: Worker, *, shared: bool) -> bool:
+    """Whether a failed attempt is retried. This spends the retry."""
     memory = (worker.capacity | ({} if worker.dedicated else worker.pool.capacity)).get("memory", 0.0)
-    if error.reason == retries.OUT_OF_MEMORY and retries.relieve_memory(
+    if error.reason == retries.OUT_OF_MEMORY and retries.raise_memory(
         job, error, shared=shared, limit=memory
     ):
         assignments.leave_pod(job)
         return True
-    return (services.may_restart if job.node.task.service else retries.spend)(state, job, error)
+    return (services.may_restart if job.node.task.service else retries.charge)(state, job, error)
 
 
 def _stopped(state: State, job: Job, record: Record) -> None:
+    """End the attempt of a task that was being stopped."""
     stopping = job.node.progress.stopping
     assert stopping
     if job.index is None:
@@ -182,7 +195,7 @@ def _stopped(state: State, job: Job, record: Record) -> None:
             update={"phase": stopping.phase, "error": stopping.error, "result": stopping.result}
         )
     if job.teardown:
-        retries.hold(state, job)
+        retries.wait_for_write(state, job)
     else:
         progress.drop(state, job)
 
@@ -190,7 +203,7 @@ def _stopped(state: State, job: Job, record: Record) -> None:
 def _fail(state: State, job: Job, record: Record) -> None:
     node, error = job.node, job.error
     record.error, record.errors, record.losses = error, job.errors or None, job.losses or None
-    progress.conclude(state, job, record)
+    progress.finish_job(state, job, record)
     if (
         error and error.reason == "CodeError" and not node.progress.outcome
     ):  # every other item would fail alike
@@ -198,21 +211,23 @@ def _fail(state: State, job: Job, record: Record) -> None:
 
 
 def _end_member(state: State, job: Job, record: Record, error: Error | None, was_cancelled: bool) -> None:
+    """End the attempt of a gang member. The gang's outcome waits for all members."""
     items = job.node.progress.items
     assert items
     if error and was_cancelled and items.gang_error is None:
         error = statuses.error_of(job, retries.LOST, "a member of the gang never reached its worker")
-    # Members fail when a peer vanishes, often before the operator hears why: a loss takes the blame.
+    # Members fail when a peer vanishes, often before the operator hears of that, so a loss is the cause.
     if error and (items.gang_error is None or error.reason == retries.LOST):
         items.gang_error = job.error = error
     job.move_to(JobState.WAITING_FOR_GANG if error else JobState.MEMBER_SUCCEEDED)
     job.success = None if error else record
     if job.teardown:
-        retries.hold(state, job)
-    gangs.regroup(state, job.node)
+        retries.wait_for_write(state, job)
+    gangs.reconcile(state, job.node)
 
 
 def _torn_down(state: State, job: Job, problem: str | None) -> None:
+    """Go on after the teardown of a lost attempt: with the retry, or with the failure."""
     node = job.node
     assignments.detach(state, job)
     job.teardown, job.teardowns_lost = None, 0
@@ -221,11 +236,11 @@ def _torn_down(state: State, job: Job, problem: str | None) -> None:
         progress.drop(state, job)
     elif node.task.gang:
         job.move_to(JobState.WAITING_FOR_GANG)
-        gangs.regroup(state, node)
+        gangs.reconcile(state, node)
     elif _is_exhausted(job):
         _fail(state, job, statuses.record_of(job, NodePhase.FAILED, finished_at=state.now))
     else:
-        retries.hold(state, job)
+        retries.wait_for_write(state, job)
 
 
 def _is_exhausted(job: Job) -> bool:

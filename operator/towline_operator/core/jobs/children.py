@@ -19,7 +19,7 @@ _INHERITED = {"source", "bundle", "functions", "setup"}
 _RETRY_SECONDS = 1.0
 
 
-def objection(job: Job) -> str | None:
+def why_no_child(job: Job) -> str | None:
     """Why this job cannot have a child."""
     node = job.node
     if node.task.gang or node.task.service:
@@ -30,26 +30,26 @@ def objection(job: Job) -> str | None:
 
 
 def delegate(state: State, job: Job, record: Record, spec: str) -> None:
-    """The child is created once this is on record."""
+    """Record that a job has returned a workflow. The child Dispatch is created after that write."""
     node = job.node
     name = names.child_name(node.run.ref.uid, node.task.name, job.index, job.attempt)
     child = Child(name=name, spec=spec, assignment=record.assignment)
     job.success = record.model_copy(update={"phase": NodePhase.RUNNING, "child": child, "finished_at": None})
     timeline.add_event(state, job, "Delegated", name)
-    retries.hold(state, job)
+    retries.wait_for_write(state, job)
     node.set_phase(NodePhase.RUNNING)
 
 
-def follow(state: State) -> None:
-    """Act on each child that has appeared, ended or vanished, or whose task has changed its mind."""
+def reconcile(state: State) -> None:
+    """Create, cancel or delete child Dispatches, and finish the jobs whose children have ended."""
     while state.changed_children:
         key, _ = state.changed_children.popitem()
         if job := state.delegations.get(key):
             with working_on(job.node.run.ref.uid):
-                _follow(state, job, key)
+                _reconcile(state, job, key)
 
 
-def _follow(state: State, job: Job, key: Key) -> None:
+def _reconcile(state: State, job: Job, key: Key) -> None:
     uid = state.names.get(key, "")
     live, finished = state.runs.get(uid), state.finished.get(uid)
     if live or finished:
@@ -98,6 +98,7 @@ def _creation(job: Job) -> CreateChild:
 
 
 def refused(state: State, event: ChildRefused) -> None:
+    """Fail a job whose child Dispatch is invalid. After any other refusal, try again."""
     run = state.runs.get(event.parent)
     job = state.delegations.get(Key(run.ref.namespace, event.name)) if run else None
     if job is None or job.child_seen:
@@ -106,7 +107,7 @@ def refused(state: State, event: ChildRefused) -> None:
     if event.kind == "invalid" or (event.kind == "forbidden" and job.cancelled):
         text = f"the workflow that it returned was refused: {event.reason}"
         _failed(state, job, statuses.error_of(job, "BadResult", text))
-    else:  # a role, a quota or the API server may yet change
+    else:  # a role or a quota may be changed, or the API server come back
         node.run.blockers[job] = (
             f"the child Dispatch of task {node.task.name!r} cannot be created: {event.reason}"
         )
@@ -119,7 +120,7 @@ def _ended(state: State, job: Job, status: DispatchStatus) -> None:
         record = _record(state, job, NodePhase.SUCCEEDED)
         record.result = status.result or encoded.NULL
         del state.delegations[job.child_key]
-        progress.conclude(state, job, record)
+        progress.finish_job(state, job, record)
         return
     cause = status.error or Error(reason="Cancelled", message="it was cancelled")
     # The innermost failure is the one worth reading, so the levels above pass its message on as it is.
@@ -147,9 +148,9 @@ def _failed(state: State, job: Job, error: Error) -> None:
                 update={"phase": node.progress.stopping.phase, "error": node.progress.stopping.error}
             )
         progress.drop(state, job)
-    elif retries.spend(state, job, error):
+    elif retries.charge(state, job, error):
         job.success = None
-        retries.again(state, job, record, error)
+        retries.schedule_retry(state, job, record, error)
     else:
         record.error, record.errors = error, job.errors
-        progress.conclude(state, job, record)
+        progress.finish_job(state, job, record)

@@ -17,8 +17,10 @@ from towline_operator.core.queue import eligibility, queues
 from towline_operator.core.telemetry import notices, timeline
 
 
-def seats(state: State, job: Job, workers: Iterable[Worker], copies: Callable[[Worker], int]) -> list[Worker]:
-    """A worker for each member, as far as the workers go."""
+def choose_workers(
+    state: State, job: Job, workers: Iterable[Worker], copies: Callable[[Worker], int]
+) -> list[Worker]:
+    """A worker for each member, in order of rank. The list is short if the workers do not suffice."""
     gang = job.node.task.gang
     assert gang
     found: list[Worker] = []
@@ -40,8 +42,8 @@ def start(state: State, node: Node, workers: list[Worker]) -> None:
         assignments.assign(state, node.jobs[rank], worker)
 
 
-def regroup(state: State, node: Node) -> None:
-    """Call when a member has left its worker."""
+def reconcile(state: State, node: Node) -> None:
+    """After a member has left its worker: cancel the others if it failed, then finish or restart the gang."""
     members, items = list(node.jobs.values()), node.progress.items
     if not items or not members or node.progress.outcome:
         return
@@ -60,18 +62,19 @@ def regroup(state: State, node: Node) -> None:
     if all(job.state is JobState.MEMBER_SUCCEEDED for job in members):
         for job in members:
             assert job.success
-            progress.conclude(state, job, job.success)
+            progress.finish_job(state, job, job.success)
     else:
         _restart(state, node, members)
 
 
 def _restart(state: State, node: Node, members: list[Job]) -> None:
+    """Spend one retry for the whole gang and queue it again, or fail it."""
     assert node.progress.items
     blame, node.progress.items.gang_error = node.progress.items.gang_error, None
     first = node.jobs[0]
     if blame is None and any(job.state is JobState.MEMBER_SUCCEEDED for job in members):
         blame = statuses.error_of(first, retries.LOST, "a member of the gang never reached its worker")
-    if blame and not retries.spend(state, first, blame):
+    if blame and not retries.charge(state, first, blame):
         progress.stop(state, node, Record(phase=NodePhase.FAILED, error=blame, attempt=first.attempt))
         return
     if blame:
@@ -91,6 +94,6 @@ def _restart(state: State, node: Node, members: list[Job]) -> None:
         job.attempt, job.errors, job.losses = first.attempt, first.errors, first.losses
         recording.record_job(state, job)
     node.set_phase(NodePhase.PENDING)
-    retries.hold(state, first)
-    recording.must_write(state, node).outcomes.extend(node.progress.items.unacknowledged)
+    retries.wait_for_write(state, first)
+    recording.request_write(state, node).outcomes.extend(node.progress.items.unacknowledged)
     node.progress.items.unacknowledged = []

@@ -1,4 +1,4 @@
-"""How a node's jobs are born and end, and how the node ends with them."""
+"""Creates a node's jobs, collects their outcomes, and ends or stops the node."""
 
 from towline.protocol import limits
 from towline.resources.node import Error, NodePhase, Record
@@ -21,7 +21,7 @@ def set_items(node: Node, items: ItemSet) -> None:
 
 
 def add_jobs(state: State, node: Node) -> None:
-    """Queue whatever part of an open node has no job yet."""
+    """Queue each part of a released node that has neither a job nor an outcome."""
     if node.progress.outcome:
         return
     if node.progress.items is None:
@@ -41,6 +41,7 @@ def add_jobs(state: State, node: Node) -> None:
 
 
 def count_item(node: Node, index: int, record: Record) -> None:
+    """Add an ended item's record to its node's results and totals."""
     items = node.progress.items
     assert items
     items.results[index] = record.result or ""
@@ -67,12 +68,12 @@ def count_item(node: Node, index: int, record: Record) -> None:
     eligibility.note_place(node, record)
 
 
-def conclude(state: State, job: Job, record: Record) -> None:
-    """A job has its outcome."""
+def finish_job(state: State, job: Job, record: Record) -> None:
+    """Give a job its final record, have that written, and end the node if it was the last."""
     node = job.node
     _forget(job)
     if record.phase is NodePhase.SUCCEEDED and not record.reused_from:
-        recording.remember(state, job, record)
+        recording.add_to_cache(state, job, record)
     if job.index is None:
         end(state, node, record)
         return
@@ -90,7 +91,7 @@ def _has_failed(node: Node) -> bool:
 
 
 def check_failures(state: State, node: Node) -> None:
-    """Once too many items have failed the node will, but its other items go on unless the run fails fast."""
+    """Report that too many items have failed. The other items go on, unless the run has `failFast`."""
     run = node.run
     if node.progress.items and run.graph and _has_failed(node) and not node.progress.stopping:
         run.status.error = run.status.error or node.progress.items.error
@@ -99,7 +100,7 @@ def check_failures(state: State, node: Node) -> None:
 
 
 def drop(state: State, job: Job) -> None:
-    """A job of a node that is stopping has gone, with no outcome of its own."""
+    """Finish a job of a stopping node, with no outcome of its own."""
     _forget(job)
     end_if_done(state, job.node)
 
@@ -110,6 +111,7 @@ def _forget(job: Job) -> None:
 
 
 def end_if_done(state: State, node: Node) -> None:
+    """Give a node its outcome if it has no job left, and will get none."""
     if node.jobs or node.progress.outcome:
         return
     items, followed = node.progress.items, node.followed
@@ -131,6 +133,7 @@ def end_if_done(state: State, node: Node) -> None:
 
 
 def end(state: State, node: Node, outcome: Record) -> None:
+    """Set a node's outcome, and have it written."""
     if node.run.control.deleted:
         return
     outcome.finished_at = outcome.finished_at or state.now
@@ -141,8 +144,8 @@ def end(state: State, node: Node, outcome: Record) -> None:
     ):
         notices.failed(state, node.run, outcome.error)
     set_outcome(node, outcome)
-    recording.untouch(state, node)
-    recording.must_write(state, node)
+    recording.cancel_show_later(state, node)
+    recording.request_write(state, node)
 
 
 def set_outcome(node: Node, outcome: Record, item_errors: list[Error] | None = None) -> None:
@@ -187,7 +190,7 @@ def error_in(node: Node, reason: str, message: str) -> Error:
 
 
 def fail(state: State, node: Node, reason: str, message: str) -> None:
-    """Fail a whole node for a cause that no retry would mend."""
+    """Stop a node as failed, with no retry."""
     stop(state, node, Record(phase=NodePhase.FAILED, error=error_in(node, reason, message)))
 
 

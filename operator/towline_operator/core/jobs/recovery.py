@@ -22,6 +22,7 @@ _ATTEMPTS = 10**9
 
 
 def restore_status(node: Node, stored: StoredNode) -> None:
+    """Take over a Node's status. For a finished Node that includes the outcome."""
     status, run = stored.status, node.run
     node.progress.message = status.message
     timeline.restore(node, stored)
@@ -73,9 +74,9 @@ def _restore_items(node: Node, stored: StoredNode) -> list[tuple[int | None, Rec
 
 
 def restore_jobs(state: State, node: Node, stored: StoredNode) -> list[tuple[Job, Record]]:
-    """Give an open node the jobs that are on record. They go nowhere until `resume_jobs`."""
+    """Create the jobs that a released node has on record. They stay new until `resume_jobs`."""
     status = stored.status
-    recording.untouch(state, node)
+    recording.cancel_show_later(state, node)
     node.set_phase(status.phase)
     if status.items and status.items.members:
         progress.set_items(node, ItemSet([None] * status.items.total, members=list(status.items.members)))
@@ -88,6 +89,7 @@ def restore_jobs(state: State, node: Node, stored: StoredNode) -> list[tuple[Job
 
 
 def resume_jobs(state: State, node: Node, jobs: list[tuple[Job, Record]]) -> None:
+    """Put restored jobs where their records say. One whose worker has gone counts as lost."""
     orphaned = [
         orphan
         for job, record in jobs
@@ -97,7 +99,7 @@ def resume_jobs(state: State, node: Node, jobs: list[tuple[Job, Record]]) -> Non
         if job.worker and job.worker.key not in state.workers:
             attempts.lost(state, job, "it ended while no operator ran")
     if node.task.gang and any(job.worker for job in node.jobs.values()):
-        gangs.regroup(state, node)
+        gangs.reconcile(state, node)
 
 
 def _restore_job(node: Node, index: int | None, record: Record) -> Job:
@@ -139,7 +141,10 @@ def _attach(state: State, job: Job, worker: Worker, assignment: str, step: JobSt
 
 
 def reconcile(state: State, worker: Worker, holdings: list[wire.Holding], *, adopt: bool) -> None:
-    """Square what a worker reports that it holds with what it was believed to hold."""
+    """Compare what a worker holds with the jobs that it was sent.
+
+    With `adopt`, take over an earlier operator's.
+    """
     reported = {holding.id for holding in holdings}
     worker.assigned.superseded.clear()
     worker.assigned.defined = {}
@@ -147,7 +152,7 @@ def reconcile(state: State, worker: Worker, holdings: list[wire.Holding], *, ado
         with working_on(holding.dispatch if holding.dispatch in state.runs else worker.key):
             job = worker.assigned.held.get(holding.id) or (_adopt(state, worker, holding) if adopt else None)
             if job is None:
-                _disown(state, worker, holding)
+                _discard(state, worker, holding)
             elif job.state is JobState.RESERVED:
                 continue  # it was never sent
             elif holding.outcome:
@@ -160,21 +165,21 @@ def reconcile(state: State, worker: Worker, holdings: list[wire.Holding], *, ado
 
 
 def _adopt(state: State, worker: Worker, holding: wire.Holding) -> Job | None:
-    """The job that a holding is an attempt of, unless a record supersedes it."""
+    """Attach the job that a worker reports, and return it. None if a record supersedes that attempt."""
     run = state.runs.get(holding.dispatch)
     if run is None or holding.node not in run.nodes:
         return None
     if not 0 < len(holding.id) <= _ID_CHARS or holding.attempt > _ATTEMPTS:
-        return None  # no operator made it, and it would go into a status
+        return None  # no operator made this id, and it would be written to a status
     node, index = run.nodes[holding.node], holding.index
     if node.pool is not worker.pool or node.progress.outcome or node.progress.stopping:
         return None
     if (node.task.gang or node.task.run_on or node.task.service) and not holding.teardown:
-        return None  # its rank or address would be on record
+        return None  # such a job is always restored from its Node
     job = node.jobs.get(index)
     results = node.progress.items.results if node.progress.items else []
-    unborn = index is not None and 0 <= index < len(results) and results[index] is None
-    if job is None and unborn and not node.followed and holding.attempt == 1 and not holding.teardown:
+    unqueued = index is not None and 0 <= index < len(results) and results[index] is None
+    if job is None and unqueued and not node.followed and holding.attempt == 1 and not holding.teardown:
         job = node.add_job(Job(node, index))
     if job is None or job.state not in (
         JobState.NEW,
@@ -191,14 +196,14 @@ def _adopt(state: State, worker: Worker, holding: wire.Holding) -> Job | None:
     queues.dequeue(state, job)
     _attach(state, job, worker, holding.id, JobState.SENT)
     timeline.add_event(state, job, "Adopted", worker.name)
-    recording.touch(state, node, active=True)
+    recording.show_later(state, node, active=True)
     if forgotten:
         recording.record_job(state, job)
     return job
 
 
 def _update(state: State, job: Job, holding: wire.Holding) -> None:
-    """Catch up on whatever was said, either way, on a connection that broke."""
+    """Apply the messages about a job that were lost, in either direction, when the connection broke."""
     if holding.started is None:
         assignments.release_thief(state, job)
         job.move_to(JobState.SENT)
@@ -212,7 +217,8 @@ def _update(state: State, job: Job, holding: wire.Holding) -> None:
         assignments.cancel(state, job)
 
 
-def _disown(state: State, worker: Worker, holding: wire.Holding) -> None:
+def _discard(state: State, worker: Worker, holding: wire.Holding) -> None:
+    """Have a worker stop or forget an assignment that belongs to no job."""
     if holding.id in worker.assigned.unrecorded:
         return
     if holding.outcome:

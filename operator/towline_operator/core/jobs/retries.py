@@ -16,8 +16,8 @@ LOST = "WorkerLost"
 OUT_OF_MEMORY = "OutOfMemory"
 
 
-def spend(state: State, job: Job, error: Error) -> bool:
-    """Charge a failure to the budget for its kind. True if another attempt follows."""
+def charge(state: State, job: Job, error: Error) -> bool:
+    """Count a failure against `onError` or `onLoss`. Return whether another attempt follows."""
     retries = job.node.task.retries
     job.error = error
     if error.reason == LOST:
@@ -35,7 +35,7 @@ def back_off(state: State, job: Job) -> None:
     job.retry_at = state.now + min(retries.backoff * 2.0 ** (job.errors - 1), retries.max_backoff)
 
 
-def relieve_memory(job: Job, error: Error, *, shared: bool, limit: float) -> bool:
+def raise_memory(job: Job, error: Error, *, shared: bool, limit: float) -> bool:
     """After memory ran out, give the next attempt more, at no cost to any budget. False if there is none.
 
     Memory that ran out among neighbours proves nothing about this task, so first it runs alone.
@@ -54,15 +54,16 @@ def relieve_memory(job: Job, error: Error, *, shared: bool, limit: float) -> boo
     return True
 
 
-def again(state: State, job: Job, record: Record, error: Error) -> None:
-    """The next attempt, or the teardown before it, waits until the end of this one is on record."""
+def schedule_retry(state: State, job: Job, record: Record, error: Error) -> None:
+    """Record the failed attempt. The next one, or the teardown before it, follows that write."""
     timeline.add_to_history(job, record, error)
     notices.retrying(state, job, error)
     job.attempt += 1
-    hold(state, job)
+    wait_for_write(state, job)
 
 
-def hold(state: State, job: Job) -> None:
+def wait_for_write(state: State, job: Job) -> None:
+    """Have a job's state written, and call `resume` once that has succeeded."""
     job.move_to(JobState.RECORDING)
     job.sequence = state.next_sequence()
     if job.index is None:
@@ -71,7 +72,7 @@ def hold(state: State, job: Job) -> None:
 
 
 def resume(state: State, job: Job) -> None:
-    """Move on a job that is with no worker, and whose last attempt is on record."""
+    """Move a job whose last attempt is recorded to its child, its backoff, its gang or the queue."""
     if job.success and job.success.child:
         job.move_to(JobState.WAITING_FOR_CHILD)
         state.delegations[job.child_key] = job

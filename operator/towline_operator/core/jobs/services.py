@@ -13,10 +13,10 @@ from towline_operator.core.model.state import State
 from towline_operator.core.persistence import recording
 from towline_operator.core.telemetry import timeline
 
-_FALSE_STARTS = 5  # in a row, each ending before the service was ready
+_FAILED_STARTS = 5  # in a row, each ending before the service was ready
 
 
-def note_user(node: Node, parents: list[Node]) -> None:
+def add_dependent(node: Node, parents: list[Node]) -> None:
     node.progress.services = tuple(parent for parent in parents if parent.task.service)
     for service in node.progress.services:
         service.progress.dependents += not node.flow.recorded
@@ -24,7 +24,7 @@ def note_user(node: Node, parents: list[Node]) -> None:
         node.run.totals.services.append(node)
 
 
-def drop_user(state: State, node: Node) -> None:
+def remove_dependent(state: State, node: Node) -> None:
     for service in node.progress.services:
         service.progress.dependents -= 1
     stop_unneeded(state, node.run)
@@ -50,6 +50,7 @@ def stop_unneeded(state: State, run: Run) -> None:
 
 
 def ready(state: State, job: Job, address: str) -> None:
+    """Record the address of a service that has become ready."""
     node = job.node
     if (
         not node.task.service
@@ -69,14 +70,15 @@ def ready(state: State, job: Job, address: str) -> None:
             definitions.invalidate(child)
             for worker in child.pool.workers.values() if child.progress.items else ():
                 worker.assigned.defined.get(node.run.ref.uid, set()).discard(child.id)
-    recording.must_write(state, node)
+    recording.request_write(state, node)
 
 
 def may_restart(state: State, job: Job, error: Error) -> bool:
+    """Count a service's failure, and return whether it is started again."""
     job.error = error
     if error.reason == retries.LOST:
         job.losses += 1
         return job.node.task.retries.on_loss > 0
     job.errors += 1
     retries.back_off(state, job)
-    return error.reason != "CodeError" and job.errors <= max(_FALSE_STARTS, job.node.task.retries.on_error)
+    return error.reason != "CodeError" and job.errors <= max(_FAILED_STARTS, job.node.task.retries.on_error)

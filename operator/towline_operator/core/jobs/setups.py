@@ -12,14 +12,14 @@ from towline_operator.core.model.worker import Worker
 
 _TRIES = 3  # on each worker, before tasks fail for it
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.25, 60.0
-_KEPT_FOR_VERDICT = 2.0  # longer than a tick, which is when tasks fail for it
+_LASTING_FAILURE_SECONDS = 2.0  # longer than a tick, so that `feasibility` sees it
 
 
 def _host_key(worker: Worker, setup: str) -> tuple[str, str | None]:
     return setup or worker.revision, worker.host
 
 
-def _turn(worker: Worker, setup: str, steps: list[SetupStep]) -> bool | None:
+def _runs_host_steps(worker: Worker, setup: str, steps: list[SetupStep]) -> bool | None:
     """Whether a worker is to run the `host` steps; None while it must wait for another that does."""
     pool = worker.pool
     if _host_key(worker, setup) in pool.hosts_prepared or all(step.per != "host" for step in steps):
@@ -29,9 +29,10 @@ def _turn(worker: Worker, setup: str, steps: list[SetupStep]) -> bool | None:
 
 
 def prepare_pool(state: State, pool: Pool) -> None:
+    """Start the pool's setup on each connected worker that lacks it."""
     for worker in pool.unprepared:
         if wire.POOL_SETUP not in worker.setup.running:
-            host_steps = _turn(worker, wire.POOL_SETUP, pool.spec.setup)
+            host_steps = _runs_host_steps(worker, wire.POOL_SETUP, pool.spec.setup)
             if host_steps is not None:
                 worker.setup.running.add(wire.POOL_SETUP)
                 state.send(worker, definitions.of_pool_setup(pool, host_steps))
@@ -52,7 +53,7 @@ def prepare_for(state: State, workers: list[Worker], job: Job, wanted: int) -> N
     ]
     under_way = sum(uid in worker.setup.running for worker in workers)
     for worker in lacking[: max(0, wanted - under_way)]:
-        host_steps = _turn(worker, uid, run.graph.spec.setup)
+        host_steps = _runs_host_steps(worker, uid, run.graph.spec.setup)
         if host_steps is not None:
             worker.setup.running.add(uid)
             assignments.define_dispatch(state, worker, job)
@@ -69,6 +70,7 @@ def _has_setup(run: Run) -> bool:
 
 
 def prepared(state: State, worker: Worker, setup: str, error: str | None) -> None:
+    """Take a worker's report that a setup has ended."""
     worker.setup.running.discard(setup)
     if not _is_live(state, worker, setup):
         state.send(worker, wire.Forget(setup))
@@ -87,7 +89,7 @@ def prepared(state: State, worker: Worker, setup: str, error: str | None) -> Non
     else:
         count = earlier.count + 1 if earlier else 1
         backoff = min(_FIRST_BACKOFF * 2.0 ** min(count - 1, 10), _LONGEST_BACKOFF)
-        backoff = max(backoff, _KEPT_FOR_VERDICT) if count >= _TRIES else backoff
+        backoff = max(backoff, _LASTING_FAILURE_SECONDS) if count >= _TRIES else backoff
         run.setup.failures[worker] = SetupFailure(limits.head(error), count, state.now + backoff)
 
 
@@ -124,14 +126,15 @@ def retry_failed(state: State, run: Run) -> None:
 
 
 def restore(state: State, worker: Worker, hello: wire.Hello) -> None:
+    """Take the state of its setups from a worker that has just connected."""
     worker.setup.running = {setup for setup in hello.preparing if _is_live(state, worker, setup)}
     worker.setup.finished = {}
     for setup, error in hello.prepared.items():
         prepared(state, worker, setup, error)
 
 
-def abandon(state: State, worker: Worker, reason: str) -> None:
-    """A worker has ended. A setup that keeps killing workers must not go on for ever."""
+def worker_ended(state: State, worker: Worker, reason: str) -> None:
+    """Count a worker that ended during a setup, and fail the tasks of a setup that keeps killing workers."""
     for run in filter(None, map(state.runs.get, worker.setup.running)):
         run.setup.workers_lost += 1
         for queue in [queue for queue in worker.pool.queues.values() if queue.run is run]:

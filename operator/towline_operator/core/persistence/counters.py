@@ -23,6 +23,7 @@ def restore(run: Run, data: bytes) -> None:
 
 
 def request(state: State, worker: Worker, count: wire.Count) -> None:
+    """Answer a task's request for a counter's next value, now or after the next status write."""
     run = state.runs.get(count.dispatch)
     key = f"{count.scope}/{worker.host if count.scope == 'host' else ''}/{count.name}"
     asker = f"{worker.name}/{count.request}"
@@ -42,15 +43,16 @@ def request(state: State, worker: Worker, count: wire.Count) -> None:
 
 
 def answer(state: State, run: Run) -> None:
+    """Answer the waiting requests for which a recorded block has a value left."""
     waiting, run.counters.requests = run.counters.requests, []
     for worker, request, key in waiting:
-        tally = run.counters.by_key[key]
-        # Zero belongs to one request for good: an election has a winner even if the first answer is lost.
-        if tally.recorded and tally.first == f"{worker.name}/{request}":
+        counter = run.counters.by_key[key]
+        # The first request always gets 0, so a leader election has a winner even if that answer is lost.
+        if counter.recorded and counter.first == f"{worker.name}/{request}":
             state.send(worker, wire.Counted(request, 0))
-        elif tally.next < tally.recorded:
-            state.send(worker, wire.Counted(request, tally.next))
-            tally.next += 1
+        elif counter.next < counter.recorded:
+            state.send(worker, wire.Counted(request, counter.next))
+            counter.next += 1
         else:
             run.counters.requests.append((worker, request, key))
             state.urgent_runs[run] = None
@@ -59,16 +61,18 @@ def answer(state: State, run: Run) -> None:
 def reserve(run: Run) -> None:
     """Put a new block for each counter that has run out into the status that is about to be written."""
     spent = [
-        tally
+        counter
         for _, _, key in run.counters.requests
-        if (tally := run.counters.by_key[key]).ceiling == tally.recorded
+        if (counter := run.counters.by_key[key]).ceiling == counter.recorded
     ]
     if not spent:
         return
-    for tally in spent:
-        tally.ceiling = tally.recorded + BLOCK
+    for counter in spent:
+        counter.ceiling = counter.recorded + BLOCK
     counters = {
-        key: (tally.ceiling, tally.first) for key, tally in run.counters.by_key.items() if tally.ceiling
+        key: (counter.ceiling, counter.first)
+        for key, counter in run.counters.by_key.items()
+        if counter.ceiling
     }
     data = encoded.dumps({"version": formats.COUNTERS.version, "counters": counters}).encode()
     run.writes.objects.append(data)
@@ -76,6 +80,7 @@ def reserve(run: Run) -> None:
 
 
 def commit(state: State, run: Run) -> None:
-    for tally in run.counters.by_key.values():
-        tally.recorded = tally.ceiling
+    """Hand out values from the blocks that the status write has just recorded."""
+    for counter in run.counters.by_key.values():
+        counter.recorded = counter.ceiling
     answer(state, run)

@@ -21,8 +21,8 @@ _STATUS_BYTES_PER_SECOND = 50_000  # each status write stores the whole object, 
 _IDLE_COST = 2  # of the early budget, for a node that merely waits
 
 
-def must_write(state: State, node: Node, *, soon: bool = False) -> NodeWrite:
-    """Have a node written. Returns the write that will carry the present state."""
+def request_write(state: State, node: Node, *, soon: bool = False) -> NodeWrite:
+    """Have a Node written, and return that write. With `soon`, results of items may wait to be batched."""
     if node.writes.next is None:
         node.writes.next = NodeWrite()
     if (
@@ -39,16 +39,17 @@ def must_write(state: State, node: Node, *, soon: bool = False) -> NodeWrite:
 
 
 def record_job(state: State, job: Job, record: Record | None = None, *, soon: bool = False) -> NodeWrite:
-    write = must_write(state, job.node, soon=soon)
+    """Have a job's record, or else its present state, written with its Node."""
+    write = request_write(state, job.node, soon=soon)
     if job.index is not None:
         write.items[job.index] = record or statuses.record_of(job)
     return write
 
 
-def remember(state: State, job: Job, record: Record) -> None:
+def add_to_cache(state: State, job: Job, record: Record) -> None:
     """Have an outcome put in the cache, if its task asks for that."""
     if job.node.task.cache and (entry := cache_keys.entry_for(state, job, record)):
-        must_write(state, job.node, soon=True).cached.append(entry)
+        request_write(state, job.node, soon=True).cached.append(entry)
 
 
 def write_later(state: State, node: Node, due: float) -> None:
@@ -57,7 +58,7 @@ def write_later(state: State, node: Node, due: float) -> None:
 
 
 def make_due(state: State, node: Node) -> None:
-    """An outcome that is all that a task still waits for goes ahead of any backlog."""
+    """Queue a node's next write. It skips the backlog if a child waits for nothing else."""
     run = node.run
     if (
         node.writes.next
@@ -73,8 +74,8 @@ def make_due(state: State, node: Node) -> None:
         state.due_runs[run] = None
 
 
-def touch(state: State, node: Node, *, active: bool) -> None:
-    """A node's status has changed in a way that nothing depends on. A short task ends before it is shown."""
+def show_later(state: State, node: Node, *, active: bool) -> None:
+    """Have a change that nothing depends on written after a delay. A short task ends before that."""
     if node.progress.outcome or node in state.active_nodes:
         return
     if active:
@@ -84,12 +85,13 @@ def touch(state: State, node: Node, *, active: bool) -> None:
         state.idle_nodes[node] = state.now + state.config.early_delay * _IDLE_DELAY_FACTOR
 
 
-def untouch(state: State, node: Node) -> None:
+def cancel_show_later(state: State, node: Node) -> None:
     state.active_nodes.pop(node, None)
     state.idle_nodes.pop(node, None)
 
 
 def write_early(state: State, elapsed: float) -> None:
+    """Write the unfinished Nodes whose delay has passed, within `Config.early_rate`."""
     rate = state.config.early_rate
     state.early_budget = min(rate, state.early_budget + rate * elapsed)
     backlog = bool(state.due_runs)
@@ -101,15 +103,15 @@ def write_early(state: State, elapsed: float) -> None:
 def _spend(state: State, nodes: OrderedDict[Node, float], cost: int) -> None:
     while nodes and state.early_budget >= cost and next(iter(nodes.values())) <= state.now:
         node, _ = nodes.popitem(last=False)
-        # A task's last early write is kept for its start, so that a long one costs four in all.
+        # The last such write is kept for the task's start, so that a long task costs four writes in all.
         if node.writes.early < 2 or node.phase is NodePhase.RUNNING or node.history.steals:
             node.writes.early += 1
             state.early_budget -= cost
-            must_write(state, node)
+            request_write(state, node)
 
 
 def write_nodes(state: State) -> None:
-    """Runs take turns, so that the backlog of a large one does not hold up a small one."""
+    """Start due writes, one run after another, so that a large run's backlog delays no small run."""
     while state.due_runs and state.writes < state.config.node_writes:
         run, _ = state.due_runs.popitem(last=False)
         if nodes := run.writes.awaited_nodes or run.writes.due_nodes:
@@ -135,7 +137,7 @@ def _write_node(state: State, node: Node) -> None:
             status.items.segment = encoded.digest_of(objects[-1])
     node.writes.in_flight = write
     state.writes += 1
-    untouch(state, node)
+    cancel_show_later(state, node)
     state.commands.append(
         WriteNode(
             node.run.ref,
@@ -151,6 +153,7 @@ def _write_node(state: State, node: Node) -> None:
 
 
 def write_run(state: State, run: Run, *, urgent: bool = False) -> None:
+    """Write a run's status if it has changed, and is due or `urgent`."""
     if (
         run.writes.in_flight
         or run.control.deleted

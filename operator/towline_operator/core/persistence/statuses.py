@@ -25,12 +25,12 @@ def error_of(job: Job, reason: str, message: str, **more: Any) -> Error:
 
 
 def record_of(job: Job, phase: NodePhase | None = None, **outcome: Any) -> Record:
-    """A job as it must be found after a restart."""
+    """A job's record, from which a restarted operator can restore it."""
     if job.success and job.success.child:
         return job.success
     worker = None if job.teardown else job.worker
     outcome.setdefault("result", job.node.progress.address)
-    # Whatever is booked with a start on record may be running, for all that a later operator can tell.
+    # A job whose start is recorded before it is sent counts as running: a later operator cannot tell.
     running = worker and (job.state is JobState.RUNNING or eligibility.records_start(job.node))
     return Record.trusted(
         phase=phase or (NodePhase.RUNNING if running else NodePhase.PENDING),
@@ -140,7 +140,8 @@ def pool_problem(pool: Pool) -> str | None:
     return pool.invalid or next(stuck, pool.failure) or pool.refusal
 
 
-def _holdup(state: State, run: Run) -> str | None:
+def _blocker(state: State, run: Run) -> str | None:
+    """The first thing that keeps a run from going on."""
     if run.blockers:
         return next(iter(run.blockers.values()))
     for pool in run.pools:
@@ -168,8 +169,10 @@ def dispatch_status(state: State, run: Run) -> DispatchStatus:
             skipped=run.totals.items_skipped,
             reused=run.totals.items_reused,
         )
-    holdup = None if status.phase.terminal else _holdup(state, run)
-    status.message = limits.head(holdup) if holdup else describe_error(status.error) if status.error else None
+    blocker = None if status.phase.terminal else _blocker(state, run)
+    status.message = (
+        limits.head(blocker) if blocker else describe_error(status.error) if status.error else None
+    )
     if status.phase is DispatchPhase.SUCCEEDED and run.totals.items_failed:
         status.message = (
             f"{run.totals.items_failed:,} of {run.totals.items_total:,} items failed, which was tolerated"

@@ -14,13 +14,14 @@ from towline_operator.core.telemetry import notices
 
 _REQUEST_INTERVAL = 2.0
 _PROTECT_AFTER = 1.0  # seconds of work
-_UNPROTECT_AFTER = 5.0  # seconds without
-_SHRINK_INTERVAL = 1.0  # while idle workers are kept for what is to come
+_UNPROTECT_AFTER = 5.0  # seconds without work
+_SHRINK_INTERVAL = 1.0  # between checks, while idle workers are kept for a later stage
 
 
 def scale(state: State, pool: Pool) -> None:
+    """Create, replace and remove a pool's workers to meet its demand."""
     if pool.missing_since is not None or pool.needs_resize:
-        _request(state, pool)
+        _request_pool(state, pool)
     if pool.unreported or pool.invalid:
         return
     _replace_outdated(state, pool)
@@ -37,7 +38,8 @@ def scale(state: State, pool: Pool) -> None:
     _protect(state, pool)
 
 
-def _request(state: State, pool: Pool) -> None:
+def _request_pool(state: State, pool: Pool) -> None:
+    """Ask the shell to create a pool that tasks name and that does not exist."""
     if pool.runs and (pool.requested_at is None or state.now - pool.requested_at > _REQUEST_INTERVAL):
         pool.requested_at = state.now
         state.commands.append(RequestPool(pool.key, pool.private))
@@ -56,13 +58,13 @@ def _replace_outdated(state: State, pool: Pool) -> None:
             (expired and not worker.dedicated)
             or worker.revision != pool.revision
             or never_came
-            or (worker.dedicated and _is_spent(state, worker))
+            or (worker.dedicated and _is_unneeded(state, worker))
         ):
             workers.retire(state, worker)
 
 
-def _is_spent(state: State, worker: Worker) -> bool:
-    """A dedicated worker has done its job, or the tasks that its job is placed by went elsewhere."""
+def _is_unneeded(state: State, worker: Worker) -> bool:
+    """Whether a dedicated worker has done its job, or is on a host where that job may no longer run."""
     job = worker.assigned.reserved_for
     return job is None or bool(
         job.queue and worker.host and eligibility.broken_relation(state, worker, job.node)
@@ -70,19 +72,19 @@ def _is_spent(state: State, worker: Worker) -> bool:
 
 
 def _may_create(state: State, pool: Pool) -> bool:
-    """While workers fail to start, one at a time is tried, and less and less often."""
+    """Whether to create a worker now. While workers fail to start, one at a time is tried, with a backoff."""
     if not pool.failures:
         return True
     trying = any(not (w.availability.ready or w.retiring or w.health.problem) for w in pool.workers.values())
     return state.now >= pool.retry_at and not trying
 
 
-def _create(state: State, pool: Pool, name: str, location: Location, guest: Job | None = None) -> Worker:
+def _create(state: State, pool: Pool, name: str, location: Location, for_job: Job | None = None) -> Worker:
     key = Key(pool.key.namespace, name)
-    worker = workers.add(state, key, pool, pool.revision, dedicated=guest is not None)
-    worker.location, worker.image = location, guest.node.task.image if guest else None
+    worker = workers.add(state, key, pool, pool.revision, dedicated=for_job is not None)
+    worker.location, worker.image = location, for_job.node.task.image if for_job else None
     notices.worker_created(state, worker)
-    resources = dict(guest.needs.amounts) if guest else dict(pool.capacity)
+    resources = dict(for_job.needs.amounts) if for_job else dict(pool.capacity)
     state.commands.append(
         CreateWorker(
             key, pool.key.name, pool.spec, pool.revision, location, worker.dedicated, resources, worker.image
@@ -92,6 +94,7 @@ def _create(state: State, pool: Pool, name: str, location: Location, guest: Job 
 
 
 def _start_dedicated(state: State, pool: Pool) -> None:
+    """Create a pod for each queued job that needs its own, up to `maxWorkers`."""
     dedicated = [
         w
         for w in pool.workers.values()
@@ -132,7 +135,7 @@ def _grow(state: State, pool: Pool, wanted: demand.Demand, supply: list[Worker],
 
 
 def _make_room(state: State, pool: Pool, wanted: demand.Demand, supply: list[Worker]) -> None:
-    """A full pool trades an idle worker that suits no waiting job for one that will."""
+    """In a full pool, retire idle workers that suit no waiting job, so that suitable ones can start."""
     waiting = [queues.head(queue) for queue in pool.queues.values()]
     waiting += [
         job for worker in pool.backlogged for job in list(worker.assigned.held.values())[worker.slots :]
@@ -142,7 +145,7 @@ def _make_room(state: State, pool: Pool, wanted: demand.Demand, supply: list[Wor
     useless = [worker for worker in supply if worker.availability.ready and worker not in wanted.needed]
     useless = [worker for worker in useless if not any(worker.setup.finished.values())]
     if useless and _may_create(state, pool):
-        kept = demand.anchors(pool)
+        kept = demand.pinned_workers(pool)
         for worker in [each for each in useless if each.name not in kept][: len(wanted.missing)]:
             workers.retire(state, worker)
 
@@ -160,12 +163,13 @@ def _shrink(state: State, pool: Pool, wanted: demand.Demand, supply: list[Worker
         return
     pool.shrink_at = state.now + _SHRINK_INTERVAL
     surplus = len(supply) - max(spec.min_workers, demand.upcoming(state, pool))
-    kept = demand.anchors(pool)
+    kept = demand.pinned_workers(pool)
     for worker in [each for each in idle if each.name not in kept][: max(surplus, 0)]:
         workers.retire(state, worker)
 
 
 def _protect(state: State, pool: Pool) -> None:
+    """Mark busy workers as unsafe for a cluster autoscaler to evict, and unmark idle ones."""
     for worker in pool.workers.values():
         if worker.busy != worker.scaling.was_busy:
             worker.scaling.was_busy, worker.scaling.busy_changed = worker.busy, state.now

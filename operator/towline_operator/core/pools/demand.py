@@ -33,7 +33,7 @@ def _share(pool: Pool, needs: Needs) -> float:
 def might_run(state: State, worker: Worker, job: Job) -> bool:
     """Whether a worker can run a job or, if it has no host yet, was started so that it could."""
     if worker.host or worker.has_connected:
-        return eligibility.objection(state, worker, job) is None
+        return eligibility.why_ineligible(state, worker, job) is None
     location = eligibility.location_for(state, job)
     return location is not None and location in (Location(), worker.location or location)
 
@@ -52,7 +52,7 @@ def _waiting(state: State, pool: Pool, supply: list[Worker]) -> list[tuple[Job, 
         alike = Counter(
             (job.node.run, job.needs)
             for job in queued
-            if not job.pending_steal and not stealing.restraint(job)
+            if not job.pending_steal and not stealing.why_not_stealable(job)
         )
         waiting += [(job, alike.pop(key)) for job in queued if (key := (job.node.run, job.needs)) in alike]
     waiting += [
@@ -61,7 +61,7 @@ def _waiting(state: State, pool: Pool, supply: list[Worker]) -> list[tuple[Job, 
 
     startup = pool.startup or state.config.worker_startup
     spare_seconds = sum(
-        worker.slots * max(0.0, startup - _busy_for(state, worker))
+        worker.slots * max(0.0, startup - _busy_seconds(state, worker))
         for worker in supply
         if worker.availability.ready
     )
@@ -72,7 +72,9 @@ def _waiting(state: State, pool: Pool, supply: list[Worker]) -> list[tuple[Job, 
         run, gang = job.node.run, job.node.task.gang
         seconds = estimates.known_duration(state, job.node)
         if seconds is not None and job.needs == Needs(free_slot=job.needs.free_slot):
-            done = min(count, spare_seconds // max(seconds, _SLACK))  # before a new pod could start
+            done = min(
+                count, spare_seconds // max(seconds, _SLACK)
+            )  # these finish before a new pod could start
             count, spare_seconds = count - done, spare_seconds - done * seconds
         if run.control.parallelism:
             count = max(0, min(count, run.control.parallelism - run.share.held - running[run]))
@@ -82,13 +84,16 @@ def _waiting(state: State, pool: Pool, supply: list[Worker]) -> list[tuple[Job, 
     return wanted
 
 
-def _busy_for(state: State, worker: Worker) -> float:
+def _busy_seconds(state: State, worker: Worker) -> float:
     running = islice(worker.assigned.held.values(), worker.slots)
     return sum(estimates.remaining(state, job) for job in running) / worker.slots
 
 
 def assess(state: State, pool: Pool, supply: list[Worker]) -> Demand:
-    """Starting workers count as supply, but ready ones are used first, so that those are the ones kept."""
+    """Work out which workers are needed and how many are missing.
+
+    Ready ones are counted before starting ones.
+    """
     supply = sorted(
         supply, key=lambda worker: (not worker.availability.ready, worker.host is None, -worker.last_needed)
     )
@@ -104,7 +109,7 @@ def assess(state: State, pool: Pool, supply: list[Worker]) -> Demand:
     spare = {worker: part for worker, part in spare.items() if part > _SLACK}
     lacking: dict[Location, float] = {}
     waiting = _waiting(state, pool, supply)
-    for job, count in sorted(waiting, key=lambda each: each[0].needs == Needs()):  # the choosy go first
+    for job, count in sorted(waiting, key=lambda each: each[0].needs == Needs()):  # jobs with needs go first
         gang = None if job.teardown else job.node.task.gang
         if gang and gang.spread:
             _assess_spread(state, job, supply, demand)
@@ -131,17 +136,17 @@ def _assess_spread(state: State, job: Job, supply: list[Worker], demand: Demand)
     assert gang and gang.spread
     able = [worker for worker in supply if might_run(state, worker, job)]
     able.sort(key=lambda worker: worker.load >= worker.slots)
-    seats = gangs.seats(state, job, able, lambda _: 1)
+    chosen = gangs.choose_workers(state, job, able, lambda _: 1)
     unscheduled = [worker for worker in supply if worker.host is None and not worker.has_connected]
-    demand.needed.update(seats, unscheduled)
+    demand.needed.update(chosen, unscheduled)
     location = eligibility.location_for(state, job)
     if location is None:
         return
     if gang.spread == "worker":
-        demand.missing += [location] * (gang.size - sum(worker.load < worker.slots for worker in seats))
-    elif len(seats) < gang.size and not unscheduled:  # one at a time, or two might land side by side
-        taken = {None, *(eligibility.domain(state, worker, gang.spread) for worker in seats)}
-        avoid = {worker.host for worker in seats if worker.host}
+        demand.missing += [location] * (gang.size - sum(worker.load < worker.slots for worker in chosen))
+    elif len(chosen) < gang.size and not unscheduled:  # one at a time, or two might be scheduled to one host
+        taken = {None, *(eligibility.domain(state, worker, gang.spread) for worker in chosen)}
+        avoid = {worker.host for worker in chosen if worker.host}
         if gang.spread != "host":
             avoid |= {
                 name for name, labels in (state.hosts or {}).items() if labels.get(gang.spread) in taken
@@ -168,7 +173,7 @@ def upcoming(state: State, pool: Pool) -> int:
     return math.ceil(min(slots / pool.spec.slots, pool.spec.max_workers))
 
 
-def anchors(pool: Pool) -> set[str | None]:
+def pinned_workers(pool: Pool) -> set[str | None]:
     """Workers that an unfinished task must run on, because it names them or another task ran there."""
     found: set[str | None] = set()
     for node in (node for run in pool.runs for node in run.tasks if not node.progress.outcome):

@@ -70,7 +70,7 @@ def _sent(state: State, job: Job) -> list[str]:
         return [f"{worker.name} to give it up: {job.pending_steal.reason}"]
     wait = next(seconds for each, seconds in estimates.starts(state, worker) if each is job)
     found = [f"a slot on {worker.name}, where it is expected to start in {wait:.2f} s"]
-    if restraint := stealing.restraint(job):
+    if restraint := stealing.why_not_stealable(job):
         return [*found, f"it stays there because {restraint}"]
     idle = [other for other in worker.pool.free if other is not worker]
     costly = "moving there would cost more than it saves"
@@ -120,7 +120,7 @@ def _why_not(state: State, worker: Worker, job: Job) -> str | None:
         return "it is leaving"
     if not worker.availability.ready:
         return "it runs the pool's setup" if worker.connected else "it is starting or out of touch"
-    if objection := eligibility.objection(state, worker, job):
+    if objection := eligibility.why_ineligible(state, worker, job):
         return objection
     if worker.load >= worker.slots:
         return "all its slots are busy"

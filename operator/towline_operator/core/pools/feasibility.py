@@ -15,21 +15,24 @@ MISSING_POOL_SECONDS = 30.0  # a pool may be applied just after the Dispatch tha
 
 
 def check(state: State, pool: Pool) -> None:
+    """Fail each task in the pool's queues that cannot run."""
     if pool.unreported or pool.needs_resize:
         return
     if pool.revision and pool.missing_since is None:
         _check_ahead(state, pool)
     for queue in list(pool.queues.values()):
         with working_on(queue.run.ref.uid):
-            _check_lane(state, queue)
+            _check_queue(state, queue)
 
 
-def _check_lane(state: State, queue: JobQueue) -> None:
+def _check_queue(state: State, queue: JobQueue) -> None:
     stranded_since = None
     while queue.count:
         job = queues.head(queue)
-        job.unschedulable_since = job.unschedulable_since or stranded_since  # its queue has waited as long
-        verdict = _verdict(state, job)
+        job.unschedulable_since = (
+            job.unschedulable_since or stranded_since
+        )  # the jobs behind a failed one have waited as long
+        verdict = _failure(state, job)
         if verdict is None:
             break
         stranded_since = job.unschedulable_since
@@ -45,11 +48,11 @@ def _check_ahead(state: State, pool: Pool) -> None:
             with working_on(node.run.ref.uid):
                 probe = Job(node, None)
                 probe.needs = eligibility.needs_of(probe)
-                if reason := _impossible(state, probe):
+                if reason := _why_impossible(state, probe):
                     progress.fail(state, node, "Unplaceable", reason)
 
 
-def _impossible(state: State, job: Job) -> str | None:
+def _why_impossible(state: State, job: Job) -> str | None:
     if refused := job.node.pool.refused_secrets(job.needs):
         return (
             f"WorkerPool {job.node.pool.key.name!r} does not list the Secret {refused[0]!r} in spec.secrets"
@@ -60,10 +63,11 @@ def _impossible(state: State, job: Job) -> str | None:
     gpus, most = job.node.task.resources.gpu, state.config.pod_gpus
     if most is not None and gpus > most:
         return f"it needs {gpus} gpu, and this machine has {most}"
-    return _too_big(job) or _misplaced(state, job) or _impossible_gang(state, job)
+    return _why_too_big(job) or _why_no_place(state, job) or _why_gang_cannot_fit(state, job)
 
 
-def _verdict(state: State, job: Job) -> tuple[str, str] | None:
+def _failure(state: State, job: Job) -> tuple[str, str] | None:
+    """The reason and message with which a queued job must fail; None while it may yet run."""
     pool = job.node.pool
     name = f"WorkerPool {pool.key.name!r}"
     if pool.missing_since is not None:
@@ -74,9 +78,9 @@ def _verdict(state: State, job: Job) -> tuple[str, str] | None:
         return "Unplaceable", f"{name}: {pool.invalid}"
     if failure := _setup_failure(state, job):
         return "SetupFailed", f"the Dispatch's setup failed: {failure}"
-    if reason := _impossible(state, job):
+    if reason := _why_impossible(state, job):
         return "Unplaceable", reason
-    if holds.reason(job) or _is_served(state, job):
+    if holds.reason(job) or _has_suitable_workers(state, job):
         job.unschedulable_since = None
         return None
     job.unschedulable_since = job.unschedulable_since or state.now
@@ -102,7 +106,7 @@ def _setup_failure(state: State, job: Job) -> str | None:
     return failure
 
 
-def _too_big(job: Job) -> str | None:
+def _why_too_big(job: Job) -> str | None:
     pool, needs = job.node.pool, job.needs
     if needs.pod or capacity.copies_in_new_worker(pool, needs):
         return None
@@ -121,7 +125,7 @@ def _too_big(job: Job) -> str | None:
     return None
 
 
-def _misplaced(state: State, job: Job) -> str | None:
+def _why_no_place(state: State, job: Job) -> str | None:
     node, needs = job.node, job.needs
     if job.teardown or not (needs.workers or needs.hosts or needs.labels or node.placement.required):
         return None
@@ -144,7 +148,7 @@ def _may_grow_hosts(pool: Pool, labels: tuple[tuple[str, str], ...]) -> bool:
     )
 
 
-def _impossible_gang(state: State, job: Job) -> str | None:
+def _why_gang_cannot_fit(state: State, job: Job) -> str | None:
     node, pool, gang = job.node, job.node.pool, job.node.task.gang
     if gang is None or job.teardown or not pool.spec.max_workers:
         return None
@@ -156,8 +160,10 @@ def _impossible_gang(state: State, job: Job) -> str | None:
     hosts = eligibility.hosts_at(state, location) if location else None
     if location is None:
         able = (w for w in pool.workers.values() if not w.retiring and demand.might_run(state, w, job))
-        seats = gangs.seats(state, job, able, lambda worker: capacity.copies_when_empty(worker, job.needs))
-        bounds.append((len(seats), "the workers that its placement allows can seat"))
+        chosen = gangs.choose_workers(
+            state, job, able, lambda worker: capacity.copies_when_empty(worker, job.needs)
+        )
+        bounds.append((len(chosen), "the workers that its placement allows can seat"))
     if gang.spread not in (None, "worker") and hosts is not None and state.hosts is not None:
         domains = {
             host if gang.spread == "host" else state.hosts[host].get(gang.spread or "") for host in hosts
@@ -167,23 +173,23 @@ def _impossible_gang(state: State, job: Job) -> str | None:
     return f"the gang has {gang.size} members, and {what} only {most}" if most < gang.size else None
 
 
-def _is_served(state: State, job: Job) -> bool:
+def _has_suitable_workers(state: State, job: Job) -> bool:
     """Whether enough workers are up that could run a job, were they not busy."""
     pool, gang = job.node.pool, None if job.teardown else job.node.task.gang
     if job.needs.pod and not job.pod:
         return any(worker.dedicated and worker.has_connected for worker in pool.workers.values())
     up = (worker for worker in pool.workers.values() if worker.availability.ready or worker.assigned.held)
-    able = (worker for worker in up if eligibility.objection(state, worker, job) is None)
+    able = (worker for worker in up if eligibility.why_ineligible(state, worker, job) is None)
     if gang:
-        able_seats = gangs.seats(
+        chosen = gangs.choose_workers(
             state, job, able, lambda worker: capacity.copies_when_empty(worker, job.needs)
         )
-        return len(able_seats) == gang.size or _is_full_and_busy(pool)
+        return len(chosen) == gang.size or _is_full_and_busy(pool)
     return any(able) or _is_full_and_busy(pool)
 
 
 def _is_full_and_busy(pool: Pool) -> bool:
-    """Then no worker can be started until one falls idle, which is no fault of the pool."""
+    """Whether the pool is at `maxWorkers` and working, so that waiting is to be expected."""
     shared = [worker for worker in pool.workers.values() if not worker.dedicated]
     full = len(shared) >= pool.spec.max_workers and all(worker.has_connected for worker in shared)
     return full and any(worker.assigned.held for worker in shared)

@@ -12,13 +12,14 @@ from towline_operator.core.model.state import State
 from towline_operator.core.model.worker import Worker
 from towline_operator.core.queue import capacity, eligibility, estimates, fairness, holds, queues
 
-_WIDEN_SECONDS = 30.0  # a big job keeps one more worker clear each time this passes, in case one never clears
-_ROLL_CALL_SECONDS = 60.0  # how long a `runOn` task waits for workers that are starting
+_WIDEN_SECONDS = 30.0  # each time this passes, a waiting big job reserves one more worker
+_RUN_ON_WAIT_SECONDS = 60.0  # how long a `runOn` task waits for workers that are starting
 _SAMPLE = 8  # workers compared for a job that has no reason to prefer any
-_HANDFUL = 32  # brief jobs that go to a worker before the choice is made again
+_TOP_UP_JOBS = 32  # brief jobs that go to a worker before the choice is made again
 
 
 def place(state: State, pool: Pool) -> None:
+    """Assign queued jobs for as long as a worker has a free slot or room in its queue."""
     warming_up = state.config.wait_for_minimum and not pool.warm and not pool.failures
     if warming_up and sum(worker.availability.ready for worker in pool.workers.values()) < max(
         1, pool.spec.min_workers
@@ -33,6 +34,7 @@ def place(state: State, pool: Pool) -> None:
 
 
 def _place_head(state: State, queue: JobQueue, reserved: set[Worker]) -> bool:
+    """Try to assign the first job of a queue. Return whether it was assigned."""
     job = queues.head(queue)
     node, pool = job.node, job.node.pool
     gang = None if job.teardown else node.task.gang
@@ -40,18 +42,18 @@ def _place_head(state: State, queue: JobQueue, reserved: set[Worker]) -> bool:
         queues.unblock(pool, queue)
         return False
     if node.task.run_on and node.progress.items is None:
-        return _call_roll(state, job)
-    free = _able(state, job, pool.free, reserved, everyone=bool(gang))
+        return _fix_members(state, job)
+    free = _eligible(state, job, pool.free, reserved, everyone=bool(gang))
     if gang:
-        seats = gangs.seats(state, job, free, lambda worker: capacity.copies_now(worker, job.needs))
-        if len(seats) == gang.size:
-            gangs.start(state, node, seats)
+        chosen = gangs.choose_workers(state, job, free, lambda worker: capacity.copies_now(worker, job.needs))
+        if len(chosen) == gang.size:
+            gangs.start(state, node, chosen)
             return True
     else:
         big = capacity.is_big(pool, job.needs)
         options = [worker for worker in free if capacity.copies_now(worker, job.needs)] if big else free
         if not (job.needs.free_slot or big) and (not options or node.inputs.objects):
-            options = options + _able(state, job, pool.with_queue_room, reserved)
+            options = options + _eligible(state, job, pool.with_queue_room, reserved)
         if options:
             worker = _best(state, job, options)
             assignments.assign(state, job, worker)
@@ -63,9 +65,9 @@ def _place_head(state: State, queue: JobQueue, reserved: set[Worker]) -> bool:
 
 
 def _top_up(state: State, queue: JobQueue, worker: Worker) -> None:
-    """Choosing a worker costs more than a brief job does. The last jobs of a queue are still shared out."""
+    """Give the same worker more brief jobs, since choosing a worker costs more than such a job does."""
     pool = worker.pool
-    for _ in range(min(_HANDFUL, queues.size(queue) // (2 * len(pool.workers)))):
+    for _ in range(min(_TOP_UP_JOBS, queues.size(queue) // (2 * len(pool.workers)))):
         job = queues.head(queue) if queue.count and worker in pool.with_queue_room else None
         if job is None or job.node.inputs.objects or holds.allowance(job) < 1:
             return
@@ -74,16 +76,17 @@ def _top_up(state: State, queue: JobQueue, worker: Worker) -> None:
             return
 
 
-def _able(
+def _eligible(
     state: State, job: Job, workers: dict[Worker, None], reserved: set[Worker], everyone: bool = False
 ) -> list[Worker]:
+    """The workers among these that may run a job. Starts the Dispatch's setup on others if it must."""
     node = job.node
-    allowed = (w for w in workers if w not in reserved and eligibility.objection(state, w, job) is None)
+    allowed = (w for w in workers if w not in reserved and eligibility.why_ineligible(state, w, job) is None)
     has_setup = bool(node.run.definition and node.run.definition.setup)
-    choosy = (
+    selective = (
         everyone or has_setup or node.inputs.objects or node.task.placement.preferred or job.needs.amounts
     )
-    found = list(allowed if choosy or job.needs.alone else islice(allowed, _SAMPLE))
+    found = list(allowed if selective or job.needs.alone else islice(allowed, _SAMPLE))
     if has_setup:
         assert job.queue
         wanted = node.task.gang.size if node.task.gang else queues.size(job.queue)
@@ -96,7 +99,7 @@ def _able(
 
 
 def _best(state: State, job: Job, options: list[Worker]) -> Worker:
-    """Of workers with a free slot the preferred one; else the one that would finish the job first."""
+    """Choose the most preferred worker with a free slot, or else the one that would start the job first."""
     if len(options) == 1:
         return options[0]
 
@@ -106,14 +109,14 @@ def _best(state: State, job: Job, options: list[Worker]) -> Worker:
             -liked,
             estimates.wait(state, worker) + estimates.transfer(state, worker, job.node),
             worker.load,
-            worker.key not in state.outbox,  # so a chain's next task travels with the receipt for its last
+            worker.key not in state.outbox,  # a chain's next task then shares a frame with `Recorded`
         )
 
     return min(options, key=order)
 
 
 def _reserve(state: State, queue: JobQueue, job: Job, reserved: set[Worker]) -> None:
-    """Keep later jobs off workers that a job needs clear, or it would never find one."""
+    """Keep later jobs off the workers that a big job or a gang needs, or it would starve."""
     pool, needs = job.node.pool, job.needs
     gang = None if job.teardown else job.node.task.gang
     big = capacity.is_big(pool, needs)
@@ -124,7 +127,7 @@ def _reserve(state: State, queue: JobQueue, job: Job, reserved: set[Worker]) -> 
         for worker in pool.workers.values()
         if worker.availability.ready
         and worker not in reserved
-        and eligibility.objection(state, worker, job) is None
+        and eligibility.why_ineligible(state, worker, job) is None
     ]
     if not (gang or big):
         reserved.update(worker for worker in suitable if worker.load >= worker.slots)
@@ -132,8 +135,10 @@ def _reserve(state: State, queue: JobQueue, job: Job, reserved: set[Worker]) -> 
     suitable.sort(key=lambda worker: (worker not in queue.reserved, worker.load))
     chosen = suitable[:1]
     if gang:
-        chosen = gangs.seats(state, job, suitable, lambda worker: capacity.copies_when_empty(worker, needs))
-    if len(chosen) < (gang.size if gang else 1):  # idling these would not help
+        chosen = gangs.choose_workers(
+            state, job, suitable, lambda worker: capacity.copies_when_empty(worker, needs)
+        )
+    if len(chosen) < (gang.size if gang else 1):  # reserving too few would not help
         queues.unblock(pool, queue)
         return
     queue.blocked_since, pool.blocked[queue] = queue.blocked_since or state.now, None
@@ -142,19 +147,19 @@ def _reserve(state: State, queue: JobQueue, job: Job, reserved: set[Worker]) -> 
     reserved.update(queue.reserved)
 
 
-def _call_roll(state: State, job: Job) -> bool:
+def _fix_members(state: State, job: Job) -> bool:
     """Fix the members of a `runOn` task: the workers or hosts that are up, once none is on its way."""
     node, pool = job.node, job.node.pool
     workers = [worker for worker in pool.workers.values() if not (worker.dedicated or worker.retiring)]
     present = [
         worker
         for worker in workers
-        if worker.availability.ready and not eligibility.objection(state, worker, job)
+        if worker.availability.ready and not eligibility.why_ineligible(state, worker, job)
     ]
     expected = len(workers) < pool.spec.min_workers or not all(
         worker.availability.ready for worker in workers
     )
-    if not present or (expected and state.now - (node.history.queued_at or 0.0) < _ROLL_CALL_SECONDS):
+    if not present or (expected and state.now - (node.history.queued_at or 0.0) < _RUN_ON_WAIT_SECONDS):
         return False
     scope = eligibility.rank_scope(node)
     members = sorted({eligibility.domain(state, worker, scope) or "" for worker in present})

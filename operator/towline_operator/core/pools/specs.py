@@ -28,6 +28,7 @@ def _check_setup(spec: WorkerPoolSpec) -> None:
 
 
 def seen(state: State, event: PoolSeen) -> None:
+    """Take a WorkerPool's new spec. A change of its revision makes the autoscaler replace the workers."""
     pool = state.pool(event.pool)
     pool.missing_since = pool.requested_at = pool.refusal = None
     try:
@@ -58,6 +59,6 @@ def seen(state: State, event: PoolSeen) -> None:
 
 
 def deleted(state: State, key: Key) -> None:
-    """Its workers go with it. Its tasks wait a while for a new pool of that name."""
+    """Mark a pool as missing. Its workers are retired, and its tasks wait a while for a new one."""
     if pool := state.pools.get(key):
         pool.missing_since, pool.written, pool.invalid, pool.revision = state.now, None, None, ""

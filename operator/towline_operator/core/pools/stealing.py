@@ -18,9 +18,9 @@ from towline_operator.core.model.worker import Worker
 from towline_operator.core.queue import capacity, eligibility, estimates, holds, queues
 from towline_operator.core.telemetry import timeline
 
-LATENCY = 0.005  # of asking, being answered, and assigning again
+LATENCY = 0.005  # seconds to revoke a job, hear the answer and assign it again
 ANSWER_SECONDS = 1.0  # how long a thief keeps a slot for a holder that does not answer
-_WORKERS_PER_EVENT = 16  # victims, and thieves; a tick looks at all
+_WORKERS_PER_EVENT = 16  # victims, and as many thieves; a tick looks at all
 _THIEVES_PER_JOB = 16
 
 
@@ -30,7 +30,7 @@ class Candidate(NamedTuple):
     wait: float  # until it would start where it is
 
 
-def restraint(job: Job) -> str | None:
+def why_not_stealable(job: Job) -> str | None:
     """Why a job that waits on a worker may not move at all."""
     if not job.node.pool.spec.stealing:
         return "stealing is off in its pool"
@@ -39,7 +39,7 @@ def restraint(job: Job) -> str | None:
 
 def _movable(job: Job) -> bool:
     return job.state is JobState.SENT and not (
-        job.pending_steal or job.cancelled or job.needs.free_slot or restraint(job)
+        job.pending_steal or job.cancelled or job.needs.free_slot or why_not_stealable(job)
     )
 
 
@@ -48,7 +48,7 @@ def _may_take(state: State, thief: Worker, job: Job) -> bool:
         thief.availability.ready
         and holds.reason(job) is None
         and setups.is_prepared(thief, job)
-        and eligibility.objection(state, thief, job) is None
+        and eligibility.why_ineligible(state, thief, job) is None
         and not (thief.assigned.held and next(iter(thief.assigned.held.values())).needs.alone)
     )
 
@@ -60,6 +60,9 @@ def gain(state: State, job: Job, wait: float, thief: Worker) -> float:
 
 
 def _candidates(state: State, victims: list[Worker], thieves: list[Worker]) -> list[Candidate]:
+    """The victims' queued jobs in the order of stealing: by priority, by work per byte to fetch, then by
+    rank.
+    """
     found = []
     for victim in victims:
         for job, wait in islice(
@@ -77,7 +80,7 @@ def _candidates(state: State, victims: list[Worker], thieves: list[Worker]) -> l
     return sorted(found, key=lambda candidate: candidate.order)
 
 
-def _rival(state: State, pool: Pool, thief: Worker, job: Job, sooner: float) -> bool:
+def _queue_has_better_job(state: State, pool: Pool, thief: Worker, job: Job, sooner: float) -> bool:
     """Whether the pool's queue has something better for the thief's slot."""
     for queue in pool.queues.values():
         head, run = queues.head(queue), queue.run
@@ -96,7 +99,7 @@ def _rival(state: State, pool: Pool, thief: Worker, job: Job, sooner: float) -> 
 
 
 def steal(state: State, pool: Pool, *, thorough: bool) -> None:
-    """Let workers with a free slot take what waits behind other tasks."""
+    """Let workers with a free slot (thieves) take jobs that wait in the queues of others (victims)."""
     if not (pool.free and pool.backlogged and pool.spec.stealing):
         return
     least = 2 * capacity.SHORT_SECONDS if pool.queues else LATENCY
@@ -117,10 +120,10 @@ def steal(state: State, pool: Pool, *, thorough: bool) -> None:
         if wait <= LATENCY and not job.node.inputs.objects:
             continue
         allowed = (thief for thief in thieves if _has_room(thief, job) and _may_take(state, thief, job))
-        choosy = job.node.inputs.objects or job.node.task.placement.preferred
-        able = list(allowed if choosy else islice(allowed, _THIEVES_PER_JOB))
+        selective = job.node.inputs.objects or job.node.task.placement.preferred
+        able = list(allowed if selective else islice(allowed, _THIEVES_PER_JOB))
         if not able:
-            for thief in (each for each in thieves if not eligibility.objection(state, each, job)):
+            for thief in (each for each in thieves if not eligibility.why_ineligible(state, each, job)):
                 if not setups.is_prepared(thief, job):
                     setups.prepare_for(state, [thief], job, 1)
             continue
@@ -131,9 +134,9 @@ def steal(state: State, pool: Pool, *, thorough: bool) -> None:
             ),
             key=lambda option: (option[0], option[1], -option[2].load),
         )
-        if sooner > 0 and not _rival(state, pool, thief, job, sooner):
+        if sooner > 0 and not _queue_has_better_job(state, pool, thief, job, sooner):
             arrived = "had a free slot" if thief.assigned.has_worked else "became ready"
-            _ask(
+            _revoke(
                 state,
                 job,
                 thief,
@@ -170,16 +173,16 @@ def reclaim(state: State, pool: Pool) -> None:
                 and job.state is JobState.SENT
                 and not (job.pending_steal or job.cancelled or job.teardown)
             ):
-                _ask(state, job, None, "the Dispatch was suspended")
+                _revoke(state, job, None, "the Dispatch was suspended")
         if not pool.queues or any(job.state is not JobState.RUNNING for job in jobs[: victim.slots]):
             continue
         wait = min((estimates.remaining(state, job) for job in jobs[: victim.slots]), default=0.0)
         for job in jobs[victim.slots :]:
             elsewhere = 2 * estimates.duration(state, job.node) + estimates.transfer(state, None, job.node)
             overtaken = job.sequence < pool.last_started and wait > elsewhere + capacity.SHORT_SECONDS
-            if overtaken and _movable(job) and _has_other_home(state, job, wait):
+            if overtaken and _movable(job) and _would_finish_sooner_elsewhere(state, job, wait):
                 assignments.stop_prefetching(victim)
-                _ask(
+                _revoke(
                     state,
                     job,
                     None,
@@ -188,12 +191,13 @@ def reclaim(state: State, pool: Pool) -> None:
         capacity.reindex(state, victim)
 
 
-def _has_other_home(state: State, job: Job, wait: float) -> bool:
+def _would_finish_sooner_elsewhere(state: State, job: Job, wait: float) -> bool:
     others = (worker for worker in job.node.pool.workers.values() if worker is not job.worker)
     return any(_may_take(state, worker, job) and gain(state, job, wait / 2, worker) > 0 for worker in others)
 
 
-def _ask(state: State, job: Job, thief: Worker | None, reason: str) -> None:
+def _revoke(state: State, job: Job, thief: Worker | None, reason: str) -> None:
+    """Ask a job's worker to give it up. With no `thief` the job goes back to the pool's queue."""
     assert job.worker and job.assignment
     job.pending_steal = PendingSteal(job.worker.name, reason, state.now, thief)
     timeline.add_event(state, job, "StealAsked", reason)
@@ -203,7 +207,7 @@ def _ask(state: State, job: Job, thief: Worker | None, reason: str) -> None:
 
 
 def released(state: State, job: Job) -> None:
-    """A worker has given up a job, asked or not."""
+    """Requeue a job that its worker has given up, and assign it to the thief if there is one."""
     victim, thief = job.worker, job.pending_steal and job.pending_steal.thief
     assert victim
     victim.pool.metrics.steals["moved"] += job.pending_steal is not None

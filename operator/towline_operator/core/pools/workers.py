@@ -1,4 +1,4 @@
-"""A worker's life: it appears, connects, speaks, and is retired or lost."""
+"""A worker's life: its pod appears, it connects and sends messages, and it is retired or lost."""
 
 import math
 
@@ -32,6 +32,7 @@ def add(state: State, key: Key, pool: Pool, revision: str, dedicated: bool) -> W
 
 
 def seen(state: State, event: WorkerSeen) -> None:
+    """Track a worker's pod, which may be one that an earlier operator created."""
     if event.worker in state.gone:
         return
     worker = state.workers.get(event.worker)
@@ -50,29 +51,30 @@ def seen(state: State, event: WorkerSeen) -> None:
     capacity.reindex(state, worker)
 
 
-def said(state: State, event: WorkerSaid) -> None:
+def handle_messages(state: State, event: WorkerSaid) -> None:
     for message in event.messages:
         worker = state.workers.get(event.worker)
         if worker is None:
             _dismiss(state, event.worker, "it is not a worker of this operator")
             return
         if isinstance(message, wire.Hello):
-            _greet(state, worker, message)
+            _handle_hello(state, worker, message)
         elif worker.connected:
             job = worker.assigned.held.get(getattr(message, "id", ""))
             with working_on(job.node.run.ref.uid if job else worker.key):
-                _hear(state, worker, message)
+                _handle(state, worker, message)
 
 
-def _greet(state: State, worker: Worker, hello: wire.Hello) -> None:
-    pool, unheard = worker.pool, worker.unreported
-    state.outbox.pop(worker.key, None)  # meant for the connection before
+def _handle_hello(state: State, worker: Worker, hello: wire.Hello) -> None:
+    """Accept a connection, and reconcile what the worker holds with what the core believes."""
+    pool, unreported = worker.pool, worker.unreported
+    state.outbox.pop(worker.key, None)  # those messages were for the previous connection
     if not worker.has_connected and worker.location is not None:
         pool.startup = estimates.blend(pool.startup, state.now - worker.created_at)
         worker.scaling.needed_at = state.now
-    if unheard:
-        worker.health.ready_at = _time(state, hello.linked_at)
-    pool.unreported -= unheard
+    if unreported:
+        worker.health.ready_at = _valid_time(state, hello.linked_at)
+    pool.unreported -= unreported
     worker.health.link, worker.health.silence, worker.health.problem = Link.CONNECTED, 0.0, None
     worker.slots, worker.address = min(max(hello.slots, 1), 1024), hello.address[:_ADDRESS_CHARS]
     worker.capacity = {
@@ -84,9 +86,9 @@ def _greet(state: State, worker: Worker, hello: wire.Hello) -> None:
     if hello.draining and not worker.retiring:
         worker.health.phase = WorkerPhase.RETIRING
     for holding in hello.holdings:
-        holding.started = holding.started and _time(state, holding.started)
-        holding.outcome = holding.outcome and _sane(state, holding.outcome)
-    recovery.reconcile(state, worker, hello.holdings, adopt=unheard)
+        holding.started = holding.started and _valid_time(state, holding.started)
+        holding.outcome = holding.outcome and _with_valid_times(state, holding.outcome)
+    recovery.reconcile(state, worker, hello.holdings, adopt=unreported)
     setups.restore(state, worker, hello)
     if worker.retiring:
         state.send(worker, wire.Cordon())
@@ -99,28 +101,28 @@ def _note_cached(worker: Worker, digests: list[str]) -> None:
     worker.health.cached.update(each for each in digests[:room] if len(each) <= _DIGEST_CHARS)
 
 
-def _time(state: State, reported: float) -> float:
+def _valid_time(state: State, reported: float) -> float:
     return reported if 0 < reported < _LATEST_TIME else state.now
 
 
-def _sane(state: State, outcome: wire.Outcome) -> wire.Outcome:
-    outcome.started, outcome.ended = _time(state, outcome.started), _time(state, outcome.ended)
+def _with_valid_times(state: State, outcome: wire.Outcome) -> wire.Outcome:
+    outcome.started, outcome.ended = _valid_time(state, outcome.started), _valid_time(state, outcome.ended)
     spent = outcome.fetch_seconds, outcome.setup_seconds, outcome.teardown_seconds, outcome.store_seconds
     if not (min(spent) >= 0 and sum(spent) <= outcome.ended - outcome.started + _ROUNDING):
         outcome.fetch_seconds = outcome.setup_seconds = outcome.teardown_seconds = outcome.store_seconds = 0.0
     return outcome
 
 
-def _hear(state: State, worker: Worker, message: wire.FromWorker) -> None:
+def _handle(state: State, worker: Worker, message: wire.FromWorker) -> None:
     match message:
         case wire.Started():
             if (job := worker.assigned.held.get(message.id)) and job.state is JobState.SENT:
-                assignments.running(state, job, _time(state, message.at))
+                assignments.running(state, job, _valid_time(state, message.at))
         case wire.Ready() if job := worker.assigned.held.get(message.id):
             services.ready(state, job, message.address)
         case wire.Finished():
             if (job := worker.assigned.held.get(message.id)) and job.state is not JobState.RESERVED:
-                attempts.finished(state, job, _sane(state, message.outcome))
+                attempts.finished(state, job, _with_valid_times(state, message.outcome))
             elif message.id not in worker.assigned.unrecorded:
                 assignments.acknowledge(state, worker, message.id)
                 assignments.drop_superseded(state, worker, [message.id])
@@ -132,7 +134,7 @@ def _hear(state: State, worker: Worker, message: wire.FromWorker) -> None:
         case wire.Kept():
             for job in filter(None, map(worker.assigned.held.get, message.ids)):
                 if job.pending_steal:
-                    assignments.refuse_move(state, job)
+                    assignments.refuse_steal(state, job)
         case wire.Draining():
             retire(state, worker)
         case wire.Empty() if worker.retiring:
@@ -160,6 +162,7 @@ def note_problem(state: State, key: Key, problem: str | None) -> None:
 
 
 def _check_setup(state: State, worker: Worker) -> None:
+    """Retire a worker whose pool's setup has failed, or note that it has become ready."""
     pool = worker.pool
     capacity.reindex(state, worker)
     if (error := worker.setup.finished.get(wire.POOL_SETUP)) and not worker.retiring:
@@ -190,6 +193,7 @@ def disconnected(state: State, event: WorkerDisconnected) -> None:
 
 
 def count_silence(state: State, elapsed: float) -> None:
+    """Give up on workers that could have connected for `SILENCE_SECONDS`, and have not."""
     if not state.accepting:
         return
     for worker in list(state.workers.values()):
@@ -207,6 +211,7 @@ def retire(state: State, worker: Worker) -> None:
 
 
 def _cordon(state: State, worker: Worker) -> None:
+    """Take back a worker's unsent jobs, and tell it to hand back its queue."""
     if not worker.retiring:
         worker.health.phase = WorkerPhase.RETIRING
         for job in list(worker.assigned.incoming):
@@ -214,12 +219,13 @@ def _cordon(state: State, worker: Worker) -> None:
         for job in list(worker.assigned.held.values()):
             if job.state is JobState.RESERVED:
                 attempts.returned(state, job, f"{worker.name} is leaving")
-        _evict_guest(state, worker)
+        _unbind_job(state, worker)
         state.send(worker, wire.Cordon())
         capacity.reindex(state, worker)
 
 
-def _evict_guest(state: State, worker: Worker) -> None:
+def _unbind_job(state: State, worker: Worker) -> None:
+    """Requeue the job that a dedicated worker was started for, if that has not been assigned yet."""
     if (job := worker.assigned.reserved_for) and not job.worker:
         queues.dequeue(state, job)
         assignments.leave_pod(job)
@@ -235,7 +241,7 @@ def delete(state: State, worker: Worker) -> None:
 
 
 def ended(state: State, event: WorkerEnded) -> None:
-    """The decision that a worker is gone. It is final."""
+    """Treat a worker as gone for good, and retry or fail its jobs."""
     if event.worker in state.gone:
         return
     state.gone[event.worker] = state.now
@@ -263,10 +269,11 @@ def ended(state: State, event: WorkerEnded) -> None:
         job = next(iter(worker.assigned.held.values()))
         with working_on(job.node.run.ref.uid):
             attempts.lost(state, job, event.reason, out_of_memory=event.out_of_memory, shared=shared)
-    _evict_guest(state, worker)
-    setups.abandon(state, worker, event.reason)
+    _unbind_job(state, worker)
+    setups.worker_ended(state, worker, event.reason)
     capacity.reindex(state, worker)
 
 
 def _dismiss(state: State, key: Key, reason: str) -> None:
+    """Tell a worker to kill its tasks and exit."""
     state.outbox[key] = [wire.Dismiss(reason)]

@@ -19,7 +19,7 @@ _SLACK = 1e-9  # ten times 0.1 cores fit into one
 
 
 def reindex(state: State, worker: Worker) -> None:
-    """Call after any change to a worker."""
+    """Update whether a worker is ready, and its place in the pool's indexes. Call after any change to it."""
     pool, held = worker.pool, worker.assigned.held
     present = len(held) + len(worker.assigned.superseded)
     has_setup = (pool.spec.setup or pool.spec.requirements) and not worker.image
@@ -28,10 +28,12 @@ def reindex(state: State, worker: Worker) -> None:
     serving = connected and worker.health.phase is WorkerPhase.ACTIVE and worker.revision == pool.revision
     worker.availability.ready = serving and prepared
     shares = worker.availability.ready and not (held and next(iter(held.values())).needs.alone)
-    roomy = shares and present >= worker.slots and has_queue_room(worker) and not _keeps_a_slot(worker)
+    has_room = (
+        shares and present >= worker.slots and has_queue_room(worker) and not _has_reserved_slot(worker)
+    )
     indexes = (
         shares and present + len(worker.assigned.incoming) < worker.slots,
-        roomy,
+        has_room,
         connected and present > worker.slots,
         serving and not prepared,
     )
@@ -47,8 +49,8 @@ def reindex(state: State, worker: Worker) -> None:
     state.changed_pools[pool] = None
 
 
-def _keeps_a_slot(worker: Worker) -> bool:
-    """A job that is sent before one that a slot is kept for would take that slot."""
+def _has_reserved_slot(worker: Worker) -> bool:
+    """Whether a slot waits for a job that is not sent yet. A job that is sent now would take it."""
     for job in islice(worker.assigned.held.values(), worker.slots):  # noqa: SIM110 (twice as fast as `any`)
         if job.state is JobState.RESERVED:
             return True
@@ -70,6 +72,7 @@ def has_queue_room(worker: Worker) -> bool:
 
 
 def _copies(needs: Needs, slots: int, available: Mapping[str, float]) -> int:
+    """How many jobs with these needs fit into so many slots and such resources."""
     copies = min(slots, 1) if needs.alone else slots
     for name, amount in needs.amounts:
         has = available.get(name, math.inf if name in MEASURED else 0.0)
@@ -88,10 +91,12 @@ def copies_in_new_worker(pool: Pool, needs: Needs) -> int:
 
 
 def is_measured(worker: Worker) -> bool:
+    """Whether a worker's reported capacity tells what a new worker of its pool will have."""
     return worker.has_connected and not worker.dedicated and worker.revision == worker.pool.revision
 
 
 def copies_when_empty(worker: Worker, needs: Needs) -> int:
+    """How many such jobs a worker could run at once if it had no others."""
     return 1 if worker.dedicated else _copies(needs, worker.slots, worker.capacity | worker.pool.capacity)
 
 
@@ -101,7 +106,7 @@ def copies_now(worker: Worker, needs: Needs) -> int:
     if worker.dedicated or not (needs.amounts or needs.alone):
         return free
     if worker.assigned.superseded or (needs.alone and worker.load):
-        return 0  # nothing is known of what a stray uses
+        return 0  # the needs of a superseded assignment are unknown
     available = worker.capacity | worker.pool.capacity
     for job in (*worker.assigned.held.values(), *worker.assigned.incoming):
         for name, amount in job.needs.amounts:

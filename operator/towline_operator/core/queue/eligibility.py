@@ -29,7 +29,7 @@ def records_start(node: Node) -> bool:
 
 def needs_of(job: Job) -> Needs:
     node, task = job.node, job.node.task
-    if job.teardown:  # the executor may be in no other image
+    if job.teardown:  # the executor may exist only in the task's image
         return Needs(free_slot=True, pod=task.image is not None, own=(node.id, "teardown"))
     if node.placement.plain and not (job.memory or job.alone):
         return PLAIN
@@ -37,7 +37,9 @@ def needs_of(job: Job) -> Needs:
     if job.memory:
         amounts["memory"] = job.memory
     rule = task.placement.required
-    bound = bool(node.placement.required or node.progress.services)  # by what other tasks do
+    bound = bool(
+        node.placement.required or node.progress.services
+    )  # whether it may start depends on other tasks
     free_slot = bound or job.alone or task.wants_pod or records_start(node)
     if not (amounts or rule or free_slot or node.vertex.secrets):
         node.placement.plain = True
@@ -66,7 +68,10 @@ def needs_of(job: Job) -> Needs:
 
 
 def has_refused_image(state: State, node: Node) -> bool:
-    """Admission cannot see into a packed graph, a child or `defaults`, so the pool has the last word."""
+    """Whether the pool forbids a task's own image.
+
+    No admission policy can see all tasks, so it is checked here.
+    """
     image, allowed = node.task.image, node.pool.spec.task_images
     if image is None:
         return False
@@ -75,8 +80,8 @@ def has_refused_image(state: State, node: Node) -> bool:
     return not any(fnmatchcase(image, pattern) for pattern in allowed)
 
 
-def relate(run: Run) -> None:
-    """Tie each node to those that it is placed by. A required tie binds both ends, whichever goes first."""
+def link_affinities(run: Run) -> None:
+    """Resolve `withTasks` and `awayFromTasks` to nodes. A required relation binds both of its tasks."""
     assert run.graph
     groups: dict[tuple[Node, str], list[Node]] = {}
     for node in run.tasks:
@@ -129,6 +134,7 @@ def _breaks(state: State, worker: Worker, node: Node, relation: Relation) -> boo
 
 
 def broken_relation(state: State, worker: Worker, node: Node) -> str | None:
+    """The required relation to another task that running on this worker would break, as a sentence."""
     for relation in node.placement.required:
         if _breaks(state, worker, node, relation):
             names = ", ".join(repr(other.task.name) for other in relation.others[:3] if other is not node)
@@ -150,7 +156,7 @@ def rank_holder(state: State, job: Job) -> str | None:
     return member if worker and not worker.retiring else None
 
 
-def objection(state: State, worker: Worker, job: Job) -> str | None:
+def why_ineligible(state: State, worker: Worker, job: Job) -> str | None:
     """Why a job must not run on a worker, however idle; None if it may."""
     needs, node = job.needs, job.node
     if (worker.dedicated or needs.pod) and worker.assigned.reserved_for is not job:
@@ -247,5 +253,6 @@ def describe(node: Node) -> str:
 
 
 def note_place(node: Node, record: Record) -> None:
+    """Remember where a job ran, if another task is placed by that."""
     if node.placement.ran_on is not None and record.worker:
         node.placement.ran_on.add((record.worker, record.host))

@@ -16,10 +16,12 @@ _FUNCTIONS = 10_000  # whose durations are remembered
 
 
 def blend(old: float | None, new: float) -> float:
+    """An exponentially weighted moving average."""
     return new if old is None else old + _WEIGHT * (new - old)
 
 
 def learn(state: State, node: Node, seconds: float) -> None:
+    """Add a measured duration to the estimates."""
     state.durations[node.function] = blend(state.durations.pop(node.function, None), seconds)
     if len(state.durations) > _FUNCTIONS:
         state.durations.popitem(last=False)
@@ -28,7 +30,7 @@ def learn(state: State, node: Node, seconds: float) -> None:
 
 
 def known_duration(state: State, node: Node) -> float | None:
-    """What is measured of this very task beats its hint, which beats other uses of its function."""
+    """The average of this task's items, or else `expectedDuration`, or else the average of its function."""
     if node.progress.items and node.progress.items.duration is not None:
         return node.progress.items.duration
     hint = node.task.expected_duration
@@ -41,7 +43,7 @@ def duration(state: State, node: Node) -> float:
 
 
 def remaining(state: State, job: Job) -> float:
-    """A task that has overrun is expected to overrun as much again."""
+    """The seconds that a job still needs. One that has overrun is expected to overrun as much again."""
     elapsed = state.now - job.running_since if job.state is JobState.RUNNING else 0.0
     known = known_duration(state, job.node)
     return max(UNKNOWN_SECONDS, elapsed) if known is None else abs(known - elapsed)
@@ -60,7 +62,7 @@ def transfer(state: State, worker: Worker | None, node: Node) -> float:
 
 
 def starts(state: State, worker: Worker) -> Iterator[tuple[Job, float]]:
-    """Each job of a worker, moves in flight counted, with the seconds until it starts."""
+    """Each job that a worker holds or is stealing, with the seconds until it starts."""
     slots = [
         UNKNOWN_SECONDS if slot < len(worker.assigned.superseded) else 0.0 for slot in range(worker.slots)
     ]

@@ -11,56 +11,59 @@ from towline_operator.core.model.pool import JobQueue, Pool, RunQueues
 from towline_operator.core.model.state import State
 from towline_operator.core.queue import queues
 
-PATIENCE = 2.0
+STARVATION_SECONDS = 2.0
 
 Entry = tuple[queues.Rank, int, JobQueue]
 
 
 def order(state: State, pool: Pool) -> Iterator[JobQueue]:
-    """Lanes to serve, for as long as a worker has room. One that could not be served does not come again."""
-    _update(pool)
+    """Yield queues for as long as a worker has room. A queue that got no worker is not yielded again."""
+    _refresh_shares(pool)
     passed: set[JobQueue] = set()
     for queue in sorted(pool.blocked, key=lambda queue: queue.blocked_since or 0.0):
         if (
             queue.blocked_since
-            and state.now - queue.blocked_since > PATIENCE
+            and state.now - queue.blocked_since > STARVATION_SECONDS
             and (pool.free or pool.with_queue_room)
         ):
             yield from _offer(queue, passed)
     ranked: dict[RunQueues, list[Entry]] = {}
     while pool.shares and (pool.free or pool.with_queue_room):
-        standing = heapq.heappop(pool.shares)
-        claim = pool.run_queues.get(standing[2])
-        if claim is None or claim.share is not standing:
+        share = heapq.heappop(pool.shares)
+        run_queues = pool.run_queues.get(share[2])
+        if run_queues is None or run_queues.share is not share:
             continue
-        if standing[:2] != (claim.run.share.held, claim.run.share.served):  # it was served in another pool
-            _stand(pool, claim)
+        if share[:2] != (
+            run_queues.run.share.held,
+            run_queues.run.share.served,
+        ):  # it was served in another pool
+            _push_share(pool, run_queues)
             continue
-        if claim not in ranked:
-            ranked[claim] = sorted(map(_entry, claim.queues))
-        queue = heapq.heappop(ranked[claim])[2]
+        if run_queues not in ranked:
+            ranked[run_queues] = sorted(map(_entry, run_queues.queues))
+        queue = heapq.heappop(ranked[run_queues])[2]
         if queue.count and queue not in passed:
             yield from _offer(queue, passed)
             if queue.count and queue not in passed:
-                heapq.heappush(ranked[claim], _entry(queue))
-        if ranked[claim]:
-            _stand(pool, claim)
+                heapq.heappush(ranked[run_queues], _entry(queue))
+        if ranked[run_queues]:
+            _push_share(pool, run_queues)
         else:
-            pool.changed_runs.add(standing[2])
+            pool.changed_runs.add(share[2])
 
 
-def _update(pool: Pool) -> None:
-    if len(pool.shares) > 2 * len(pool.run_queues) + 16:  # most are out of date
+def _refresh_shares(pool: Pool) -> None:
+    if len(pool.shares) > 2 * len(pool.run_queues) + 16:  # most entries are stale
         pool.shares.clear()
         pool.changed_runs.update(pool.run_queues)
     while pool.changed_runs:
-        if claim := pool.run_queues.get(pool.changed_runs.pop()):
-            _stand(pool, claim)
+        if run_queues := pool.run_queues.get(pool.changed_runs.pop()):
+            _push_share(pool, run_queues)
 
 
-def _stand(pool: Pool, claim: RunQueues) -> None:
-    claim.share = claim.run.share.held, claim.run.share.served, claim.run.ref.uid
-    heapq.heappush(pool.shares, claim.share)
+def _push_share(pool: Pool, run_queues: RunQueues) -> None:
+    run_queues.share = run_queues.run.share.held, run_queues.run.share.served, run_queues.run.ref.uid
+    heapq.heappush(pool.shares, run_queues.share)
 
 
 def _entry(queue: JobQueue) -> Entry:

@@ -17,7 +17,7 @@ def allowance(job: Job) -> float:
 
 
 def reason(job: Job) -> str | None:
-    """What a job waits for, if no worker could change that."""
+    """What a job waits for that no worker could provide: a resume, or a service."""
     if job.teardown:
         return None
     if job.node.run.control.paused:

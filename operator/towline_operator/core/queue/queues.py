@@ -1,4 +1,4 @@
-"""A pool's queue: one queue for each run and set of needs, so that an ineligible job hides no other."""
+"""A pool has a queue for each run and set of needs, so that a job that cannot start blocks no other."""
 
 import heapq
 import math
@@ -12,13 +12,13 @@ from towline_operator.core.model.state import State
 from towline_operator.core.queue import eligibility
 
 _POOL_SECONDS = 5.0
-_EXACT_LANES = 16  # of one run in one pool
+_EXACT_QUEUES = 16  # of one run in one pool
 
 Rank = tuple[int, float, int, int]
 
 
 def rank(job: Job) -> Rank:
-    """Lower runs first: by priority, then by the longest remaining path, then as written."""
+    """A job's sort key, lowest first: by priority, then by the longest critical path, then as written."""
     node = job.node
     return -node.priority, -node.critical_path, node.id, job.index or 0
 
@@ -38,7 +38,7 @@ def admit(state: State, job: Job) -> None:
 
 
 def look_up(state: State, pool: Pool) -> None:
-    """The pool's image is part of the key, so this waits until the pool exists or clearly never will."""
+    """Ask the cache about new jobs. The key includes the pool's image, so this waits a while for the pool."""
     if pool.missing_since is not None and state.now - pool.missing_since < _POOL_SECONDS:
         return
     jobs, pool.cache_lookups = pool.cache_lookups, []
@@ -50,7 +50,7 @@ def enqueue(state: State, job: Job) -> None:
     job.move_to(JobState.QUEUED)
     job.needs = eligibility.needs_of(job)
     key = (node.run.ref.uid, job.needs)
-    if job.needs.amounts and key not in pool.queues and _has_many_lanes(pool, key[0]):
+    if job.needs.amounts and key not in pool.queues and _has_many_queues(pool, key[0]):
         key = (key[0], _rounded(job.needs))
         pool.unchecked.append(node)  # only the first job of a queue is checked otherwise
     queue = pool.queues.get(key)
@@ -65,8 +65,8 @@ def enqueue(state: State, job: Job) -> None:
     rerank(state, job)
 
 
-def _has_many_lanes(pool: Pool, uid: str) -> bool:
-    return uid in pool.run_queues and len(pool.run_queues[uid].queues) >= _EXACT_LANES
+def _has_many_queues(pool: Pool, uid: str) -> bool:
+    return uid in pool.run_queues and len(pool.run_queues[uid].queues) >= _EXACT_QUEUES
 
 
 def _rounded(needs: Needs) -> Needs:
@@ -80,6 +80,7 @@ def _rounded(needs: Needs) -> Needs:
 
 
 def rerank(state: State, job: Job) -> None:
+    """Push a queued job at its present rank, which makes its earlier entry stale."""
     assert job.queue
     job.sequence = state.next_sequence()
     heapq.heappush(job.queue.heap, (*rank(job), job.sequence, job))
@@ -112,12 +113,14 @@ def _close(pool: Pool, queue: JobQueue) -> None:
 
 
 def unblock(pool: Pool, queue: JobQueue) -> None:
+    """Release the workers that were reserved for a queue's first job."""
     if queue.blocked_since is not None:
         queue.blocked_since, queue.reserved = None, []
         del pool.blocked[queue]
 
 
 def enqueue_next_item(state: State, node: Node) -> None:
+    """Create and queue the job of a forEach's next item. Only one such job is queued at a time."""
     items = node.progress.items
     assert items
     items.next_job = None
@@ -130,6 +133,7 @@ def enqueue_next_item(state: State, node: Node) -> None:
 
 
 def head(queue: JobQueue) -> Job:
+    """The best job of a queue that is not empty."""
     while True:
         entry = queue.heap[0]
         job = entry[5]
@@ -139,4 +143,5 @@ def head(queue: JobQueue) -> Job:
 
 
 def size(queue: JobQueue) -> int:
+    """The jobs in a queue, with the items that have no job yet."""
     return queue.count + sum(node.unqueued_items for node in queue.item_sources)

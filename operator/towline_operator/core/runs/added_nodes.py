@@ -20,10 +20,11 @@ _WAITING = "applied"
 
 
 def seen(state: State, event: NodeSeen) -> None:
+    """Handle a Node that a user has applied or edited: edit its task, add it to an open run, or refuse it."""
     task = str(event.spec.get("task"))
     uid = event.uid or state.names.get(Key(event.node.namespace, str(event.spec.get("dispatch"))))
     if uid is None:
-        return  # a Dispatch of that name finds it when it comes
+        return  # the Node is listed again when a Dispatch of that name appears
     run = state.runs.get(uid)
     if run is None or run.status.phase.terminal:
         _refuse(state, event, "its Dispatch has ended")
@@ -40,13 +41,13 @@ def seen(state: State, event: NodeSeen) -> None:
             _refuse(state, event, f"its Dispatch has a task {task!r} already")
     elif task in run.added.waiting and run.added.waiting[task].name == event.node.name:
         run.added.waiting[task].spec, run.added.waiting[task].version = event.spec, event.version
-    elif reason := _why_not(run, task, event.spec):
+    elif reason := _why_refused(run, task, event.spec):
         _refuse(state, event, reason)
     else:
-        _offer(state, run, task, AddedNode(event.node.name, event.spec, event.version))
+        _add_when_complete(state, run, task, AddedNode(event.node.name, event.spec, event.version))
 
 
-def _why_not(run: Run, task: str, spec: dict[str, Any]) -> str | None:
+def _why_refused(run: Run, task: str, spec: dict[str, Any]) -> str | None:
     assert run.graph
     if not isinstance(spec.get("definition"), dict):
         return f"its Dispatch has no task {task!r}, and it has no spec.definition"
@@ -72,6 +73,7 @@ def _refuse(state: State, event: NodeSeen, reason: str) -> None:
 
 
 def edit(state: State, node: Node, spec: dict[str, Any]) -> None:
+    """Apply `priority` and `cancel` from a Node's spec."""
     if node.progress.outcome:
         return
     priority = spec.get("priority", node.task.priority)
@@ -86,13 +88,14 @@ def edit(state: State, node: Node, spec: dict[str, Any]) -> None:
 
 
 def restore(state: State, run: Run, stored: list[StoredNode]) -> None:
+    """Add again the Nodes that had joined the run under an earlier operator."""
     run.added.next_id = max([len(run.tasks), *(each.node_id + 1 for each in stored)])
     for each in sorted(stored, key=lambda each: each.node_id):
-        _offer(state, run, each.spec["task"], AddedNode(each.name, each.spec, each.version, each))
+        _add_when_complete(state, run, each.spec["task"], AddedNode(each.name, each.spec, each.version, each))
 
 
-def _offer(state: State, run: Run, task: str, applied: AddedNode) -> None:
-    """A Node waits until all that it names has joined."""
+def _add_when_complete(state: State, run: Run, task: str, applied: AddedNode) -> None:
+    """Add a Node to the graph, or keep it waiting until every task that it names has been added."""
     assert run.graph
     definition = applied.spec["definition"]
     needed = set() if limits.is_too_deep(definition) else names_needed(definition)
@@ -101,7 +104,7 @@ def _offer(state: State, run: Run, task: str, applied: AddedNode) -> None:
     for name in applied.missing:
         run.added.waiting_for.setdefault(name, []).append(task)
     if not applied.missing:
-        _adopt(state, run, task)
+        _add_with_waiters(state, run, task)
     run.blockers.pop(_WAITING, None)
     if first := next(iter(run.added.waiting), None):
         run.blockers[_WAITING] = (
@@ -109,7 +112,8 @@ def _offer(state: State, run: Run, task: str, applied: AddedNode) -> None:
         )
 
 
-def _adopt(state: State, run: Run, first: str) -> None:
+def _add_with_waiters(state: State, run: Run, first: str) -> None:
+    """Add a waiting Node, and then each one that waited only for it."""
     tasks = [first]
     for task in tasks:
         _add(state, run, task, run.added.waiting.pop(task))
@@ -138,7 +142,7 @@ def _add(state: State, run: Run, task: str, applied: AddedNode) -> None:
             1,
             True,
         )  # its id must be on record before a worker hears of it
-        recording.must_write(state, node)
+        recording.request_write(state, node)
     if problem and run.control.halted and not node.progress.outcome:
         progress.stop(state, node, Record(phase=NodePhase.CANCELLED))
     elif problem and not node.progress.outcome:
@@ -156,6 +160,7 @@ def listed(state: State, event: AppliedListed) -> None:
 
 
 def close(state: State, run: Run) -> None:
+    """Stop accepting Nodes. Those that still miss a task are added, and fail."""
     if not run.added.open or run.graph is None:
         return
     causes_first = sorted(
@@ -163,7 +168,7 @@ def close(state: State, run: Run) -> None:
     )
     for task in causes_first:
         if task in run.added.waiting:
-            _adopt(state, run, task)
+            _add_with_waiters(state, run, task)
     run.added.open = False
     run.blockers.pop(_WAITING, None)
     if ALL_TASKS in run.graph.groups:

@@ -18,11 +18,12 @@ from towline_operator.core.telemetry import notices, spans
 
 _READ_FIRST = ("parent", "packedTasks", "uploads", "parallelism", "retryOf")
 _READ_LATER = ("open", "concurrencyKey", "workers", "archiveAfter", "ttlAfterFinished")
-_UPLOADS, _TURN = "uploads", "turn"
-_NEVER_SERVED = 1 << 62  # puts a new run before all that have had a turn, in the order of arrival
+_UPLOADS, _CONCURRENCY_KEY = "uploads", "turn"
+_NEVER_SERVED = 1 << 62  # with this, fair sharing serves new runs first, in the order of arrival
 
 
 def seen(state: State, event: DispatchSeen) -> None:
+    """Admit a new Dispatch, or apply the mutable fields of a known one."""
     ref, spec = event.dispatch, event.spec
     if ref.uid in state.gone:
         return
@@ -44,7 +45,7 @@ def seen(state: State, event: DispatchSeen) -> None:
     if run.added.open and spec.get("open") is False and not was_closed:
         state.commands.append(
             ListApplied(ref, closing=True)
-        )  # news of the last Nodes may still be on its way
+        )  # the watch may not have delivered the last Nodes yet
     if spec.get("cancel"):
         run.control.cancel = True
         termination.halt(state, run)
@@ -57,7 +58,7 @@ def _admit(state: State, event: DispatchSeen) -> Run | None:
     state.changed_children[key] = None
     status = DispatchStatus.salvage(event.status)
     if status.phase.terminal:
-        retention.keep(state, ref, spec, status)
+        retention.track(state, ref, spec, status)
         return None
     trace = spans.trace_of(state, ref, spec)
     status.trace_id = trace.id
@@ -68,7 +69,7 @@ def _admit(state: State, event: DispatchSeen) -> Run | None:
     run = Run(ref, spec, status, event.created, trace, share, history)
     state.runs[ref.uid] = run
     begun = status.phase is not DispatchPhase.PENDING
-    if problem := _read_first(state, run, begun):
+    if problem := _read_early_fields(state, run, begun):
         termination.reject(state, run, "Invalid", problem)
         return run
     if begun:
@@ -85,8 +86,8 @@ def _admit(state: State, event: DispatchSeen) -> Run | None:
     return run
 
 
-def _read_first(state: State, run: Run, begun: bool) -> str | None:
-    """What is needed before the graph is compiled. Gives the problem, if there is one."""
+def _read_early_fields(state: State, run: Run, begun: bool) -> str | None:
+    """Read the fields that are needed before the graph is compiled. Return the problem, if any."""
     first = {name: run.spec[name] for name in _READ_FIRST if run.spec.get(name) is not None}
     try:
         run.parent = validate(DispatchSpec, {"open": True} | first).parent
@@ -105,6 +106,7 @@ def _stored_tasks(run: Run) -> str | None:
 
 
 def loaded(state: State, event: DispatchLoaded) -> None:
+    """Go on once the engine has read the uploads and any Nodes of an earlier operator."""
     run = state.runs.get(event.uid)
     if run is None or run.status.phase.terminal:
         return
@@ -113,12 +115,12 @@ def loaded(state: State, event: DispatchLoaded) -> None:
         termination.reject(state, run, "CannotLoad", event.error)
         return
     run.loaded = event
-    if run.status.phase is not DispatchPhase.PENDING or not _turn_key(state, run):
-        begin(state, run)
+    if run.status.phase is not DispatchPhase.PENDING or not _concurrency_key(state, run):
+        start(state, run)
 
 
-def _turn_key(state: State, run: Run) -> Key | None:
-    """A child needs no turn under a key that a Dispatch above it holds."""
+def _concurrency_key(state: State, run: Run) -> Key | None:
+    """The `concurrencyKey` that a run must wait for. A child need not wait for one that an ancestor holds."""
     key, above = run.spec.get("concurrencyKey"), run
     for _ in range(run.parent.depth if key and run.parent else 0):
         above = state.runs.get(above.parent.uid, above) if above.parent else above
@@ -127,24 +129,27 @@ def _turn_key(state: State, run: Run) -> Key | None:
     return Key(run.ref.namespace, str(key)) if key else None
 
 
-def take_turns(state: State) -> None:
-    """Of the runs with one `concurrencyKey`, the one that has begun goes on, and else the oldest begins."""
+def apply_concurrency_keys(state: State) -> None:
+    """For each `concurrencyKey`, let one run go on: the one that has started, or else the oldest."""
     queues: dict[Key, list[Run]] = {}
     for run in state.runs.values():
-        if key := _turn_key(state, run):
+        if key := _concurrency_key(state, run):
             queues.setdefault(key, []).append(run)
     for runs in queues.values():
         first = min(runs, key=lambda run: (run.status.phase is DispatchPhase.PENDING, run.created))
         for run in runs:
             if run is not first and run.loaded:
-                run.blockers[_TURN] = f"waiting for {first.ref.name}, which has the same concurrencyKey"
+                run.blockers[_CONCURRENCY_KEY] = (
+                    f"waiting for {first.ref.name}, which has the same concurrencyKey"
+                )
         if first.loaded and first.status.phase is DispatchPhase.PENDING and not first.control.cancel:
-            first.blockers.pop(_TURN, None)
-            first.status.phase = DispatchPhase.RUNNING  # it begins once this is on record
+            first.blockers.pop(_CONCURRENCY_KEY, None)
+            first.status.phase = DispatchPhase.RUNNING  # it starts once this phase is recorded
             state.urgent_runs[first] = None
 
 
-def begin(state: State, run: Run) -> None:
+def start(state: State, run: Run) -> None:
+    """Compile the graph, restore what is on record, and release the first tasks."""
     event, run.loaded = run.loaded, None
     assert event
     try:
@@ -155,12 +160,12 @@ def begin(state: State, run: Run) -> None:
         wire.encode(run.definition)
         if run.status.counters:
             counters.restore(run, event.objects[run.status.counters])
-    except Exception as error:  # all of this is worked out from one user's data, which must harm no other
+    except Exception as error:  # one user's bad spec must fail only that Dispatch
         text = str(error) if isinstance(error, Invalid | NewerFormat) else f"it cannot be read: {error!r}"
         termination.reject(state, run, "Invalid", text)
         return
     if not run.parent and not run.status.started_at and (trace := next(yaml_hints.in_spec(run.spec), None)):
-        notices.suspect(state, run, trace)
+        notices.suspicious_yaml(state, run, trace)
     run.spec = {name: run.spec.get(name) for name in _READ_LATER}
     run.status.phase, run.status.started_at = DispatchPhase.RUNNING, run.status.started_at or state.now
     for source, earlier in event.previous:
@@ -185,7 +190,7 @@ def begin(state: State, run: Run) -> None:
     termination.check_deadline(state, run)
     if (
         run.control.halted or event.applied is not None
-    ):  # now, since a worker may hold a task that follows all others
+    ):  # close at once: a worker may hold a task that follows all others
         added_nodes.close(state, run)
     elif run.added.open:
         state.commands.append(ListApplied(run.ref, closing=not graph.spec.open))
@@ -195,12 +200,13 @@ def begin(state: State, run: Run) -> None:
 
 
 def tick(state: State, run: Run) -> None:
+    """Apply a cancel that came before the start, and the run's timeout."""
     if run.status.phase.terminal:
         return
     if run.graph is None and run.control.cancel and run.status.phase is DispatchPhase.PENDING:
         termination.finish(
             state, run, DispatchPhase.CANCELLED
-        )  # it waits for uploads or its turn, and has no nodes
+        )  # it is still waiting for uploads or its concurrencyKey
     termination.check_deadline(state, run)
     if run.control.halted:
         added_nodes.close(state, run)
@@ -220,20 +226,21 @@ def deleted(state: State, uid: str) -> None:
         recording.drop_due_writes(run)
         for node in run.tasks:
             progress.stop(state, node, Record(phase=NodePhase.CANCELLED), tear_down=False)
-            recording.untouch(state, node)
+            recording.cancel_show_later(state, node)
         forget(state, run)
 
 
 def forget(state: State, run: Run) -> None:
+    """Drop a finished or deleted run, and tell its workers to do the same."""
     uid = run.ref.uid
     del state.runs[uid]
     for worker, request, _ in run.counters.requests:
         state.send(worker, wire.Counted(request, error="the Dispatch has ended"))
-    withheld = [
+    unacknowledged = [
         each for node in run.tasks if node.progress.items for each in node.progress.items.unacknowledged
     ]
     writes = [write for node in run.tasks for write in (node.writes.in_flight, node.writes.next) if write]
-    for worker, assignment in (*withheld, *(each for write in writes for each in write.outcomes)):
+    for worker, assignment in (*unacknowledged, *(each for write in writes for each in write.outcomes)):
         assignments.acknowledge(state, worker, assignment)
     for pool in run.pools:
         pool.runs.discard(run)

@@ -15,15 +15,18 @@ _NUDGE = 1e-6
 
 
 def build(state: State, run: Run, graph: Graph, stored: dict[int, StoredNode]) -> None:
-    """A new run is one of which nothing is on record."""
+    """Make a node of each vertex.
+
+    `stored` has the Nodes of an earlier operator, and is empty for a new run.
+    """
     run.graph, run.added.open = graph, graph.spec.open is not None
     for vertex in (*graph.vertices, *graph.others.values()):
         add_node(state, run, vertex)
     for node in run.tasks:
         node.followed = None if node.vertex.each is None else run.nodes[node.vertex.each]
     for node in (run.nodes[each] for each in reversed(graph.order)):
-        _measure_path(node)
-    eligibility.relate(run)
+        _set_critical_path(node)
+    eligibility.link_affinities(run)
     reuse.find_refreshed(run)
     if run.added.open and ALL_TASKS in graph.groups:
         run.nodes[graph.groups[ALL_TASKS]].flow.unmet += 1
@@ -34,6 +37,7 @@ def build(state: State, run: Run, graph: Graph, stored: dict[int, StoredNode]) -
 
 
 def join(state: State, node: Node, stored: StoredNode | None) -> None:
+    """Connect a node to its parents, and have the pool check early whether its needs can be met."""
     dependencies.join(state, node, stored)
     task = node.task
     demanding = (
@@ -75,8 +79,8 @@ def _pool(state: State, run: Run, name: str | None) -> Pool:
     return state.pool(Key(run.ref.namespace, name or (run.parent.pool if run.parent else names.DEFAULT_POOL)))
 
 
-def _measure_path(node: Node) -> None:
-    """A task ranks just behind one that follows it item by item, so that items go all the way through."""
+def _set_critical_path(node: Node) -> None:
+    """A task that another follows by `$each` ranks just behind it, so that early items finish first."""
     children = [node.run.nodes[each] for each in node.vertex.children]
     node.critical_path = max(
         (

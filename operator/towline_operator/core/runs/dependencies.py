@@ -2,7 +2,7 @@
 
 A node *settles* when its outcome is recorded and all its parents have settled. Only then does it count for
 its children, so a clean-up task never starts while something above it still runs. A service, and a task that
-another follows through `$each`, *announce* themselves earlier.
+another follows through `$each`, release those children earlier.
 """
 
 from towline.protocol import limits
@@ -17,7 +17,8 @@ from towline_operator.core.runs import item_streams, release, termination
 from towline_operator.core.telemetry import spans, timeline
 
 
-def _is_early(parent: Node, child: Node) -> bool:
+def _starts_early(parent: Node, child: Node) -> bool:
+    """Whether a child needs only a service's address, or only single items of this parent."""
     streaming = child.vertex.streams and child.vertex.each == parent.id
     return parent.flow.released_early and (streaming or parent.task.service is not None)
 
@@ -31,32 +32,32 @@ def restore(node: Node, stored: StoredNode) -> None:
 
 
 def join(state: State, node: Node, stored: StoredNode | None = None) -> None:
-    """Take a node into the flow. Its parents have joined, and `stored` is what is on record of it."""
+    """Count a node's unmet parents, which have all joined. `stored` is what is on record of the node."""
     node.flow.joined, node.flow.stored = True, None if node.flow.recorded else stored
     parents = [node.run.nodes[parent] for parent in node.vertex.parents]
     for parent in parents:
-        if not _is_early(parent, node):
+        if not _starts_early(parent, node):
             node.flow.unmet += not parent.flow.settled
             node.flow.upstream_failed |= parent.flow.settled and not parent.is_good
-    services.note_user(node, parents)
+    services.add_dependent(node, parents)
     for parent in parents:
-        if parent.flow.recorded and not parent.is_good and not _is_early(parent, node):
+        if parent.flow.recorded and not parent.is_good and not _starts_early(parent, node):
             _skip(state, parent, [node])
     if not node.flow.unmet:
         _advance(state, [node])
     elif not (stored or node.vertex.is_group):
-        recording.touch(state, node, active=False)
+        recording.show_later(state, node, active=False)
 
 
 def unblock(state: State, node: Node) -> None:
-    """Something other than a parent, for which `unmet` was raised, has come."""
+    """Lower `unmet` for a condition other than a parent, such as the first write of an added Node."""
     node.flow.unmet -= 1
     if not node.flow.unmet:
         _advance(state, [node])
 
 
 def _advance(state: State, ready: list[Node]) -> None:
-    """Each of these nodes has nothing unmet. So may their children then."""
+    """Release or settle nodes that have nothing unmet, and go on with the children that this frees."""
     for node in ready:
         if node.vertex.is_group:
             phase = NodePhase.SKIPPED if node.flow.upstream_failed else NodePhase.SUCCEEDED
@@ -67,10 +68,11 @@ def _advance(state: State, ready: list[Node]) -> None:
         elif not (node.progress.outcome or node.progress.stopping):
             release.release(state, node)
             if node.progress.address or (node.progress.items and node.progress.items.committed is not None):
-                ready += _announce(node)
+                ready += _release_early(node)
 
 
-def _meet(children: list[Node], good: bool) -> list[Node]:
+def _count_parent(children: list[Node], good: bool) -> list[Node]:
+    """Count one parent as met for each child. Return the children that wait for nothing more."""
     for child in children:
         child.flow.unmet -= 1
         child.flow.upstream_failed |= not good
@@ -81,23 +83,23 @@ def _settle(node: Node) -> list[Node]:
     if node.flow.settled:
         return []
     node.flow.settled = True
-    return _meet([child for child in node.children if not _is_early(node, child)], node.is_good)
+    return _count_parent([child for child in node.children if not _starts_early(node, child)], node.is_good)
 
 
-def _announce(node: Node) -> list[Node]:
+def _release_early(node: Node) -> list[Node]:
     if node.flow.released_early:
         return []
     node.flow.released_early = True
-    return _meet([child for child in node.children if _is_early(node, child)], True)
+    return _count_parent([child for child in node.children if _starts_early(node, child)], True)
 
 
-def announce(state: State, service: Node) -> None:
-    """A service's address is on record."""
-    _advance(state, _announce(service))
+def service_is_up(state: State, service: Node) -> None:
+    """Release a service's dependents, now that its address is recorded."""
+    _advance(state, _release_early(service))
 
 
 def recorded(state: State, node: Node) -> None:
-    """A node's outcome is on record: only now may anything follow from it."""
+    """Act on a node's recorded outcome: release or skip its children, and perhaps finish the run."""
     run = node.run
     node.flow.recorded = True
     run.unrecorded -= 1
@@ -112,11 +114,13 @@ def recorded(state: State, node: Node) -> None:
         termination.halt(state, run)
     if not node.is_good:
         _skip(
-            state, node, [child for child in node.children if node.task.service or not _is_early(node, child)]
+            state,
+            node,
+            [child for child in node.children if node.task.service or not _starts_early(node, child)],
         )
     if not node.flow.unmet:
         _advance(state, [node])
-    services.drop_user(state, node)
+    services.remove_dependent(state, node)
     termination.finish_if_done(state, run)
 
 
@@ -135,4 +139,4 @@ def _skip(state: State, cause: Node, children: list[Node]) -> None:
             child.flow.recorded = True
         else:
             progress.stop(state, child, Record(phase=phase))
-        children += [each for each in child.children if not _is_early(child, each)]
+        children += [each for each in child.children if not _starts_early(child, each)]

@@ -19,16 +19,16 @@ def _followers(node: Node) -> list[Node]:
 
 
 def commit(state: State, node: Node, outcomes: Iterable[tuple[int, bool]]) -> None:
-    """These items' outcomes are on record, each with whether it succeeded."""
+    """Start the next task's items for these recorded items, each given with whether it succeeded."""
     pending = [(node, list(outcomes))]
     for node, outcomes in pending:
         if node.progress.items and node.progress.items.committed is not None:
             node.progress.items.committed.update(outcomes)
-            pending += [(follower, _offer(state, follower, outcomes)) for follower in _followers(node)]
+            pending += [(follower, _start_items(state, follower, outcomes)) for follower in _followers(node)]
 
 
-def _offer(state: State, node: Node, outcomes: Iterable[tuple[int, bool]]) -> list[tuple[int, bool]]:
-    """Returns the items that it skips."""
+def _start_items(state: State, node: Node, outcomes: Iterable[tuple[int, bool]]) -> list[tuple[int, bool]]:
+    """Start the items whose inputs succeeded. Return the others, which are skipped."""
     items, skipped = node.progress.items, []
     assert items
     for index, succeeded in outcomes:
@@ -46,23 +46,23 @@ def _offer(state: State, node: Node, outcomes: Iterable[tuple[int, bool]]) -> li
             job = Job(node, index, queued_at=None if node.history.queued_at == state.now else state.now)
             queues.admit(state, node.add_job(job))
     if skipped:
-        recording.touch(state, node, active=True)
+        recording.show_later(state, node, active=True)
     return skipped
 
 
 def catch_up(state: State, node: Node) -> None:
-    """A follower has opened, perhaps long after the task that it follows."""
+    """For a task that has just been released: start the items whose inputs were recorded before."""
     if (
         node.progress.items
         and node.followed
         and node.followed.progress.items
         and node.followed.progress.items.committed
     ):
-        commit(state, node, _offer(state, node, sorted(node.followed.progress.items.committed.items())))
+        commit(state, node, _start_items(state, node, sorted(node.followed.progress.items.committed.items())))
 
 
 def close(state: State, node: Node) -> None:
-    """A node's outcome is on record, so any item that has not succeeded never will."""
+    """For a task whose outcome is recorded: skip what follows each of its items that has not succeeded."""
     items = node.progress.items
     if items and items.committed is not None:
         commit(

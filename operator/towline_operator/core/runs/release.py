@@ -1,4 +1,4 @@
-"""A node has all that it waited for: it is left out, takes an earlier outcome, or gets its jobs."""
+"""What happens to a node once its dependencies are met."""
 
 from towline.data import encoded
 from towline.protocol import limits, wire
@@ -14,11 +14,12 @@ from towline_operator.core.telemetry import timeline
 
 
 def release(state: State, node: Node) -> None:
+    """Skip a node whose dependencies are met, give it an earlier outcome, or queue its jobs."""
     stored, node.flow.stored = node.flow.stored, None
     if node.run.control.halted and node.task.run_if == "succeeded":
         progress.stop(state, node, Record(phase=NodePhase.CANCELLED))
         return
-    if not _open(state, node):
+    if not _evaluate(state, node):
         return
     if stored and stored.status.phase is not NodePhase.WAITING:
         unfinished = recovery.restore_jobs(state, node, stored)
@@ -32,19 +33,19 @@ def release(state: State, node: Node) -> None:
     progress.check_failures(state, node)
 
 
-def _why_left_out(node: Node) -> str | None:
+def _why_skipped(node: Node) -> str | None:
     if node.task.run_if == "failed" and not node.flow.upstream_failed:
         return "it runs only after a failure, and there was none"
-    if source := results.left_out_source(node):
+    if source := results.skipped_source(node):
         return limits.head(f"it goes over the items of {source.task.name!r}, which has none")
     return None if results.condition_holds(node) else "its condition is false"
 
 
-def _open(state: State, node: Node) -> bool:
-    """Work out a node's condition, inputs and items. False if that has ended it."""
+def _evaluate(state: State, node: Node) -> bool:
+    """Evaluate a node's condition, inputs and items. Return False if that has ended the node."""
     task, field = node.task, "when"
     try:
-        if reason := _why_left_out(node):
+        if reason := _why_skipped(node):
             progress.set_message(node, reason)
             progress.end(state, node, Record(phase=NodePhase.SKIPPED, result=encoded.NULL))
             return False
@@ -63,10 +64,10 @@ def _open(state: State, node: Node) -> bool:
             raise BadReference(
                 f"they are over the limit of {limits.INPUT_BYTES >> 20} MiB; merge them in steps"
             )
-    except Exception as error:  # all of this is worked out from one user's data, which must harm no other
+    except Exception as error:  # one user's bad data must fail only that task
         text = f"{field}: {error}" if isinstance(error, BadReference) else f"it cannot be read: {error!r}"
         progress.fail(state, node, "BadInput", text)
         return False
     node.set_phase(NodePhase.PENDING)
-    recording.touch(state, node, active=False)
+    recording.show_later(state, node, active=False)
     return True

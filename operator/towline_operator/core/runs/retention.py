@@ -21,7 +21,8 @@ def duration_in(spec: dict[str, Any], field: str) -> float | None:
         return None
 
 
-def keep(state: State, ref: DispatchRef, spec: dict[str, Any], status: DispatchStatus) -> None:
+def track(state: State, ref: DispatchRef, spec: dict[str, Any], status: DispatchStatus) -> None:
+    """Remember a finished Dispatch, until it is archived and deleted."""
     finished = state.finished[ref.uid] = FinishedRun(ref, status.finished_at or state.now, status.tasks.total)
     finished.archive, finished.status = status.archive, status if ref.root else None
     if status.archive and status.archive.pruned:
@@ -45,6 +46,7 @@ def archived(state: State, uid: str) -> None:
 
 
 def tick(state: State) -> None:
+    """Delete private pools and expired Dispatches, and archive those that are due."""
     if state.now < state.retention_due:
         return
     state.retention_due = state.now + INTERVAL
@@ -57,7 +59,7 @@ def tick(state: State) -> None:
         ttl = config.ttl_after_finished if finished.ttl is None else finished.ttl
         if (
             ttl is not None and not finished.ref.root and state.now - finished.at >= ttl
-        ):  # a child goes with its root
+        ):  # a child is deleted with its root
             if not finished.deleting:
                 finished.deleting = True
                 state.commands.append(DeleteDispatch(finished.ref))

@@ -1,4 +1,4 @@
-"""Outcomes that need not be worked for: those of the Dispatch that is retried, and those in the cache."""
+"""Reuses outcomes from the Dispatch that is retried, and from the cache."""
 
 from collections.abc import Iterator
 
@@ -26,10 +26,10 @@ def find_refreshed(run: Run) -> None:
     """Call once the run's nodes exist. A task that merely follows a refreshed one may depend on its work."""
     graph = run.graph
     for node in (run.nodes[each] for each in graph.order) if graph and graph.spec.refresh else ():
-        node.flow.follows_refreshed = any(_is_redone(parent) for parent in retry_keys.followed_by(node))
+        node.flow.follows_refreshed = any(_must_rerun(parent) for parent in retry_keys.followed_by(node))
 
 
-def _is_redone(node: Node) -> bool:
+def _must_rerun(node: Node) -> bool:
     return node.flow.follows_refreshed or (not node.vertex.is_group and cache_keys.is_refreshed(node))
 
 
@@ -43,25 +43,28 @@ def _companions_succeeded(node: Node) -> bool:
         other for relation in node.placement.required if relation.together for other in relation.others
     )
     return all(
-        not _is_redone(other) and any(each.is_good and each.key != DAMAGED for _, each in other.earlier(None))
+        not _must_rerun(other)
+        and any(each.is_good and each.key != DAMAGED for _, each in other.earlier(None))
         for other in companions
     )
 
 
 def _matching(node: Node, index: int | None, stamp: str | None = None) -> Iterator[tuple[str, Record]]:
     key = retry_keys.of_job(node, index, stamp)
-    for source, record in node.earlier(index) if _companions_succeeded(node) and not _is_redone(node) else ():
+    for source, record in (
+        node.earlier(index) if _companions_succeeded(node) and not _must_rerun(node) else ()
+    ):
         if record.key == key and (record.result is None or results.has_parts(node, index, record)):
             yield source, record
 
 
-def _why_not(node: Node, index: int | None, stamp: str | None) -> str | None:
-    """None if there is no earlier success to account for."""
+def _why_not_reused(node: Node, index: int | None, stamp: str | None) -> str | None:
+    """Why a retry does not reuse a job's earlier success. None if it had none."""
     succeeded = (each for each in node.earlier(index) if each[1].phase is NodePhase.SUCCEEDED)
     source, record = next(succeeded, (None, None))
     if record is None:
         return None
-    if _is_redone(node):
+    if _must_rerun(node):
         reason = "it is refreshed" if cache_keys.is_refreshed(node) else "it follows a task that is refreshed"
     elif record.key == DAMAGED:
         reason = "its outcome there is damaged, or has lost an object"
@@ -78,7 +81,7 @@ def _why_not(node: Node, index: int | None, stamp: str | None) -> str | None:
 
 
 def take_earlier_outcomes(state: State, node: Node) -> None:
-    """Call for a node that has just opened."""
+    """Give a node that has just been released what the retried Dispatch recorded for it."""
     if not _is_reusable(node) or node.followed:
         return
     if node.progress.items and node.task.for_each is not None:
@@ -107,11 +110,11 @@ def _take(state: State, job: Job) -> bool:
     if done := next((each for each in found if each[1].phase is NodePhase.SUCCEEDED), None):
         timeline.note_reuse(node, f"reused: {done[0]} had the same code and inputs")
         queues.dequeue(state, job)
-        progress.conclude(state, job, _as_reused(done[1], done[0]))
+        progress.finish_job(state, job, _as_reused(done[1], done[0]))
         return True
-    timeline.note_reuse(node, _why_not(node, job.index, job.stamp))
+    timeline.note_reuse(node, _why_not_reused(node, job.index, job.stamp))
     if found and (node.progress.services or any(retry_keys.services_above(state, node.run))):
-        return False  # the workflow that it returned may hold an address that is no more
+        return False  # the workflow that it returned may hold a service's old address
     if begun := next((record for _, record in found if record.child), None):
         assert begun.child
         queues.dequeue(state, job)
@@ -123,6 +126,7 @@ def _take(state: State, job: Job) -> bool:
 
 
 def looked_up(state: State, event: LookedUp) -> None:
+    """Finish a job with the cache's outcome, or queue it after a miss."""
     run = state.runs.get(event.uid)
     job = run.nodes[event.node_id].jobs.get(event.index) if run else None
     if job is None or job.state is not JobState.CHECKING_CACHE:
@@ -141,4 +145,4 @@ def looked_up(state: State, event: LookedUp) -> None:
     record = _as_reused(cached, "the cache")
     record.key, record.child = retry_keys.of_job(node, job.index, job.stamp), None
     queues.dequeue(state, job)
-    progress.conclude(state, job, record)
+    progress.finish_job(state, job, record)

@@ -14,7 +14,7 @@ from towline_operator.core.runs import suspension
 
 
 def halt(state: State, run: Run) -> None:
-    """Stop every task but those that are there for this case."""
+    """Cancel every task, except `runIf` tasks and the services that they need."""
     if run.control.halted or run.graph is None:
         return
     run.control.halted, run.control.halted_while_open = True, run.added.open
@@ -65,11 +65,13 @@ def finish_if_done(state: State, run: Run) -> None:
 
 
 def reject(state: State, run: Run, reason: str, message: str) -> None:
+    """Fail a run for a cause that is not a task's failure."""
     run.status.error = Error(reason=reason, message=limits.head(message))
     finish(state, run, DispatchPhase.FAILED)
 
 
 def finish(state: State, run: Run, phase: DispatchPhase) -> None:
+    """Set the final phase. The run is dropped once that status is written."""
     run.status.phase, run.status.finished_at = phase, state.now
     run.status.started_at = run.status.started_at or state.now
     state.urgent_runs[run] = None

@@ -15,16 +15,17 @@ from towline_operator.core.telemetry import notices, spans
 
 
 def node_written(state: State, node: Node, version: str) -> None:
+    """Act on a successful write: acknowledge outcomes, send reserved jobs, and release children."""
     write = responses.node_written(node, version)
     assert write.status
     if node.progress.items and write.status.items:
         node.progress.items.segment = write.status.items.segment
-    _settle(state, node, write)
+    _acknowledge(state, node, write)
     if write.status.phase.terminal:
         dependencies.recorded(state, node)
         return
     if node.task.service and write.status.result:
-        dependencies.announce(state, node)
+        dependencies.service_is_up(state, node)
     for job, sequence in write.jobs:
         if job.sequence == sequence and job.state is JobState.RESERVED:
             assignments.send(state, job)
@@ -32,10 +33,11 @@ def node_written(state: State, node: Node, version: str) -> None:
             retries.resume(state, job)
     if node.writes.next:
         only_results = not node.progress.outcome and not node.writes.next.jobs
-        recording.must_write(state, node, soon=only_results)
+        recording.request_write(state, node, soon=only_results)
 
 
-def _settle(state: State, node: Node, write: NodeWrite) -> None:
+def _acknowledge(state: State, node: Node, write: NodeWrite) -> None:
+    """Let workers forget the outcomes that a write has recorded, and emit their spans."""
     for worker, assignment in write.outcomes:
         assignments.acknowledge(state, worker, assignment)
     state.commands += write.spans
@@ -48,6 +50,7 @@ def _settle(state: State, node: Node, write: NodeWrite) -> None:
 
 
 def node_conflict(state: State, node: Node, found: StoredNode | None) -> None:
+    """Act on a write that met another Node than it expected: adopt that, step down, or write again."""
     responses.node_conflict(node)
     if found and found.status.epoch > state.config.epoch:
         state.commands.append(StepDown("a later operator has written a Node"))
@@ -65,29 +68,30 @@ def node_conflict(state: State, node: Node, found: StoredNode | None) -> None:
 
 
 def _adopt(state: State, node: Node, status: NodeStatus) -> None:
-    """The first outcome wins, whatever this operator was about to record."""
+    """Take the outcome that is already in the Node in place of this operator's: the first outcome wins."""
     write = responses.abandon_next_write(node)
     if node.progress.items:
         write.outcomes += node.progress.items.unacknowledged
     outcome = recovery.outcome_in(status)
     progress.set_outcome(node, outcome)
-    _settle(state, node, write)
+    _acknowledge(state, node, write)
     progress.stop(state, node, outcome, tear_down=False)
-    recording.untouch(state, node)
+    recording.cancel_show_later(state, node)
     dependencies.recorded(state, node)
 
 
 def run_written(state: State, run: Run) -> None:
+    """Act on a recorded status: drop a finished run, or start one that waited for its `concurrencyKey`."""
     written = responses.run_written(run)
     notices.status_written(state, run, written)
     if written.phase.terminal:
         state.metrics.dispatches[written.phase] += 1
         spans.run_ended(state, run)
-        retention.keep(state, run.ref, run.spec, written)
+        retention.track(state, run.ref, run.spec, written)
         admission.forget(state, run)
     elif run.status.phase.terminal:
         state.urgent_runs[run] = None
     else:
         counters.commit(state, run)
         if run.loaded and written.phase is DispatchPhase.RUNNING:
-            admission.begin(state, run)
+            admission.start(state, run)

@@ -42,7 +42,7 @@ def recovered(state: State, run: Run) -> None:
     _about_run(state, run, "Recovered", "Taken up again after a restart of the operator")
 
 
-def suspect(state: State, run: Run, trace: str) -> None:
+def suspicious_yaml(state: State, run: Run, trace: str) -> None:
     _about_run(
         state, run, "CheckYaml", f"{trace}; if that is not meant, put the word in quotes", warning=True
     )

@@ -1,4 +1,4 @@
-"""Where an attempt's time went, for its record and for the meters."""
+"""Where an attempt's time went, for its record and for the metrics."""
 
 from collections import Counter
 
@@ -30,7 +30,7 @@ def waiting_since(job: Job, started: float) -> float:
 
 
 def note_start(job: Job, started: float) -> None:
-    """What an operator queues after a restart may have started before it."""
+    """Correct the time of queueing for a job that started before this operator queued it."""
     node = job.node
     if node.history.queued_at and node.history.queued_at > started:
         node.history.queued_at = started
@@ -39,10 +39,11 @@ def note_start(job: Job, started: float) -> None:
 
 
 def measure(job: Job, outcome: wire.Outcome, error: Error | None) -> None:
-    meter = job.node.pool.metrics
-    meter.attempts[_OUTCOMES.get(error.reason, "failed") if error else "succeeded"] += 1
-    meter.waits.observe(outcome.started - waiting_since(job, outcome.started))
-    meter.durations.observe(max(0.0, outcome.ended - outcome.started))
+    """Add an ended attempt to its pool's metrics."""
+    metrics = job.node.pool.metrics
+    metrics.attempts[_OUTCOMES.get(error.reason, "failed") if error else "succeeded"] += 1
+    metrics.waits.observe(outcome.started - waiting_since(job, outcome.started))
+    metrics.durations.observe(max(0.0, outcome.ended - outcome.started))
 
 
 def stages_of(outcome: wire.Outcome) -> Stages | None:
@@ -56,8 +57,8 @@ def stages_of(outcome: wire.Outcome) -> Stages | None:
     return Stages(fetch=fetch, setup=setup, teardown=teardown, store=store)
 
 
-def introduce(run: Run, worker: Worker, record: Record) -> Record:
-    """Call with a record that no later one will replace."""
+def with_worker_arrival(run: Run, worker: Worker, record: Record) -> Record:
+    """Add when a worker arrived to the run's first final record from that worker."""
     if worker.name not in run.history.workers and worker.health.ready_at is not None:
         run.history.workers.add(worker.name)
         requested = min(worker.created_at, worker.health.ready_at)
@@ -66,7 +67,7 @@ def introduce(run: Run, worker: Worker, record: Record) -> Record:
 
 
 def add_to_history(job: Job, record: Record, error: Error) -> None:
-    """Another attempt follows the one that `record` tells of."""
+    """Keep a summary of an attempt that is about to be retried."""
     assert record.finished_at is not None
     past = PastAttempt(
         attempt=job.attempt,
@@ -77,7 +78,7 @@ def add_to_history(job: Job, record: Record, error: Error) -> None:
         message=limits.head(error.message, _PAST_MESSAGE_CHARS),
     )
     job.history = [*(job.history or ()), past][-limits.PAST_ATTEMPTS :]
-    if record.arrival and record.worker:  # it is replaced after all
+    if record.arrival and record.worker:  # the record with the arrival will be replaced
         job.node.run.history.workers.discard(record.worker)
 
 
