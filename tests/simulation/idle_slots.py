@@ -85,6 +85,10 @@ class IdleSlots:
 
     def _has_unstarted_job(self, dispatch, vertex):
         world, task, status = self.world, vertex.task, dispatch.node(vertex.task.name)
+        if any(
+            key[:2] == (dispatch.ref.uid, vertex.id) and "cache" in key for key in world.operator.unanswered
+        ):
+            return False  # items are looked up one after another
         if task.for_each is None:
             records = {None: status}
         else:

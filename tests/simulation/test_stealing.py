@@ -362,3 +362,16 @@ def test_an_estimate_that_proves_wrong_makes_tasks_stealable(world):
     assert len(shares(world)) == 1
     world.run_for(15)
     assert len(shares(world)) == 2
+
+
+def test_a_run_on_task_that_waits_for_a_starting_worker_prevents_no_steal(world):
+    (holder,) = world.warm(1)
+    dispatch = world.apply(tasks(2, 30), open=True)
+    world.pod_problem = "ImagePullBackOff"
+    world.pool(minWorkers=2, maxWorkers=2)
+    world.run_for(1)
+    world.apply_node(dispatch, task("all", fields={"runOn": "everyWorker", "priority": 1}))
+    world.pod_problem = None
+    world.pool(minWorkers=4, maxWorkers=4)
+    world.run_until(lambda: world.attempts_of("t1"), limit=5)
+    assert world.attempts_of("t1")[0].worker is not holder

@@ -86,7 +86,8 @@ def _queue_has_better_job(state: State, pool: Pool, thief: Worker, job: Job, soo
         head, run = queues.head(queue), queue.run
         if holds.allowance(head) < 1 or not _may_take(state, thief, head):
             continue
-        if head.node.task.gang or capacity.copies_now(thief, head.needs) < 1:
+        awaits_members = head.node.task.run_on and head.node.progress.items is None
+        if head.node.task.gang or awaits_members or capacity.copies_now(thief, head.needs) < 1:
             continue
         ahead = (
             queues.rank(head) < queues.rank(job)
