@@ -4,11 +4,12 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 RUNTIME := $(VENV)/.runtime
 DEV := $(VENV)/.dev
+PARALLEL ?= --numprocesses auto --maxprocesses 8 --dist loadfile
 
 # Tests and benchmarks start hundreds of processes, which should not each compile the source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lint format crds constraints e2e simulate test-install test-covalent test-phoenix dist cluster-up cluster-test cluster-down bench-local bench-cluster
+.PHONY: help demo test test-fast lint format crds constraints e2e simulate test-install test-covalent test-phoenix dist cluster-up cluster-test cluster-down bench-local bench-cluster
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' Makefile
@@ -17,7 +18,10 @@ demo: $(RUNTIME) ## Run an example here, with no cluster
 	$(BIN)/towline run examples/squares.yaml
 
 test: $(DEV) ## Run the tests that need no cluster and no root
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
+
+test-fast: $(DEV) ## Run the unit tests and the simulator's scenarios, in under a minute
+	$(BIN)/pytest $(PARALLEL) -m "not slow" tests/unit tests/simulation $(ARGS)
 
 lint: $(DEV) ## Check style, types and the layers of imports
 	$(BIN)/ruff check

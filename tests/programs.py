@@ -1,5 +1,7 @@
 """Real servers and tools that tests need, and that may not be installed."""
 
+import contextlib
+import fcntl
 import os
 import shutil
 import subprocess
@@ -14,6 +16,16 @@ def give_up(reason):
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
+@contextlib.contextmanager
+def cache_lock():
+    """Tests in several processes may want to install the same thing at once."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@cache_lock()
 def find_program(name, package):
     """On the PATH, or else installed from conda-forge into the user's cache."""
     prefix = CACHE / name

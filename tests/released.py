@@ -1,6 +1,5 @@
 """The last release, installed from this repository's history, for tests of what an upgrade must keep."""
 
-import fcntl
 import functools
 import shutil
 import subprocess
@@ -8,7 +7,7 @@ import sys
 from pathlib import Path
 
 from tests.integration.shell import ROOT
-from tests.programs import CACHE, give_up
+from tests.programs import CACHE, cache_lock, give_up
 
 COMMIT = "106e7d2c0e56b9586c38cb5f25b58ee32975c4de"
 
@@ -17,9 +16,7 @@ COMMIT = "106e7d2c0e56b9586c38cb5f25b58ee32975c4de"
 def installation() -> Path:
     """A folder with the release's files in `source`, and its installed packages in `packages`."""
     folder = CACHE / f"release-{COMMIT[:12]}-{sys.implementation.cache_tag}"
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # tests in several processes may ask at once
+    with cache_lock():
         if not folder.exists():
             _install(folder)
     return folder

@@ -8,7 +8,9 @@ from towline_operator.core.queue import eligibility
 from towline_operator.core.runs import release, write_results
 
 
-@pytest.mark.parametrize("seed", range(300))
+@pytest.mark.parametrize(
+    "seed", [*range(20), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(20, 300))]
+)
 def test_the_promise_holds_under_random_faults(seed):
     run_seed(seed)
 
@@ -96,6 +98,7 @@ def _copy_nothing_in_the_store(patch):
     patch(MemoryStore, "copy", copy)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("remove_safeguard", "complaint"),
     [

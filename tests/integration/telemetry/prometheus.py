@@ -9,9 +9,10 @@ import subprocess
 
 import requests
 from tests.integration.store.backings import http
-from tests.programs import CACHE, find_program, give_up
+from tests.programs import CACHE, cache_lock, find_program, give_up
 
 
+@cache_lock()
 def find_promtool():
     """conda-forge has none. Installing Debian's package would start a server, so it is only unpacked."""
     prefix = CACHE / "promtool"
