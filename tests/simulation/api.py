@@ -292,7 +292,7 @@ class Api:
             for data in () if self.dispatches[uid].deleted else command.objects:
                 await self.store.put(loading.object_key(command.dispatch, encoded.digest_of(data)), data)
             for entry in getattr(command, "cached", ()):
-                await cache.remember(self.store, command.dispatch, entry)
+                await cache.save(self.store, command.dispatch, entry)
 
         def land():
             answer = apply(self.dispatches[uid]) if chance >= weather.write_fails else failed

@@ -13,23 +13,23 @@ from towline.store.cache import Entry, Latest
 from towline_operator.core.model.commands import CacheEntry, JobInputs, LookUp, digest
 from towline_operator.core.model.events import NO_PATHS, DispatchRef, Finding
 from towline_operator.engine import file_stamps, objects
-from towline_operator.engine.file_stamps import Unknown
-from towline_operator.engine.identities import Digests, Identities, Memo, Shared
+from towline_operator.engine.file_stamps import Uncheckable
+from towline_operator.engine.input_digests import DigestMemo, Digests, InputDigester, SharedInputs
 from towline_operator.engine.loading import objects_prefix
-from towline_operator.engine.objects import Damaged
+from towline_operator.engine.objects import DamagedObject
 from towline_operator.store.base import NoSuchObject, Store, StoreError, read_whole
 
 log = logging.getLogger(__name__)
 
-_LATEST_SECONDS = 7 * 86400.0  # for which `explain` can tell that an entry has expired
+_LATEST_SECONDS = 7 * 86400.0  # how long `explain` can still say that an entry has expired
 _FILES = "the files at its Paths"
 _EXPIRED = "cache miss: its entry has expired"
-# Users' tasks wrote the values, and no content of theirs may stop the operator.
-_UNREADABLE = (Damaged, ValueError, LookupError, TypeError, AttributeError, RecursionError)
+# Tasks write these values, so no error in reading one may crash the operator.
+_UNREADABLE = (DamagedObject, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 async def _read(store: Store, prefix: str) -> Entry | None:
-    """Raises `NewerFormat`, and `ValueError` if the entry is damaged."""
+    """The entry, or None. Raises `NewerFormat`, or `ValueError` if the entry is damaged."""
     try:
         return cache.parse(await read_whole(store, prefix + cache.ENTRY))
     except NoSuchObject:
@@ -43,20 +43,21 @@ async def _read_latest(store: Store, prefix: str) -> Latest | None:
         return None
 
 
-def _parts(shared: Shared, own: Digests, stamp: str) -> dict[str, str]:
+def _parts(shared: SharedInputs, own: Digests, stamp: str) -> dict[str, str]:
     return shared.digests.parts | own.parts | ({} if stamp == NO_PATHS else {_FILES: stamp})
 
 
 def _key(parts: dict[str, str], index: int | None) -> str:
-    """An item that looked at its index is cached under that too."""
+    """The cache key. `index` is given only for an item whose result depends on its index."""
     return digest(parts, index)
 
 
-async def look_up(store: Store, wanted: LookUp, memo: Memo | None = None) -> Finding:
-    inputs, identities = wanted.inputs, Identities(store, wanted.dispatch, memo)
+async def look_up(store: Store, wanted: LookUp, memo: DigestMemo | None = None) -> Finding:
+    """Find a job's cached outcome or the reason for a miss, and stamp the files at its `Path` arguments."""
+    inputs, digester = wanted.inputs, InputDigester(store, wanted.dispatch, memo)
     try:
-        shared, own = await identities.shared(wanted.node_id, inputs.shared), await identities.of(inputs.own)
-        later = [await identities.of((part,)) for part in wanted.ahead.values()]
+        shared, own = await digester.shared(wanted.node_id, inputs.shared), await digester.of(inputs.own)
+        later = [await digester.of((part,)) for part in wanted.ahead.values()]
     except _UNREADABLE as error:
         return Finding(reason=f"not cacheable: its inputs cannot be read: {error}")
     stamp, *stamps = await _stamps(shared, [own, *later], wanted)
@@ -73,50 +74,52 @@ async def look_up(store: Store, wanted: LookUp, memo: Memo | None = None) -> Fin
     prefixes = [layout.cache_prefix(wanted.dispatch.namespace, key) for key in keys]
     if wanted.refresh:
         for prefix in prefixes:
-            await _discard(store, prefix)  # or a run that fails now would leave the old outcome for the next
+            await _discard(store, prefix)  # otherwise a failed refresh would leave the old entry
         return Finding(stamp=stamp, reason="cache miss: it is refreshed")
     for prefix in prefixes:
-        if found := await _take(store, prefix, wanted, wanted.since):
+        if found := await _use_entry(store, prefix, wanted, wanted.since):
             return found._replace(stamp=stamp)
     if not shared.latest:
         folder = layout.cache_prefix(wanted.dispatch.namespace, cache.task_folder(inputs.task))
         shared.latest.append(await _read_latest(store, folder))
-    return Finding(stamp=stamp, reason=_why_none(shared.latest[0], parts, wanted))
+    return Finding(stamp=stamp, reason=_miss_reason(shared.latest[0], parts, wanted))
 
 
-async def _stamps(shared: Shared, jobs: list[Digests], wanted: LookUp) -> list[str | Unknown]:
+async def _stamps(shared: SharedInputs, jobs: list[Digests], wanted: LookUp) -> list[str | Uncheckable]:
     """For each job of a node, the stamp of the files at its Paths, or why there is none."""
 
-    def stamp_of(own: Digests) -> str | Unknown:
+    def stamp_of(own: Digests) -> str | Uncheckable:
         if not (paths := shared.digests.paths or own.paths):
             return NO_PATHS
         if not wanted.sees_files:
-            return Unknown(
+            return Uncheckable(
                 f"the operator cannot see whether its Path {min(paths)} has changed; "
                 "send the file through inputs, or pass a str if its content does not count"
             )
         if shared.stamp is None or shared.progress < wanted.progress:
             shared.stamp, shared.progress = file_stamps.stamp(shared.digests.paths), wanted.progress
         stamps = shared.stamp, file_stamps.stamp(own.paths)
-        return next((each for each in stamps if isinstance(each, Unknown)), None) or digest(stamps)
+        return next((each for each in stamps if isinstance(each, Uncheckable)), None) or digest(stamps)
 
     if wanted.sees_files and any(each.paths for each in (shared.digests, *jobs)):
         return await asyncio.to_thread(lambda: [stamp_of(each) for each in jobs])
     return [stamp_of(each) for each in jobs]
 
 
-async def _take(store: Store, prefix: str, wanted: LookUp, since: float) -> Finding | None:
-    """None if there is no entry."""
+async def _use_entry(store: Store, prefix: str, wanted: LookUp, since: float) -> Finding | None:
+    """Copy an entry's objects to the Dispatch and return the hit, or a miss. None if there is no entry."""
     try:
         if (entry := await _read(store, prefix)) is None:
             return None
         if entry.at < since or entry.expires <= time.time():
             return Finding(reason=_EXPIRED)
-        await objects.carry(store, objects.values_of(entry.record), prefix, objects_prefix(wanted.dispatch))
+        await objects.copy_referenced(
+            store, objects.values_of(entry.record), prefix, objects_prefix(wanted.dispatch)
+        )
     except NewerFormat as error:
         log.warning("A task of %s runs in spite of the cache: %s", wanted.dispatch.name, error)
         return Finding(reason=f"cache miss: {error}")
-    except (Damaged, ValueError) as error:
+    except (DamagedObject, ValueError) as error:
         log.warning(
             "A task of %s runs again, since its cache entry is damaged: %s", wanted.dispatch.name, error
         )
@@ -126,7 +129,7 @@ async def _take(store: Store, prefix: str, wanted: LookUp, since: float) -> Find
     return Finding(entry.record, reason=f"cache hit: {source} had the same code, image and inputs")
 
 
-def _why_none(latest: Latest | None, parts: dict[str, str], wanted: LookUp) -> str:
+def _miss_reason(latest: Latest | None, parts: dict[str, str], wanted: LookUp) -> str:
     if latest is None:
         return "cache miss: nothing is cached for this task"
     differing = [name for name in parts | latest.parts if parts.get(name) != latest.parts.get(name)]
@@ -144,18 +147,20 @@ def _why_none(latest: Latest | None, parts: dict[str, str], wanted: LookUp) -> s
     return f"cache miss: it differs from what {latest.run} cached, in {', '.join(differing)}"
 
 
-async def remember(store: Store, dispatch: DispatchRef, cached: CacheEntry, memo: Memo | None = None) -> None:
-    """A failure costs only a later miss."""
+async def save(
+    store: Store, dispatch: DispatchRef, cached: CacheEntry, memo: DigestMemo | None = None
+) -> None:
+    """Add an outcome to the cache. An error is only logged, since it costs no more than a later miss."""
     inputs: JobInputs = cached.inputs
-    identities, record = Identities(store, dispatch, memo), cached.record
+    digester, record = InputDigester(store, dispatch, memo), cached.record
     try:
-        shared, own = await identities.shared(cached.node_id, inputs.shared), await identities.of(inputs.own)
+        shared, own = await digester.shared(cached.node_id, inputs.shared), await digester.of(inputs.own)
         parts = _parts(shared, own, cached.stamp)
         prefix = layout.cache_prefix(dispatch.namespace, _key(parts, cached.position))
         with suppress(ValueError):
-            await _read(store, prefix)  # so as not to replace a later release's
+            await _read(store, prefix)  # raises `NewerFormat` rather than overwrite a later release's entry
         values = objects.values_of(record)
-        sizes = await objects.carry(store, values, objects_prefix(dispatch), prefix, verify=False)
+        sizes = await objects.copy_referenced(store, values, objects_prefix(dispatch), prefix, verify=False)
         entry = Entry(at=cached.at, expires=cached.expires, objects=list(sizes), record=record)
         entry.task, entry.checksum = inputs.task, cache.checksum_of(record)
         entry.size = sum(sizes.values()) + sum(map(len, values))
@@ -177,7 +182,7 @@ async def _discard(store: Store, prefix: str) -> None:
 
 
 async def _folders(store: Store, namespace: str) -> AsyncIterator[tuple[str, Entry | None]]:
-    """Each with its entry, if it has one that can be read. Those of a later release are left alone."""
+    """Each cache folder with its entry, or None if that is unreadable. Skips a later release's entries."""
     for folder in await store.folders(layout.cache_prefix(namespace)):
         try:
             yield folder, await _read(store, layout.cache_prefix(namespace, folder))
@@ -202,6 +207,7 @@ async def clear(store: Store, namespace: str, task: str | None) -> int:
 
 
 async def sweep(store: Store, namespace: str) -> None:
+    """Delete a namespace's expired and unreadable entries."""
     async for folder, entry in _folders(store, namespace):
         prefix, expires = layout.cache_prefix(namespace, folder), entry.expires if entry else 0.0
         if cache.is_task_folder(folder) and (latest := await _read_latest(store, prefix)):

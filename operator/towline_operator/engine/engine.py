@@ -17,7 +17,7 @@ from towline_operator.core.model.config import Config
 from towline_operator.core.model.events import DispatchRef, Key
 from towline_operator.core.scheduler import Scheduler
 from towline_operator.engine import archiving, cache, children, loading, sweeping
-from towline_operator.engine.identities import Memo
+from towline_operator.engine.input_digests import DigestMemo
 from towline_operator.engine.platform import Forbidden, Records, Rejected, Unavailable, Workers
 from towline_operator.engine.pool_requests import PoolRequests
 from towline_operator.engine.retries import reporter, retry_forever
@@ -83,7 +83,7 @@ class Engine:
         self._wake = asyncio.Event()
         self._tasks = asyncio.TaskGroup()
         self._recovering: set[str] = set()
-        self._memo = Memo()
+        self._memo = DigestMemo()
         self._deleted: list[DispatchRef] = []
         self._load_slots = asyncio.Semaphore(_LOADS_AT_ONCE)
         self._pools = PoolRequests(records, workers, self._tasks, self.submit)

@@ -10,13 +10,13 @@ ENTRIES = 100_000
 
 
 @dataclass(frozen=True, slots=True)
-class Unknown:
+class Uncheckable:
     """The files at a path could not be checked for changes."""
 
     reason: str
 
 
-def stamp(paths: Iterable[str]) -> str | Unknown:
+def stamp(paths: Iterable[str]) -> str | Uncheckable:
     """A digest that changes when anything at or below the paths is written, replaced, added or removed.
 
     No content is read. A program can set a file's modification time back, but not its change time.
@@ -32,11 +32,13 @@ def stamp(paths: Iterable[str]) -> str | Unknown:
                     waiting += (os.path.join(path, name) for name in sorted(os.listdir(path)))
             except (OSError, ValueError) as error:
                 reason = getattr(error, "strerror", None) or error
-                return Unknown(f"its Path {given} cannot be checked: {reason}")
+                return Uncheckable(f"its Path {given} cannot be checked: {reason}")
             if not (stat.S_ISDIR(found.st_mode) or stat.S_ISREG(found.st_mode)):
-                return Unknown(f"its Path {given} leads to something that is neither a file nor a folder")
+                return Uncheckable(f"its Path {given} leads to something that is neither a file nor a folder")
             if (count := count + 1) + len(waiting) > ENTRIES:
-                return Unknown(f"its Path {given} holds over {ENTRIES:,} files, which are too many to check")
+                return Uncheckable(
+                    f"its Path {given} holds over {ENTRIES:,} files, which are too many to check"
+                )
             facts = path, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
             hashed.update(ascii(facts).encode())
     return hashed.hexdigest()[:32]

@@ -16,7 +16,7 @@ _IN_A_SPEC = re.compile(rb'(?:"store:[a-z]+/|"packedTasks":\{"digest":"(?=\w+","
 _OVERLAP = 256  # bytes kept from the previous chunk, so that no marker is split
 
 
-class Damaged(Exception):
+class DamagedObject(Exception):
     """An object is missing, or its bytes do not have the digest that names it."""
 
 
@@ -24,7 +24,7 @@ def values_of(record: Record) -> list[str]:
     return [record.result or encoded.NULL, *(record.parts or {}).values(), *(record.files or {}).values()]
 
 
-async def carry(
+async def copy_referenced(
     store: Store,
     values: Iterable[str],
     source: str,
@@ -38,7 +38,7 @@ async def carry(
 
     With the same prefix twice, this only checks them. Without `verify`, only the objects that may refer to
     others are read. With `specs`, the values are specs of workflows, whose arguments, inputs and packed tasks
-    count too. Digests in `done` are passed over. Raises `Damaged`.
+    count too. Digests in `done` are passed over. Raises `DamagedObject`.
     """
     wanted = [each for value in values for each in _named_by(value, specs)]
     sizes: dict[str, int] = {}
@@ -58,7 +58,7 @@ async def carry(
             if source != target:
                 await store.copy(source + name, target + name)
         except NoSuchObject:
-            raise Damaged(f"the object {digest} is missing") from None
+            raise DamagedObject(f"the object {digest} is missing") from None
         sizes[digest] = size
     return sizes
 
@@ -67,7 +67,7 @@ async def is_whole(store: Store, prefix: str, digest: str) -> bool:
     """Whether the object exists and matches its digest."""
     try:
         await _read(store, prefix + layout.object_name(digest), digest, is_json=False, is_spec=False)
-    except (Damaged, NoSuchObject):
+    except (DamagedObject, NoSuchObject):
         return False
     return True
 
@@ -80,7 +80,7 @@ def _named_by(value: str, is_spec: bool) -> Iterator[tuple[str, bool]]:
         try:
             encoded.check_markers(tree := json.loads(value))
         except (ValueError, RecursionError) as error:
-            raise Damaged(f"a value cannot be read: {error}") from None
+            raise DamagedObject(f"a value cannot be read: {error}") from None
         for marker, body in encoded.markers(tree):
             if marker == encoded.STORED:
                 yield body["digest"], body.get("format") == "json"
@@ -108,5 +108,5 @@ async def _read(
                 for found, holds_more in _scan(rest := rest[-_OVERLAP:] + piece, is_spec):
                     inner[found] = holds_more or inner.get(found, False)
     if hashed.hexdigest() != digest:
-        raise Damaged(f"the object {digest} is damaged")
+        raise DamagedObject(f"the object {digest} is damaged")
     return size, list(inner.items())

@@ -8,7 +8,7 @@ from towline.protocol import limits
 from towline.resources.node import NodePhase, Record
 from towline_operator.core.model.events import DAMAGED
 from towline_operator.engine import objects
-from towline_operator.engine.objects import Damaged
+from towline_operator.engine.objects import DamagedObject
 from towline_operator.store.base import Store
 
 _READ_BYTES = limits.GIB  # verified for each retry; further objects are checked only by size
@@ -51,10 +51,10 @@ class ReusedObjects:
         # Those of an older Dispatch are missing from it if the latest one never began.
         for prefix in dict.fromkeys((self._target, source)):
             try:
-                sizes = await objects.carry(
+                sizes = await objects.copy_referenced(
                     self._store, values, prefix, self._target, verify=verify, specs=specs, done=self._sizes
                 )
-            except Damaged:
+            except DamagedObject:
                 continue
             if verify or all(declared.get(digest, size) == size for digest, size in sizes.items()):
                 self._sizes |= sizes

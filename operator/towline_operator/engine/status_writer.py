@@ -8,7 +8,7 @@ from towline.resources.dispatch import Access
 from towline_operator.core.model import commands, events
 from towline_operator.core.model.events import DispatchRef
 from towline_operator.engine import cache, loading
-from towline_operator.engine.identities import Memo
+from towline_operator.engine.input_digests import DigestMemo
 from towline_operator.engine.platform import Conflict, Records, Unavailable
 from towline_operator.engine.write_metrics import WriteMetrics
 from towline_operator.store.base import Store, StoreError
@@ -23,7 +23,7 @@ class StatusWriter:
         self,
         records: Records,
         store: Store,
-        memo: Memo,
+        memo: DigestMemo,
         *,
         live_uids: Container[str],
         submit: Callable[[events.Event], None],
@@ -43,7 +43,7 @@ class StatusWriter:
         try:
             await self._store_objects(write.dispatch, write.objects)
             for entry in write.cached:
-                await cache.remember(self._store, write.dispatch, entry, self._memo)
+                await cache.save(self._store, write.dispatch, entry, self._memo)
             version = await self.metrics["Node"].timed(self._records.write_node(write))
             self._submit(events.NodeWritten(uid, write.node_id, version))
         except Conflict as conflict:

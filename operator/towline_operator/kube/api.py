@@ -182,6 +182,7 @@ class ApiClient:
         headers = {"Accept": accept, "Content-Type": content_type}
         # Held while waiting for Retry-After too, so that a throttled client slows down.
         async with self._connections:
+            # Not tenacity, which would add a third to the CPU time of every Node write.
             for tries_left in reversed(range(_THROTTLED_TRIES)):
                 if self._fence:
                     await self._fence()

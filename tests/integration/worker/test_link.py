@@ -72,7 +72,7 @@ async def test_work_goes_on_through_an_outage_and_outcomes_are_kept_until_record
     assert held[third] == wire.Holding(third, DISPATCH, 3, 1)
 
 
-async def test_an_operator_of_an_earlier_epoch_is_hung_up_on(operator):
+async def test_an_operator_of_an_earlier_epoch_is_disconnected(operator):
     operator.epoch = 5
     await operator.start_agent()
     await operator.settle()

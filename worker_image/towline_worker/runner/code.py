@@ -21,7 +21,7 @@ Function = Callable[..., Any]
 
 
 class NotFound(Exception):
-    """A name leads to nothing that can be called."""
+    """A task's `call` does not name a function that can be loaded."""
 
 
 class CodeLoader:
@@ -43,7 +43,7 @@ class CodeLoader:
             sources.bundle_directory = code["directory"]
 
     def function(self, call: str, *, is_setup: bool = False) -> Function:
-        """With its variables as this call expects them."""
+        """Load a function, and restore its module's variables to the state that this call expects."""
         if call not in self.functions:
             self._check_python()
             namespaces.leave()
@@ -83,7 +83,7 @@ class CodeLoader:
     def _source(self) -> ModuleType:
         if not self._is_defined:
             text, name = self._code["source"] or "", self._file_name
-            # With no time of modification, the entry is never checked against a file.
+            # Lets tracebacks show the source. With no mtime, linecache never compares the entry with a file.
             linecache.cache[name] = (len(text), None, [f"{line}\n" for line in text.split("\n")], name)
             module = self._module
             module.__name__ = self._module_name

@@ -1,6 +1,7 @@
-"""Works out the digest of each part of a cache key. A part of a value counts by its own content.
+"""Computes the digest of each part of a cache key. A picked part of a value is hashed by its own content.
 
-That may take reading stored JSON, which the core cannot do. No pickle is ever opened: its marker has notes.
+That may require reading stored JSON, which the core cannot do. Pickles are never loaded: their markers
+already hold the digests of their content.
 """
 
 import asyncio
@@ -14,12 +15,12 @@ from towline.protocol import limits, references
 from towline.store.cache import Latest
 from towline_operator.core.model.commands import KeyPart, Pick, digest
 from towline_operator.core.model.events import DispatchRef
-from towline_operator.engine.file_stamps import Unknown
+from towline_operator.engine.file_stamps import Uncheckable
 from towline_operator.engine.loading import object_key
-from towline_operator.engine.objects import Damaged
+from towline_operator.engine.objects import DamagedObject
 from towline_operator.store.base import NoSuchObject, Store, read_whole
 
-_LARGEST_OPENED = 64 * limits.MIB  # the items of a larger list count by the whole list and their index
+_LARGEST_OPENED = 64 * limits.MIB  # an item of a larger list is keyed by the whole list and its index
 _KEPT_BYTES = 64 * limits.MIB
 _KEPT_NODES = 256
 
@@ -31,20 +32,20 @@ class Digests:
 
 
 @dataclass(slots=True)
-class Shared:
-    """What is the same for all the items of a node."""
+class SharedInputs:
+    """The inputs that all items of a node have in common."""
 
     digests: Digests
-    stamp: str | Unknown | None = None  # of the files at its paths
-    progress: int = 0  # of the `LookUp` for which that was taken
-    latest: list[Latest | None] = field(default_factory=list)  # as read at its first miss
+    stamp: str | Uncheckable | None = None  # of the files at its paths
+    progress: int = 0  # that of the `LookUp` at which `stamp` was taken
+    latest: list[Latest | None] = field(default_factory=list)  # read once, at the node's first miss
 
 
-class Memo:
+class DigestMemo:
     """Keeps a forEach from reading its list, and checking its folders, again for each item."""
 
     def __init__(self) -> None:
-        self.nodes: OrderedDict[tuple[str, int], Shared] = OrderedDict()
+        self.nodes: OrderedDict[tuple[str, int], SharedInputs] = OrderedDict()
         self.trees: OrderedDict[str, tuple[Any, int]] = OrderedDict()  # parsed JSON, and the size of its text
 
     def keep(self, key: str, tree: Any, size: int) -> None:
@@ -55,22 +56,22 @@ class Memo:
             self.trees.popitem(last=False)
 
     def forget(self, uid: str) -> None:
-        """A Dispatch has ended."""
+        """Drop what was kept for a Dispatch that has ended."""
         for key in [key for key in self.nodes if key[0] == uid]:
             del self.nodes[key]
         if not self.nodes:
             self.trees.clear()
 
 
-class Identities:
-    """Methods raise `Damaged` if an input is."""
+class InputDigester:
+    """Hashes the inputs of one Dispatch's jobs. Methods raise `DamagedObject` if an input is damaged."""
 
-    def __init__(self, store: Store, dispatch: DispatchRef, memo: Memo | None) -> None:
-        self._store, self._dispatch, self._memo = store, dispatch, memo or Memo()
+    def __init__(self, store: Store, dispatch: DispatchRef, memo: DigestMemo | None) -> None:
+        self._store, self._dispatch, self._memo = store, dispatch, memo or DigestMemo()
 
-    async def shared(self, node_id: int, parts: tuple[KeyPart, ...]) -> Shared:
+    async def shared(self, node_id: int, parts: tuple[KeyPart, ...]) -> SharedInputs:
         nodes, key = self._memo.nodes, (self._dispatch.uid, node_id)
-        found = nodes[key] = nodes.get(key) or Shared(await self.of(parts))
+        found = nodes[key] = nodes.get(key) or SharedInputs(await self.of(parts))
         nodes.move_to_end(key)
         if len(nodes) > _KEPT_NODES:
             nodes.popitem(last=False)
@@ -93,7 +94,10 @@ class Identities:
         return encoded.canonical(text), rest
 
     async def _descend(self, tree: Any, path: references.Path) -> tuple[Any, references.Path]:
-        """The innermost part on the way that can be told apart, and what is left of the way."""
+        """Follow `path` as far as parts have digests of their own.
+
+        Returns that part and the rest of the path.
+        """
         while True:
             tree, path = encoded.descend(tree, path)
             if not path or (marker := encoded.marker_of(tree)) is None:
@@ -116,7 +120,7 @@ class Identities:
                 if isinstance(noted, list):
                     paths.update(map(str, noted))
                 elif noted and body["size"] > _LARGEST_OPENED:
-                    raise Damaged("it takes too many Paths to check")
+                    raise DamagedObject("it takes too many Paths to check")
                 elif noted:
                     waiting.append(await self._open(body["digest"]))
 
@@ -125,12 +129,12 @@ class Identities:
             key = object_key(self._dispatch, name)
             try:
                 if (await self._store.size(key) or 0) > _LARGEST_OPENED:
-                    raise Damaged(f"the object {name} is not of the size that its marker gives")
+                    raise DamagedObject(f"the object {name} is not of the size that its marker gives")
                 data = await read_whole(self._store, key)
             except NoSuchObject:
-                raise Damaged(f"the object {name} is missing") from None
+                raise DamagedObject(f"the object {name} is missing") from None
             if encoded.digest_of(data) != name:
-                raise Damaged(f"the object {name} is damaged")
+                raise DamagedObject(f"the object {name} is damaged")
             tree = await asyncio.to_thread(_loads, data) if len(data) > limits.MIB else _loads(data)
             self._memo.keep(name, tree, len(data))
         self._memo.trees.move_to_end(name)
