@@ -104,7 +104,8 @@ async def test_data_is_open_only_to_its_dispatchs_key_and_its_namespaces_workers
     assert backing.keys() == []
     for headers in (client_of(OURS), worker_in("a")):
         answers = [await ask(method, path, headers, **options) for method, path, options in routes]
-        assert answers == [(204, b""), (200, DATA), (200, f'["{NAME}"]'.encode()), (200, DATA)]
+        as_log = DATA + b"\n"  # the gateway ends each log chunk with a newline
+        assert answers == [(204, b""), (200, DATA), (200, f'["{NAME}"]'.encode()), (200, as_log)]
 
 
 def every_route(app):
