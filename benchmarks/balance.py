@@ -49,7 +49,8 @@ def late_workers(stage: Stage) -> Figures:
 def uneven(stage: Stage) -> Figures:
     chance = random.Random(0)
     steps = [
-        wfformat.Step(f"t{n}", [], round(min(0.1 * chance.paretovariate(1.3), 8), 4)) for n in range(400)
+        wfformat.TracedTask(f"t{n}", [], round(min(0.1 * chance.paretovariate(1.3), 8), 4))
+        for n in range(400)
     ]
     spec = wfformat.dispatch("uneven", steps)["spec"]
     for task in spec["tasks"]:

@@ -31,22 +31,23 @@ def replay(seconds):
 
 
 @dataclass(frozen=True)
-class Step:
+class TracedTask:
     name: str
     parents: list[str]
     seconds: float
 
 
-def read(path: Path) -> list[Step]:
+def read(path: Path) -> list[TracedTask]:
     data = path.read_bytes()
     workflow = json.loads(gzip.decompress(data) if path.suffix == ".gz" else data)["workflow"]
     runtimes = {task["id"]: task["runtimeInSeconds"] for task in workflow["execution"]["tasks"]}
     return [
-        Step(task["id"], task["parents"], runtimes[task["id"]]) for task in workflow["specification"]["tasks"]
+        TracedTask(task["id"], task["parents"], runtimes[task["id"]])
+        for task in workflow["specification"]["tasks"]
     ]
 
 
-def ideal_makespan(steps: list[Step], slots: int, hop: float = 0.0) -> float:
+def ideal_makespan(steps: list[TracedTask], slots: int, hop: float = 0.0) -> float:
     """Of a greedy first-in-first-out schedule, with `hop` seconds between a task and its successors."""
     children = collections.defaultdict(list)
     for step in steps:
@@ -73,13 +74,13 @@ def ideal_makespan(steps: list[Step], slots: int, hop: float = 0.0) -> float:
     return makespan
 
 
-def scaled(steps: list[Step], seconds: float, slots: int) -> list[Step]:
+def scaled(steps: list[TracedTask], seconds: float, slots: int) -> list[TracedTask]:
     """The same graph, with runtimes that ideally take `seconds` on `slots` slots."""
     factor = seconds / (ideal_makespan(steps, slots) or 1)
-    return [Step(step.name, step.parents, round(step.seconds * factor, 4)) for step in steps]
+    return [TracedTask(step.name, step.parents, round(step.seconds * factor, 4)) for step in steps]
 
 
-def dispatch(name: str, steps: list[Step]) -> dict[str, Any]:
+def dispatch(name: str, steps: list[TracedTask]) -> dict[str, Any]:
     tasks = [
         {
             "name": step.name,
@@ -94,7 +95,7 @@ def dispatch(name: str, steps: list[Step]) -> dict[str, Any]:
     return {"apiVersion": names.API_VERSION, "kind": "Dispatch", "metadata": {"name": name}, "spec": spec}
 
 
-def out_of_order(steps: list[Step], results: list[Any]) -> list[str]:
+def out_of_order(steps: list[TracedTask], results: list[Any]) -> list[str]:
     """The steps that started before a parent had ended, judged from the encoded result of each."""
     times = {step.name: json.loads(result) for step, result in zip(steps, results, strict=True)}
     return [step.name for step in steps if any(times[step.name][0] < times[p][1] for p in step.parents)]

@@ -27,7 +27,7 @@ def task_metadata() -> TaskMetadata:
     """The metadata of the attempt that this code runs in."""
     if (found := _current.get(None)) is not None:
         return found
-    # A new thread inherits no context. A worker's process runs one task at a time, so there is no doubt.
+    # A new thread inherits no context. If only one task runs in this process, the thread belongs to it.
     active = list(_active.values())
     if len(active) == 1:
         return active[0]
@@ -80,6 +80,6 @@ def counter(name: str, scope: Scope = "dispatch") -> Counter:
 
 
 def serve_counters(count: Callable[[str, Scope], int] | None) -> None:
-    """For the task runner: say where this process gets counter values from."""
+    """Set the function from which this process gets counter values. The task runner calls this."""
     global _count
     _count = count

@@ -19,7 +19,7 @@ __all__ = ["Unpickler", "cloudpickle", "load", "loads"]
 
 
 class Unpickler(pickle.Unpickler):
-    """Where cloudpickle has copied a class that this process has, it gives that class, unchanged."""
+    """Loads a class that cloudpickle copied as this process's own class, if it has one, unchanged."""
 
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file)
@@ -30,7 +30,7 @@ class Unpickler(pickle.Unpickler):
         if package not in ("cloudpickle", "towline_cloudpickle"):
             return super().find_class(module, name)
         found = super().find_class(cloudpickle.__name__ + dot + rest, name)
-        return partial(_INSTEAD[name], self._own, found) if name in _INSTEAD else found
+        return partial(_REPLACEMENTS[name], self._own, found) if name in _REPLACEMENTS else found
 
 
 def _own_or_new(own: list[type], make: Any, arguments: tuple[Any, ...], module: str, name: str) -> Any:
@@ -55,7 +55,7 @@ def _fill(own: list[type], fill: Any, kind: type, state: Any) -> Any:
     return kind if any(each is kind for each in own) else fill(kind, state)
 
 
-_INSTEAD: dict[str, Any] = {
+_REPLACEMENTS: dict[str, Any] = {
     "_make_skeleton_class": _class,
     "_make_skeleton_enum": _enum,
     "_class_setstate": _fill,

@@ -1,4 +1,4 @@
-"""Keeps the classes of `spec.source` the same classes, as their instances travel between processes."""
+"""Keeps each class of `spec.source` one class, when its instances are pickled between processes."""
 
 import operator
 import sys
@@ -17,7 +17,7 @@ bundle_directory: str | None = None  # in a worker's process: where the Dispatch
 
 
 def register(module: ModuleType, digest: str) -> None:
-    """Pickle by value what `module` defines: it was made from text, so others cannot import it."""
+    """Make cloudpickle copy what `module` defines. It was made from text, so others cannot import it."""
     sys.modules[module.__name__] = module
     cloudpickle.register_pickle_by_value(module)
     _sources[module.__name__] = digest
@@ -29,13 +29,13 @@ def is_written_by_hand() -> bool:
 
 
 def note_author(module: ModuleType) -> None:
-    """Once the code of `spec.source` has run."""
+    """Record whether a user or the SDK wrote `spec.source`. Call this after its code has run."""
     global _hand_written
     _hand_written = module.__name__ != "__main__"
 
 
 def digest_for(kind: type) -> str | None:
-    """The digest of the source that defines a class, if its name leads to it there."""
+    """The digest of the source that defines a class, or None if no source has it under its name."""
     source = _sources.get(kind.__module__)
     return source if source and _named(kind.__module__, kind.__qualname__) is kind else None
 
@@ -48,7 +48,7 @@ def _named(module: str, qualified_name: str) -> Any:
 
 
 def load_class(source: str, module: str, name: str, by_value: bytes) -> Any:
-    """One class for all instances, whichever process made them, so that `isinstance` and `==` hold."""
+    """Return the same class for every pickle of it, so that `isinstance` and `==` work."""
     if _sources.get(module) == source and (own := _named(module, name)):
         return own
     if (kind := _foreign_classes.get((source, name))) is None:

@@ -8,26 +8,27 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 def printable(text: str) -> str:
-    """With control characters spelt out, so that nothing in it can steer the terminal."""
+    """Escape control characters, so that the text cannot send commands to a terminal."""
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 def one_line(text: str) -> str:
+    """Like `printable`, and also escapes line breaks."""
     return printable(text).replace("\n", "\\n").replace("\t", " ")
 
 
 def output_line(line: str) -> str:
-    """A line of a task's output as it would finally stand on a terminal: a progress bar's last state."""
+    """A line of a task's output without colours. Of a progress bar, only the last state is kept."""
     return printable(_COLOUR.sub("", line).rstrip("\r").rpartition("\r")[2])
 
 
 def say(text: str) -> None:
-    """Standard output is for results alone."""
+    """Print a message on standard error, because standard output is only for results."""
     print(printable(text), file=sys.stderr, flush=True)
 
 
 def shorten(name: str, length: int = 48) -> str:
-    """Long names mostly differ at their ends, so the middle goes."""
+    """Cut out the middle of a long name, because long names mostly differ at their ends."""
     return name if len(name) <= length else f"{name[: length // 4]}…{name[length // 4 + 1 - length :]}"
 
 

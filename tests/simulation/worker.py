@@ -305,7 +305,9 @@ class SimulatedWorker:
                 outcome.shared = len(self.running) > 1
             elif (child := held.behaviour("child")) and not attempt.teardown:
                 text = encoded.dumps(child["$literal"])
-                outcome.child = encoded.dumps(self._put(held, text)) if encoded.spill(text)[1] else text
+                outcome.child = (
+                    encoded.dumps(self._put(held, text)) if encoded.store_if_large(text)[1] else text
+                )
             else:
                 files = {name: self._put(held, attempt.id + name, "file") for name in held.task.outputs}
                 outcome.files = {name: encoded.dumps(marker) for name, marker in files.items()}

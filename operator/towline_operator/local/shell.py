@@ -145,7 +145,7 @@ class LocalShell:
         return False
 
     def _end_unfinished(self, error: Error | None = None) -> None:
-        for uid in self._home.family(self._uid):
+        for uid in self._home.with_descendants(self._uid):
             for found in self._home.dispatches(uid=uid):
                 status = DispatchStatus.model_validate(found["status"] or {})
                 if not status.phase.terminal:

@@ -23,8 +23,8 @@ def _translated(wanted: str | None = None) -> Iterator[None]:
     try:
         yield
     except (BaseError, FileNotFoundError) as error:
-        refusal, first_line = s3_errors.refusal_in(str(error)), str(error).partition("\n")[0]
-        if wanted and isinstance(error, FileNotFoundError) and not (refusal and refusal.may_pass):
+        refusal, first_line = s3_errors.parse(str(error)), str(error).partition("\n")[0]
+        if wanted and isinstance(error, FileNotFoundError) and not (refusal and refusal.is_transient):
             raise NoSuchObject(wanted) from None
         if refusal and refusal.is_full:
             raise StoreFull(s3_errors.BUCKET_FULL) from error

@@ -12,12 +12,12 @@ import sys
 
 
 def main() -> None:
-    gc.set_threshold(20_000)  # most of what a command makes, it keeps
-    atexit.register(gc.freeze)  # and nobody should wait for that to be searched on the way out
+    gc.set_threshold(20_000)  # a command keeps most of its objects, so collecting often wastes time
+    atexit.register(gc.freeze)  # skips the garbage collection at exit
     if sys.argv[1:2] == ["run"]:
         from towline.client import engine
 
-        engine.start_ahead()
+        engine.prestart()
     from towline.cli import app
 
     app.main()

@@ -19,7 +19,7 @@ from towline.manifest import parameters
 from towline.protocol import limits
 
 _SIMPLE = (str, bool, int, float, list, dict, tuple, Path)
-_SPELLINGS = {Path: str, tuple: list}  # how these are written on a command line
+_PARSED_AS = {Path: str, tuple: list}  # on a command line, these types are written as those
 _UNIONS = (typing.Union, types.UnionType)
 _JSON_SCALARS = (str, bool, int, float, types.NoneType, Any, object, Ellipsis)
 _JSON_LISTS = (list, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable)
@@ -27,6 +27,7 @@ _JSON_MAPS = (dict, abc.Mapping, abc.MutableMapping)
 
 
 def bind(function: Callable[..., Any], assignments: list[str]) -> inspect.BoundArguments:
+    """Bind `NAME=VALUE` assignments to the parameters of `function`, and fill in its defaults."""
     signature = inspect.signature(function)
     named = {
         name: each
@@ -57,13 +58,13 @@ def _convert(parameter: inspect.Parameter, text: str, namespace: dict[str, Any])
     default = Path if isinstance(parameter.default, Path) else type(parameter.default)
     kind: Any = next((each for each in (only, default) if each in _SIMPLE), None)
     (value,) = parameters.parse(
-        [f"{parameter.name}={text}"], {parameter.name: _SPELLINGS.get(kind, kind)}
+        [f"{parameter.name}={text}"], {parameter.name: _PARSED_AS.get(kind, kind)}
     ).values()
-    return kind(value) if kind in _SPELLINGS else value
+    return kind(value) if kind in _PARSED_AS else value
 
 
 def _annotation(parameter: inspect.Parameter, namespace: dict[str, Any]) -> Any:
-    """Without one that can be evaluated, the type of its default."""
+    """A parameter's annotation or, if it has none that can be evaluated, the type of its default."""
     if parameter.annotation is not parameter.empty:
         with suppress(Exception):  # it may name something that is imported only for type checkers
             holder = types.SimpleNamespace(__annotations__={"it": parameter.annotation})
@@ -74,7 +75,7 @@ def _annotation(parameter: inspect.Parameter, namespace: dict[str, Any]) -> Any:
 
 
 def _is_json(annotation: Any) -> bool:
-    """Whether JSON gives values of this type as they are."""
+    """Whether `json.loads` returns values of this type with no conversion."""
     origin, parts = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
     if origin in _JSON_MAPS and parts and parts[0] not in (str, Any):
         return False
@@ -82,7 +83,7 @@ def _is_json(annotation: Any) -> bool:
 
 
 def _adapter(annotation: Any) -> pydantic.TypeAdapter[Any] | None:
-    """None for a type that pydantic cannot make, such as an array."""
+    """A pydantic validator for the type, or None if pydantic cannot build one, as for an array."""
     if typing.get_origin(annotation) is abc.Iterable:  # pydantic would give an iterator, good for one pass
         annotation = types.GenericAlias(list, typing.get_args(annotation))
     try:
@@ -95,13 +96,13 @@ def _adapter(annotation: Any) -> pydantic.TypeAdapter[Any] | None:
 
 def _validate(adapter: pydantic.TypeAdapter[Any], name: str, text: str, choices: tuple[Any, ...]) -> Any:
     """The text is tried as a string and as JSON, and last as the name of an enum's member."""
-    spellings = [text, json.dumps(text)] if text.startswith(("[", "{")) else [json.dumps(text), text]
-    # A model says for itself what it does with an unknown field. In a dataclass, it is a misspelling.
+    candidates = [text, json.dumps(text)] if text.startswith(("[", "{")) else [json.dumps(text), text]
+    # A pydantic model has its own rule for unknown fields. For a dataclass, we treat one as a typo.
     extra: Any = "forbid" if any(map(dataclasses.is_dataclass, choices)) else None
     errors = []
-    for spelling in spellings:
+    for candidate in candidates:
         try:
-            return adapter.validate_json(spelling, extra=extra)
+            return adapter.validate_json(candidate, extra=extra)
         except pydantic.ValidationError as error:
             errors.append(error.errors()[0])
     for each in choices:

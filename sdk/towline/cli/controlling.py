@@ -15,6 +15,7 @@ from towline.text import one_line, say
 
 
 def change(backend: Backend, names: list[str], action: Callable[[Run[Any]], None], done: str) -> None:
+    """Apply `action` to each named run, and print `done` after its name. All runs are looked up first."""
     for run in [find_run(backend, name) for name in names]:
         action(run)
         phase = run.snapshot.status.phase
@@ -22,7 +23,10 @@ def change(backend: Backend, names: list[str], action: Callable[[Run[Any]], None
 
 
 def cancel(backend: Backend, name: str, rest: list[str]) -> None:
-    """The words after the first run are its tasks, or else further runs."""
+    """Cancel the tasks in `rest` if the run has them all.
+
+    Otherwise treat `rest` as the names of more runs.
+    """
     run = find_run(backend, name)
     try:
         for word in rest:
@@ -39,6 +43,7 @@ def cancel(backend: Backend, name: str, rest: list[str]) -> None:
 
 
 def edit(run: Run[Any], task: str, fields: dict[str, Any], done: str) -> None:
+    """Set fields of one task's Node, and print `done` after the task's name."""
     outcome = done if control.edit_task(run, task, fields) else "had already ended"
     print(one_line(f"task {task!r} of {run.name} {outcome}"))
 

@@ -15,7 +15,7 @@ _NAMED_PARENTS = 10
 
 
 def explain(run: Run[Any], task: str, output: Format | None) -> None:
-    status, waiting_for = _account(run, task)
+    status, waiting_for = _status_and_blockers(run, task)
     if output:
         print_data({"task": task, "waitingFor": waiting_for, "status": status.to_json()}, output)
         return
@@ -35,8 +35,8 @@ def explain(run: Run[Any], task: str, output: Format | None) -> None:
         print(one_line(status.message))
     _section("Waiting for", waiting_for)
     _section("Reuse", status.reuse or [])
-    story = status.whole_story()
-    _section("Story", [_event(e.at, e.index, f"{e.event:<15} {e.detail or ''}") for e in story])
+    events = status.whole_story()
+    _section("Story", [_event(e.at, e.index, f"{e.event:<15} {e.detail or ''}") for e in events])
     _section(
         "Steals",
         [_event(s.at, s.index, f"{s.source} -> {s.target}: {s.reason}") for s in status.steals or ()],
@@ -47,8 +47,11 @@ def explain(run: Run[Any], task: str, output: Format | None) -> None:
             print(f"\n{printable(error.traceback.rstrip())}")
 
 
-def _account(run: Run[Any], task: str) -> tuple[NodeStatus, list[str]]:
-    """The scheduler knows more than a Node that is not written yet, so it is asked first."""
+def _status_and_blockers(run: Run[Any], task: str) -> tuple[NodeStatus, list[str]]:
+    """A task's status, and what it waits for.
+
+    The scheduler is asked first, because a Node may lag behind it or not be written yet.
+    """
     run.vertex(task)
     if not run.snapshot.status.phase.terminal:
         try:

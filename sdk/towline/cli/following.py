@@ -61,22 +61,23 @@ def _labelled(lines: Iterable[tuple[str, str]]) -> str:
 
 
 def watch(run: Run[Any], output: Format | None) -> None:
+    """Follow a run and print its result. Ctrl-C leaves it running."""
     try:
         follow(run)
     except KeyboardInterrupt:
         say(f"{run.name} goes on; to stop it: {results.command(run, 'cancel')}")
         raise
-    results.conclude(run, output)
+    results.print_conclusion(run, output)
 
 
 def logs(run: Run[Any], task: str | None, follow: bool) -> None:
     reader, joiner = run.log_reader(task), Lines()
     single = task is not None and not run.vertex(task).task.has_items
     attempt = 1
-    for last in _rounds(run, task) if follow else [True]:
+    for last in _polls(run, task) if follow else [True]:
         try:
             for entry in (reader.read if last else reader.poll)(run.snapshot):
-                bare = single and entry.task == task  # and not a task of its child
+                bare = single and entry.task == task  # the lines of a child run's tasks keep their labels
                 if bare and entry.attempt != attempt:
                     say(f"--- attempt {(attempt := entry.attempt)} ---")
                 if not bare:
@@ -92,16 +93,17 @@ def logs(run: Run[Any], task: str | None, follow: bool) -> None:
     sys.stdout.write(_labelled(joiner.flush()))
 
 
-def _rounds(run: Run[Any], task: str | None) -> Iterator[bool]:
-    """False whenever there may be more output, and True once the run or the task has ended."""
-    next_look = 0.0
+def _polls(run: Run[Any], task: str | None) -> Iterator[bool]:
+    """Yield False whenever there may be more output, and True once the run or the task has ended."""
+    next_check = 0.0
     for status in run.watch():
         if status.phase.terminal:
             break
-        if task is not None and (now := time.monotonic()) >= next_look:
+        if task is not None and (now := time.monotonic()) >= next_check:
             with suppress(Unreachable):
                 if run.task(task, refresh=False).status.phase.terminal:
                     break
-            next_look = now + max(1, 20 * (time.monotonic() - now))  # a large run has many Nodes to read
+            # A large run has many Nodes to read, so the interval grows with the time that this takes.
+            next_check = now + max(1, 20 * (time.monotonic() - now))
         yield False
     yield True

@@ -22,7 +22,7 @@ from towline.resources.node import NodePhase, NodeStatus
 from towline.text import duration, one_line, printable, say
 
 _SHOWN_TASKS = 200
-_INTEREST = ("Failed", "Running", "Pending", "Cancelled", "Waiting", "Skipped", "Succeeded")
+_PHASES_BY_IMPORTANCE = ("Failed", "Running", "Pending", "Cancelled", "Waiting", "Skipped", "Succeeded")
 
 
 def _console() -> Console:
@@ -34,7 +34,7 @@ def _age(dispatch: Snapshot) -> str:
 
 
 def list_runs(backend: Backend, every: bool, output: Format | None) -> None:
-    dispatches = backend.dispatches() if every else child_runs.topmost(backend)
+    dispatches = backend.dispatches() if every else child_runs.root_runs(backend)
     if output:
         print_data([each.to_json() for each in dispatches], output)
         return
@@ -61,12 +61,13 @@ def get(run: Run[Any], every: bool, output: Format | None) -> None:
     try:
         tasks = run.tasks(refresh=False)
     except NotFound:
-        tasks = []  # an invalid graph, or one still on its way; the status says which
-    below = child_runs.descendants(run.backend, run.snapshot)
+        tasks = []  # the graph is invalid or not uploaded yet, and the status says which
+    descendants = child_runs.descendants(run.backend, run.snapshot)
     if output:
         states = [{"name": t.name, "parents": list(t.parents), "status": t.status.to_json()} for t in tasks]
         print_data(
-            run.snapshot.to_json() | {"tasks": states, "children": [each.to_json() for each in below]}, output
+            run.snapshot.to_json() | {"tasks": states, "children": [each.to_json() for each in descendants]},
+            output,
         )
         return
     status, console = run.snapshot.status, _console()
@@ -88,13 +89,13 @@ def get(run: Run[Any], every: bool, output: Format | None) -> None:
         if fact:
             style = MARKS[status.phase][1] if label == "Phase" else ""
             console.print(Text.assemble((f"{label + ':':<11}", "bold"), (one_line(fact), style)))
-    shown = tasks if every else _most_telling(tasks)
+    shown = tasks if every else _most_important(tasks)
     if shown:
         console.print(Text("\n").join([Text(), *tree.lines(shown)]))
     if len(shown) < len(tasks):
         console.print(f"and {len(tasks) - len(shown):,} more tasks, which --all shows")
-    if below:
-        rows = _children(run, below)
+    if descendants:
+        rows = _children(run, descendants)
         console.print(
             Text("\n").join([Text("\nChild runs:", "bold"), *rows[: None if every else _SHOWN_TASKS]])
         )
@@ -104,11 +105,11 @@ def get(run: Run[Any], every: bool, output: Format | None) -> None:
         console.print(Text(f"\n{printable(status.error.traceback.rstrip())}"))
 
 
-def _children(run: Run[Any], below: list[Snapshot]) -> list[Text]:
-    """Each run is drawn as if it were a task that follows its parent."""
-    names = {each.uid: each.name for each in below}
+def _children(run: Run[Any], descendants: list[Snapshot]) -> list[Text]:
+    """Draw the child runs as a tree, by treating each as a task that depends on its parent run."""
+    names = {each.uid: each.name for each in descendants}
     states = []
-    for each in below:
+    for each in descendants:
         status = each.status
         phase = NodePhase.WAITING if status.phase == "Suspended" else NodePhase(status.phase)
         shown = NodeStatus(phase=phase, started_at=status.started_at, finished_at=status.finished_at)
@@ -117,7 +118,7 @@ def _children(run: Run[Any], below: list[Snapshot]) -> list[Text]:
     return tree.lines(states)
 
 
-def _most_telling(tasks: list[TaskState]) -> list[TaskState]:
-    ranked = sorted(tasks, key=lambda task: _INTEREST.index(task.status.phase))
+def _most_important(tasks: list[TaskState]) -> list[TaskState]:
+    ranked = sorted(tasks, key=lambda task: _PHASES_BY_IMPORTANCE.index(task.status.phase))
     chosen = {task.name for task in ranked[:_SHOWN_TASKS]}
     return [task for task in tasks if task.name in chosen]

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from towline.cli import tree
-from towline.cli.progress import counts, hindrance
+from towline.cli.progress import blocked_reason, counts
 from towline.client.run import Run
 from towline.client.tasks import TaskState
 from towline.errors import TowlineError
@@ -76,6 +76,6 @@ class LiveDisplay:
         facts = ", ".join(filter(None, (counts(status) or status.phase, duration(age))))
         header.add_row(self._spinner, Text(self._run.name, "bold"), bar, Text(facts))
         rows: list[RenderableType] = [*tree.lines(self._tasks)[: max(self._console.height - 4, 0)], header]
-        if reason := hindrance(status, self._since):
+        if reason := blocked_reason(status, self._since):
             rows.append(Text(reason, "yellow"))
         return Group(*rows)

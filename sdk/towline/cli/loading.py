@@ -15,7 +15,10 @@ _PYTHON = re.compile(r"(?P<path>.+\.py)(:(?P<name>[^:/]*))?", re.DOTALL)
 
 
 def load(file: str, assignments: list[str], is_local: bool = False) -> Submission:
-    """A syntax error in `spec.source` stops only a local run: a cluster's Python may be newer than this."""
+    """Read a manifest, or build a Python workflow, with the `-p` options applied.
+
+    A syntax error in `spec.source` stops only a local run, because a cluster may have a newer Python.
+    """
     if match := _PYTHON.fullmatch(file):
         from towline.cli import python_files
 
@@ -35,6 +38,7 @@ def _with_parameters(manifest: reader.Manifest, assignments: list[str]) -> Submi
 
 
 def lint(file: str, assignments: list[str], strict: bool) -> bool:
+    """Print the problems of a file, and return whether it passes."""
     try:
         if _PYTHON.fullmatch(file):
             with closing(load(file, assignments)) as submission:

@@ -30,6 +30,7 @@ def backend_of(local: bool, namespace: str | None, context: str | None) -> "Back
 
 
 def find(name: str, local: bool, namespace: str | None, context: str | None) -> "Run[Any]":
+    """Look up the run that a command's arguments name."""
     from towline.client.run import find_run
     from towline.errors import NotFound
 
@@ -42,7 +43,8 @@ def find(name: str, local: bool, namespace: str | None, context: str | None) -> 
 
 
 def _complete(context: typer.Context, incomplete: str, run: str | None = None) -> list[str]:
-    from towline.client.child_runs import topmost
+    """Shell completions: the names of runs or, given `run`, of its tasks."""
+    from towline.client.child_runs import root_runs
     from towline.client.connecting import connect
     from towline.client.run import LATEST, find_run
     from towline.errors import TowlineError
@@ -51,7 +53,7 @@ def _complete(context: typer.Context, incomplete: str, run: str | None = None) -
     try:
         backend = connect(local=bool(context.params.get("local")), **where)
         words = (
-            list(find_run(backend, run).graph.ids) if run else [LATEST, *(d.name for d in topmost(backend))]
+            list(find_run(backend, run).graph.ids) if run else [LATEST, *(d.name for d in root_runs(backend))]
         )
     except TowlineError:
         return []

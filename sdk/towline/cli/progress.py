@@ -22,6 +22,7 @@ class Display(Protocol):
 
 
 def counts(status: DispatchStatus) -> str:
+    """A summary such as "3/10 tasks, 2 running"."""
     tasks = status.tasks
     parts = [f"{status.progress} tasks"] if status.progress else []
     if (items := status.items) and items.total:
@@ -38,8 +39,8 @@ def counts(status: DispatchStatus) -> str:
     return ", ".join(parts)
 
 
-def hindrance(status: DispatchStatus, watched_since: float) -> str:
-    """What holds the run up, if anything does."""
+def blocked_reason(status: DispatchStatus, watched_since: float) -> str:
+    """Why the run is not making progress, or ""."""
     ignored = status.started_at is None and status.access is None
     if ignored and not status.message and time.monotonic() - watched_since > _OPERATOR_SECONDS:
         return NO_OPERATOR
@@ -49,17 +50,19 @@ def hindrance(status: DispatchStatus, watched_since: float) -> str:
 class PlainDisplay:
     def __init__(self, run: Run[Any]) -> None:
         self._name = run.name
-        self._since = self._said_at = time.monotonic()
-        self._news: tuple[str, str] | None = None
+        self._since = self._printed_at = time.monotonic()
+        self._last_state: tuple[str, str] | None = None
         self._counts = ""
 
     def update(self, status: DispatchStatus) -> None:
         if status.phase.terminal:
             return
-        news, now = (status.phase, hindrance(status, self._since)), time.monotonic()
-        if news != self._news or (now - self._said_at >= _LINE_SECONDS and counts(status) != self._counts):
-            self._news, self._counts, self._said_at = news, counts(status), now
-            say(": ".join(filter(None, (f"{self._name} {status.phase}", self._counts, news[1]))))
+        state, now = (status.phase, blocked_reason(status, self._since)), time.monotonic()
+        if state != self._last_state or (
+            now - self._printed_at >= _LINE_SECONDS and counts(status) != self._counts
+        ):
+            self._last_state, self._counts, self._printed_at = state, counts(status), now
+            say(": ".join(filter(None, (f"{self._name} {status.phase}", self._counts, state[1]))))
 
     def print(self, lines: str) -> None:
         sys.stderr.write(lines)

@@ -35,7 +35,7 @@ def load(file: str, name: str | None, assignments: list[str]) -> Submission:
 
 @contextmanager
 def _users_code(failure: str) -> Iterator[None]:
-    """Keeps what it prints off standard output, and shows only its own frames if it raises."""
+    """Run the user's code with its prints sent to standard error. If it raises, show only its frames."""
     try:
         with redirect_stdout(sys.stderr):
             yield
@@ -52,7 +52,7 @@ def _users_code(failure: str) -> Iterator[None]:
 
 
 def _import(path: Path) -> types.ModuleType:
-    """As a module and not as `__main__`, so that workers can import it too."""
+    """Import a file under a module's name, and not as `__main__`, so that workers can import it too."""
     root, parts = path.parent, [path.stem]
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         root, parts = root.parent, [root.name, *parts]

@@ -25,7 +25,7 @@ _PARTS = {
 }
 _ALWAYS_SHOWN = ("running", "queueing", "podStart", "transfer")
 _BAR = 24
-_LEGS = 12
+_PATH_ROWS = 12
 _ROWS = 8
 _WIDTH = 110
 
@@ -98,25 +98,28 @@ def _time(data: Json) -> Iterator[Text]:
             yield Text.assemble(f"{label:<12}", _bar(share, colour), figures)
 
 
-def _causes(leg: Json) -> str:
+def _causes(interval: Json) -> str:
     causes = []
-    for part, seconds in sorted(leg["time"].items(), key=lambda each: -each[1]):
-        if seconds >= max(leg["seconds"] / 20, 0.0005):
-            behind = leg.get("behind") if part == "queueing" else None
+    for part, seconds in sorted(interval["time"].items(), key=lambda each: -each[1]):
+        if seconds >= max(interval["seconds"] / 20, 0.0005):
+            behind = interval.get("behind") if part == "queueing" else None
             held = f" behind {behind['count']:,} of {shorten(behind['tasks'], 32)!r}" if behind else ""
             causes.append(f"{_PARTS[part][0]} {duration(seconds)}{held}")
     return one_line(", ".join(causes))
 
 
 def _path(data: Json) -> Iterator[Text]:
-    legs = condensed(data["criticalPath"], _LEGS)
-    names = [Text(f"({leg['count']:,} more)" if "count" in leg else _name(leg, data)) for leg in legs]
+    intervals = condensed(data["criticalPath"], _PATH_ROWS)
+    names = [
+        Text(f"({interval['count']:,} more)" if "count" in interval else _name(interval, data))
+        for interval in intervals
+    ]
     width = max((name.cell_len for name in names), default=0)
-    for leg, name in zip(legs, names, strict=True):
+    for interval, name in zip(intervals, names, strict=True):
         name.pad_right(width - name.cell_len)
-        mark, colour = MARKS[leg["phase"]] if "phase" in leg else ("⋮", "dim")
+        mark, colour = MARKS[interval["phase"]] if "phase" in interval else ("⋮", "dim")
         yield Text.assemble(
-            (mark, colour), " ", name, f" {duration(leg['seconds']):>8}  ", (_causes(leg), "dim")
+            (mark, colour), " ", name, f" {duration(interval['seconds']):>8}  ", (_causes(interval), "dim")
         )
 
 

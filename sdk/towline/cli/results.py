@@ -31,7 +31,8 @@ def command(run: Run[Any], verb: str, *words: str) -> str:
     return shlex.join(["towline", verb, *where, run.name, *words])
 
 
-def conclude(run: Run[Any], output: Format | None) -> None:
+def print_conclusion(run: Run[Any], output: Format | None) -> None:
+    """Print the summary and the result of a finished run. Exits with status 1 unless it succeeded."""
     status = run.snapshot.status
     if status.phase == DispatchPhase.SUCCEEDED:
         took = elapsed(status.started_at, status.finished_at, True)
@@ -85,18 +86,18 @@ def _print_value(run: Run[Any], text: str, task: str | None, output: Format | No
         say(f"where it can be loaded, use {in_python}")
         data = json.loads(text)
     else:
-        if converter.foreign:
-            kinds = ", ".join(sorted(converter.foreign)[:5])
+        if converter.converted_types:
+            kinds = ", ".join(sorted(converter.converted_types)[:5])
             say(f"the result is not plain JSON ({kinds}); for the value itself, use {in_python}")
     print_data(data, output)
 
 
 class _Converter:
-    """Finds the nearest JSON to a value, and notes the types that had to give way."""
+    """Converts a value to the closest JSON, and records the types that JSON cannot represent."""
 
     def __init__(self) -> None:
-        self.foreign: set[str] = set()
-        self._open: set[int] = set()
+        self.converted_types: set[str] = set()
+        self._in_progress: set[int] = set()
 
     def convert(self, value: Any, depth: int) -> Any:
         kind = type(value)
@@ -104,29 +105,29 @@ class _Converter:
             return value
         if kind is int:
             return value if value.bit_length() < 14_000 else self._note("huge int", hex(value))
-        if depth == 0 or id(value) in self._open:
+        if depth == 0 or id(value) in self._in_progress:
             return self._note("cyclic or deep", "...")
-        self._open.add(id(value))
+        self._in_progress.add(id(value))
         try:
             if kind is list:
                 return [self.convert(item, depth - 1) for item in value]
             if kind is dict:
                 return {self._key(key): self.convert(item, depth - 1) for key, item in value.items()}
             return self._note(
-                repr(value) if kind is float else kind.__name__, self.convert(_simpler(value), depth - 1)
+                repr(value) if kind is float else kind.__name__, self.convert(_to_builtin(value), depth - 1)
             )
         finally:
-            self._open.discard(id(value))
+            self._in_progress.discard(id(value))
 
     def _key(self, key: Any) -> str:
         return key if type(key) is str else str(self._note(f"{type(key).__name__} keys", key))
 
-    def _note(self, kind: str, stand_in: Any) -> Any:
-        self.foreign.add(kind)
-        return stand_in
+    def _note(self, kind: str, replacement: Any) -> Any:
+        self.converted_types.add(kind)
+        return replacement
 
 
-def _simpler(value: Any) -> Any:
+def _to_builtin(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, list | tuple | set | frozenset):
@@ -135,7 +136,7 @@ def _simpler(value: Any) -> Any:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     package = type(value).__module__.partition(".")[0]
     if package in ("numpy", "pandas") and getattr(value, "size", math.inf) <= _LONGEST_ARRAY:
-        plainer = value.to_dict() if hasattr(value, "to_dict") else value.tolist()
-        if type(plainer) is not type(value):  # a long double has nothing plainer
-            return plainer
+        converted = value.to_dict() if hasattr(value, "to_dict") else value.tolist()
+        if type(converted) is not type(value):  # a long double converts to itself
+            return converted
     return repr(value) if isinstance(value, bytes) else str(value)

@@ -7,7 +7,7 @@ from towline.cli import following, loading, results
 from towline.cli.options import Format
 from towline.cli.terminal import print_data
 from towline.client import retrying
-from towline.client.cache import Reuse
+from towline.client.cache import CacheOptions
 from towline.client.connecting import connect
 from towline.client.local import LocalBackend
 from towline.client.run import Run
@@ -20,17 +20,19 @@ from towline.text import say
 def run(
     file: str,
     assignments: list[str],
-    reuse: Reuse,
+    reuse: CacheOptions,
     workers: int | None,
     slots: int | None,
     output: Format | None,
 ) -> None:
     submission = loading.load(file, assignments, is_local=True)
     reuse.apply_to(submission)
-    _run_here(submission, workers, slots, output)
+    _run_locally(submission, workers, slots, output)
 
 
-def _run_here(submission: Submission, workers: int | None, slots: int | None, output: Format | None) -> None:
+def _run_locally(
+    submission: Submission, workers: int | None, slots: int | None, output: Format | None
+) -> None:
     backend = LocalBackend(workers or submission.target.workers, slots or submission.target.slots)
     is_open = submission.spec.get("open")
     started: Run[Any] = Run.start(backend, submission)
@@ -48,14 +50,14 @@ def _run_here(submission: Submission, workers: int | None, slots: int | None, ou
             backend.terminate(started.snapshot)
         raise
     finally:
-        backend.release(started.snapshot)  # which cancels a run that has not ended
-    results.conclude(started, output)
+        backend.release(started.snapshot)  # this cancels the run if it has not ended
+    results.print_conclusion(started, output)
 
 
 def submit(
     file: str,
     assignments: list[str],
-    reuse: Reuse,
+    reuse: CacheOptions,
     watch: bool,
     namespace: str | None,
     context: str | None,
@@ -67,14 +69,14 @@ def submit(
         namespace=namespace or submission.target.namespace or _namespace_in(file, submission),
         context=context or submission.target.context,
     )
-    _announce(Run.start(backend, submission), watch, output)
+    _print_started(Run.start(backend, submission), watch, output)
 
 
 def retry(
     earlier: Run[Any],
     file: str | None,
     assignments: list[str],
-    reuse: Reuse,
+    reuse: CacheOptions,
     watch: bool,
     workers: int | None,
     slots: int | None,
@@ -82,23 +84,23 @@ def retry(
 ) -> None:
     if (workers or slots) and not earlier.backend.is_local:
         raise InvalidWorkflow("--workers and --slots go with --local; on a cluster, the pool decides")
-    retrying.await_end(earlier)
-    mended = loading.load(file, assignments, earlier.backend.is_local) if file else None
-    with closing(mended or retrying.as_submitted(earlier)) as submission:
+    retrying.wait_for_end(earlier)
+    corrected = loading.load(file, assignments, earlier.backend.is_local) if file else None
+    with closing(corrected or retrying.as_submitted(earlier)) as submission:
         if assignments and not file:
             if not submission.spec.get("parameters"):
                 raise InvalidWorkflow(
                     f"{earlier.name} has no parameters; for a Python workflow, name its file too"
                 )
             parameters.override(submission, assignments)
-        reuse.apply_to(retrying.continuing(earlier, submission))
+        reuse.apply_to(retrying.mark_as_retry(earlier, submission))
         if earlier.backend.is_local:
-            _run_here(submission, workers, slots, output)
+            _run_locally(submission, workers, slots, output)
         else:
-            _announce(Run.start(earlier.backend, submission), watch, output)
+            _print_started(Run.start(earlier.backend, submission), watch, output)
 
 
-def _announce(started: Run[Any], watch: bool, output: Format | None) -> None:
+def _print_started(started: Run[Any], watch: bool, output: Format | None) -> None:
     if watch:
         following.watch(started, output)
     elif output:

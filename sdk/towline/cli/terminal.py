@@ -1,4 +1,4 @@
-"""Shows users' text as text, and times and phases in one way everywhere."""
+"""Prints phases, elapsed times and data in the same way for every command."""
 
 import json
 import sys

@@ -11,7 +11,7 @@ from towline.graph import ALL_TASKS
 from towline.resources.node import NodeStatus
 from towline.text import one_line
 
-_DEEPEST = 8  # levels of indentation
+_MAX_INDENT = 8  # levels of indentation
 _NAME_COLUMN = 48
 
 
@@ -32,7 +32,7 @@ def lines(tasks: list[TaskState]) -> list[Text]:
 
 def _branches(tasks: list[TaskState]) -> Iterator[tuple[str, TaskState]]:
     position = {task.name: index for index, task in enumerate(tasks)}
-    last = {task.group: task.name for task in tasks if task.group}  # stands for its group
+    last = {task.group: task.name for task in tasks if task.group}  # a group is drawn as its last task
     children: dict[str | None, list[TaskState]] = defaultdict(list)
     for task in tasks:
         named = (last.get(parent, parent) for parent in task.parents if parent != ALL_TASKS)
@@ -43,8 +43,8 @@ def _branches(tasks: list[TaskState]) -> Iterator[tuple[str, TaskState]]:
         branch, indent, task = stack.pop()
         yield branch, task
         for count, child in enumerate(reversed(children[task.name])):
-            fork, stem = ("├─", "│ ") if count else ("└─", "  ")
-            stack.append((indent + fork, (indent + stem)[: 2 * _DEEPEST], child))
+            fork, continuation = ("├─", "│ ") if count else ("└─", "  ")
+            stack.append((indent + fork, (indent + continuation)[: 2 * _MAX_INDENT], child))
 
 
 def _details(status: NodeStatus) -> str:

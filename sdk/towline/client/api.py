@@ -55,6 +55,7 @@ class Api:
             return response.json()
 
     def pages(self, path: str, **query: str) -> Iterator[Json]:
+        """Yield every item of a list request, following its pages."""
         parameters = query | {"limit": str(_PAGE)}
         while True:
             page = self.call("GET", path, params=parameters)
@@ -84,7 +85,7 @@ class Api:
                 response = send(method, path, **options)
                 if response.status < 300:
                     return response
-                failure = self.refusal(response)
+                failure = self.error_for(response)
             except HTTPError as error:
                 raise Unreachable(f"cannot reach {self.server}: {root_cause(error)}") from error
             except OSError as error:
@@ -107,7 +108,7 @@ class Api:
         )(send_once)
 
     def send(self, method: str, path: str, **options: Any) -> BaseHTTPResponse:
-        """One try, whatever its status."""
+        """Send a request once, and return the response whatever its status."""
         identity = self.identity()
         return request(self._pool, method, self.server + path, identity, **options)
 
@@ -117,7 +118,8 @@ class Api:
             self._log_in(self.credentials.context)
         return self.credentials.headers()
 
-    def refusal(self, response: BaseHTTPResponse) -> TowlineError:
+    def error_for(self, response: BaseHTTPResponse) -> TowlineError:
+        """The exception for a response with an error status."""
         try:
             message = str(json.loads(response.data)["message"])
         except (ValueError, LookupError, TypeError):
@@ -138,7 +140,7 @@ def request(
     file: Path | None = None,
     **content: Any,
 ) -> BaseHTTPResponse:
-    """One try, on a pool of urllib3. `content` is its `json` or its `body`."""
+    """Send a request once on a pool of urllib3. `content` is its `json` or its `body`."""
     sent = identity | {"User-Agent": f"towline/{VERSION}", "Accept-Encoding": "gzip"} | (headers or {})
     url += f"?{urlencode(params)}" if params else ""
     with ExitStack() as stack:
@@ -154,7 +156,7 @@ def request(
 
 
 def root_cause(error: BaseException) -> str:
-    """urllib3 wraps the one useful sentence in several layers."""
+    """The message of the innermost exception, which urllib3 wraps in several others."""
     while cause := error.__cause__ or error.__context__:
         error = cause
     return str(getattr(error, "strerror", None) or error)

@@ -16,7 +16,7 @@ NO_OPERATOR = "no operator has taken it up; check that Towline's operator runs a
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A Dispatch at one moment, less its spec."""
+    """The metadata and status of a Dispatch at one moment."""
 
     metadata: Json
     status: DispatchStatus
@@ -27,7 +27,7 @@ class Snapshot:
         return cls(metadata, DispatchStatus.model_validate(dispatch.get("status") or {}))
 
     def to_json(self) -> Json:
-        """Without `status.access`: what is printed gets pasted, and the key opens the run's data."""
+        """Leave out `status.access`, because users share what is printed and its key opens the run's data."""
         status = {key: value for key, value in self.status.to_json().items() if key != "access"}
         return {"metadata": self.metadata, "status": status}
 
@@ -41,7 +41,10 @@ class Snapshot:
 
 
 class Backend(Protocol):
-    """Methods raise `TowlineError`s. One that takes a snapshot acts on that UID, not on a later namesake."""
+    """Where runs are kept. Methods raise `TowlineError`.
+
+    A method that takes a snapshot acts on that UID, and never on a later run with the same name.
+    """
 
     namespace: str
     is_local: bool
@@ -51,24 +54,27 @@ class Backend(Protocol):
     def find(self, name: str) -> Snapshot: ...
 
     def dispatches(self) -> list[Snapshot]:
-        """Oldest first."""
+        """All Dispatches of the namespace, oldest first."""
 
     def watch(self, dispatch: Snapshot) -> Generator[Snapshot, None, None]:
-        """Its present state, then each change, and the same state again at least every second or so."""
+        """Yield the current state and then each change. The state is repeated about once a second."""
 
     def spec(self, dispatch: Snapshot) -> Json: ...
 
     def children(self, parents: list[Snapshot]) -> list[Snapshot]:
-        """The Dispatches right below these."""
+        """The direct children of these Dispatches."""
 
     def pools(self, dispatch: Snapshot) -> list[Json]:
-        """The pools that a retry must bring along again."""
+        """The WorkerPool manifests that a retry of this run must submit again."""
 
     def worker_pools(self) -> list[Json]:
-        """The pools that there are now. One of a local run names that run in the label of a Dispatch."""
+        """The pools that exist now. A local run's pool has that run's name in its Dispatch label."""
 
     def nodes(self, dispatch: Snapshot, applied: bool) -> list[Json]:
-        """Each Node that is written. With `applied`, also those of users that are not taken up yet."""
+        """The Nodes that are written.
+
+        With `applied`, also users' Nodes that the operator has not seen yet.
+        """
 
     def patch(self, dispatch: Snapshot, fields: Json) -> None:
         """Change fields of its spec."""
@@ -76,30 +82,32 @@ class Backend(Protocol):
     def add_node(self, dispatch: Snapshot, task: str, fields: Json) -> None: ...
 
     def edit_node(self, dispatch: Snapshot, task: str, fields: Json, name: str | None) -> None:
-        """`name` is that of the Node, if it is written."""
+        """Set fields of a task's Node. `name` is the Node's object name, or None if it does not exist yet."""
 
-    def is_stopping(self, dispatch: Snapshot) -> bool: ...
+    def is_stopping(self, dispatch: Snapshot) -> bool:
+        """Whether the run has been cancelled, though it may not have ended yet."""
 
-    def settle(self, dispatch: Snapshot) -> None:
-        """Make sure that nothing of a run that has ended goes on."""
+    def clean_up(self, dispatch: Snapshot) -> None:
+        """Stop any processes that a finished run has left behind, and record its final status."""
 
     def delete(self, dispatch: Snapshot) -> None: ...
 
     def release(self, dispatch: Snapshot) -> None:
-        """End whatever this process started for the run, and wait until it is gone."""
+        """Stop whatever this process started for the run, and wait until it has exited."""
 
     def fetch(self, dispatch: Snapshot, digest: str, directory: Path) -> Path:
-        """A file with a stored object, which is put in `directory` if it is not on this machine."""
+        """The path of a stored object. One that is not on this machine is downloaded into `directory`."""
 
-    def log_names(self, dispatch: Snapshot, prefix: str) -> list[str]: ...
+    def log_names(self, dispatch: Snapshot, prefix: str) -> list[str]:
+        """The names of the run's log objects that start with `prefix`."""
 
     def log_lines(self, dispatch: Snapshot, names: list[str]) -> Iterator[bytes]: ...
 
     def cache_entries(self) -> list[Summary]:
-        """Those of the namespace, expired or not."""
+        """The cache entries of the namespace, including expired ones."""
 
     def clear_cache(self, task: str | None) -> int:
         """Remove the entries of the tasks of this name, or all. Returns how many there were."""
 
     def explain(self, dispatch: Snapshot, task: str) -> Json:
-        """The scheduler's own account of a task, while the run lasts."""
+        """Ask the scheduler for a task's status and what it waits for. Works only while the run lasts."""

@@ -1,4 +1,4 @@
-"""What a run is told about the cache as it starts."""
+"""The cache options that a run is started with."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ from towline.resources.problems import Invalid
 
 
 @dataclass(frozen=True)
-class Reuse:
-    """`--no-cache` and `--refresh`. They add to what the workflow says itself."""
+class CacheOptions:
+    """`--no-cache` and `--refresh`, which add to the workflow's own settings."""
 
     no_cache: bool = False
     refresh: Sequence[str] = ()
@@ -27,7 +27,7 @@ class Reuse:
         if not self.refresh:
             return
         spec["refresh"] = list(dict.fromkeys([*spec.get("refresh", ()), *self.refresh]))
-        if "packedTasks" not in spec:  # those may be in the store, where the operator checks the names
+        if "packedTasks" not in spec:  # packed tasks may be in the store, so the operator checks their names
             try:
                 compile_graph(*submission.checkable())
             except Invalid as invalid:

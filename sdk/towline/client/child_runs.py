@@ -11,14 +11,18 @@ def parent_uid(dispatch: Snapshot) -> str | None:
     return found
 
 
-def topmost(backend: Backend) -> list[Snapshot]:
+def root_runs(backend: Backend) -> list[Snapshot]:
+    """The runs that have no parent, oldest first."""
     return [each for each in backend.dispatches() if parent_uid(each) is None]
 
 
 def descendants(
     backend: Backend, dispatch: Snapshot, wanted: Callable[[Snapshot], bool] = lambda _: True
 ) -> list[Snapshot]:
-    """Level by level. What is not `wanted` is left out with all that is below it."""
+    """The runs below `dispatch`, breadth first.
+
+    A run that is not `wanted` is skipped with its descendants.
+    """
     found: list[Snapshot] = []
     level = [dispatch]
     while level := list(filter(wanted, backend.children(level))):

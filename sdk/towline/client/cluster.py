@@ -23,8 +23,8 @@ from towline.protocol import limits, names
 from towline.store import layout
 from towline.store.cache import Summary
 
-OPERATOR_SECONDS = 60.0  # how long an upload waits for the operator to take the Dispatch up
-OUTAGE_SECONDS = 600.0  # how long a watch bears an API server that does not answer
+OPERATOR_SECONDS = 60.0  # how long an upload waits for the operator to see the Dispatch
+OUTAGE_SECONDS = 600.0  # how long a watch keeps retrying an API server that does not answer
 
 _WRITE = {"fieldValidation": "Strict", "fieldManager": "towline"}
 _MERGE = {"Content-Type": "application/merge-patch+json"}
@@ -62,7 +62,7 @@ class ClusterBackend:
                 self.add_node(created, task, fields)
         except BaseException:
             with suppress(TowlineError):
-                self.delete(created)  # it would wait for ever
+                self.delete(created)  # without its uploads and Nodes, it would never end
             raise
         return created
 
@@ -80,10 +80,10 @@ class ClusterBackend:
         try:
             self._api.call("PATCH", path, params=_WRITE | {"force": "true"}, body=data, headers=headers)
         except NotFound as error:
-            raise self._missing(error) from None
+            raise self._explain_not_found(error) from None
 
     def _create_dispatch(self, submission: Submission) -> Snapshot:
-        # We make the name up, as generateName would: a request that is sent twice then starts one run.
+        # The client chooses the name, in place of generateName, so that a request sent twice starts one run.
         token = str(uuid.uuid4())
         metadata = submission.sendable_metadata()
         metadata["annotations"] = metadata.get("annotations", {}) | {_SUBMISSION: token}
@@ -94,18 +94,18 @@ class ClusterBackend:
             try:
                 return Snapshot.of(self._api.call("POST", self._dispatches, params=_WRITE, json=body))
             except NotFound as error:
-                raise self._missing(error) from None
+                raise self._explain_not_found(error) from None
             except Conflict:
                 found = self.find(metadata["name"])
                 if found.metadata.get("annotations", {}).get(_SUBMISSION) == token:
                     return found
 
-    def _missing(self, error: NotFound) -> NotFound:
+    def _explain_not_found(self, error: NotFound) -> NotFound:
         if "namespaces" in str(error):
             return NotFound(f"there is no namespace {self.namespace!r}; create it, or choose another")
         return NotFound(f"Towline is not installed on {self._api.server}; install its Helm chart")
 
-    def _taken_up(self, dispatch: Snapshot) -> Snapshot:
+    def _wait_for_operator(self, dispatch: Snapshot) -> Snapshot:
         deadline = time.monotonic() + OPERATOR_SECONDS
         with closing(self.watch(dispatch)) as snapshots:
             while not dispatch.status.access and not dispatch.status.phase.terminal:
@@ -117,10 +117,12 @@ class ClusterBackend:
         return dispatch
 
     def _upload(self, dispatch: Snapshot, uploads: dict[str, Path]) -> Snapshot:
-        dispatch = self._taken_up(dispatch)
+        dispatch = self._wait_for_operator(dispatch)
         for digest, path in uploads.items() if not dispatch.status.phase.terminal else ():
-            with self._data(dispatch, "PUT", f"/data/{layout.object_name(digest)}", file=path) as response:
-                response.read()  # which keeps the connection for the next
+            with self._data_request(
+                dispatch, "PUT", f"/data/{layout.object_name(digest)}", file=path
+            ) as response:
+                response.read()  # reading it lets the connection be reused
         return dispatch
 
     def _get(self, name: str) -> Json:
@@ -136,30 +138,30 @@ class ClusterBackend:
         try:
             found = [Snapshot.of(each) for each in self._api.pages(self._dispatches)]
         except NotFound as error:
-            raise self._missing(error) from None
-        # Creation times are whole seconds.
+            raise self._explain_not_found(error) from None
+        # Creation times are whole seconds, so the start time breaks ties.
         return sorted(
             found, key=lambda d: (d.metadata["creationTimestamp"], d.status.started_at or float("inf"))
         )
 
     def watch(self, dispatch: Snapshot) -> Generator[Snapshot, None, None]:
-        heard, latest = None, dispatch
+        last_contact, latest = None, dispatch
         while True:
             try:
                 for latest in self._changes(dispatch):
-                    heard = time.monotonic()
+                    last_contact = time.monotonic()
                     yield latest
             except Expired:
                 time.sleep(0.1)
             except Unreachable as error:
-                if heard is None or time.monotonic() - heard > OUTAGE_SECONDS:
+                if last_contact is None or time.monotonic() - last_contact > OUTAGE_SECONDS:
                     raise
                 stale = latest.status.model_copy(update={"message": f"{error}; trying again"})
                 yield Snapshot(latest.metadata, stale)
                 time.sleep(1)
 
     def _changes(self, dispatch: Snapshot) -> Iterator[Snapshot]:
-        """List, then watch a second at a time, which gives the caller its turn with no thread."""
+        """List, then watch for one second at a time, so that the caller gets control without a thread."""
         query = {"fieldSelector": f"metadata.name={dispatch.name}"}
         listed = self._api.call("GET", self._dispatches, params=query)
         if [each["metadata"]["uid"] for each in listed["items"]] != [dispatch.uid]:
@@ -172,7 +174,7 @@ class ClusterBackend:
             with self._api.stream("GET", self._dispatches, params=query) as response:
                 for event in map(json.loads, _lines(response)):
                     if event["type"] in ("ERROR", "DELETED"):
-                        raise Expired(event["type"])  # the next list tells what became of it
+                        raise Expired(event["type"])  # the caller lists again, which shows whether it exists
                     query["resourceVersion"] = event["object"]["metadata"]["resourceVersion"]
                     if event["type"] != "BOOKMARK":
                         yield (dispatch := Snapshot.of(event["object"]))
@@ -198,14 +200,15 @@ class ClusterBackend:
         try:
             return list(self._api.pages(f"{self._root}/workerpools"))
         except NotFound as error:
-            raise self._missing(error) from None
+            raise self._explain_not_found(error) from None
 
     def nodes(self, dispatch: Snapshot, applied: bool) -> list[Json]:
-        # These come first, so that one which is taken up between the two requests is not missed.
-        untaken = f"!{names.DISPATCH_UID_LABEL},{names.FINISHED_LABEL}!=true"
+        # Users' Nodes are listed first, so that one which the operator adopts between the requests is not
+        # missed.
+        unadopted = f"!{names.DISPATCH_UID_LABEL},{names.FINISHED_LABEL}!=true"
         found = [
             node
-            for node in (self._api.pages(self._nodes, labelSelector=untaken) if applied else ())
+            for node in (self._api.pages(self._nodes, labelSelector=unadopted) if applied else ())
             if node["spec"]["dispatch"] == dispatch.name
         ]
         found += self._api.pages(self._nodes, labelSelector=f"{names.DISPATCH_UID_LABEL}={dispatch.uid}")
@@ -220,7 +223,7 @@ class ClusterBackend:
     def add_node(self, dispatch: Snapshot, task: str, fields: Json) -> None:
         try:
             self._create_node(dispatch, task, fields)
-        except Conflict:  # perhaps with our own request, sent twice
+        except Conflict:  # this may be our own request, sent twice
             path = f"{self._nodes}/{names.node_name(dispatch.name, dispatch.uid, task)}"
             if self._api.call("GET", path)["spec"].get("definition") != fields["definition"]:
                 raise Conflict(
@@ -249,8 +252,8 @@ class ClusterBackend:
     def is_stopping(self, dispatch: Snapshot) -> bool:
         return bool(self.spec(dispatch).get("cancel"))
 
-    def settle(self, dispatch: Snapshot) -> None:
-        """The operator sees to that."""
+    def clean_up(self, dispatch: Snapshot) -> None:
+        """Do nothing, because the operator cleans up after a run."""
 
     def delete(self, dispatch: Snapshot) -> None:
         options = {"preconditions": {"uid": dispatch.uid}, "propagationPolicy": "Background"}
@@ -258,9 +261,9 @@ class ClusterBackend:
             self._api.call("DELETE", f"{self._dispatches}/{dispatch.name}", json=options)
 
     def release(self, dispatch: Snapshot) -> None:
-        """Nothing of a run on a cluster belongs to this process."""
+        """Do nothing, because this process starts nothing for a run on a cluster."""
 
-    def _data(
+    def _data_request(
         self, dispatch: Snapshot, method: str, path: str, **options: Any
     ) -> AbstractContextManager[BaseHTTPResponse]:
         if (access := dispatch.status.access) is None:
@@ -282,7 +285,7 @@ class ClusterBackend:
         if (target := directory / digest).exists():
             return target
         checksum, draft = hashlib.sha256(), directory / "draft"
-        with self._data(dispatch, "GET", f"/data/{name}") as response, draft.open("wb") as file:
+        with self._data_request(dispatch, "GET", f"/data/{name}") as response, draft.open("wb") as file:
             for chunk in response.stream(limits.MIB):
                 checksum.update(chunk)
                 file.write(chunk)
@@ -293,15 +296,15 @@ class ClusterBackend:
     def log_names(self, dispatch: Snapshot, prefix: str) -> list[str]:
         if dispatch.status.access is None:
             return []
-        with self._data(dispatch, "GET", "/data", params={"prefix": prefix}) as response:
+        with self._data_request(dispatch, "GET", "/data", params={"prefix": prefix}) as response:
             return list(response.json())
 
     def log_lines(self, dispatch: Snapshot, names: list[str]) -> Iterator[bytes]:
-        with self._data(dispatch, "POST", "/logs", json=names) as response:
+        with self._data_request(dispatch, "POST", "/logs", json=names) as response:
             yield from _lines(response)
 
     @contextmanager
-    def _own_dispatch(self) -> Iterator[tuple[Snapshot, str]]:
+    def _temporary_dispatch(self) -> Iterator[tuple[Snapshot, str]]:
         """An empty Dispatch, and a secret that only its creator knows.
 
         The API server's proxy does not say who is calling, so this is how a client shows the operator that it
@@ -312,30 +315,32 @@ class ClusterBackend:
         spec |= {"timeout": "10m", "ttlAfterFinished": "0s"}  # in case this process is killed
         dispatch = self._create_dispatch(Submission({"metadata": {"name": "towline-cache"}, "spec": spec}))
         try:
-            yield self._taken_up(dispatch), token
+            yield self._wait_for_operator(dispatch), token
         finally:
             self.delete(dispatch)
 
     def cache_entries(self) -> list[Summary]:
         def listed(dispatch: Snapshot) -> list[Summary]:
-            with self._data(dispatch, "GET", "/cache") as response:
+            with self._data_request(dispatch, "GET", "/cache") as response:
                 return [Summary.model_validate(each) for each in response.json()]
 
         if readable := [each for each in self.dispatches() if each.status.access]:
             with suppress(NotFound):  # it was deleted just now
                 return listed(readable[-1])
-        with self._own_dispatch() as (dispatch, _):
+        with self._temporary_dispatch() as (dispatch, _):
             return listed(dispatch)
 
     def clear_cache(self, task: str | None) -> int:
         with (
-            self._own_dispatch() as (dispatch, token),
-            self._data(dispatch, "POST", "/cache/clear", json={"token": token, "task": task}) as response,
+            self._temporary_dispatch() as (dispatch, token),
+            self._data_request(
+                dispatch, "POST", "/cache/clear", json={"token": token, "task": task}
+            ) as response,
         ):
             return int(response.json()["removed"])
 
     def explain(self, dispatch: Snapshot, task: str) -> Json:
-        with self._data(dispatch, "GET", "/explain", params={"task": task}) as response:
+        with self._data_request(dispatch, "GET", "/explain", params={"task": task}) as response:
             return dict(response.json())
 
 

@@ -53,7 +53,7 @@ def _proxy_of_environment(server: str) -> str | None:
     url = urlsplit(server)
     if _is_loopback(url.hostname or ""):
         return None
-    # A leading . or *. stands for subdomains alone, where the package would match the domain too.
+    # For kubectl a leading . or *. matches only subdomains, but the package would match the domain too.
     entries = (each.strip().lower().replace("*.", ".") for each in variable("no_proxy").split(","))
     exempt = ",".join(each for each in entries if each != f".{url.hostname}")
     return None if should_bypass_proxies(f"//{url.netloc}", exempt) else variable(f"{url.scheme}_proxy")

@@ -1,4 +1,4 @@
-"""Changes to single tasks of a run that goes on."""
+"""Edits and adds tasks in an unfinished run."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def edit_task(run: "Run[Any]", task: str, fields: Json) -> bool:
-    """False if the task has ended already."""
+    """Set fields of a task's Node. Returns False if the task has already ended."""
     try:
         validate(NodeSpec, fields | {"dispatch": run.name, "task": task or "-"})
     except Invalid as invalid:
@@ -27,17 +27,20 @@ def edit_task(run: "Run[Any]", task: str, fields: Json) -> bool:
 
 
 def add_nodes(run: "Run[Any]", specs: dict[str, Json]) -> None:
-    """All are checked before any is sent. One that is there already, just as it is here, is passed over."""
+    """Add tasks to an open run.
+
+    All are checked before any is sent, and an identical existing task is skipped.
+    """
     if run.status().phase.terminal or not run.backend.spec(run.snapshot).get("open"):
         raise TowlineError(f"{run.name} is not open, so it takes no more tasks")
-    there, graph = tasks.applied_definitions(run.nodes()), run.compiled()
-    new = {task: spec for task, spec in specs.items() if there.get(task) != spec["definition"]}
+    existing, graph = tasks.applied_definitions(run.nodes()), run.compiled()
+    new = {task: spec for task, spec in specs.items() if existing.get(task) != spec["definition"]}
     for task in new:
-        if task in there or task in graph.ids or task in graph.groups:
+        if task in existing or task in graph.ids or task in graph.groups:
             raise InvalidWorkflow(f"{run.name} has another task or group named {task!r}; choose a new name")
-    problems = tasks.join(graph, there | {task: spec["definition"] for task, spec in new.items()})
+    problems = tasks.join(graph, existing | {task: spec["definition"] for task, spec in new.items()})
     for task, spec in new.items():
-        # One whose parents are still to come cannot be judged yet.
+        # A task whose parents have not been added yet cannot be checked.
         parents = names_needed(spec["definition"])
         if task in problems and parents <= (graph.ids.keys() | graph.groups.keys()) - problems.keys():
             raise InvalidWorkflow(problems[task])

@@ -1,4 +1,7 @@
-"""Finds the cluster and the caller's identity as kubectl does: the `kubernetes` package, where they agree."""
+"""Finds the cluster and the caller's identity as kubectl does.
+
+The `kubernetes` package does the work, except where it behaves differently from kubectl.
+"""
 
 import base64
 import math
@@ -20,7 +23,7 @@ from towline.errors import TowlineError
 
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _TOKEN_FILE_SECONDS = 60
-_BEFORE_A_PLUGIN = {"token", "tokenFile", "username", "client-certificate", "client-certificate-data"}
+_OVERRIDE_A_PLUGIN = {"token", "tokenFile", "username", "client-certificate", "client-certificate-data"}
 
 
 @dataclass(frozen=True)
@@ -79,8 +82,8 @@ def _of_context(merged: Any, name: str) -> Credentials:
     user, expires = entry["user"].value if entry else {}, math.inf
     if "://" not in cluster["server"]:
         cluster.value["server"] = f"https://{cluster['server']}"
-    # The package would log a plugin's failure and go on without credentials, so it gets only the result.
-    if (plugin := user.pop("exec", None)) and not _BEFORE_A_PLUGIN & user.keys():
+    # We run the plugin ourselves, because the package would log a failure and go on without credentials.
+    if (plugin := user.pop("exec", None)) and not _OVERRIDE_A_PLUGIN & user.keys():
         issued, expires = _run_plugin(plugin, Path(entry.path).parent, cluster)
         user |= issued
     elif "tokenFile" in user:
@@ -98,7 +101,7 @@ def _of_context(merged: Any, name: str) -> Credentials:
 
 
 def _run_plugin(plugin: dict[str, Any], folder: Path, cluster: Any) -> tuple[dict[str, str], float]:
-    """What it issued, as fields of a kubeconfig's user, and when that expires."""
+    """Run an exec plugin. Returns its credentials as fields of a kubeconfig's user, and their expiry."""
     command = str(folder / plugin["command"]) if os.sep in plugin["command"] else plugin["command"]
     try:
         status = ExecProvider(ConfigNode("exec", plugin | {"command": command}), None, cluster).run() or {}

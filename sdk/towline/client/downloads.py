@@ -51,15 +51,20 @@ def download(run: "Run[Any]", directory: Path, task: str | None, force: bool) ->
 
 
 def _files(run: "Run[Any]", directory: Path, task: str | None) -> Iterator[_File]:
-    """As DIRECTORY/TASK[/INDEX]/NAME. The tasks of a child workflow lie below the task that returned it."""
+    """Yield each file with its target, DIRECTORY/TASK[/INDEX]/NAME.
+
+    A child run's files go below the task that returned it.
+    """
     pending = [(run, directory, task)]
     while pending:
         run, directory, task = pending.pop()
         with run.fetching(verify=False) as fetch:
             for state in (each for each in run.tasks() if task in (None, each.name)):
                 for index, record in item_records.records(state.status, fetch):
-                    folder = directory / _safe(state.name) / ("" if index is None else str(index))
-                    yield from (_File(run, marker, folder / _safe(name)) for name, marker in _left_by(record))
+                    folder = directory / _safe_path(state.name) / ("" if index is None else str(index))
+                    yield from (
+                        _File(run, marker, folder / _safe_path(name)) for name, marker in _files_of(record)
+                    )
                     if record.child:
                         try:
                             pending.append(
@@ -67,30 +72,30 @@ def _files(run: "Run[Any]", directory: Path, task: str | None) -> Iterator[_File
                             )
                         except NotFound:
                             if record.phase.terminal and record.is_good:
-                                _warn_of(record.child.name, state.name)
+                                _warn_deleted(record.child.name, state.name)
 
 
-def _warn_of(child: str, task: str) -> None:
+def _warn_deleted(child: str, task: str) -> None:
     logging.getLogger("towline").warning(
         "the child run %s of task %r was deleted, with its files", child, task
     )
 
 
-def _left_by(record: Record) -> Iterator[tuple[str, dict[str, Any]]]:
+def _files_of(record: Record) -> Iterator[tuple[str, dict[str, Any]]]:
     texts = dict(record.files or {})
     if record.error and record.error.workdir and not record.is_good:
         texts[KEPT_WORKDIR] = record.error.workdir
     return ((name, json.loads(text)[encoded.STORED]) for name, text in texts.items())
 
 
-def _safe(name: str) -> Path:
-    """A name is any text. Its slashes make folders, but never lead upwards."""
-    parts = ["".join(map(_shown, part)) for part in name.split("/")]
+def _safe_path(name: str) -> Path:
+    """A relative path for any name. Slashes make folders, but the path never leads upwards."""
+    parts = ["".join(map(_escape_control, part)) for part in name.split("/")]
     return Path(quote(name, safe="").replace(".", "%2E")) if {"", ".", ".."} & set(parts) else Path(*parts)
 
 
-def _shown(character: str) -> str:
-    """What would steer a terminal or break a line of a listing is written as in a URL."""
+def _escape_control(character: str) -> str:
+    """Percent-encode a character that could control a terminal or break a line of a listing."""
     is_control = unicodedata.category(character) in ("Cc", "Zl", "Zp") or character in _BIDI_CONTROLS
     return quote(character) if is_control else character
 

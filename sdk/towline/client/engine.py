@@ -26,33 +26,33 @@ _TERMINATE_SECONDS = 15
 
 # An engine cancels its run when its standard input closes, so dropping a handle must not drop the pipe.
 _started: dict[str, subprocess.Popen[bytes]] = {}
-_presence: dict[str, IO[bytes]] = {}
-_ahead: dict[str, tuple[Home, object]] = {}  # engines that have no run yet
+_client_locks: dict[str, IO[bytes]] = {}
+_prestarted: dict[str, tuple[Home, object]] = {}  # engines that have no run yet
 
 
-def start_ahead() -> None:
+def prestart() -> None:
     """Have an engine load its modules while this process is still reading a workflow."""
-    # Whoever needs the engine meets any error again.
+    # Errors are ignored here, because starting the run raises them again.
     with contextlib.suppress(OSError, sqlite3.Error, NewerFormat), contextlib.closing(Home()) as home:
-        _ahead[_launch(home)] = home, _surroundings()
+        _prestarted[_launch(home)] = home, _inherited_state()
 
 
-def _surroundings() -> object:
-    """What an engine inherits, and loading a Python file may change."""
+def _inherited_state() -> object:
+    """The environment and directory that an engine inherits. Loading a Python file may change them."""
     return dict(os.environ), os.getcwd()
 
 
 @contextlib.contextmanager
 def starting(home: Home, workers: int | None, slots: int | None) -> Iterator[str]:
-    """Gives the UID of a new run, for the block to add. The engine then takes it up."""
-    uid = next((uid for uid, (_, given) in _ahead.items() if given == _surroundings()), None)
-    _ahead.pop(uid := uid or _launch(home), None)
+    """Yield the UID of a new run, which the block must add to `home`. The engine then starts that run."""
+    uid = next((uid for uid, (_, given) in _prestarted.items() if given == _inherited_state()), None)
+    _prestarted.pop(uid := uid or _launch(home), None)
     try:
         yield uid
     except BaseException:
         _discard(home, uid)
         raise
-    with contextlib.suppress(BrokenPipeError):  # it has died, which the run's status will say
+    with contextlib.suppress(BrokenPipeError):  # the engine has died, and the run's status will say so
         stdin = _started[uid].stdin
         assert stdin
         stdin.write(json.dumps({"workers": workers, "slots": slots}).encode() + b"\n")
@@ -60,11 +60,11 @@ def starting(home: Home, workers: int | None, slots: int | None) -> Iterator[str
 
 def _launch(home: Home) -> str:
     uid = str(uuid.uuid4())
-    # The lock comes first, so that nobody sees the run without it and takes it for dead.
+    # Take the lock first, because other processes treat a run without it as dead.
     with home.lock_run(uid) as lock, (home.run_directory(uid) / _LOG).open("ab") as log:
         home.reserve_stop_reason(uid)
-        _presence[uid] = (home.run_directory(uid) / _CLIENT).open("wb")
-        fcntl.flock(_presence[uid], fcntl.LOCK_EX)
+        _client_locks[uid] = (home.run_directory(uid) / _CLIENT).open("wb")
+        fcntl.flock(_client_locks[uid], fcntl.LOCK_EX)
         _started[uid] = subprocess.Popen(
             # -P: a file such as random.py in the user's directory must not shadow what the engine imports.
             [sys.executable, "-P", "-m", "towline_operator.local", uid],
@@ -72,9 +72,9 @@ def _launch(home: Home) -> str:
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
-            env=os.environ | {"TOWLINE_HOME": str(home.path), orphans.MARK: uid},
+            env=os.environ | {"TOWLINE_HOME": str(home.path), orphans.RUN_VARIABLE: uid},
             pass_fds=[lock.fileno()],
-            start_new_session=True,  # Ctrl-C comes to us alone, and we cancel in good order
+            start_new_session=True,  # only the client gets Ctrl-C, and it cancels the run cleanly
         )
     return uid
 
@@ -82,7 +82,7 @@ def _launch(home: Home) -> str:
 def _discard(home: Home, uid: str) -> None:
     with _started.pop(uid) as process, contextlib.suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
-    _presence.pop(uid).close()
+    _client_locks.pop(uid).close()
     shutil.rmtree(home.run_directory(uid), ignore_errors=True)
 
 
@@ -96,9 +96,9 @@ def stop(home: Home, uid: str, has_ended: Callable[[], bool]) -> None:
     assert process.stdin
     try:
         process.stdin.close()
-        while not _exits(process, 0.5) and not has_ended():
+        while not _wait_for_exit(process, 0.5) and not has_ended():
             pass
-        _exits(process, _EXIT_SECONDS)
+        _wait_for_exit(process, _EXIT_SECONDS)
     finally:
         terminate(home, uid)
 
@@ -110,43 +110,44 @@ def terminate(home: Home, uid: str) -> None:
     assert process.stdin
     try:
         process.terminate()
-        _exits(process, _TERMINATE_SECONDS)
+        _wait_for_exit(process, _TERMINATE_SECONDS)
     finally:
-        if process.poll() is None:  # it hangs, or the user is out of patience
+        if process.poll() is None:  # the engine hangs, or the user pressed Ctrl-C again
             os.killpg(process.pid, signal.SIGKILL)
             process.wait()
         process.stdin.close()
-        _presence.pop(uid).close()
+        _client_locks.pop(uid).close()
         if process.returncode == 0:
             shutil.rmtree(home.run_directory(uid), ignore_errors=True)
         else:
             orphans.end(uid)
 
 
-def _exits(process: subprocess.Popen[bytes], seconds: float) -> bool:
+def _wait_for_exit(process: subprocess.Popen[bytes], seconds: float) -> bool:
+    """Return whether the process exits within `seconds`."""
     with contextlib.suppress(subprocess.TimeoutExpired):
         process.wait(seconds)
     return process.returncode is not None
 
 
 def is_abandoned(home: Home, uid: str) -> bool:
-    """Whether the process that started the run has gone, at which the engine cancels it."""
-    with contextlib.suppress(OSError), (home.run_directory(uid) / _CLIENT).open("rb") as presence:
-        fcntl.flock(presence, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    """Whether the process that started the run has exited, which makes the engine cancel the run."""
+    with contextlib.suppress(OSError), (home.run_directory(uid) / _CLIENT).open("rb") as client_lock:
+        fcntl.flock(client_lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         return True
     return False
 
 
 def stop_reason(home: Home, uid: str) -> str:
-    """Why an engine that is gone has not ended its run."""
+    """Why the engine exited before its run had ended."""
     if reason := home.stop_reason(uid):
         return reason
-    if (process := _started.get(uid)) and _exits(process, 1) and process.returncode == os.EX_IOERR:
+    if (process := _started.get(uid)) and _wait_for_exit(process, 1) and process.returncode == os.EX_IOERR:
         return limits.head(f"{home.path} cannot be written; {WRITE_ADVICE}")
     return "its engine stopped before the run had ended"
 
 
-def last_words(home: Home, uid: str) -> str | None:
+def log_tail(home: Home, uid: str) -> str | None:
     """The end of the engine's log."""
     try:
         with (home.run_directory(uid) / _LOG).open("rb") as log:
@@ -157,19 +158,19 @@ def last_words(home: Home, uid: str) -> str | None:
 
 
 def _discard_unused() -> None:
-    while _ahead:
-        uid, (home, _) = _ahead.popitem()
+    while _prestarted:
+        uid, (home, _) = _prestarted.popitem()
         _discard(home, uid)
 
 
 def _close_pipes() -> None:
-    _ahead.clear()
+    _prestarted.clear()
     while _started:
         _, process = _started.popitem()
         assert process.stdin
         process.stdin.close()
-    while _presence:
-        _presence.popitem()[1].close()
+    while _client_locks:
+        _client_locks.popitem()[1].close()
 
 
 atexit.register(_close_pipes)

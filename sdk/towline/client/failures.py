@@ -1,4 +1,4 @@
-"""How a run that has no result is told of: as a sentence, and as an exception."""
+"""Describes a failed or cancelled run, as a message and as an exception."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +20,7 @@ def describe_failure(status: DispatchStatus) -> str:
 
 
 def exception_for(name: str, status: DispatchStatus, decode: Callable[[str], Any]) -> BaseException:
+    """The task's own exception if it can be unpickled here, and otherwise `RunFailed` or `RunCancelled`."""
     error = status.error
     if status.phase == DispatchPhase.CANCELLED:
         return RunCancelled(f"{name} was cancelled", error)

@@ -14,7 +14,8 @@ from towline.errors import Forbidden, TowlineError, Unreachable
 
 _SERVICE = re.compile(r"/api/v1/namespaces/([-a-z0-9]+)/services/https:([-a-z0-9]+):[-a-z0-9]+/proxy")
 
-# By server and proxy path, for the whole process: a proxy behind a firewall takes half a minute to fail.
+# The (server, proxy path) pairs that need port-forward. The whole process shares them, because a proxy behind
+# a firewall takes half a minute to fail.
 _forwarded: set[tuple[str, str]] = set()
 
 
@@ -38,8 +39,8 @@ class Gateway:
         return self._api.stream(method, route, send=self._send, **options)
 
     def _send(self, method: str, route: str, **options: Any) -> BaseHTTPResponse:
-        """Tries both ways, beginning with the one that worked last."""
-        self._api.identity()  # a failure to log in is the fault of neither way
+        """Try the service proxy and port-forward, beginning with the one that worked last."""
+        self._api.identity()  # a failed login must not be reported as a failure of both routes
         failures: dict[bool, TowlineError] = {}
         for forward in (self.is_forwarded, not self.is_forwarded):
             try:
@@ -49,11 +50,11 @@ class Gateway:
             else:
                 (_forwarded.add if forward else _forwarded.discard)(self._key)
                 return response
-        may_pass = any(isinstance(each, Unreachable) for each in failures.values())
+        is_transient = any(isinstance(each, Unreachable) for each in failures.values())
         hint = (
             "; the chart's rbac.portForwardClients allows it" if isinstance(failures[True], Forbidden) else ""
         )
-        raise (Unreachable if may_pass else Forbidden)(
+        raise (Unreachable if is_transient else Forbidden)(
             f"the service proxy failed ({failures[False]}), and so did port-forward ({failures[True]}{hint})"
         )
 
@@ -63,7 +64,7 @@ class Gateway:
         except (ReadTimeoutError, ProtocolError) as error:
             raise Unreachable(f"no answer: {root_cause(error)}") from error
         if response.status in (502, 504) or (response.status in (403, 500, 503) and _is_status(response)):
-            raise self._api.refusal(response)
+            raise self._api.error_for(response)
         return response
 
     def _forward(self, method: str, route: str, **options: Any) -> BaseHTTPResponse:
@@ -75,7 +76,10 @@ class Gateway:
 
 
 def _is_status(response: BaseHTTPResponse) -> bool:
-    """The API server refuses with a Status in JSON, and the operator with plain text."""
+    """Whether an error comes from the API server, which sends a Status in JSON.
+
+    The operator sends plain text.
+    """
     try:
         return isinstance(json.loads(response.data), dict)
     except ValueError:

@@ -21,7 +21,7 @@ def records(status: NodeStatus, fetch: Callable[[str], Path]) -> Iterator[tuple[
 
 
 def segments(digest: str | None, fetch: Callable[[str], Path], known: str | None = None) -> Iterator[Segment]:
-    """Newest first, back to the one that is `known` already."""
+    """Yield segments from the newest backwards, and stop before the one whose digest is `known`."""
     while digest and digest != known:
         try:
             check_version(data := fetch(digest).read_bytes(), formats.SEGMENT)

@@ -34,14 +34,15 @@ class LocalBackend:
 
     def __init__(self, workers: int | None = None, slots: int | None = None) -> None:
         self._workers, self._slots = workers, slots
-        self._turn = threading.RLock()
+        self._lock = threading.RLock()
         with self._using_home():
             self._home = Home()
 
     @contextmanager
     def _using_home(self) -> Iterator[None]:
+        """Hold the database's lock, and turn its errors into messages that name the fix."""
         try:
-            with self._turn:
+            with self._lock:
                 yield
         except NewerFormat as error:
             raise NewerFormat(f"{error}, or set TOWLINE_HOME to another directory") from None
@@ -57,7 +58,7 @@ class LocalBackend:
             metadata["annotations"] = metadata.get("annotations", {}) | ttl
         if problem := otel.problem(os.environ):  # the engine would say so only in its log
             print(problem, file=sys.stderr)
-        self._remove_expired(spared=spec.get("retryOf"))
+        self._remove_expired(keep=spec.get("retryOf"))
         with self._using_home(), engine.starting(self._home, self._workers, self._slots) as uid:
             while "name" not in metadata or self._home.dispatches(name=metadata["name"]):
                 metadata["name"] = submission.new_name()
@@ -72,48 +73,53 @@ class LocalBackend:
     def find(self, name: str) -> Snapshot:
         with self._using_home():
             if name and name.isascii() and (found := self._home.dispatches(name=name)):
-                return self._judged(found[0])
+                return self._snapshot_of(found[0])
             known = [each["metadata"]["name"] for each in self._home.dispatches()]
         raise NotFound(f"there is no local run named {name!r}{suggest(name, known)}")
 
     def dispatches(self) -> list[Snapshot]:
         self._remove_expired()
         with self._using_home():
-            return [self._judged(each) for each in self._home.dispatches()]
+            return [self._snapshot_of(each) for each in self._home.dispatches()]
 
-    def _remove_expired(self, spared: str | None = None) -> None:
-        """Nothing runs between local runs, so they expire when another starts or when they are listed."""
+    def _remove_expired(self, keep: str | None = None) -> None:
+        """Delete runs whose time to live has passed, except `keep`.
+
+        No daemon exists to do this, so it happens when a run starts or runs are listed.
+        """
         with self._using_home():
             found = [
                 each
                 for each in self._home.dispatches()
                 if TTL_ANNOTATION in each["metadata"].get("annotations", ())
             ]
-            for each in map(self._judged, found):
+            for each in map(self._snapshot_of, found):
                 status, ttl = each.status, float(each.metadata["annotations"][TTL_ANNOTATION])
                 ended = status.finished_at or parse_time(each.metadata["creationTimestamp"])
-                over = status.phase.terminal and not self._home.is_alive(each.uid) and each.name != spared
-                # One whose engine was killed has no known end, and is just what `towline retry` is for.
+                is_finished = (
+                    status.phase.terminal and not self._home.is_alive(each.uid) and each.name != keep
+                )
+                # A run whose engine was killed has no end time, and is kept so that it can be retried.
                 killed = status.error and status.error.reason == ENGINE_STOPPED and not status.finished_at
-                if over and not killed and time.time() >= ended + ttl:
+                if is_finished and not killed and time.time() >= ended + ttl:
                     self._remove(each.uid)
 
     def children(self, parents: list[Snapshot]) -> list[Snapshot]:
         with self._using_home():
             uids = [uid for parent in parents for uid in self._home.children(parent.uid)]
-            return [self._judged(each) for uid in uids for each in self._home.dispatches(uid=uid)]
+            return [self._snapshot_of(each) for uid in uids for each in self._home.dispatches(uid=uid)]
 
-    def _judged(self, dispatch: Json) -> Snapshot:
-        """Nothing will ever finish a run whose engine is gone, so it counts as failed."""
+    def _snapshot_of(self, dispatch: Json) -> Snapshot:
+        """Make a snapshot in which an unfinished run whose engine has exited counts as failed."""
         snapshot = Snapshot.of(dispatch)
         if snapshot.status.phase.terminal or self._home.is_alive(snapshot.uid):
             return snapshot
-        # It may have ended in good order since we read it.
+        # Read it again, because the engine may have finished the run just before it exited.
         snapshot = Snapshot.of(next(iter(self._home.dispatches(uid=snapshot.uid)), dispatch))
         if not (status := snapshot.status).phase.terminal:
             status.phase = DispatchPhase.FAILED
             status.message = engine.stop_reason(self._home, self._home.root(snapshot.uid))
-            log = None if WRITE_ADVICE in status.message else engine.last_words(self._home, snapshot.uid)
+            log = None if WRITE_ADVICE in status.message else engine.log_tail(self._home, snapshot.uid)
             status.error = Error(reason=ENGINE_STOPPED, message=status.message, traceback=log)
         return snapshot
 
@@ -122,7 +128,7 @@ class LocalBackend:
             with self._using_home():
                 if not (found := self._home.dispatches(uid=dispatch.uid)):
                     raise NotFound(f"{dispatch.name} was deleted")
-                snapshot = self._judged(found[0])
+                snapshot = self._snapshot_of(found[0])
             yield snapshot
             time.sleep(_POLL_SECONDS)
 
@@ -140,7 +146,7 @@ class LocalBackend:
         with self._using_home():
             return [
                 {"metadata": {"name": name, "labels": {names.DISPATCH_LABEL: run.name}}, "status": status}
-                for run in map(self._judged, self._home.dispatches())
+                for run in map(self._snapshot_of, self._home.dispatches())
                 if not run.status.phase.terminal
                 for name, status in pool_statuses.read(self._home.run_directory(run.uid)).items()
             ]
@@ -176,28 +182,31 @@ class LocalBackend:
             abandoned = engine.is_abandoned(self._home, self._home.root(dispatch.uid))
         return abandoned or bool(self.spec(dispatch).get("cancel"))
 
-    def settle(self, dispatch: Snapshot) -> None:
+    def clean_up(self, dispatch: Snapshot) -> None:
         with self._using_home():
             if self._home.is_alive(dispatch.uid):
                 return
             orphans.end(self._home.root(dispatch.uid))
-            for uid in self._home.family(dispatch.uid):
+            for uid in self._home.with_descendants(dispatch.uid):
                 for found in self._home.dispatches(uid=uid):
                     if not Snapshot.of(found).status.phase.terminal:
-                        status = self._judged(found).status
+                        status = self._snapshot_of(found).status
                         status.finished_at = time.time()
                         self._home.write_status(uid, status.to_json())
 
     def _has_ended(self, uid: str) -> bool:
         with self._using_home():
-            return all(self._judged(each).status.phase.terminal for each in self._home.dispatches(uid=uid))
+            return all(
+                self._snapshot_of(each).status.phase.terminal for each in self._home.dispatches(uid=uid)
+            )
 
     def delete(self, dispatch: Snapshot) -> None:
-        if self._home.is_alive(dispatch.uid):  # else nothing is written until its data has made room
+        # For a dead run nothing is written, because the disk may be full until its data is deleted.
+        if self._home.is_alive(dispatch.uid):
             self.patch(dispatch, {"cancel": True})
         self.release(dispatch)
         deadline, is_root = time.monotonic() + _STOP_SECONDS, self._home.root(dispatch.uid) == dispatch.uid
-        # Its workers may still write to the store.
+        # Wait for the run to stop, because its workers may still write to the store.
         while self._home.is_alive(dispatch.uid) and (is_root or not self._has_ended(dispatch.uid)):
             if time.monotonic() > deadline:
                 raise TowlineError(f"{dispatch.name} is cancelled but has not stopped yet; try again")
@@ -207,7 +216,7 @@ class LocalBackend:
             self._remove(dispatch.uid)
 
     def _remove(self, uid: str) -> None:
-        for directory in (*map(self._data, self._home.family(uid)), self._home.run_directory(uid)):
+        for directory in (*map(self._data, self._home.with_descendants(uid)), self._home.run_directory(uid)):
             with suppress(FileNotFoundError):
                 shutil.rmtree(directory)
         self._home.delete(uid)
@@ -238,11 +247,14 @@ class LocalBackend:
     def log_lines(self, dispatch: Snapshot, names: list[str]) -> Iterator[bytes]:
         for name in names:
             with suppress(FileNotFoundError), (self._data(dispatch.uid) / name).open("rb") as lines:
-                yield next(lines, b"")  # a piece is never empty, so the reader must hear of one that is
+                yield next(lines, b"")  # an empty object is damaged, and the reader reports that
                 yield from lines
 
     def _cache_folders(self) -> Iterator[tuple[Path, cache.Entry | None]]:
-        """Each with its entry, if it has one that can be read. Those of a later release are left alone."""
+        """Yield each cache folder with its entry, or None if that is unreadable.
+
+        Entries of a later release are skipped.
+        """
         for folder in (self._home.store / layout.cache_prefix(self.namespace)).glob("*/"):
             try:
                 yield folder, cache.parse((folder / cache.ENTRY).read_bytes())
@@ -260,7 +272,7 @@ class LocalBackend:
         with self._using_home():
             for folder, entry in self._cache_folders():
                 if cache.is_cleared(folder.name, entry, task):
-                    with suppress(FileNotFoundError):  # a run has swept it
+                    with suppress(FileNotFoundError):  # a run has just removed it
                         shutil.rmtree(folder)
                     count += entry is not None
         return count

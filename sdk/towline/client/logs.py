@@ -21,9 +21,9 @@ _decode = msgspec.json.Decoder(LogEntry).decode
 
 
 class LogReader:
-    """Gives each piece of output once, however often it is asked. A child's tasks are named CHILD/TASK.
+    """Reads a run's output, and returns each entry only once. A child run's tasks are named CHILD/TASK.
 
-    With `task`, it reads that one's output, and that of the child Dispatches which `children` names.
+    With `task`, it reads that task's output, and that of the child runs which `children` names.
     """
 
     def __init__(
@@ -42,10 +42,10 @@ class LogReader:
     def read(self, dispatch: Snapshot) -> Iterator[LogEntry]:
         """What was written since the last call, oldest first."""
         started = time.monotonic()
-        below = self._below(dispatch)
+        descendants = self._child_runs(dispatch)
         pieces = [
             (each, name)
-            for each in (dispatch, *below)
+            for each in (dispatch, *descendants)
             for name in self._backend.log_names(
                 each, self._prefix if each is dispatch else layout.logs_prefix()
             )
@@ -56,12 +56,12 @@ class LogReader:
         pieces.sort(key=lambda piece: piece[1].rpartition("/")[2])
         for owner, run in groupby(pieces, key=lambda piece: piece[0]):
             yield from self._entries(owner, [name for _, name in run], owner is dispatch)
-        for each in below:
+        for each in descendants:
             if each.status.phase.terminal:
                 self._drained.add(each.uid)
                 self._seen.pop(each.uid, None)
 
-    def _below(self, dispatch: Snapshot) -> list[Snapshot]:
+    def _child_runs(self, dispatch: Snapshot) -> list[Snapshot]:
         own = cache(self._children) if self._children else None
 
         def wanted(child: Snapshot) -> bool:
@@ -82,7 +82,7 @@ class LogReader:
             self._seen[owner.uid].update(batch)
 
     def _entry(self, line: bytes) -> LogEntry:
-        """Of a damaged line, what can still be read, and a remark that the rest is lost."""
+        """Decode a line. If it is damaged, keep what can be read and add a note that the rest is lost."""
         with suppress(ValueError, msgspec.DecodeError):
             return _decode(line)
         entry = LogEntry(self._task or "?", 1, "")
@@ -99,7 +99,7 @@ class LogReader:
 
 
 def label(entry: LogEntry) -> str:
-    """Whose output it is, such as `train[3] (attempt 2)`."""
+    """The source of an entry, such as `train[3] (attempt 2)`."""
     index = "" if entry.index is None else f"[{entry.index}]"
     return f"{entry.task}{index}{f' (attempt {entry.attempt})' if entry.attempt > 1 else ''}"
 
@@ -114,6 +114,7 @@ class Lines:
         self._unfinished: dict[str, str] = {}
 
     def feed(self, entry: LogEntry) -> Iterator[tuple[str, str]]:
+        """Yield (label, line) for each line that this entry completes."""
         source = label(entry)
         *lines, rest = (self._unfinished.pop(source, "") + entry.text).split("\n")
         if len(rest) > self._LONGEST:

@@ -1,6 +1,6 @@
 """Connections to the pod behind a Service, through the API server's port-forward.
 
-The `kubernetes` package's own drops impersonation and SOCKS, and holds a whole upload in memory.
+The port-forward of the `kubernetes` package drops impersonation and SOCKS, and holds uploads in memory.
 """
 
 import select
@@ -43,7 +43,7 @@ def _open_stream(api: Api, namespace: str, service: str) -> websocket.WebSocket:
         response: Any = request(pool, "GET", f"{root}/endpoints/{service}", identity)
         connection = response.connection
         if response.status != 200:
-            raise api.refusal(response)
+            raise api.error_for(response)
         subset = next((each for each in response.json().get("subsets") or () if each.get("addresses")), None)
         if not subset or "targetRef" not in subset["addresses"][0]:
             raise Unreachable(f"no pod of the Service {namespace}/{service} is ready")

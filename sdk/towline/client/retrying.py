@@ -1,4 +1,4 @@
-"""Makes the submission that takes up where a finished run has left off."""
+"""Builds the submission for the retry of a finished run."""
 
 import hashlib
 from typing import TYPE_CHECKING, Any
@@ -15,12 +15,12 @@ from towline.resources.problems import Invalid
 if TYPE_CHECKING:
     from towline.client.run import Run
 
-_OF_ONE_RUN = ("cancel", "suspend", "parent", "refresh")
+_NOT_INHERITED = ("cancel", "suspend", "parent", "refresh")
 _STOP_SECONDS = 120
 
 
-def await_end(run: "Run[Any]") -> None:
-    """A run that is on its way to a stop is waited for. One that goes on is refused."""
+def wait_for_end(run: "Run[Any]") -> None:
+    """Wait for a cancelled run to stop. Raises `TowlineError` if the run is still going."""
     if not run.status().phase.terminal and run.backend.is_stopping(run.snapshot):
         try:
             run.wait(_STOP_SECONDS)
@@ -28,34 +28,36 @@ def await_end(run: "Run[Any]") -> None:
             raise TowlineError(f"{error}; try again when its tasks have stopped") from None
     if not (phase := run.status().phase).terminal:
         raise TowlineError(f"{run.name} is still {phase}; wait for it or cancel it, and then retry it")
-    run.backend.settle(run.snapshot)
+    run.backend.clean_up(run.snapshot)
 
 
 def as_submitted(run: "Run[Any]") -> Submission:
+    """A submission with the run's own spec, for a retry that is given no new code."""
     metadata = run.snapshot.metadata | {"name": name_stem(run.name)}
-    spec = {key: value for key, value in run.backend.spec(run.snapshot).items() if key not in _OF_ONE_RUN}
+    spec = {key: value for key, value in run.backend.spec(run.snapshot).items() if key not in _NOT_INHERITED}
     if run.backend.is_local:
         _check_uploads(run, spec.get("uploads", ()))
     return Submission({"metadata": metadata, "spec": spec}, run.backend.pools(run.snapshot))
 
 
 def _check_uploads(run: "Run[Any]", digests: list[str]) -> None:
-    """No task can make these again, and the new run would wait for them."""
+    """Refuse a retry whose uploads are damaged. No task can make them again, so it would wait forever."""
     with run.fetching() as fetch:
         for digest in digests:
             try:
                 with fetch(digest).open("rb") as file:
-                    is_whole = hashlib.file_digest(file, "sha256").hexdigest() == digest
+                    is_intact = hashlib.file_digest(file, "sha256").hexdigest() == digest
             except (TowlineError, OSError):
-                is_whole = False
-            if not is_whole:
+                is_intact = False
+            if not is_intact:
                 raise TowlineError(
                     f"code or an input of {run.name} is missing or damaged (the object {digest}); "
                     "give retry the workflow's file, to send it again"
                 )
 
 
-def continuing(run: "Run[Any]", submission: Submission) -> Submission:
+def mark_as_retry(run: "Run[Any]", submission: Submission) -> Submission:
+    """Change `submission` into a retry of `run`, and return it."""
     submission.spec["retryOf"] = run.name
     if submission.respell:
         submission.respell(run)
@@ -65,14 +67,14 @@ def continuing(run: "Run[Any]", submission: Submission) -> Submission:
         submission.spec["open"] = was_open and submission.spec["open"]
         given = {task: spec["definition"] for task, spec in submission.nodes.items()}
         try:
-            _fold(run, submission, tasks.applied_definitions(run.nodes()) | given)
+            _inline_added_tasks(run, submission, tasks.applied_definitions(run.nodes()) | given)
         except Invalid as invalid:
             raise InvalidWorkflow(str(invalid)) from None
     return submission
 
 
 def _version_indirect_edits(run: "Run[Any]", spec: Json) -> None:
-    """A manifest's task gets a `version` if its key would miss an edit to `spec.source`."""
+    """Set `version` on a manifest's tasks whose keys would not reflect an edit to `spec.source`."""
     earlier = run.backend.spec(run.snapshot)
     before, now = SourceIndex(earlier.get("source")), SourceIndex(spec["source"])
     versions = {task.get("name"): task.get("version") for task in earlier.get("tasks", ())}
@@ -89,8 +91,8 @@ def _version_indirect_edits(run: "Run[Any]", spec: Json) -> None:
                 task["version"] = version
 
 
-def _fold(run: "Run[Any]", submission: Submission, definitions: dict[str, Json]) -> None:
-    """The tasks that were applied to an open run are in the spec of its retry from the start."""
+def _inline_added_tasks(run: "Run[Any]", submission: Submission, definitions: dict[str, Json]) -> None:
+    """Move the tasks that were added to an open run into the spec of its retry."""
     spec = submission.spec
     if packed := spec.pop("packedTasks", None):
         with run.fetching() as fetch:

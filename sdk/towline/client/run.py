@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
 from towline.client import child_runs, control, downloads, item_records, retrying, tasks
 from towline.client.backend import Backend, Json, Snapshot
-from towline.client.cache import Reuse
+from towline.client.cache import CacheOptions
 from towline.client.connecting import connect
 from towline.client.failures import exception_for
 from towline.client.logs import Lines, LogReader
@@ -43,7 +43,7 @@ class Run(Generic[R]):
     def __init__(self, backend: Backend, snapshot: Snapshot) -> None:
         self.backend = backend
         self.snapshot = snapshot  # as last seen
-        self._reuse = Reuse()
+        self._cache_options = CacheOptions()
 
     @classmethod
     def start(cls, backend: Backend, submission: Submission) -> Self:
@@ -143,7 +143,7 @@ class Run(Generic[R]):
     def with_options(self, *, no_cache: bool = False, refresh: Sequence[str] = ()) -> Self:
         """A handle whose `retry` leaves the cache alone, or runs the tasks in `refresh` anew."""
         changed = type(self)(self.backend, self.snapshot)
-        changed._reuse = Reuse(no_cache, refresh)
+        changed._cache_options = CacheOptions(no_cache, refresh)
         return changed
 
     def retry(self, workflow: "Workflow[..., Any] | None" = None, /, *args: Any, **kwargs: Any) -> "Run[Any]":
@@ -154,13 +154,13 @@ class Run(Generic[R]):
         """
         from towline.manifest import parameters
 
-        retrying.await_end(self)
+        retrying.wait_for_end(self)
         with closing(
             workflow._build(args, kwargs) if workflow else retrying.as_submitted(self)
         ) as submission:
             if not workflow:
                 parameters.replace(submission, kwargs)
-            self._reuse.apply_to(retrying.continuing(self, submission))
+            self._cache_options.apply_to(retrying.mark_as_retry(self, submission))
             return Run.start(self.backend, submission)
 
     def download(
@@ -203,16 +203,16 @@ class Run(Generic[R]):
                 found = item_records.records(self.task(task, refresh=False).status, fetch)
                 return {record.child.name for _, record in found if record.child}
 
-        self.vertex(task)  # the id of one that was applied is the operator's to choose
+        self.vertex(task)  # raises NotFound; an added task has no id in `graph`, since the operator picks it
         return LogReader(self.backend, task, self.graph.ids.get(task), children)
 
     def nodes(self) -> list[Json]:
-        """The Nodes that are written, from wherever they are by now."""
+        """The Nodes that are written, from the backend or from the archive."""
         if self.snapshot.status.archive is None:
             found = self.backend.nodes(self.snapshot, self.graph.spec.open is not None)
             if self.backend.is_local or not self.snapshot.status.phase.terminal:
                 return found
-            # They may have been on their way to the archive while we read them.
+            # The Nodes may have been archived while we read them.
             if (latest := self.backend.find(self.name)).uid != self.snapshot.uid or not latest.status.archive:
                 return found
             self.snapshot = latest
@@ -223,10 +223,10 @@ class Run(Generic[R]):
         """Every task, in the order of the manifest, whether or not its Node is written yet."""
         if refresh:
             self.status()
-        return self.survey()[1]
+        return self.graph_and_states()[1]
 
-    def survey(self) -> tuple[Graph, list[TaskState]]:
-        """The graph with the tasks that were applied later, and the state of each of its `tasks`."""
+    def graph_and_states(self) -> tuple[Graph, list[TaskState]]:
+        """The graph, including tasks that were added later, and the state of each task."""
         ended = self.snapshot.status.phase.terminal
         nodes = self.nodes()
         applied = tasks.applied_definitions(nodes)
@@ -253,6 +253,7 @@ class Run(Generic[R]):
         raise RunFailed(f"{message}: {status.error.message}" if status.error else message, status.error)
 
     def vertex(self, task: str) -> Vertex:
+        """A task's vertex in the graph. Raises `NotFound`."""
         graph = self.graph
         if task not in graph.ids and graph.spec.open is not None:
             tasks.join(graph := self.compiled(), tasks.applied_definitions(self.nodes()))
@@ -262,7 +263,7 @@ class Run(Generic[R]):
 
     @cached_property
     def graph(self) -> Graph:
-        """As submitted, without the tasks that were applied later."""
+        """The graph as submitted, without the tasks that were added later."""
         return self.compiled()
 
     @cached_property
@@ -276,7 +277,7 @@ class Run(Generic[R]):
             return fetch(digest).read_bytes() if inline is None else base64.b64decode(inline)
 
     def compiled(self) -> Graph:
-        """A graph of the caller's own, to extend."""
+        """A new copy of the submitted graph, which the caller may extend."""
         try:
             return compile_graph(*self._submitted)
         except Invalid as invalid:
@@ -284,9 +285,9 @@ class Run(Generic[R]):
 
     @contextmanager
     def fetching(self, *, verify: bool = True) -> Iterator[Callable[[str], Path]]:
-        """A function that gives the file of a stored object, which lasts as long as the context.
+        """Yield a function from a digest to the object's file, which exists until the block ends.
 
-        A reader of segments need not `verify`, since it checks their version and their form itself.
+        A reader of segments can turn `verify` off, because it checks their version and structure itself.
         """
 
         def fetch(digest: str) -> Path:
@@ -301,7 +302,7 @@ class Run(Generic[R]):
             yield fetch
 
     def decode(self, text: str) -> Any:
-        """The value that a result of this run or of one of its tasks stands for. This may unpickle."""
+        """Decode an encoded result of this run or of one of its tasks. This may unpickle."""
         from towline.data import values
 
         with self.fetching() as fetch:
@@ -315,7 +316,7 @@ def _labelled(lines: Iterable[tuple[str, str]]) -> str:
 def find_run(backend: Backend, name: str) -> Run[Any]:
     if name != LATEST:
         return Run(backend, backend.find(name))
-    if not (dispatches := child_runs.topmost(backend)):
+    if not (dispatches := child_runs.root_runs(backend)):
         raise NotFound(f"there are no runs in the namespace {backend.namespace!r}")
     return Run(backend, dispatches[-1])
 

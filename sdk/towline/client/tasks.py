@@ -25,21 +25,24 @@ def applied_definitions(nodes: list[Json]) -> dict[str, Json]:
 
 
 def join(graph: Graph, definitions: dict[str, Json]) -> dict[str, str]:
-    """Add applied tasks to a graph, parents first. Gives the problem of each one that cannot run."""
+    """Add the tasks of applied Nodes to a graph, parents first.
+
+    Returns the problem of each that cannot run.
+    """
     known = graph.ids.keys() | graph.groups.keys()
-    lacking = {name: names_needed(each) - known for name, each in definitions.items() if name not in known}
+    missing = {name: names_needed(each) - known for name, each in definitions.items() if name not in known}
     waiting: dict[str, list[str]] = defaultdict(list)
-    for name, needed in lacking.items():
+    for name, needed in missing.items():
         for parent in needed:
             waiting[parent].append(name)
-    problems, ready = {}, [name for name, needed in lacking.items() if not needed]
+    problems, ready = {}, [name for name, needed in missing.items() if not needed]
     for name in ready:
         if problem := extend(graph, len(graph.ids), name, definitions[name])[1]:
             problems[name] = problem
         for child in waiting[name]:
-            lacking[child].remove(name)
-            ready += [] if lacking[child] else [child]
-    for name, needed in lacking.items():
+            missing[child].remove(name)
+            ready += [] if missing[child] else [child]
+    for name, needed in missing.items():
         if needed:
             vertex = Vertex(len(graph.ids), Task.model_construct(name=name))
             graph.ids[name], graph.others[vertex.id] = vertex.id, vertex
@@ -49,6 +52,7 @@ def join(graph: Graph, definitions: dict[str, Json]) -> dict[str, str]:
 
 
 def states(graph: Graph, nodes: list[Json], problems: dict[str, str], ended: bool) -> list[TaskState]:
+    """The state of each task, from its Node or else from its parents. `ended` says that the run is over."""
     written = {node["spec"]["task"]: node["status"] for node in nodes if node.get("status")}
     statuses: dict[int, NodeStatus] = {}
     for vertex in map(graph.vertex, graph.order):
@@ -74,7 +78,7 @@ def states(graph: Graph, nodes: list[Json], problems: dict[str, str], ended: boo
 
 
 def _implied_phase(graph: Graph, vertex: Vertex, statuses: dict[int, NodeStatus]) -> NodePhase:
-    """Of a task whose Node is not written yet, or of a group."""
+    """Work out the phase of a group, or of a task whose Node is not written yet, from its parents."""
     parents = [statuses[each] for each in vertex.parents if not _is_serving(graph, each, statuses[each])]
     ended = all(each.phase.terminal for each in parents)
     bad = any(each.phase in (NodePhase.FAILED, NodePhase.SKIPPED) and not each.is_good for each in parents)

@@ -126,7 +126,7 @@ def _write_tar(root: Path, draft: Path, lenient: bool) -> None:
 
 
 def _walk(root: Path, excluded: Path, lenient: bool) -> Iterator[Path]:
-    """In a fixed order, each directory before what it holds."""
+    """Yield paths in a fixed order, with each directory before its contents."""
     pending = [root]
     while pending:
         folder = pending.pop()
@@ -160,7 +160,7 @@ def _describe(path: Path, root: Path) -> tarfile.TarInfo:
 
 
 def _extract(archive: tarfile.TarFile, target: Path) -> None:
-    folders = {PurePosixPath()}  # writing only into these, nothing is ever written through a link
+    folders = {PurePosixPath()}  # only these are written to, so no write follows a link
     for count, member in enumerate(archive, start=1):
         _check_count(count)
         name = PurePosixPath(member.name)
@@ -180,7 +180,10 @@ def _extract(archive: tarfile.TarFile, target: Path) -> None:
 
 
 def _check_link(name: PurePosixPath, link: PurePosixPath) -> None:
-    """It may climb only at its start, where the way leads through real directories."""
+    """Refuse a link that could leave the directory.
+
+    `..` may come only first, where no other link can redirect it.
+    """
     climbs = link.parts.count("..")
     if link.is_absolute() or ".." in link.parts[climbs:] or climbs > len(name.parent.parts):
         raise LeadsOut(f"the link {str(name)!r} leads out of the directory")

@@ -113,7 +113,10 @@ _parse_strictly = json.JSONDecoder(parse_constant=_refuse, parse_float=_finite).
 
 
 def check_markers(tree: Any) -> None:
-    """Raises `ValueError`. A digest becomes part of a path in the store."""
+    """Raise `ValueError` for a malformed marker.
+
+    This matters because a digest becomes part of a path in the store.
+    """
     for key, body in markers(tree):
         if key != LITERAL and not isinstance(body, dict):
             raise ValueError(f"{key} takes a map")
@@ -125,8 +128,8 @@ def check_markers(tree: Any) -> None:
                 raise ValueError("a stored object has no valid size")
 
 
-def spill(text: str, length: int | None = None) -> tuple[str, bytes | None]:
-    """`text` if it is small; else a marker that stands for it, and the bytes to put in the store."""
+def store_if_large(text: str, length: int | None = None) -> tuple[str, bytes | None]:
+    """Return (`text`, None) if it is small, and otherwise a marker and the bytes to put in the store."""
     return (text, None) if len(text) <= limits.INLINE_VALUE_BYTES else stored(text, length)
 
 
@@ -140,7 +143,10 @@ def stored(text: str, length: int | None = None) -> tuple[str, bytes]:
 
 
 def descend(tree: Any, path: tuple[str | int, ...]) -> tuple[Any, tuple[str | int, ...]]:
-    """Follow `path` into a parsed value, as far as plain data goes. Gives that part, and the path left."""
+    """Follow `path` through the plain data of a parsed value.
+
+    Returns the part reached and the rest of the path.
+    """
     while path and (marker := marker_of(tree)) in (None, LITERAL):
         try:
             tree = escape(tree[LITERAL][path[0]]) if marker else tree[path[0]]
@@ -151,7 +157,7 @@ def descend(tree: Any, path: tuple[str | int, ...]) -> tuple[Any, tuple[str | in
 
 
 def canonical(text: str) -> str:
-    """Text that is the same for equal values. It is good only for comparing."""
+    """A form that is the same for equal values. It can be compared, but not decoded."""
     return _BYTES_BEFORE_KEY.sub('{"$pickle":{', text) if KEY in text else text
 
 

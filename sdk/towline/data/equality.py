@@ -56,7 +56,10 @@ class Identity(NamedTuple):
 
 
 def identify(value: Any, budget: int) -> Identity | None:
-    """None if the value has a cycle, or takes over `budget` bytes with each shared part written out."""
+    """A value's digest and paths.
+
+    None if it has a cycle, or takes over `budget` bytes with each shared part written out.
+    """
     walk = _Walk(budget)
     try:
         return Identity(walk.digest(value)[:32], sorted(walk.paths))
@@ -65,7 +68,7 @@ def identify(value: Any, budget: int) -> Identity | None:
 
 
 def outside_path(value: Any) -> str | None:
-    """The text of a `Path` that means the same in any working directory."""
+    """The text of `value` if it is a `Path` that does not depend on the working directory."""
     return text if isinstance(value, Path) and (text := str(value)).startswith(("/", "~")) else None
 
 
@@ -89,9 +92,12 @@ class _Walk:
 
     def of_code(self, code: Any) -> str:
         if id(code) not in self._seen:
-            self._seen[id(code)] = code, _name(code)  # what stands for it inside itself
+            self._seen[id(code)] = code, _name(code)  # recursive references to it use its name
             if not _is_installed(code):
-                self._seen[id(code)] = code, self.digest(_parts(code)) if self._in_code else _own_code(code)
+                self._seen[id(code)] = (
+                    code,
+                    self.digest(_parts(code)) if self._in_code else _digest_of_user_code(code),
+                )
         return self._seen[id(code)][1]
 
 
@@ -133,7 +139,7 @@ def _name(code: Any) -> str:
     return f"{getattr(code, '__module__', '')}:{getattr(code, '__qualname__', getattr(code, '__name__', ''))}"
 
 
-def _home(code: Any) -> ModuleType | None:
+def _module_of(code: Any) -> ModuleType | None:
     """The module in which a class or function is found under its name."""
     if isinstance(code, ModuleType):
         return code
@@ -144,10 +150,10 @@ def _home(code: Any) -> ModuleType | None:
 
 
 def _is_installed(code: Any) -> bool:
-    """Such code is the business of the image, and counts only by its name."""
+    """Whether code comes from a library. It then counts only by name, since the image fixes its version."""
     if isinstance(code, type) and code.__module__ == "builtins":
         return True
-    return (module := _home(code)) is not None and _is_library(module)
+    return (module := _module_of(code)) is not None and _is_library(module)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -158,7 +164,7 @@ def _is_library(module: ModuleType) -> bool:
     return "-packages/" in file or (not file and package in sys.stdlib_module_names)
 
 
-def _own_code(code: Any) -> str:
+def _digest_of_user_code(code: Any) -> str:
     """A map's values name the same few classes again and again, so each is walked once.
 
     A script or a notebook may change its classes, so that holds only while one workflow is built.
@@ -167,7 +173,7 @@ def _own_code(code: Any) -> str:
     known = _walked if builder is None else _walked_for.setdefault(builder, WeakKeyDictionary())
     if code in known:
         return known[code]
-    module = _home(code)
+    module = _module_of(code)
     is_importable = module is not None and module.__name__ != "__main__"
     try:
         digest = _Walk(_CODE_BYTES, in_code=True).of_code(code)

@@ -26,21 +26,21 @@ class _Assignment:
 
 
 def reduce(error: BaseException) -> Any:
-    """For a pickler's `reducer_override`."""
+    """What `__reduce__` would return for `error`. For use in a pickler's `reducer_override`."""
     kind = type(error)
     if kind in copyreg.dispatch_table:
         return NotImplemented
-    recipe: Any
+    reduced: Any
     if (base := _builtin_base(kind)) is None or _pickles_itself(kind):
-        recipe = error.__reduce_ex__(5)
-        if len(recipe) != 2:
-            return recipe
+        reduced = error.__reduce_ex__(5)
+        if len(reduced) != 2:
+            return reduced
         state = {name: value for name, value in vars(error).items() if name == "__notes__"}
     else:
         members = (error.message, error.exceptions) if isinstance(error, BaseExceptionGroup) else ()
-        recipe, state = (base.__new__, (kind, *members)), state_of(error)
+        reduced, state = (base.__new__, (kind, *members)), state_of(error)
     # Loading the assignments does all the work, so the function that is then given them need do nothing.
-    return *recipe, [_Assignment(error, *each) for each in state.items()], None, None, operator.is_
+    return *reduced, [_Assignment(error, *each) for each in state.items()], None, None, operator.is_
 
 
 def state_of(error: BaseException) -> dict[str, Any]:
@@ -70,7 +70,7 @@ def _builtin_base(kind: Any) -> Any:
 
 
 def _pickles_itself(kind: type) -> bool:
-    """Whether it has a `__reduce__` of its own, written with its present `__init__` in mind."""
+    """Whether it has a custom `__reduce__` that no subclass's `__init__` has made out of date."""
     for owner in kind.__mro__:
         if owner.__module__ != "builtins" and vars(owner).keys() & {"__reduce__", "__reduce_ex__"}:
             return True

@@ -31,15 +31,14 @@ _INLINE_PICKLE_BYTES = (limits.INLINE_VALUE_BYTES - 128) * 3 // 4  # leaves room
 _INT_BITS = 14_000  # Python refuses to parse more than 4,300 digits
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")  # JSON would join the two into one character
 _MAYBE_MARKER = '{"$'
-_COMPARED_BYTES = (
-    16 * limits.MIB
-)  # a larger pickle of plain data is known by its bytes, and is not walked again
+# A larger pickle of plain data is compared by its bytes, which saves walking the value again.
+_COMPARED_BYTES = 16 * limits.MIB
 _KEPT_VALUES = 16
 _KEPT_BYTES = 128 * limits.MIB
 
 
 class Prefetcher(abc.ABC):
-    """A `Fetch` that wants to hear what it is about to be asked for, so as to get several objects at once."""
+    """A `Fetch` that is told in advance which objects are needed, so that it can get several at once."""
 
     @abc.abstractmethod
     def __call__(self, digest: str) -> Path: ...
@@ -87,14 +86,14 @@ def encode(
     objects: dict[str, Path] = {}
     if split and type(value) is list:
         items = ",".join(_encode(item, directory, objects) for item in value)
-        return Encoded(_spill(f"[{items}]", value, directory, objects), objects)
+        return Encoded(_store_if_large(f"[{items}]", value, directory, objects), objects)
     if by_item and (length := _length(value).get("length", 0)) <= limits.ITEMS:
         picks = chain(picks, ((index,) for index in range(length)))
     return Encoded(_encode(value, directory, objects, picks), objects)
 
 
 def encode_scalar(value: Any) -> str | None:
-    """What `encode` gives for a number, a boolean or None, which need no directory."""
+    """Encode a number, a boolean or None as `encode` would, with no directory. Otherwise return None."""
     if type(value) is int:
         return repr(value) if value.bit_length() <= 64 else None
     return _dumps(value) if type(value) in (float, bool, NoneType) and _is_plain(value, 0) else None
@@ -107,8 +106,8 @@ def decode(text: str, fetch: Fetch, path: Sequence[str | int] = ()) -> Any:
     """
     if not path:
         return _parse(text, fetch)
-    tree = _opened.get(text, len(text), lambda: json.loads(text))
-    return _pick(tree, tuple(path), fetch)
+    tree = _value_cache.get(text, len(text), lambda: json.loads(text))
+    return _decode_part(tree, tuple(path), fetch)
 
 
 _dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -118,15 +117,15 @@ def _encode(
     value: Any, directory: Path, objects: dict[str, Path], picks: Iterable[Sequence[str | int]] = ()
 ) -> str:
     if not _is_plain(value, limits.NESTING):
-        return _spill(_pickle(value, directory, objects, picks), value, directory, objects)
+        return _store_if_large(_pickle(value, directory, objects, picks), value, directory, objects)
     text = repr(value) if type(value) is int else _dumps(value)
     if _MAYBE_MARKER in text:
         text = _dumps(encoded.escape(value))
-    return _spill(text, value, directory, objects)
+    return _store_if_large(text, value, directory, objects)
 
 
 def _is_plain(value: Any, depth: int) -> bool:
-    """A cycle counts as too deep."""
+    """Whether JSON returns the value exactly. A cycle counts as too deep."""
     kind = type(value)
     if kind is int:
         return bool(value.bit_length() < _INT_BITS)
@@ -162,10 +161,10 @@ def _scalar(value: Any) -> dict[str, Any]:
     return {"scalar": value.item()} if is_scalar else {}
 
 
-def _spill(text: str, value: Any, directory: Path, objects: dict[str, Path]) -> str:
+def _store_if_large(text: str, value: Any, directory: Path, objects: dict[str, Path]) -> str:
     if len(text) <= limits.INLINE_VALUE_BYTES:
         return text
-    with _Sink(directory) as sink:
+    with _SpooledObject(directory) as sink:
         for start in range(0, len(text), limits.MIB):
             sink.write(text[start : start + limits.MIB].encode())
         notes = encoded.notes_on(text) | _length(value)
@@ -175,7 +174,7 @@ def _spill(text: str, value: Any, directory: Path, objects: dict[str, Path]) -> 
 def _pickle(
     value: Any, directory: Path, objects: dict[str, Path], picks: Iterable[Sequence[str | int]]
 ) -> str:
-    with _Sink(directory) as sink:
+    with _SpooledObject(directory) as sink:
         pickler = _Pickler(sink)
         try:
             pickler.dump(value)
@@ -193,7 +192,7 @@ def _pickle(
 def _identity(
     value: Any, pickler: "_Pickler", size: int, picks: Iterable[Sequence[str | int]]
 ) -> dict[str, Any]:
-    """The notes by which the operator tells that two pickles, or parts of them, hold equal values."""
+    """The marker's notes by which the operator compares two pickles, or parts of them."""
     budget = 16 * size + limits.MIB  # a part that is shared is walked each time that it occurs
 
     def notes_on(found: equality.Identity) -> dict[str, Any]:
@@ -207,7 +206,7 @@ def _identity(
         try:
             part = references.pick(value, path)
         except Exception:
-            continue  # the task that asked for it will say so
+            continue  # the task that uses this path reports the error
         if found := equality.identify(part, budget):
             notes.setdefault(encoded.PARTS, {})[references.path_key(path)] = notes_on(found)
     return notes
@@ -216,7 +215,7 @@ def _identity(
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     holds_bytecode = False
 
-    def __init__(self, sink: "_Sink") -> None:
+    def __init__(self, sink: "_SpooledObject") -> None:
         from towline.capture import definitions  # many of a worker's processes never pickle
 
         super().__init__(sink, protocol=5)
@@ -241,7 +240,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduced or super().reducer_override(value)
 
 
-class _Sink:
+class _SpooledObject:
     """Holds what is written in memory while it is small enough to stay inline, and in a file after that."""
 
     def __init__(self, directory: Path) -> None:
@@ -251,7 +250,7 @@ class _Sink:
         self._hash = hashlib.sha256()
         self._file: IO[bytes] | None = None
 
-    def __enter__(self) -> "_Sink":
+    def __enter__(self) -> "_SpooledObject":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -285,8 +284,8 @@ class _Sink:
         return {"digest": digest, "size": self.size}
 
 
-class _Opened:
-    """The values last picked from, so that walking a sequence does not load it again for each item."""
+class _ValueCache:
+    """An LRU cache of loaded values, so that a forEach does not load its sequence again for each item."""
 
     def __init__(self) -> None:
         self._values: dict[str, tuple[Any, int]] = {}
@@ -300,7 +299,7 @@ class _Opened:
         value = load()
         with self._lock:
             self._values[key] = (value, size)
-            # However large they are, a few stay: one task may pick from several values.
+            # A few stay however large they are, because one task may use parts of several values.
             self.trim(_KEPT_BYTES, spare=4)
         return value
 
@@ -313,12 +312,12 @@ class _Opened:
                 del self._values[next(iter(self._values))]
 
 
-_opened = _Opened()
+_value_cache = _ValueCache()
 
 
 def forget_opened(keep_bytes: int = 0) -> None:
-    """Free the values that `decode` keeps in memory to pick from."""
-    _opened.trim(keep_bytes)
+    """Free the values that `decode` has cached, down to `keep_bytes`."""
+    _value_cache.trim(keep_bytes)
 
 
 def _parse(text: str, fetch: Fetch) -> Any:
@@ -346,11 +345,11 @@ def _build(tree: Any, fetch: Fetch) -> Any:
     return _unpickle(body, fetch)
 
 
-def _pick(tree: Any, path: references.Path, fetch: Fetch) -> Any:
+def _decode_part(tree: Any, path: references.Path, fetch: Fetch) -> Any:
     for position in range(len(path)):
         while marker := encoded.marker_of(tree):
             body = tree[marker]
-            tree = body if marker == encoded.LITERAL else _open(body, fetch)
+            tree = body if marker == encoded.LITERAL else _load_cached(body, fetch)
             if marker == encoded.LITERAL or body.get("format") != "json":
                 return _copy(_descend(tree, path, position, len(path)))
         tree = _descend(tree, path, position, position + 1)
@@ -375,13 +374,13 @@ def _copy(value: Any) -> Any:
         return pickling.loads(cloudpickle.dumps(value))
 
 
-def _open(body: dict[str, Any], fetch: Fetch) -> Any:
+def _load_cached(body: dict[str, Any], fetch: Fetch) -> Any:
     if "data" in body:
-        return _opened.get(f"pickle:{body['data']}", len(body["data"]), lambda: _unpickle(body, fetch))
+        return _value_cache.get(f"pickle:{body['data']}", len(body["data"]), lambda: _unpickle(body, fetch))
     key = f"{body['format']}:{body['digest']}"
     if body["format"] == "json":
-        return _opened.get(key, body["size"], lambda: json.loads(fetch(body["digest"]).read_bytes()))
-    return _opened.get(key, body["size"], lambda: _unpickle(body, fetch))
+        return _value_cache.get(key, body["size"], lambda: json.loads(fetch(body["digest"]).read_bytes()))
+    return _value_cache.get(key, body["size"], lambda: _unpickle(body, fetch))
 
 
 def _unpickle(body: dict[str, Any], fetch: Fetch) -> Any:

@@ -1,4 +1,4 @@
-"""The order of the checks. One that would only repeat an earlier problem is left out."""
+"""Runs the checks in order, and skips those that would only repeat an earlier problem."""
 
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Trial:
     seconds: float
 
 
-def examine(
+def run_checks(
     name: str | None, context: str | None, operator_namespace: str, wanted: Trial | None
 ) -> Iterator[Line]:
     try:
@@ -38,31 +38,31 @@ def examine(
     if not (yield from _check("namespace", namespace.existence(api, name))):
         return
 
-    well = yield from _check("release", operator.release(found, name))
-    release = operator.serving(found, name)[0] if found and well else None
+    healthy = yield from _check("release", operator.release(found, name))
+    release = operator.serving(found, name)[0] if found and healthy else None
     if release:
-        well &= yield from _check("store", operator.store(api, release))
-        well &= yield from _check("operator", operator.pods(api, release))
-    if well:
+        healthy &= yield from _check("store", operator.store(api, release))
+        healthy &= yield from _check("operator", operator.pods(api, release))
+    if healthy:
         service = (release.namespace, release.name) if release else (operator_namespace, "towline")
-        well &= yield from _check("gateway", operator.gateway(api, *service))
+        healthy &= yield from _check("gateway", operator.gateway(api, *service))
     if release:
         yield from _check("clients", operator.clients(api, release))
-        well &= yield from _check("rights", namespace.operator_rights(api, name, release))
-    well &= yield from _check("rights", namespace.own_rights(api, name, release))
+        healthy &= yield from _check("rights", namespace.operator_rights(api, name, release))
+    healthy &= yield from _check("rights", namespace.own_rights(api, name, release))
     yield from _check("pools", namespace.pools(backend, release))
     yield from _check("runs", namespace.dispatches(backend))
     if wanted:
         not_yet = [skipped("mend the problems above first")]
-        yield from _check("trial", trial(backend, wanted.pool, wanted.seconds) if well else not_yet)
+        yield from _check("trial", trial(backend, wanted.pool, wanted.seconds) if healthy else not_yet)
 
 
 def _check(name: str, findings: Iterable[Finding]) -> Generator[Line, None, bool]:
-    """Returns whether it found no problem."""
+    """Yield a check's findings, with its errors as findings too. Returns whether it found no problem."""
     try:
         found = list(findings)
     except Forbidden as error:
-        # A trial that may not run has shown nothing, though it was asked for.
+        # The user asked for the trial, so lacking the permission is a problem and not a skip.
         refused = problem(str(error), "have an administrator grant what it names")
         found = [refused if name == "trial" else skipped("you lack the rights to check this")]
     except TowlineError as error:

@@ -52,7 +52,10 @@ def definitions(api: Api) -> Iterator[Finding]:
 
 
 def policy(api: Api) -> Iterator[Finding]:
-    """Without it the API server takes tasks that cannot run, and lets those of a running Dispatch change."""
+    """Check the admission policy.
+
+    Without it, the API server accepts invalid tasks, and edits to those of a running Dispatch.
+    """
     name = f"tasks.{names.GROUP}"
     try:
         for plural in ("validatingadmissionpolicies", "validatingadmissionpolicybindings"):
@@ -60,7 +63,7 @@ def policy(api: Api) -> Iterator[Finding]:
     except NotFound:
         yield warning(f"the admission policy {name}, or its binding, is missing", _RENEW)
     except Forbidden:
-        return  # the line on the CRDs has said that they cannot be read
+        return  # the check of the CRDs has already reported the missing permission
 
 
 def _unknown_fields(api: Api, kind: crds.Kind) -> list[str]:

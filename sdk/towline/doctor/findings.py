@@ -1,4 +1,4 @@
-"""What a check has to say."""
+"""The result of a check."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -6,7 +6,7 @@ from enum import StrEnum
 
 class Verdict(StrEnum):
     OK = "ok"
-    SKIPPED = "skipped"  # the caller may not look
+    SKIPPED = "skipped"  # the caller lacks the permission to check
     WARNING = "warning"
     PROBLEM = "problem"
 

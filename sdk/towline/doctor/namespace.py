@@ -16,10 +16,10 @@ from towline.resources.fields import parse_time
 _REVIEWS = "/apis/authorization.k8s.io/v1"
 _VERBS = ("create", "list", "watch", "patch", "delete")
 _RIGHTS = (*((verb, "dispatches") for verb in _VERBS), ("list", "dispatchnodes"))
-_UNSEEN_SECONDS = 30
+_NO_STATUS_SECONDS = 30
 _NAME = re.compile(r""""[^"]*"|(?<!\w)'[^']*'|(?<!\S)[a-z0-9]+-[a-z0-9-]+:""")  # quoted, or a pod's
 
-# By a word in a pool's message, the first that fits.
+# The fix for each word that a pool's message may contain. The first match wins.
 _WORKER_FIXES = {
     "own namespace": "run workflows in another namespace",
     "requirement": "correct the pool's requirements, or set PIP_INDEX_URL in its template",
@@ -35,13 +35,13 @@ _WORKER_FIXES = {
 
 
 def without_names(message: str) -> str:
-    """A pool named `images` does not have trouble with its image for that."""
+    """Remove object names from a message, so that a pool named `images` does not match the word "image"."""
     return _NAME.sub("", message)
 
 
 def fix_for_workers(message: str, namespace: str, pool: str) -> str:
-    trouble = without_names(message).lower()
-    fixes = (fix for word, fix in _WORKER_FIXES.items() if word in trouble)
+    cause = without_names(message).lower()
+    fixes = (fix for word, fix in _WORKER_FIXES.items() if word in cause)
     return f"{next(fixes, 'correct the pool')} (kubectl -n {namespace} describe workerpool {pool})"
 
 
@@ -69,22 +69,22 @@ def _action(namespace: str, verb: str, resource: str, group: str = names.GROUP) 
 
 
 def own_rights(api: Api, namespace: str, release: Release | None) -> Iterator[Finding]:
-    lacking = [
+    missing = [
         right for right in _RIGHTS if not _allowed(api, "SelfSubjectAccessReview", _action(namespace, *right))
     ]
-    if not lacking:
+    if not missing:
         yield ok(f"you may run workflows in {namespace}")
         return
     role = release.edit_role if release else "towline-edit"
     yield problem(
-        f"in {namespace} you may not {', '.join(map(' '.join, lacking))}",
+        f"in {namespace} you may not {', '.join(map(' '.join, missing))}",
         f"have an administrator run: kubectl -n {namespace} create rolebinding NAME "
         f"--clusterrole {role} --user YOU",
     )
 
 
 def operator_rights(api: Api, namespace: str, release: Release) -> Iterator[Finding]:
-    """A namespace that was deleted and made again has lost the operator's Role."""
+    """Check the operator's permissions. A namespace that was deleted and created again has lost its Role."""
     user = {"user": f"system:serviceaccount:{release.namespace}:{release.pod_spec['serviceAccountName']}"}
     needed = (_action(namespace, "create", "pods", group=""), _action(namespace, "watch", "dispatches"))
     if all(_allowed(api, "SubjectAccessReview", user | action) for action in needed):
@@ -96,19 +96,19 @@ def operator_rights(api: Api, namespace: str, release: Release) -> Iterator[Find
 def pools(backend: ClusterBackend, release: Release | None) -> Iterator[Finding]:
     namespace = backend.namespace
     found = {pool["metadata"]["name"]: pool.get("status", {}) for pool in backend.worker_pools()}
-    troubles = [
+    findings = [
         problem(f"workers of {name} cannot start: {message}", fix_for_workers(message, namespace, name))
         for name, status in found.items()
         if (message := status.get("message"))
     ]
     if release and release.setting("DEFAULT_POOL") is None and names.DEFAULT_POOL not in found:
-        troubles.append(
+        findings.append(
             warning(
                 "there is no default pool, so each task must name one",
                 f"apply a WorkerPool named default, or: {release.upgrade} --set defaultPool.enabled=true",
             )
         )
-    yield from troubles or [ok(f"no trouble with {', '.join(found)}" if found else "none yet")]
+    yield from findings or [ok(f"no trouble with {', '.join(found)}" if found else "none yet")]
 
 
 def dispatches(backend: ClusterBackend) -> Iterator[Finding]:
@@ -117,7 +117,7 @@ def dispatches(backend: ClusterBackend) -> Iterator[Finding]:
         each["metadata"]["name"]
         for each in found
         if not each.get("status")
-        and time.time() - parse_time(each["metadata"]["creationTimestamp"]) > _UNSEEN_SECONDS
+        and time.time() - parse_time(each["metadata"]["creationTimestamp"]) > _NO_STATUS_SECONDS
     ]
     if unseen:
         others = f" and {len(unseen) - 1} more" if unseen[1:] else ""

@@ -12,7 +12,7 @@ from towline.protocol import limits, wire
 from towline.version import VERSION
 
 _IMAGE_REASONS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
-_LAST_WORDS_CHARS = 400
+_EXIT_MESSAGE_CHARS = 400
 
 
 def serving(releases: list[Release], namespace: str) -> list[Release]:
@@ -83,14 +83,14 @@ def pods(api: Api, release: Release) -> Iterator[Finding]:
         for pod in listed
         if "deletionTimestamp" not in pod["metadata"] and pod["status"]["phase"] != "Failed"
     ]
-    troubles = [trouble for pod in found if (trouble := _trouble(pod, release))]
-    if refusal := _condition(release.deployment, "ReplicaFailure", "True"):
+    findings = [finding for pod in found if (finding := _pod_problem(pod, release))]
+    if failure := _condition(release.deployment, "ReplicaFailure", "True"):
         fix = f"mend the quota or policy that it names, in the namespace {release.namespace}"
-        troubles.append(problem(f"a pod cannot be created: {refusal.get('message')}", fix))
+        findings.append(problem(f"a pod cannot be created: {failure.get('message')}", fix))
     elif not found:
         fix = f"wait a moment, or see `kubectl -n {release.namespace} describe deployment {release.name}`"
-        troubles.append(problem(f"{release} has no pod", fix))
-    yield from troubles or [ok(f"{len(found)} of {wanted} pods ready")]
+        findings.append(problem(f"{release} has no pod", fix))
+    yield from findings or [ok(f"{len(found)} of {wanted} pods ready")]
 
 
 def _condition(subject: Json, kind: str, status: str) -> Json | None:
@@ -98,7 +98,7 @@ def _condition(subject: Json, kind: str, status: str) -> Json | None:
     return next((each for each in conditions if (each["type"], each["status"]) == (kind, status)), None)
 
 
-def _trouble(pod: Json, release: Release) -> Finding | None:
+def _pod_problem(pod: Json, release: Release) -> Finding | None:
     name, kubectl = pod["metadata"]["name"], f"kubectl -n {release.namespace}"
     if unscheduled := _condition(pod, "PodScheduled", "False"):
         return problem(
@@ -124,9 +124,9 @@ def _trouble(pod: Json, release: Release) -> Finding | None:
             f"create what it names in the namespace {release.namespace}, or correct the value that names it",
         )
     if end:
-        last_words = limits.tail(end.get("message", "").strip(), _LAST_WORDS_CHARS)
+        exit_message = limits.tail(end.get("message", "").strip(), _EXIT_MESSAGE_CHARS)
         return problem(
-            f"{name} exited with status {end['exitCode']}: {last_words or 'it said nothing'}",
+            f"{name} exited with status {end['exitCode']}: {exit_message or 'it said nothing'}",
             f"mend what `{kubectl} logs --previous {name}` complains of",
         )
     return problem(
@@ -135,10 +135,10 @@ def _trouble(pod: Json, release: Release) -> Finding | None:
 
 
 def gateway(api: Api, namespace: str, service: str) -> Iterator[Finding]:
-    """The way that logs, results and uploads take."""
-    way = Gateway(api, f"/api/v1/namespaces/{namespace}/services/https:{service}:8443/proxy")
+    """Check the connection to the operator, which logs, results and uploads use."""
+    connection = Gateway(api, f"/api/v1/namespaces/{namespace}/services/https:{service}:8443/proxy")
     try:
-        with way.stream("GET", wire.HEALTH_ROUTE) as response:
+        with connection.stream("GET", wire.HEALTH_ROUTE) as response:
             theirs = response.json()["version"]
     except Forbidden:
         yield problem(
@@ -159,7 +159,7 @@ def gateway(api: Api, namespace: str, service: str) -> Iterator[Finding]:
             "gateway.port to 10250; where the API server reaches no pod, set rbac.portForwardClients",
         )
     else:
-        how = "port-forward, as the service proxy fails" if way.is_forwarded else "the service proxy"
+        how = "port-forward, as the service proxy fails" if connection.is_forwarded else "the service proxy"
         answers = f"the operator answers through {how}, and is Towline {theirs}"
         if theirs == VERSION:
             yield ok(answers)
@@ -171,7 +171,7 @@ def gateway(api: Api, namespace: str, service: str) -> Iterator[Finding]:
 
 
 def clients(api: Api, release: Release) -> Iterator[Finding]:
-    """Warns where the group system:authenticated takes in strangers."""
+    """Warn where the group system:authenticated includes people outside the organization."""
     bindings = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{release.namespace}/rolebindings"
     try:
         subjects = api.call("GET", f"{bindings}/{release.name}-client").get("subjects") or ()

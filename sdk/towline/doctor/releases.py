@@ -18,7 +18,7 @@ class Release:
 
     @property
     def name(self) -> str:
-        """Of the Deployment, its Service and its service account."""
+        """The name of the Deployment, its Service and its service account."""
         return str(self.deployment["metadata"]["name"])
 
     @property
@@ -35,12 +35,12 @@ class Release:
 
     @property
     def served(self) -> list[str]:
-        """Empty for all namespaces."""
+        """The namespaces that it watches. Empty means all."""
         return list(json.loads(self.setting("NAMESPACES") or "[]"))
 
     @property
     def upgrade(self) -> str:
-        """The start of a command that changes it."""
+        """The start of a `helm upgrade` command for it."""
         release = self.deployment["metadata"]["labels"].get("app.kubernetes.io/instance", self.name)
         return f"helm upgrade {release} CHART -n {self.namespace} --reset-then-reuse-values"
 
@@ -57,7 +57,7 @@ class Release:
 
 
 def find(api: Api, likely_namespace: str) -> list[Release] | None:
-    """None if the caller may not see where they could be."""
+    """The installed releases, or None if the caller may not list Deployments where they could be."""
     with suppress(Forbidden):
         return list(map(Release, api.pages("/apis/apps/v1/deployments", labelSelector=_OURS)))
     with suppress(Forbidden):

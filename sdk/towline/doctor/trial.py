@@ -35,7 +35,7 @@ def _submission(pool: str) -> Submission:
         {"name": "write", "call": "write"},
         {"name": "read", "call": "builtins:len", "args": [{"$from": "write"}]},
     ]
-    # The time limits clear it away if this process is killed.
+    # The time limits delete the Dispatch if this process is killed.
     spec = {"source": _SOURCE, "tasks": tasks, "defaults": {"pool": pool}}
     limited = spec | {"timeout": "1h", "ttlAfterFinished": "1h"}
     metadata = {"name": "towline-trial"}

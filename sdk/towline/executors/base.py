@@ -60,7 +60,10 @@ class Executor:
         task_metadata: TaskMetadata,
         spent: dict[str, float] | None = None,
     ) -> Any:
-        """Take one attempt through `setup`, `run` and `teardown`. `spent` gets the outer two's times."""
+        """Run one attempt through `setup`, `run` and `teardown`.
+
+        The seconds that `setup` and `teardown` take are written to `spent`.
+        """
         call = prepare_call(function, args, kwargs, task_metadata)
         with TaskContext(task_metadata):
             return _Lifecycle(self, task_metadata, spent).run(*call)
@@ -171,7 +174,7 @@ class _Lifecycle:
             traceback.print_exc()  # into the attempt's output; `teardown` is still to run
 
     def wait(self, returned: Any) -> Any:
-        """What a method of the executor gives, whether or not it is async."""
+        """Return what an executor's method returned, after awaiting it if it is a coroutine."""
         return self._await(returned) if inspect.iscoroutine(returned) else returned
 
     def _await(self, awaitable: Awaitable[Any]) -> Any:

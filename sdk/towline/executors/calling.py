@@ -15,6 +15,7 @@ Function = Callable[..., Any]
 def prepare_call(
     function: Function, args: Sequence[Any], kwargs: Mapping[str, Any], metadata: dict[str, Any]
 ) -> tuple[Function, list[Any], dict[str, Any]]:
+    """Return a synchronous function and its arguments, including `task_metadata` if it takes that."""
     try:
         plain, position, by_keyword = _describe_once(function)
     except TypeError:  # it cannot be hashed

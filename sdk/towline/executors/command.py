@@ -109,7 +109,7 @@ def _create(path: str) -> IO[bytes]:
 
 
 def _read_bounded(stream: IO[bytes]) -> bytearray | None:
-    """All of `stream`, which goes into the attempt's log as well."""
+    """Read all of `stream`, and copy it to the attempt's log. Returns None if it is over the limit."""
     output = bytearray()
     with open(1, "wb", closefd=False) as log:
         while chunk := os.read(stream.fileno(), 64 * KIB):

@@ -35,11 +35,11 @@ class CovalentExecutor(Executor):
 
     def __init__(self, plugin: str, arguments: dict[str, Any] | None = None) -> None:
         self._make_plugin = functools.partial(_find_plugin(plugin), **(arguments or {}))
-        self._jobs: dict[str, _Job] = {}  # by resource name
+        self._sessions: dict[str, _PluginSession] = {}  # by resource name
 
     async def setup(self, task_metadata: TaskMetadata) -> None:
-        job = self._job(task_metadata)
-        await _call(job.plugin.setup, task_metadata=job.metadata)
+        session = self._session(task_metadata)
+        await _call(session.plugin.setup, task_metadata=session.metadata)
 
     async def run(
         self,
@@ -51,11 +51,11 @@ class CovalentExecutor(Executor):
         from covalent import TransportableObject
         from covalent.executor.utils.wrappers import wrapper_fn
 
-        job = self._job(task_metadata)
+        session = self._session(task_metadata)
         with _pickling_by_value(function):
             packed = TransportableObject(_Remote(function, args, kwargs))
         returned = await _call(
-            job.plugin.run, functools.partial(wrapper_fn, packed, [], []), [], {}, job.metadata
+            session.plugin.run, functools.partial(wrapper_fn, packed, [], []), [], {}, session.metadata
         )
         if not isinstance(returned, TransportableObject):
             raise RuntimeError(
@@ -68,26 +68,26 @@ class CovalentExecutor(Executor):
         return result
 
     async def cancel(self, task_metadata: TaskMetadata) -> None:
-        await self._job(task_metadata).cancel()
+        await self._session(task_metadata).cancel()
 
     async def teardown(self, task_metadata: TaskMetadata) -> None:
-        job = self._job(task_metadata)
+        session = self._session(task_metadata)
         try:
-            await _call(job.plugin.teardown, task_metadata=job.metadata)
+            await _call(session.plugin.teardown, task_metadata=session.metadata)
         finally:
-            del self._jobs[task_metadata["resource_name"]]
-            sys.stdout.write(job.plugin.task_stdout.getvalue())
-            sys.stderr.write(job.plugin.task_stderr.getvalue())
+            del self._sessions[task_metadata["resource_name"]]
+            sys.stdout.write(session.plugin.task_stdout.getvalue())
+            sys.stderr.write(session.plugin.task_stderr.getvalue())
 
-    def _job(self, task_metadata: TaskMetadata) -> "_Job":
+    def _session(self, task_metadata: TaskMetadata) -> "_PluginSession":
         name = task_metadata["resource_name"]
-        if name not in self._jobs:
-            self._jobs[name] = _Job(self._make_plugin(), task_metadata)
-        return self._jobs[name]
+        if name not in self._sessions:
+            self._sessions[name] = _PluginSession(self._make_plugin(), task_metadata)
+        return self._sessions[name]
 
 
-class _Job:
-    """One attempt. It has a plugin instance of its own, and answers what that would ask Covalent's server."""
+class _PluginSession:
+    """A plugin instance for one attempt, with answers to what it would ask Covalent's server."""
 
     def __init__(self, plugin: Any, task_metadata: TaskMetadata) -> None:
         self.plugin = plugin
@@ -124,7 +124,10 @@ class _Job:
 
 
 class _Remote:
-    """The task, as the other machine gets it. Many plugins would lose its output and its traceback."""
+    """The callable that is sent to the other machine.
+
+    It captures the task's output and traceback, which many plugins would lose.
+    """
 
     def __init__(self, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> None:
         self._call = functools.partial(function, *args, **kwargs)
@@ -186,7 +189,7 @@ def _as_coroutine(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @contextmanager
 def _pickling_by_value(function: Callable[..., Any]) -> Iterator[None]:
-    """The other machine has neither Towline nor the workflow's bundle."""
+    """Make cloudpickle copy code, because the other machine has neither Towline nor the workflow's bundle."""
     modules = {calling, command, sys.modules[__name__], *_modules_beside(function)}
     # Covalent pickles with the image's cloudpickle, which has not been told of `spec.source`.
     modules |= {sys.modules[name] for name in pickling.cloudpickle.list_registry_pickle_by_value()}

@@ -18,7 +18,7 @@ _BUILT_IN = {
 
 
 class ExecutorNotFound(Exception):
-    """A name leads to no executor."""
+    """No executor has the given name."""
 
 
 def load_executor(

@@ -1,4 +1,4 @@
-"""From a spec to a graph, and from a Node that is applied later to one more vertex."""
+"""Compiles a spec into a graph, and extends a graph with the task of a Node that is applied later."""
 
 import graphlib
 import json
@@ -26,13 +26,13 @@ def compile_graph(raw_spec: Any, stored_tasks: bytes | None = None) -> Graph:
     vertices = [Vertex(position, task) for position, task in enumerate(_tasks(spec, raw_spec, stored_tasks))]
     graph = Graph(spec, SourceIndex(spec.source), vertices, raw_spec.get("defaults") or {})
     linker = Linker(graph)
-    _name(graph, linker)
+    _index_names(graph, linker)
     _check_setup(graph, linker)
     for vertex in vertices:
         _enter(linker, vertex)
         linker.link(vertex)
-    _check_the_rest(graph, linker)
-    _connect(graph, [*vertices, *graph.others.values()])
+    _check_spec_fields(graph, linker)
+    _link_children(graph, [*vertices, *graph.others.values()])
     _add_epilogue(graph)
     _sort(graph, linker)
     if linker.problems:
@@ -102,7 +102,7 @@ def _add_group(graph: Graph, name: str, members: list[int]) -> Vertex:
     return group
 
 
-def _name(graph: Graph, linker: Linker) -> None:
+def _index_names(graph: Graph, linker: Linker) -> None:
     members: dict[str, list[int]] = {}
     for vertex in graph.vertices:
         if graph.ids.setdefault(vertex.task.name, vertex.id) != vertex.id:
@@ -124,7 +124,7 @@ def _check_setup(graph: Graph, linker: Linker) -> None:
         graph.setup_parameters += linker.parameters_used()
 
 
-def _check_the_rest(graph: Graph, linker: Linker) -> None:
+def _check_spec_fields(graph: Graph, linker: Linker) -> None:
     linker.enter(("spec",), "spec")
     if linker.parameter_bytes > limits.UNPACKED_BYTES:
         text = f"counted for each task, they are over the limit of {limits.UNPACKED_BYTES >> 20} MiB"
@@ -147,7 +147,7 @@ def too_many_edges(edges: int) -> str:
 
 
 def _check_edges_early(raw_tasks: Any) -> None:
-    """Before the tasks are validated and linked, which is most of the work."""
+    """Check the limit on edges before the tasks are validated and linked, which is most of the work."""
     edges = 0
     for task in raw_tasks if isinstance(raw_tasks, list) else ():
         if isinstance(task, dict) and isinstance(after := task.get("dependsOn"), list):
@@ -157,7 +157,7 @@ def _check_edges_early(raw_tasks: Any) -> None:
         raise Invalid([(("spec", "tasks"), f"spec: {too_many_edges(edges)}")])
 
 
-def _connect(graph: Graph, vertices: list[Vertex]) -> None:
+def _link_children(graph: Graph, vertices: list[Vertex]) -> None:
     for vertex in vertices:
         for parent in vertex.parents:
             graph.vertex(parent).children.append(vertex.id)
@@ -168,6 +168,7 @@ def _follows_all(vertex: Vertex) -> bool:
 
 
 def _add_epilogue(graph: Graph) -> None:
+    """Make the `runIf` tasks that have no parents follow all other tasks, except their own descendants."""
     handlers = [vertex for vertex in graph.vertices if _follows_all(vertex)]
     stack = list(handlers)
     while stack:
@@ -179,7 +180,7 @@ def _add_epilogue(graph: Graph) -> None:
         group = _add_group(graph, ALL_TASKS, members)
         for handler in handlers:
             handler.parents = (group.id,)
-        _connect(graph, [group, *handlers])
+        _link_children(graph, [group, *handlers])
 
 
 def _sort(graph: Graph, linker: Linker) -> None:
@@ -212,7 +213,10 @@ def names_needed(definition: dict[str, Any]) -> set[str]:
 
 
 def extend(graph: Graph, node_id: int, name: str, definition: dict[str, Any]) -> tuple[Vertex, str | None]:
-    """Add the task of an applied Node. One that cannot run joins with no parents; its problem is returned."""
+    """Add the task of an applied Node.
+
+    An invalid one is added with no parents, and its problem is returned.
+    """
     problem = None
     try:
         vertex = _linked(graph, node_id, name, definition)
@@ -220,7 +224,7 @@ def extend(graph: Graph, node_id: int, name: str, definition: dict[str, Any]) ->
         vertex, problem = Vertex(node_id, Task.model_construct(name=name)), str(invalid)
     graph.ids[name], graph.others[node_id] = node_id, vertex
     graph.order.append(node_id)
-    _connect(graph, [vertex])
+    _link_children(graph, [vertex])
     vertex.epilogue = any(graph.vertex(parent).epilogue for parent in vertex.parents)
     if ALL_TASKS in graph.groups and not (vertex.epilogue or vertex.task.service):
         vertex.children.append(graph.groups[ALL_TASKS])

@@ -13,8 +13,9 @@ from towline.protocol.references import BadReference, Reference, suggest
 from towline.resources.problems import MOST_PROBLEMS, Invalid, Location
 from towline.resources.task import Invocation, check_path
 
-_SUGGESTING = 2_000_000  # the work for all suggestions, each of which compares a word with all names
-_ONLY = {
+# Limits the work on "did you mean" hints, each of which compares a word with all names.
+_SUGGESTION_BUDGET = 2_000_000
+_WHERE_ALLOWED = {
     "$item": "only the arguments, command and env of a task with forEach can use",
     "$from": "only tasks and the result can use",
     "$param": "a parameter cannot use",
@@ -44,11 +45,12 @@ class Linker:
         self._at: Location = ()
         self._subject = ""
         self._found: list[Reference] = []
-        self._suggesting = 0
+        self._suggestion_cost = 0
         self._parts: dict[int, set[references.Path]] = {}
         self._sizes: dict[str, int] = {}  # of parameters
 
     def enter(self, at: Location, subject: str) -> None:
+        """Start on a new part of the spec. Problems are reported at `at`, and begin with `subject`."""
         self._at, self._subject, self._found = at, subject, []
 
     def report(self, field: str, text: str) -> None:
@@ -57,11 +59,14 @@ class Linker:
             raise Invalid(self.problems)
 
     def _suggest(self, word: str, *known: Collection[str]) -> str:
-        self._suggesting += max(len(word), 8) ** 2 * sum(map(len, known))
-        return suggest(word, chain(*known)) if self._suggesting <= _SUGGESTING else ""
+        self._suggestion_cost += max(len(word), 8) ** 2 * sum(map(len, known))
+        return suggest(word, chain(*known)) if self._suggestion_cost <= _SUGGESTION_BUDGET else ""
 
     def link(self, vertex: Vertex) -> None:
-        """Sets the vertex's own fields. Its parents do not learn of it here."""
+        """Resolve a task's references, and set its vertex's fields.
+
+        The compiler sets its parents' `children`.
+        """
         task = vertex.task
         allowed = ("$param", "$from") + (("$item",) if task.for_each is not None else ())
         used = self.invocation(task, *allowed) + self._env(task.env, *allowed)
@@ -114,12 +119,12 @@ class Linker:
         for reference in found:
             kind, target = reference.kind, reference.target
             if kind != "$value" and kind not in allowed:
-                self.report(field, f"{field} uses {kind}, which {_ONLY[kind]}")
+                self.report(field, f"{field} uses {kind}, which {_WHERE_ALLOWED[kind]}")
             elif kind == "$param" and target not in parameters:
                 hint = yaml_hints.lost_key(target, parameters) or self._suggest(target, parameters)
                 self.report(field, f"{field} names the unknown parameter {target!r}{hint}")
-            elif kind == "$value" and (fault := _fault_in_value(target)):
-                self.report(field, f"{field} has a $value that {fault}")
+            elif kind == "$value" and (problem := _problem_in_value(target)):
+                self.report(field, f"{field} has a $value that {problem}")
             elif kind == "$from" and self._task(field, target):
                 to_tasks.append(reference)
         self._found += found
@@ -192,6 +197,7 @@ class Linker:
         return self._sizes[name]
 
     def _need_part(self, field: str, reference: Reference, split: bool) -> int:
+        """Record that the operator needs this part of a task's result. Returns that task's id."""
         producer, path = self.graph.vertex(self.graph.ids[reference.target]), reference.path
         if producer.id not in self._parts:
             self._parts[producer.id] = set(producer.parts)
@@ -237,7 +243,7 @@ class Linker:
         return None
 
 
-def _fault_in_value(text: str) -> str | None:
+def _problem_in_value(text: str) -> str | None:
     try:
         tree = json.loads(text)
     except (ValueError, RecursionError):

@@ -36,8 +36,8 @@ class Vertex:
     secrets: tuple[str, ...] = ()
     files: dict[str, FileInput] = field(default_factory=dict)  # by path
     each: int | None = None  # the parent that it follows item by item
-    streams: bool = False  # it needs nothing else of that parent, and so does not wait for its end
-    epilogue: bool = False  # it comes after ALL_TASKS, and so is not one of them
+    streams: bool = False  # it uses only that parent's items, so it need not wait for the parent to end
+    epilogue: bool = False  # it runs after the group ALL_TASKS, and so is not a member
     parts: tuple[Path, ...] = ()  # the parts of its result that the operator needs
     splits: tuple[Path, ...] = ()  # the parts of its result that a forEach walks
     picks: set[Path] | None = None  # the parts of its result that cached tasks use
@@ -49,7 +49,7 @@ class Vertex:
 
 
 def is_named(task: Task, pattern: str) -> bool:
-    """By its own name or its group's. Only `*` is special, since a name may hold any other sign."""
+    """Whether `pattern` matches the name of a task or of its group. Only `*` is special."""
     glob = pattern.replace("[", "[[]").replace("?", "[?]")
     return any(name is not None and fnmatchcase(name, glob) for name in (task.name, task.group))
 

@@ -1,4 +1,4 @@
-"""`spec.packedTasks`: a graph too large to stand in a manifest."""
+"""Packs and unpacks `spec.packedTasks`, which holds a graph that is too large for `spec.tasks`."""
 
 import base64
 import gzip
@@ -20,7 +20,10 @@ def pack_tasks(tasks: list[dict[str, Any]]) -> bytes:
 
 
 def check_size(text: bytes, copies: int = 1) -> None:
-    """Judges JSON without parsing it, which could take twenty times its size. Raises `ValueError`."""
+    """Raise `ValueError` if JSON text is over the limits.
+
+    It is not parsed, which could take twenty times its size in memory.
+    """
     if len(text) * copies > limits.UNPACKED_BYTES:
         raise ValueError(f"it unpacks to more than the limit of {limits.UNPACKED_BYTES >> 20} MiB")
     strings = text.count(b'"') - text.count(b'\\"')
@@ -31,7 +34,7 @@ def check_size(text: bytes, copies: int = 1) -> None:
 
 
 def _values_in(text: bytes) -> int:
-    """Each value follows one of these signs. Those inside strings count too."""
+    """An upper bound on the values in JSON text: each follows a comma or an opening bracket."""
     return sum(map(text.count, (b",", b"[", b"{")))
 
 

@@ -52,7 +52,7 @@ _DISPATCH = ""  # in place of a task: an edit of the Dispatch itself
 
 
 class Home:
-    """One thread at a time may use an instance."""
+    """The database and directories under `TOWLINE_HOME`. One thread at a time may use an instance."""
 
     def __init__(self, path: Path | None = None) -> None:
         self.path = Path(path or os.environ.get("TOWLINE_HOME") or platformdirs.user_data_dir("towline"))
@@ -62,12 +62,12 @@ class Home:
         layout.check_roots(each.name for each in self.store.glob("v*"))
         self._db = sqlite3.connect(self.path / "towline.db", timeout=60, check_same_thread=False)
         self._db.execute("PRAGMA foreign_keys = ON")
-        # A log that is reused syncs sooner than one that grows.
+        # Checkpoint often, because a write-ahead log that is reused syncs faster than one that grows.
         self._db.execute("PRAGMA wal_autocheckpoint = 100")
         if found := self._format():
             formats.DATABASE.check(found)
         else:
-            # SQLite does not wait for its turn to change the journal mode.
+            # SQLite's busy timeout does not cover a change of journal mode, so a file lock does.
             with (self.path / "towline.lock").open("wb") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 self._db.execute("PRAGMA journal_mode = WAL")
@@ -83,14 +83,14 @@ class Home:
         return self.path / "runs" / uid
 
     def lock_run(self, uid: str) -> IO[bytes]:
-        """The run counts as alive while any process has this file open."""
+        """Take the run's lock. The run counts as alive while any process has the returned file open."""
         self.run_directory(uid).mkdir(parents=True, exist_ok=True)
         lock = (self.run_directory(uid) / "lock").open("wb")
         fcntl.flock(lock, fcntl.LOCK_EX)
         return lock
 
     def reserve_stop_reason(self, uid: str) -> None:
-        """A full disk still lets the engine write over these bytes."""
+        """Allocate the file now, so that the engine can write its reason even when the disk is full."""
         (self.run_directory(uid) / _STOP_REASON).write_bytes(b" " * limits.MESSAGE_CHARS)
 
     def write_stop_reason(self, uid: str, reason: str) -> None:
@@ -104,7 +104,10 @@ class Home:
             return None
 
     def root(self, uid: str) -> str:
-        """The topmost Dispatch of a family. Its engine runs them all, and they share its objects."""
+        """The topmost ancestor of a Dispatch.
+
+        Its engine runs all its descendants, which share its objects.
+        """
         while (
             row := self._db.execute("SELECT parent FROM dispatches WHERE uid = ?", (uid,)).fetchone()
         ) and row[0]:
@@ -114,8 +117,8 @@ class Home:
     def children(self, uid: str) -> list[str]:
         return [row[0] for row in self._db.execute("SELECT uid FROM dispatches WHERE parent = ?", (uid,))]
 
-    def family(self, uid: str) -> list[str]:
-        """A Dispatch and all that are below it."""
+    def with_descendants(self, uid: str) -> list[str]:
+        """The UIDs of a Dispatch and of all its descendants."""
         found = [uid]
         for each in found:
             found += self.children(each)
@@ -132,7 +135,10 @@ class Home:
         return False
 
     def add(self, metadata: Json, spec: Json, pools: list[Json]) -> None:
-        """`metadata` has uid, name, namespace and creationTimestamp; `pools` are WorkerPool manifests."""
+        """Add a Dispatch.
+
+        `metadata` has uid, name, namespace and creationTimestamp, and `pools` are WorkerPool manifests.
+        """
         uid = metadata["uid"]
         with self._db:
             self._db.execute(
@@ -161,7 +167,7 @@ class Home:
         return [(node_id, task, json.loads(status)) for node_id, task, status in rows]
 
     def write_nodes(self, uid: str, nodes: Iterable[tuple[int, str, str]]) -> None:
-        """Each status is JSON text."""
+        """Store Nodes, each given as its id, its task's name and its status as JSON text."""
         with self._db:
             self._db.executemany(
                 "INSERT OR REPLACE INTO nodes VALUES (?, ?, ?, ?)",

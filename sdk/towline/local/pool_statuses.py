@@ -9,14 +9,14 @@ _FOLDER = "pools"
 
 
 def write(run_directory: Path, pool: str, status: dict[str, Any]) -> None:
-    with suppress(OSError):  # nothing depends on it
+    with suppress(OSError):  # the status is only for display
         (folder := run_directory / _FOLDER).mkdir(exist_ok=True)
         (draft := run_directory / "pool-draft").write_text(json.dumps(status))
         draft.replace(folder / pool)
 
 
 def read(run_directory: Path) -> dict[str, dict[str, Any]]:
-    """By the name of the pool."""
+    """The status of each pool, by its name."""
     try:
         return {path.name: json.loads(path.read_bytes()) for path in (run_directory / _FOLDER).iterdir()}
     except FileNotFoundError:  # the run is starting, or has ended

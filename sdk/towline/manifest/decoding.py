@@ -21,18 +21,22 @@ class Unreadable(Exception):
 
 
 def decode(data: bytes) -> str:
-    """Raises `Unreadable`."""
+    """Decode a file's bytes to text. Raises `Unreadable`."""
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise Unreadable(line, f"this is not {error.encoding.upper()} text; save the file as UTF-8") from None
-    text = re.sub(r"(?m)(\A|^---.*\n)\ufeff", r"\1", text)  # files that were joined each bring a mark
-    return text if text.endswith(("\n", "\r")) else text + "\n"  # as kubectl does, which shows after a `|`
+    text = re.sub(r"(?m)(\A|^---.*\n)\ufeff", r"\1", text)  # joined files may each have a BOM
+    # kubectl adds a final newline too, which matters to a block scalar at the end of the file.
+    return text if text.endswith(("\n", "\r")) else text + "\n"
 
 
 def events(text: str) -> Iterator[Any]:
-    """YAML's parser would refuse JSON's surrogate pairs, its control characters and its long keys."""
+    """The parser's events.
+
+    JSON is parsed separately, because YAML refuses its surrogate pairs, control characters and long keys.
+    """
     return _json_events(text) if _is_json(text) else yaml.parse(text, Loader=LOADER)
 
 
@@ -48,7 +52,7 @@ def _is_json(text: str) -> bool:
 
 
 def _json_events(text: str) -> Iterator[Any]:
-    """The text is valid JSON. `json.loads` alone would tell neither lines nor repeated keys."""
+    """YAML events for valid JSON text. `json.loads` would report neither lines nor repeated keys."""
     line = depth = 0
     for token in (match[0] for match in _JSON_TOKEN.finditer(text)):
         mark: Any = yaml.Mark("", 0, line, 0, None, 0)

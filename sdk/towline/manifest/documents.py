@@ -20,7 +20,7 @@ _DEPTH = limits.NESTING + 16
 
 
 class Place(NamedTuple):
-    """Where a value stands, and where its parts do."""
+    """The line of a value in its file, and the places of its parts."""
 
     line: int
     parts: dict[Any, "Place"] | None = None
@@ -29,7 +29,7 @@ class Place(NamedTuple):
 
 
 class Remark(NamedTuple):
-    """Something that YAML reads otherwise than its author may think."""
+    """A warning that YAML reads something differently from what its author may expect."""
 
     location: Location
     line: int
@@ -45,7 +45,7 @@ class Document:
     remarks: list[Remark] = field(default_factory=list)
 
     def place(self, location: Location) -> Place:
-        """The place of `location` or, if nothing stands there, of what would hold it."""
+        """The place of `location` or, if it is absent, of its nearest ancestor."""
         place = self.root
         for step in location:
             if not place.parts or step not in place.parts:
@@ -153,8 +153,8 @@ class _Composer:
                 scalar = scalars.resolve(event.value)
         except ValueError as error:
             raise Unreadable(line, str(error)) from None
-        if scalar.surprise:
-            self.remarks.append(Remark(at, line, scalar.surprise))
+        if scalar.warning:
+            self.remarks.append(Remark(at, line, scalar.warning))
         elif self.in_brackets and not event.style and "?" in event.value:
             text = f"kubectl refuses a ? between brackets or braces; put {event.value} in quotes"
             self.remarks.append(Remark(at, line, text, loses_data=True))
@@ -215,7 +215,7 @@ class _Composer:
 
 
 def _merged(value: _Value, line: int) -> tuple[dict[str, Any], dict[str, Place]]:
-    """What a merge key brings. Of several maps, the first wins."""
+    """The data and places that a `<<` key adds. Of several maps, the first wins."""
     sources = [(value.data, value.place)]
     if isinstance(value.data, list):
         sources = list(zip(value.data, (value.place.parts or {}).values(), strict=True))

@@ -1,4 +1,4 @@
-"""Limits on a whole graph that can be judged before it is built, or before it runs."""
+"""Checks the limits on a whole graph early: edges before it is parsed, and items before it runs."""
 
 import json
 from collections.abc import Iterator
@@ -17,10 +17,13 @@ _TASK = ["spec", "tasks", None]  # the keys that lead to a task; a list's item h
 
 
 def check_edges(data: bytes, loader: Any) -> None:
-    """Counts as it reads, since building the document takes several times longer. Raises `Unreadable`."""
+    """Raise `Unreadable` for too many edges.
+
+    This counts parser events, because building the document takes several times longer.
+    """
     if sum(map(data.count, (b",", b"- ", b"[", b"$from"))) <= limits.EDGES:
         return
-    with suppress(yaml.YAMLError):  # the full reading explains it
+    with suppress(yaml.YAMLError):  # the full parse reports the error
         edges = 0
         for line, parents in _parents_of_tasks(loader(data)):
             edges = edges + parents if line else 0
@@ -61,7 +64,7 @@ def _parents_of_tasks(parser: Any) -> Iterator[tuple[int, int]]:
 
 
 def check_items(spec: dict[str, Any]) -> None:
-    """Of a spec with its parameters set. Only items that are sure to exist are counted."""
+    """Raise `InvalidWorkflow` if a spec, with its parameters set, is sure to have too many items."""
     # The retry of an invalid Dispatch has not been compiled. The operator says what is wrong with it.
     with suppress(LookupError, TypeError, ValueError, AttributeError, RecursionError):
         _check_items(spec)
@@ -78,7 +81,7 @@ def _check_items(spec: dict[str, Any]) -> None:
         followers, items = [], None
         while name in tasks and name not in counts:
             followers.append(name)
-            counts[name] = 0  # which ends a cycle
+            counts[name] = 0  # marks it as visited, in case of a cycle
             items = tasks[name].get("forEach")
             name = items.get("$each") if isinstance(items, dict) else None
         count = counts[name] if name in counts else _count(items, spec.get("parameters", {}))
@@ -102,7 +105,7 @@ def _count(items: Any, parameters: dict[str, Any]) -> int:
 
 
 def _known(template: Any, parameters: dict[str, Any]) -> Any:
-    """A template as a parsed value, as far as no task has to run for it."""
+    """The parsed value of a template, or None if it depends on a task's result."""
     key = references.key_of(template)
     if key == "$literal":
         return template[key]

@@ -10,19 +10,22 @@ from towline.manifest.documents import Location
 from towline.manifest.submission import Submission
 
 _SCHEME = "file:"
-_STAND_IN = store_url("0" * 64, 0)
+_PLACEHOLDER = store_url("0" * 64, 0)
 
 
 def local_files(task: Any) -> Iterator[tuple[str, Path]]:
-    """Each path in the working directory that is to hold a local file, with that file as it is written."""
+    """Yield (path in the working directory, local file) for each `file:` input of a task."""
     inputs = task.get("inputs") if isinstance(task, dict) else None
     for path, source in inputs.items() if isinstance(inputs, dict) else ():
         if isinstance(source, str) and source.startswith(_SCHEME):
             yield path, Path(source.removeprefix(_SCHEME).removeprefix("//"))
 
 
-def stand_ins(spec: Any, folder: Path) -> tuple[Any, list[tuple[Location, str]]]:
-    """A copy of a Dispatch's or a Node's spec as if its files were sent, and the files that are missing."""
+def with_placeholders(spec: Any, folder: Path) -> tuple[Any, list[tuple[Location, str]]]:
+    """Copy a spec with placeholder URLs for its local files, so that it can be checked.
+
+    Also returns a problem for each missing file.
+    """
     missing: list[tuple[Location, str]] = []
 
     def replaced(task: Any, at: Location) -> Any:
@@ -30,7 +33,7 @@ def stand_ins(spec: Any, folder: Path) -> tuple[Any, list[tuple[Location, str]]]
         for path, file in files.items():
             if not os.path.exists(folder / file):
                 missing.append(((*at, "inputs", path), f"input {path!r}: there is no file {folder / file}"))
-        return task | {"inputs": task["inputs"] | dict.fromkeys(files, _STAND_IN)} if files else task
+        return task | {"inputs": task["inputs"] | dict.fromkeys(files, _PLACEHOLDER)} if files else task
 
     if isinstance(spec, dict) and isinstance(spec.get("tasks"), list):
         spec = spec | {
@@ -42,7 +45,7 @@ def stand_ins(spec: Any, folder: Path) -> tuple[Any, list[tuple[Location, str]]]
 
 
 def upload(tasks: Iterable[Any], folder: Path, submission: Submission) -> None:
-    """Changes the tasks, so that they name the uploads."""
+    """Add the tasks' local files to the submission, and replace each `file:` input with its URL."""
     for task in tasks:
         for path, file in list(local_files(task)):
             task["inputs"][path] = submission.upload(folder / file)

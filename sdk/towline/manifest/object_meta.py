@@ -1,4 +1,4 @@
-"""What stands around a spec, checked as the API server checks it."""
+"""Checks a resource's apiVersion, kind and metadata as the API server does."""
 
 import re
 from collections.abc import Iterator

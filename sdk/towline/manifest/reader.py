@@ -19,7 +19,7 @@ from towline.resources.node import NodeSpec
 from towline.resources.pool import WorkerPoolSpec
 from towline.resources.problems import Invalid, validate
 
-# Elsewhere the schema says what type is meant, so `stealable: no` and `cpu: 1.0` surprise nobody.
+# Fields that take any JSON. In the others the schema gives the type, so `stealable: no` needs no warning.
 _FREE_FORM = frozenset(("parameters", "args", "kwargs", "command", "env", "forEach", "result", "options"))
 _DURATIONS: tuple[str, ...] = (
     "timeout",
@@ -59,7 +59,10 @@ class Manifest:
 
     @property
     def folder(self) -> Path:
-        """What `file:` inputs are relative to. For standard input it is the working directory."""
+        """The directory that `file:` inputs are relative to.
+
+        For standard input it is the working directory.
+        """
         return Path(self.file).parent
 
     def report(self) -> str:
@@ -116,7 +119,7 @@ def read(file: str, *, syntax: str = "warning", dispatch: str | None = None) -> 
             data = stream.read(limits.UNPACKED_BYTES + 1)
         if len(data) > limits.UNPACKED_BYTES:
             raise Unreadable(0, f"it is larger than the limit of {limits.UNPACKED_BYTES >> 20} MiB")
-        found = [item for document in documents.parse(data) for item in _unlisted(document)]
+        found = [item for document in documents.parse(data) for item in _list_items(document)]
     except OSError as error:
         manifest.add(0, f"it cannot be read: {error.strerror}")
     except Unreadable as error:
@@ -139,7 +142,7 @@ def _name_dispatch(data: Any, dispatch: str) -> None:
         spec["dispatch"] = dispatch
 
 
-def _unlisted(document: Document) -> list[Document]:
+def _list_items(document: Document) -> list[Document]:
     """The items of a `kind: List`, which `kubectl get -o yaml` prints."""
     data = document.data
     if not (isinstance(data, dict) and data.get("kind") == "List" and isinstance(data.get("items"), list)):
@@ -163,7 +166,7 @@ def _check(manifest: Manifest, document: Document, syntax: str) -> None:
     if data.get("kind") in object_meta.KINDS:
         kinds = {"Dispatch": manifest.dispatches, "WorkerPool": manifest.pools, "Node": manifest.nodes}
         kinds[data["kind"]].append(document)
-        spec, missing = inputs.stand_ins(data.get("spec", {}), manifest.folder)
+        spec, missing = inputs.with_placeholders(data.get("spec", {}), manifest.folder)
         problems += missing
         problems += _spec_problems(data["kind"], spec) or list(_fractional_durations(spec, ("spec",)))
         _check_source(manifest, document, syntax)
@@ -187,7 +190,7 @@ def _is_worth_a_warning(remark: Remark, faulty: set[Location]) -> bool:
 
 
 def _check_nodes(manifest: Manifest) -> None:
-    """Nodes beside a Dispatch are meant for it."""
+    """Check that the file's Nodes can be added to the Dispatch in the same file, if it has one."""
     dispatches = {each.data["metadata"].get("name"): each.data["spec"] for each in manifest.dispatches}
     taken = {(name, task["name"]) for name, spec in dispatches.items() for task in spec.get("tasks", ())}
     for node in manifest.nodes:

@@ -1,15 +1,18 @@
-"""Finds references that lack their `$`. They are valid, as plain data, so a task would fail far from them."""
+"""Finds references that lack their `$`. They are valid as plain data, so a task would fail only later."""
 
 from collections.abc import Container, Iterator
 from typing import Any
 
 from towline.manifest.documents import Location
 
-_HOLDERS = ("args", "kwargs", "command", "env")
+_FIELDS_WITH_REFERENCES = ("args", "kwargs", "command", "env")
 
 
 def find(spec: dict[str, Any]) -> Iterator[tuple[Location, str]]:
-    """In the spec of a valid Dispatch. Only a map that names a real task or parameter counts."""
+    """Yield a warning for each in a valid spec.
+
+    Only a map that names an existing task or parameter counts.
+    """
     tasks = spec.get("tasks", ())
     targets: dict[str, Container[str]] = {
         "from": {task["name"] for task in tasks},
@@ -18,7 +21,7 @@ def find(spec: dict[str, Any]) -> Iterator[tuple[Location, str]]:
     }
     yield from _below(spec.get("result"), ("spec", "result"), targets)
     for position, task in enumerate(tasks):
-        for field in task.keys() & _HOLDERS:
+        for field in task.keys() & _FIELDS_WITH_REFERENCES:
             yield from _below(task[field], ("spec", "tasks", position, field), targets)
 
 

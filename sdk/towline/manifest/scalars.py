@@ -1,4 +1,4 @@
-"""What an unquoted YAML scalar has become by the time kubectl and the API server have passed it on.
+"""Resolves an unquoted YAML scalar to the value that kubectl and the API server make of it.
 
 They follow YAML 1.1 as Go reads it, and then JSON as Go writes it. PyYAML's own rules differ from both.
 """
@@ -28,7 +28,7 @@ INT64 = range(-(2**63), 2**63)
 
 class Scalar(NamedTuple):
     value: Any
-    surprise: str | None = None  # set if the author may have meant something else
+    warning: str | None = None  # set if the author may have meant something else
     spelt_as_float: bool = False
 
 
@@ -84,7 +84,7 @@ def as_key(value: float) -> str:
 
 
 def survives(number: float) -> bool:
-    """Whether a float is still one after Go has written it: 1.0 comes back as 1."""
+    """Whether a float is still a float after Go has written it as JSON. 1.0 comes back as 1."""
     return math.isfinite(number) and (not number.is_integer() or abs(number) >= 1e21)
 
 

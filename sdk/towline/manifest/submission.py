@@ -32,7 +32,7 @@ _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # no vowels, so no words
 
 @dataclass(frozen=True)
 class Target:
-    """Where a workflow asks to be run. The command line's options come first."""
+    """Where a workflow asks to be run. Options on the command line override it."""
 
     namespace: str | None = None
     context: str | None = None
@@ -46,10 +46,10 @@ class Submission:
     pools: list[Json] = field(default_factory=list)
     uploads: dict[str, Path] = field(default_factory=dict)  # by digest
     target: Target = Target()
-    standalone: bool = False  # it is for kubectl, which cannot upload
+    standalone: bool = False  # the manifest is for kubectl, which cannot upload
     nodes: dict[str, Json] = field(default_factory=dict)  # for an open Dispatch: the specs of Nodes, by task
     given_directory: Path | None = None  # for the uploads, if they must outlast this object
-    # For a retry: given the earlier run, gives unchanged tasks the spelling under which it recorded them.
+    # For a retry: takes the earlier Run, and rewrites unchanged tasks to match what release 0.1 recorded.
     respell: Callable[[Any], None] | None = None
     _urls: dict[Path, str] = field(default_factory=dict)
 
@@ -60,7 +60,7 @@ class Submission:
 
     @property
     def inline_bytes(self) -> int:
-        """A larger payload is uploaded."""
+        """The largest payload that goes into the spec. A larger one is uploaded."""
         return limits.INLINE_PAYLOAD_BYTES if self.standalone else _INLINE_BYTES
 
     def new_name(self) -> str:
@@ -109,7 +109,7 @@ class Submission:
         return self._urls[path]
 
     def checkable(self) -> tuple[Json, bytes | None]:
-        """The arguments for `compile_graph`, which takes only so many tasks unpacked."""
+        """The arguments for `compile_graph`, with the tasks packed if they are too many for `spec.tasks`."""
         tasks = self.spec.get("tasks") if isinstance(self.spec, dict) else None
         if not isinstance(tasks, list) or len(tasks) <= limits.INLINE_TASKS:
             return self.spec, None
@@ -122,12 +122,12 @@ class Submission:
         return self._with_packed({"digest": encoded.digest_of(packed)}), packed
 
     def check_size(self) -> None:
-        """Of all but the tasks, which are packed if they are many. Raises `Invalid`."""
+        """Raise `Invalid` if the spec is too large for etcd. Tasks do not count, since they can be packed."""
         if problem := limits.oversized(limits.stored_size(self._with_packed({})), limits.SPEC_BYTES):
             raise Invalid([(("spec",), problem)])
 
     def sendable_spec(self) -> Json:
-        """For a run that starts now, and so continues the trace that this code is in."""
+        """The spec to submit now, with the caller's trace context."""
         chosen = "traceparent" in self.spec and "retryOf" not in self.spec  # a retry has the earlier run's
         context = None if chosen else _trace_context()
         return self._portable_spec() | ({"traceparent": context} if context else {})
@@ -141,7 +141,7 @@ class Submission:
         return spec | ({"uploads": uploads} if uploads else {})
 
     def to_yaml(self) -> str:
-        """For kubectl."""
+        """The manifest for `kubectl apply`. Raises `InvalidWorkflow` if it would need uploads."""
         dispatch = self.dispatch | {"spec": self._portable_spec()}
         if self._urls:
             raise InvalidWorkflow("a manifest cannot hold input files; use submit(), which uploads them")
@@ -167,7 +167,10 @@ class Submission:
 
 
 def _trace_context() -> str | None:
-    """That of the active span, or else of `TRACEPARENT`. As the standard says, an invalid one is ignored."""
+    """The context of the active span, or else `TRACEPARENT`.
+
+    As the standard says, an invalid one is ignored.
+    """
     if trace := sys.modules.get("opentelemetry.trace"):  # if it was never imported, no span is active
         span = trace.get_current_span().get_span_context()
         if span.is_valid:
@@ -177,5 +180,5 @@ def _trace_context() -> str | None:
 
 
 def name_stem(name: str) -> str:
-    """A run's name, less what `new_name` added."""
+    """A run's name without the suffix that `new_name` added."""
     return re.sub(f"-[{_SUFFIX_LETTERS}]{{5}}$", "", name)

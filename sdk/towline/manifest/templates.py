@@ -24,7 +24,10 @@ def template_of(value: Any, submission: Submission, *, split: bool = False) -> A
 
 
 def _survives(value: Any, depth: int) -> bool:
-    """None does not: `kubectl apply` takes a null for a field to remove."""
+    """Whether the API server returns a value unchanged.
+
+    None is not, because `kubectl apply` removes a null field.
+    """
     kind = type(value)
     if kind is str:
         return len(value) <= limits.INLINE_VALUE_BYTES and is_unicode(value)
@@ -40,7 +43,7 @@ def _survives(value: Any, depth: int) -> bool:
 
 
 def keys_survive(mapping: dict[Any, Any]) -> bool:
-    """The API server sorts them."""
+    """Whether the keys are strings in sorted order, which is how the API server returns them."""
     return all(type(key) is str and is_unicode(key) for key in mapping) and list(mapping) == sorted(mapping)
 
 
@@ -56,11 +59,11 @@ def encode(value: Any, submission: Submission, *, split: bool = False, by_item: 
     except values.BadValue as error:
         cause = error.__cause__
         raise InvalidWorkflow(str(cause if isinstance(cause, InvalidWorkflow) else error)) from None
-    crowded = len(submission.uploads) + len(result.objects) > _MANY_UPLOADS
-    if crowded and split:
+    too_many = len(submission.uploads) + len(result.objects) > _MANY_UPLOADS
+    if too_many and split:
         return encode(value, submission, by_item=True)  # one object, in place of one for each item
     size = sum(path.stat().st_size for path in result.objects.values())
-    if (submission.standalone or crowded) and 0 < size <= submission.inline_bytes:
+    if (submission.standalone or too_many) and 0 < size <= submission.inline_bytes:
         return encoded.dumps(_inlined(json.loads(result.text), result.objects))
     submission.uploads |= result.objects
     return result.text

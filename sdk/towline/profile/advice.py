@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import median
 
-from towline.profile.history import History, Step
-from towline.profile.jobs import Attempt
-from towline.profile.path import Leg, Split
+from towline.profile.history import History, HistoryStep
+from towline.profile.jobs import AttemptSummary
+from towline.profile.path import PathInterval, TimeBreakdown
 from towline.profile.replay import Change, Replay
 from towline.text import duration, shorten
 
-_WORTHWHILE = 0.05  # of the run
+_MIN_SHARE = 0.05  # of the run
 _LEAST_SECONDS = 0.05
 _STRAGGLER = 3  # times the median of its kind
 _SHORT_SECONDS = 0.02
@@ -26,7 +26,8 @@ class Advice:
     detail: str
 
 
-def _last(step: Step) -> Attempt:
+def _last(step: HistoryStep) -> AttemptSummary:
+    """The last attempt of a step's job."""
     assert step.job
     return step.job.attempts[-1]
 
@@ -40,46 +41,52 @@ def _count(number: int, noun: str) -> str:
 
 
 class Adviser:
-    def __init__(self, history: History, path: list[Leg], overall: Split) -> None:
+    def __init__(self, history: History, path: list[PathInterval], overall: TimeBreakdown) -> None:
         self._history, self._path, self._overall = history, path, overall
         self._jobs = [step for step in history.steps if step.job]
         self._replay = Replay(history)
-        self._as_it_was = self._replay.seconds(Change())
-        self._least = max(_LEAST_SECONDS, _WORTHWHILE * history.seconds)
-        self._unexplained = history.seconds - self._as_it_was
+        self._baseline = self._replay.seconds(Change())
+        self._min_saving = max(_LEAST_SECONDS, _MIN_SHARE * history.seconds)
+        self._unexplained = history.seconds - self._baseline
 
     def advice(self) -> list[Advice]:
-        """The greatest saving first. Savings overlap, so they do not add up."""
+        """The advice that is worth following, greatest saving first.
+
+        Savings overlap, so they do not add up.
+        """
         found = [
-            *self._width(),
+            *self._more_slots(),
             *self._pod_start(),
             *self._straggler(),
             *self._retries(),
             *self._stages(),
             *self._short_jobs(),
         ]
-        return sorted((each for each in found if each.saves >= self._least), key=lambda each: -each.saves)
+        return sorted(
+            (each for each in found if each.saves >= self._min_saving), key=lambda each: -each.saves
+        )
 
-    def doubt(self) -> str | None:
+    def caveat(self) -> str | None:
+        """A warning, if a replay with no change is far from the run's real duration."""
         if abs(self._unexplained) < max(_UNEXPLAINED * self._history.seconds, 2 * _LEAST_SECONDS):
             return None
-        text = f"The savings are rough: replayed unchanged, the run takes {duration(self._as_it_was)}."
+        text = f"The savings are rough: replayed unchanged, the run takes {duration(self._baseline)}."
         if self._unexplained > 0 and not any(self._short_jobs()):
             text += " Tasks waited for something that is not on record, such as other runs or a suspension."
         return text
 
     def _saving(self, change: Change) -> float:
-        share = 1 - self._replay.seconds(change) / self._as_it_was if self._as_it_was else 0.0
-        return share * min(self._as_it_was, self._history.seconds)
+        share = 1 - self._replay.seconds(change) / self._baseline if self._baseline else 0.0
+        return share * min(self._baseline, self._history.seconds)
 
-    def _without(self, part: str, saved: Callable[[Step], float]) -> float:
-        return self._saving(Change(saved=saved)) if self._overall[part] >= self._least else 0.0
+    def _without(self, part: str, saved: Callable[[HistoryStep], float]) -> float:
+        return self._saving(Change(saved=saved)) if self._overall[part] >= self._min_saving else 0.0
 
-    def _width(self) -> Iterator[Advice]:
+    def _more_slots(self) -> Iterator[Advice]:
         replay = self._replay
         most = self._saving(Change(scale=None, unlimited=True))
-        if most < self._least:
-            yield from self._chain()
+        if most < self._min_saving:
+            yield from self._serial_chain()
         elif replay.parallelism and replay.parallelism <= replay.slots:
             detail = (
                 f"spec.parallelism let only {replay.parallelism:,} run at once. The figure is for no limit"
@@ -87,23 +94,23 @@ class Adviser:
             yield Advice("parallelism", most, "Raise parallelism", f"{detail}, and workers to match.")
         else:
             for scale in (2, 4, 8):
-                if (saves := self._saving(Change(scale=scale))) >= max(most / 2, self._least):
+                if (saves := self._saving(Change(scale=scale))) >= max(most / 2, self._min_saving):
                     break
             detail = (
                 f"Tasks queued for its {_count(replay.slots, 'slot')}; this is with {replay.slots * scale:,}"
             )
-            if most - saves >= self._least:
+            if most - saves >= self._min_saving:
                 detail += f", and no number of them would save more than {duration(most)}"
             detail += ". Raise the pool's maxWorkers or slots, if there are cores for them."
             yield Advice("moreWorkers", saves, "More workers", detail)
 
-    def _chain(self) -> Iterator[Advice]:
-        """For a run that had all the slots it could use."""
-        running = sum(leg.split["running"] for leg in self._path)
+    def _serial_chain(self) -> Iterator[Advice]:
+        """Advise on the slowest kind of task on the critical path, when more slots would not help."""
+        running = sum(interval.split["running"] for interval in self._path)
         if running < self._history.seconds / 2 or any(self._straggler()):
             return
-        kinds: dict[str, list[Step]] = {}
-        for step in (leg.step for leg in self._path):
+        kinds: dict[str, list[HistoryStep]] = {}
+        for step in (interval.step for interval in self._path):
             kinds.setdefault(step.task.kind if step.task else "", []).append(step)
         kind, steps = max(kinds.items(), key=lambda each: sum(_last(step).running for step in each[1]))
         saves = self._saving(
@@ -120,7 +127,7 @@ class Adviser:
 
     def _pod_start(self) -> Iterator[Advice]:
         in_all = sum(each.ready - each.requested for each in self._history.workers.values())
-        if min(self._overall["podStart"], in_all) < self._least:
+        if min(self._overall["podStart"], in_all) < self._min_saving:
             return
         for own in (False, True):
             workers = (
@@ -141,16 +148,18 @@ class Adviser:
                 yield Advice("warmWorkers", self._saving(Change(warm=True)), "Warm workers", detail)
 
     def _straggler(self) -> Iterator[Advice]:
-        kinds = {leg.step.task.kind: list[Step]() for leg in self._path if leg.step.task}
+        kinds = {
+            interval.step.task.kind: list[HistoryStep]() for interval in self._path if interval.step.task
+        }
         for step in self._jobs:
             if step.task and step.task.kind in kinds and not step.task.vertex.task.service:
                 kinds[step.task.kind].append(step)
-        excess: dict[Step, float] = {}
-        usual: dict[Step, float] = {}
+        excess: dict[HistoryStep, float] = {}
+        usual: dict[HistoryStep, float] = {}
         for steps in (each for each in kinds.values() if len(each) >= 4):
             middle = median(_last(step).running for step in steps)
             for step in steps:
-                if _last(step).running > max(_STRAGGLER * middle, middle + self._least):
+                if _last(step).running > max(_STRAGGLER * middle, middle + self._min_saving):
                     excess[step], usual[step] = _last(step).running - middle, middle
         if excess:
             worst = max(excess, key=excess.__getitem__)
@@ -161,11 +170,11 @@ class Adviser:
             detail += f" ({len(excess) - 1:,} more stood out too)" * (len(excess) > 1)
             detail += ". Split such work, or start it first with priority or expectedDuration."
             saves = self._saving(Change(saved=lambda step: excess.get(step, 0.0)))
-            if saves >= self._least:
+            if saves >= self._min_saving:
                 yield Advice("straggler", saves, "Even out a straggler", detail)
 
     def _retries(self) -> Iterator[Advice]:
-        def wasted(step: Step) -> float:
+        def wasted(step: HistoryStep) -> float:
             return _last(step).start - step.job.attempts[0].start if step.job else 0.0
 
         if saves := self._without("retries", wasted):
@@ -194,7 +203,7 @@ class Adviser:
     def _short_jobs(self) -> Iterator[Advice]:
         if len(self._jobs) < 200 or (usual := median(_last(s).seconds for s in self._jobs)) > _SHORT_SECONDS:
             return
-        between = max(0.0, self._unexplained) + sum(leg.step.lag for leg in self._path[1:])
+        between = max(0.0, self._unexplained) + sum(interval.step.lag for interval in self._path[1:])
         detail = (
             f"Half of the {len(self._jobs):,} tasks and items took under {duration(max(usual, 0.001))}, so "
         )

@@ -1,4 +1,4 @@
-"""An outline as Mermaid or DOT. A name is only ever a label, and stays text there."""
+"""Draws an outline as Mermaid or DOT. Names appear only in labels, and are escaped."""
 
 import re
 from collections import Counter
@@ -20,7 +20,7 @@ _COLOURS = {  # fill and border
     "Succeeded": ("#dcf4e4", "#1d8a4a"),
     "Skipped": ("#eceef1", "#8a93a0"),
 }
-_UNSEEN = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def phase_of(box: Box, states: States) -> str | None:
@@ -29,7 +29,7 @@ def phase_of(box: Box, states: States) -> str | None:
 
 
 def caption(box: Box, states: States) -> str:
-    """What stands below a box's name."""
+    """The line below a box's name: its phase, counts and duration."""
     if not box.members:
         return ""
     statuses = [states[each.task.name].status for each in box.members] if states else []
@@ -56,7 +56,7 @@ def caption(box: Box, states: States) -> str:
 
 def _lines(box: Box, states: States, escape: Callable[[str], str]) -> Iterator[str]:
     for text in filter(None, (box.label, caption(box, states))):
-        yield escape(_UNSEEN.sub(lambda match: match[0].encode("unicode_escape").decode(), text))
+        yield escape(_UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text))
 
 
 def _for_mermaid(text: str) -> str:

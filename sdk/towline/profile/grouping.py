@@ -1,4 +1,4 @@
-"""Tells which tasks are of one kind, from their names."""
+"""Groups similar tasks, by their names and functions."""
 
 import os
 import re
@@ -10,8 +10,8 @@ _NUMBER = re.compile(r"[-_. /]*(?:ID)?[0-9]+")
 _SEPARATORS = "-_. /:[("
 
 
-def stem(name: str) -> str:
-    """`train`, of `train-2` and of `train_ID0007`."""
+def base_name(name: str) -> str:
+    """A name without its numbers: `train` for `train-2` and for `train_ID0007`."""
     return _NUMBER.sub("", name).replace("[]", "").strip(_SEPARATORS) or "#"
 
 
@@ -22,7 +22,8 @@ def function_of(task: Task) -> str:
 
 
 def kind_of(task: Task) -> tuple[str, str]:
-    return (task.group, "") if task.group else (stem(task.name), function_of(task))
+    """A key that similar tasks share."""
+    return (task.group, "") if task.group else (base_name(task.name), function_of(task))
 
 
 def label_of(tasks: Sequence[Task]) -> str:
@@ -31,8 +32,8 @@ def label_of(tasks: Sequence[Task]) -> str:
         return tasks[0].name
     if len(groups := {task.group for task in tasks}) == 1 and (group := groups.pop()):
         return group
-    if len(stems := {stem(task.name) for task in tasks}) == 1 and stems != {"#"}:
+    if len(base_names := {base_name(task.name) for task in tasks}) == 1 and base_names != {"#"}:
         shared = os.path.commonprefix([task.name for task in tasks])  # noqa: RUF071 (these are no paths)
-        return re.sub(r"[-_. /:\[(]*(?:ID)?[0-9]*$", "", shared) or stems.pop()
+        return re.sub(r"[-_. /:\[(]*(?:ID)?[0-9]*$", "", shared) or base_names.pop()
     functions = {function_of(task) for task in tasks}
     return (len(functions) == 1 and functions.pop()) or "tasks"

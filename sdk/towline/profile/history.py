@@ -1,4 +1,4 @@
-"""A run and its children as one graph of steps in time, with the workers that took them."""
+"""Links the jobs of a run and of its child runs into one graph of steps in time."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -7,16 +7,16 @@ from towline.client.backend import Snapshot
 from towline.client.tasks import TaskState
 from towline.graph import Vertex
 from towline.profile import grouping
-from towline.profile.jobs import Attempt, Job
-from towline.profile.reading import Reading
-from towline.profile.workers import Worker, Workforce
+from towline.profile.jobs import AttemptSummary, JobSummary
+from towline.profile.reading import RunRecords
+from towline.profile.workers import WorkerTracker, WorkerUsage
 from towline.protocol import names
 from towline.resources.fields import parse_time
 from towline.resources.node import NodePhase, Steal
 
 
 @dataclass(slots=True, eq=False)
-class Entry:
+class TaskHistory:
     """A task of the run, or of a Dispatch below it."""
 
     id: int
@@ -25,9 +25,9 @@ class Entry:
     label: str  # CHILD/TASK, for that of a child
     vertex: Vertex
     state: TaskState
-    jobs: list[Job]
+    jobs: list[JobSummary]
     pool: str | None  # None, if it has a pod of its own
-    kind: str = ""  # shared with the tasks that are like it
+    kind: str = ""  # a label that similar tasks share
 
     @property
     def unrecorded_items(self) -> int:
@@ -36,14 +36,14 @@ class Entry:
 
 
 @dataclass(slots=True, eq=False)
-class Step:
-    """A job that has run or, with no `job`, just the point at which several steps have ended."""
+class HistoryStep:
+    """A job that has run or, with no `job`, the point at which several other steps have all ended."""
 
     id: int
-    after: tuple["Step", ...]
-    end: float  # when what follows could go on
-    task: Entry | None = None
-    job: Job | None = None
+    after: tuple["HistoryStep", ...]
+    end: float  # when the steps that depend on it could start
+    task: TaskHistory | None = None
+    job: JobSummary | None = None
     queued: float = 0.0
     lag: float = 0.0  # from the end of what it follows until it was queued
 
@@ -55,13 +55,13 @@ class Step:
 
 @dataclass
 class History:
-    reading: Reading
+    reading: RunRecords
     start: float
     end: float
-    tasks: list[Entry] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)  # each after those that it follows
-    workers: dict[str, Worker] = field(default_factory=dict)  # in the order in which they came
-    steals: list[tuple[Entry, Steal]] = field(default_factory=list)
+    tasks: list[TaskHistory] = field(default_factory=list)
+    steps: list[HistoryStep] = field(default_factory=list)  # each after those that it follows
+    workers: dict[str, WorkerUsage] = field(default_factory=dict)  # in the order in which they came
+    steals: list[tuple[TaskHistory, Steal]] = field(default_factory=list)
     unread_children: int = 0
     lacks_items: bool = False  # some have started, and have no record
 
@@ -78,29 +78,29 @@ class History:
         return self.snapshot.status.phase.terminal
 
 
-def history_of(reading: Reading, now: float) -> History:
+def history_of(reading: RunRecords, now: float) -> History:
     status = reading.snapshot.status
     start = status.started_at or parse_time(reading.snapshot.metadata["creationTimestamp"])
-    end = (status.finished_at or _last_sign_of_life(reading)) if status.phase.terminal else now
+    end = (status.finished_at or _last_recorded_time(reading)) if status.phase.terminal else now
     history = History(reading, start, max(start, end))
     _Builder(history).add_dispatch(reading, (), names.DEFAULT_POOL)
     _name_kinds(history.tasks)
-    workforce = Workforce(history.start, history.end)
+    tracker = WorkerTracker(history.start, history.end)
     for step in history.steps:
         if step.task and step.job:
-            workforce.add(step.job, step.task.pool)
-    history.workers = workforce.workers()
+            tracker.add(step.job, step.task.pool)
+    history.workers = tracker.workers()
     return history
 
 
-def _last_sign_of_life(reading: Reading) -> float:
+def _last_recorded_time(reading: RunRecords) -> float:
     return max(
         (job.attempts[-1].end for jobs in reading.jobs.values() for job in jobs if job.attempts), default=0
     )
 
 
-def _name_kinds(tasks: list[Entry]) -> None:
-    alike: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+def _name_kinds(tasks: list[TaskHistory]) -> None:
+    alike: dict[tuple[str, str], list[TaskHistory]] = defaultdict(list)
     for task in tasks:
         alike[grouping.kind_of(task.vertex.task)].append(task)
     for members in alike.values():
@@ -109,36 +109,36 @@ def _name_kinds(tasks: list[Entry]) -> None:
             each.kind = label
 
 
-def _items_under_way(task: Entry) -> Job | None:
-    """Items are on record only once they end. This stands for those that run, or did when it was stopped."""
+def _unrecorded_job(task: TaskHistory) -> JobSummary | None:
+    """One job that represents a task's unfinished items, because an item is recorded only when it ends."""
     status = task.state.status
     if not (status.items and status.started_at and task.unrecorded_items):
         return None
-    attempt = Attempt(1, None, status.started_at, status.started_at, status.phase)
-    return Job(None, status.phase, None, (attempt,), is_open=True)
+    attempt = AttemptSummary(1, None, status.started_at, status.started_at, status.phase)
+    return JobSummary(None, status.phase, None, (attempt,), is_open=True)
 
 
 class _Builder:
     def __init__(self, history: History) -> None:
         self._history = history
 
-    def _join(self, steps: tuple[Step, ...]) -> Step:
+    def _join(self, steps: tuple[HistoryStep, ...]) -> HistoryStep:
         if len(steps) == 1:
             return steps[0]
         history = self._history
         end = max((each.end for each in steps), default=history.start)
-        history.steps.append(Step(len(history.steps), steps, end))
+        history.steps.append(HistoryStep(len(history.steps), steps, end))
         return history.steps[-1]
 
-    def add_dispatch(self, reading: Reading, after: tuple[Step, ...], pool: str) -> Step:
-        """Gives the step at which all its tasks have ended."""
+    def add_dispatch(self, reading: RunRecords, after: tuple[HistoryStep, ...], pool: str) -> HistoryStep:
+        """Add the steps of a Dispatch. Returns the step at which all its tasks have ended."""
         if (graph := reading.graph) is None:
             return self._join(after)
         if graph.spec.workers:
             pool = names.private_pool_name(reading.snapshot.name, reading.snapshot.uid)
-        done: dict[int, Step] = {}
-        opened: dict[int, Step] = {}
-        items: dict[int, dict[int | None, Step]] = {}
+        done: dict[int, HistoryStep] = {}
+        opened: dict[int, HistoryStep] = {}
+        items: dict[int, dict[int | None, HistoryStep]] = {}
         for vertex in map(graph.vertex, graph.order):
             needed = [
                 opened[at] if vertex.streams and at == vertex.each else done[at] for at in vertex.parents
@@ -151,18 +151,18 @@ class _Builder:
                 for job in task.jobs:
                     before = (opened[vertex.id], *filter(None, [followed.get(job.index)]))
                     own[job.index] = self._add_job(reading, task, job, before, task.pool or pool)
-                if rest := _items_under_way(task):
+                if rest := _unrecorded_job(task):
                     self._history.lacks_items = True
                     own[None] = self._add_job(reading, task, rest, (opened[vertex.id],), pool)
                 done[vertex.id] = self._join(tuple(own.values()) or (opened[vertex.id],))
         return self._join(tuple(done.values()) or after)
 
-    def _add_task(self, reading: Reading, vertex: Vertex, pool: str) -> Entry:
+    def _add_task(self, reading: RunRecords, vertex: Vertex, pool: str) -> TaskHistory:
         history, spec, dispatch = self._history, vertex.task, reading.snapshot.name
         state, jobs = reading.states[spec.name], reading.jobs[spec.name]
         label = spec.name if reading is history.reading else f"{dispatch}/{spec.name}"
         has_own_pod = spec.wants_pod or spec.service is not None
-        task = Entry(
+        task = TaskHistory(
             len(history.tasks),
             dispatch,
             reading.snapshot.uid,
@@ -178,7 +178,14 @@ class _Builder:
         history.steals += [(task, each) for each in steals.values()]
         return task
 
-    def _add_job(self, reading: Reading, task: Entry, job: Job, after: tuple[Step, ...], pool: str) -> Step:
+    def _add_job(
+        self,
+        reading: RunRecords,
+        task: TaskHistory,
+        job: JobSummary,
+        after: tuple[HistoryStep, ...],
+        pool: str,
+    ) -> HistoryStep:
         history, status = self._history, task.state.status
         if not job.attempts:
             return self._join(after)
@@ -198,6 +205,6 @@ class _Builder:
             end = next(ready, job.attempts[0].start)
         free = after[0].end if len(after) == 1 else max(each.end for each in after)
         queued = min(job.queued or max(status.queued_at or free, free), job.attempts[0].start)
-        step = Step(len(history.steps), after, end, task, job, queued, max(0.0, queued - free))
+        step = HistoryStep(len(history.steps), after, end, task, job, queued, max(0.0, queued - free))
         history.steps.append(step)
         return self.add_dispatch(child, (step,), pool) if child else step

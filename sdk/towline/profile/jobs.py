@@ -1,4 +1,4 @@
-"""A task or an item, and its attempts, as its record tells of them."""
+"""Summaries of the records of jobs and their attempts. A job is a task, or one item of a task."""
 
 from dataclasses import dataclass, replace
 
@@ -8,7 +8,7 @@ _NO_STAGES = Stages()
 
 
 @dataclass(slots=True)
-class Attempt:
+class AttemptSummary:
     number: int
     worker: str | None
     start: float
@@ -18,7 +18,7 @@ class Attempt:
     fetch: float = 0.0
     setup: float = 0.0  # with the teardown
     store: float = 0.0
-    message: str | None = None  # of one that was followed by another
+    message: str | None = None  # the error, if the attempt was retried
 
     @property
     def seconds(self) -> float:
@@ -26,7 +26,7 @@ class Attempt:
 
     @property
     def freed(self) -> float:
-        """When its slot could take the next one: a result is stored meanwhile."""
+        """When its slot became free, which is before its result was stored."""
         return max(self.start, self.end - self.store)
 
     @property
@@ -39,13 +39,13 @@ class Attempt:
 
 
 @dataclass(slots=True)
-class Job:
-    """It is much smaller than a record, because a forEach may have millions."""
+class JobSummary:
+    """The part of a record that a report needs. It is kept small, because a forEach may have millions."""
 
     index: int | None
     phase: NodePhase
     queued: float | None
-    attempts: tuple[Attempt, ...]  # in this run: none, if the outcome was reused
+    attempts: tuple[AttemptSummary, ...]  # in this run: none, if the outcome was reused
     host: str | None = None
     assignment: str | None = None
     child: str | None = None
@@ -55,14 +55,14 @@ class Job:
     reused: bool = False
     is_open: bool = False  # the end of its last attempt is not on record
 
-    def until(self, end: float) -> "Job":
-        """With another end of its last attempt."""
+    def until(self, end: float) -> "JobSummary":
+        """A copy whose last attempt ends at `end`."""
         *earlier, last = self.attempts
         return replace(self, attempts=(*earlier, replace(last, end=max(last.start, end))), is_open=False)
 
 
-def job_of(record: Record, index: int | None) -> Job:
-    job = Job(index, record.phase, record.queued_at, ())
+def job_of(record: Record, index: int | None) -> JobSummary:
+    job = JobSummary(index, record.phase, record.queued_at, ())
     if record.reused_from:  # its times and its worker are those of another run
         job.reused = True
         return job
@@ -71,7 +71,7 @@ def job_of(record: Record, index: int | None) -> Job:
     job.child = record.child.name if record.child else None
     job.error = record.error if record.phase is NodePhase.FAILED else None
     attempts = [
-        Attempt(
+        AttemptSummary(
             past.attempt,
             past.worker,
             min(past.started_at or past.finished_at, past.finished_at),
@@ -85,7 +85,7 @@ def job_of(record: Record, index: int | None) -> Job:
     if record.started_at is not None and not (attempts and attempts[-1].number >= record.attempt):
         stages = record.stages or _NO_STAGES
         attempts.append(
-            Attempt(
+            AttemptSummary(
                 record.attempt,
                 record.worker,
                 record.started_at,

@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 from towline.graph import ALL_TASKS, Graph, Vertex
 from towline.profile import grouping
 
-FEW = 40  # boxes; so many are read at a glance
-_MANY = 120
-MOST = 400  # no unfolding goes beyond this
-_PARTS = 10  # into which a large fold opens
+FEW_BOXES = 40  # this many can be read at a glance
+_MANY_BOXES = 120
+MAX_BOXES = 400  # no unfolding goes beyond this
+_PARTS = 10  # how many boxes a large fold opens into
 
 
 @dataclass(eq=False)
 class Box:
-    """A task, a fold of tasks or, with no members, the point at which a group has ended."""
+    """One task, several tasks folded together or, with no members, the end of a group."""
 
-    id: str  # for a fold, the ids of the folds that it came out of lead up to it
+    id: str  # a nested fold's id starts with that of the fold which contains it
     label: str
     members: list[Vertex]
     within: str | None = None  # the fold that it came out of
@@ -38,7 +38,7 @@ def folded(graph: Graph, unfolded: Collection[str] = ()) -> Outline:
     for wanted in sorted(unfolded, key=len):
         for at, box in enumerate(boxes):
             if box.id == wanted and len(box.members) > 1:
-                if len(boxes) + len(parts := list(_unfold(box))) <= MOST:
+                if len(boxes) + len(parts := list(_unfold(box))) <= MAX_BOXES:
                     boxes[at : at + 1] = parts
                 break
     return _connect(graph, boxes)
@@ -57,18 +57,18 @@ def _depths(graph: Graph) -> dict[int, int]:
 
 
 def _partition(graph: Graph) -> list[list[Vertex]]:
-    """The finest of several ways to fold that leaves few enough boxes."""
+    """Group the tasks into boxes, by the finest strategy that gives few enough."""
     tasks, depths = _tasks(graph), _depths(graph)
     deepest = max(depths.values(), default=1)
-    ways: list[tuple[Callable[[Vertex], Hashable], int]] = [
-        (lambda each: each.id, FEW),
-        (lambda each: each.task.group or (grouping.kind_of(each.task), depths[each.id]), FEW),
-        (lambda each: grouping.kind_of(each.task), _MANY),
-        (lambda each: each.task.group or (grouping.function_of(each.task), depths[each.id]), _MANY),
-        (lambda each: grouping.function_of(each.task), _MANY),
-        (lambda each: depths[each.id] * _PARTS // deepest, _MANY),
+    strategies: list[tuple[Callable[[Vertex], Hashable], int]] = [
+        (lambda each: each.id, FEW_BOXES),
+        (lambda each: each.task.group or (grouping.kind_of(each.task), depths[each.id]), FEW_BOXES),
+        (lambda each: grouping.kind_of(each.task), _MANY_BOXES),
+        (lambda each: each.task.group or (grouping.function_of(each.task), depths[each.id]), _MANY_BOXES),
+        (lambda each: grouping.function_of(each.task), _MANY_BOXES),
+        (lambda each: depths[each.id] * _PARTS // deepest, _MANY_BOXES),
     ]
-    for key, most in ways:
+    for key, most in strategies:
         parts: dict[Hashable, list[Vertex]] = defaultdict(list)
         for vertex in tasks:
             parts[key(vertex)].append(vertex)
@@ -88,7 +88,7 @@ def _fold(id: str, members: list[Vertex], within: str | None = None) -> Box:
 
 
 def _unfold(box: Box) -> Iterator[Box]:
-    if len(box.members) <= FEW:
+    if len(box.members) <= FEW_BOXES:
         yield from (_single(each, box.id) for each in box.members)
         return
     size = 10
@@ -106,7 +106,9 @@ def _connect(graph: Graph, boxes: list[Box]) -> Outline:
     arrows: set[tuple[int, int]] = set()
     sources: dict[int, set[int]] = {}
     for group in (each for each in graph.others.values() if each.is_group and each.children):
-        members = [vertex for vertex in map(graph.vertex, group.parents) if _leads_out(graph, vertex, group)]
+        members = [
+            vertex for vertex in map(graph.vertex, group.parents) if _needs_arrow(graph, vertex, group)
+        ]
         sources[group.id] = {place[each.id] for each in members}
         if len(sources[group.id]) > 1 and len({place[each] for each in group.children}) > 1:
             arrows |= {(each, len(boxes)) for each in sources[group.id]}
@@ -119,8 +121,11 @@ def _connect(graph: Graph, boxes: list[Box]) -> Outline:
     return Outline(boxes, sorted(each for each in arrows if each[0] != each[1]))
 
 
-def _leads_out(graph: Graph, member: Vertex, group: Vertex) -> bool:
-    """Of all tasks, only the last ones need an arrow to those that follow them all."""
+def _needs_arrow(graph: Graph, member: Vertex, group: Vertex) -> bool:
+    """Whether a group's member gets an arrow to the group's followers.
+
+    In ALL_TASKS, only the last tasks do.
+    """
     if group.task.name != ALL_TASKS:
         return True
     followers = map(graph.vertex, member.children)
@@ -128,5 +133,5 @@ def _leads_out(graph: Graph, member: Vertex, group: Vertex) -> bool:
 
 
 def _has_follower(graph: Graph, child: Vertex) -> bool:
-    """A task is one itself, and a group stands for those that follow it."""
+    """Whether `child` is a task, or a group that an ordinary task depends on."""
     return not child.is_group or any(not graph.vertex(each).epilogue for each in child.children)

@@ -3,21 +3,21 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from towline.profile.history import History, Step
+from towline.profile.history import History, HistoryStep
 from towline.resources.node import NodePhase
 
-# In the order in which a job meets them.
+# The parts of a job's time, in the order in which they occur.
 PARTS = ("scheduling", "podStart", "queueing", "retries", "transfer", "setup", "running")
-Split = dict[str, float]  # seconds by part
+TimeBreakdown = dict[str, float]  # seconds by part
 
 
 @dataclass(slots=True, eq=False)
-class Leg:
-    """The stretch of the run from the end of the step before to the end of this one."""
+class PathInterval:
+    """The part of the critical path from the end of the previous step to the end of this one."""
 
-    step: Step
+    step: HistoryStep
     start: float
-    split: Split
+    split: TimeBreakdown
     behind: tuple[str, int] | None = None  # the kind of task that held its worker while it queued; how many
 
     @property
@@ -25,11 +25,11 @@ class Leg:
         return sum(self.split.values())
 
 
-def no_time() -> Split:
+def empty_breakdown() -> TimeBreakdown:
     return dict.fromkeys(PARTS, 0.0)
 
 
-def add_step(split: Split, history: History, step: Step, start: float, end: float) -> None:
+def add_step(split: TimeBreakdown, history: History, step: HistoryStep, start: float, end: float) -> None:
     """Account for each moment from `start` to `end` once, even if the hosts' clocks disagree."""
     assert step.job
     first, last = step.job.attempts[0], step.job.attempts[-1]
@@ -51,35 +51,35 @@ def add_step(split: Split, history: History, step: Step, start: float, end: floa
             start = until
 
 
-def of_all_jobs(history: History) -> Split:
-    split = no_time()
+def of_all_jobs(history: History) -> TimeBreakdown:
+    split = empty_breakdown()
     for step in history.steps:
         if step.job:
             add_step(split, history, step, step.queued, step.end)
     return split
 
 
-def critical_path(history: History) -> list[Leg]:
-    """Its legs add up to the length of the run."""
-    chain: list[Step] = []
+def critical_path(history: History) -> list[PathInterval]:
+    """The intervals of the critical path, which add up to the duration of the run."""
+    chain: list[HistoryStep] = []
     step = max(reversed(history.steps), key=lambda each: each.end, default=None)
     while step:
         chain += [step] if step.job else []
         step = max(step.after, key=lambda each: each.end, default=None)
-    legs, start = [], history.start
+    intervals, start = [], history.start
     for step in reversed(chain):
-        legs.append(Leg(step, start, no_time()))
+        intervals.append(PathInterval(step, start, empty_breakdown()))
         end = min(max(start, step.end), history.end)
-        add_step(legs[-1].split, history, step, start, end)
+        add_step(intervals[-1].split, history, step, start, end)
         start = end
-    if legs:
-        legs[-1].split[_otherwise(history)] += history.end - start
-    _name_holders(history, legs)
-    return legs
+    if intervals:
+        intervals[-1].split[_idle_part(history)] += history.end - start
+    _find_blockers(history, intervals)
+    return intervals
 
 
-def _otherwise(history: History) -> str:
-    """What the time after the last job went on. A run that was stopped may have had tasks in the queue."""
+def _idle_part(history: History) -> str:
+    """The part that the time after the last job counts as. A stopped run may have had tasks queued."""
     waiting = (NodePhase.PENDING, NodePhase.CANCELLED)
     queued = any(
         task.state.status.phase in waiting and not task.state.status.started_at for task in history.tasks
@@ -87,25 +87,30 @@ def _otherwise(history: History) -> str:
     return "queueing" if queued else "scheduling"
 
 
-def total(history: History, legs: list[Leg]) -> Split:
-    if not legs:  # nothing has run
-        return no_time() | {_otherwise(history): history.seconds}
-    return {part: sum(leg.split[part] for leg in legs) for part in PARTS}
+def total(history: History, intervals: list[PathInterval]) -> TimeBreakdown:
+    if not intervals:  # nothing has run
+        return empty_breakdown() | {_idle_part(history): history.seconds}
+    return {part: sum(interval.split[part] for interval in intervals) for part in PARTS}
 
 
-def _name_holders(history: History, legs: list[Leg]) -> None:
-    """Of the waits that matter, so there are at most a few dozen."""
-    waits: dict[str | None, list[tuple[Leg, float]]] = defaultdict(list)
-    for leg in legs:
-        if leg.step.job and leg.split["queueing"] > history.seconds / 50:
-            waits[leg.step.job.attempts[0].worker].append((leg, leg.step.job.attempts[0].start))
-    held: dict[Leg, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+def _find_blockers(history: History, intervals: list[PathInterval]) -> None:
+    """Set `behind` for each long wait in a queue.
+
+    Short ones are skipped, so there are at most a few dozen.
+    """
+    waits: dict[str | None, list[tuple[PathInterval, float]]] = defaultdict(list)
+    for interval in intervals:
+        if interval.step.job and interval.split["queueing"] > history.seconds / 50:
+            waits[interval.step.job.attempts[0].worker].append(
+                (interval, interval.step.job.attempts[0].start)
+            )
+    held: dict[PathInterval, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for step in history.steps if waits else ():
         for attempt in step.job.attempts if step.job else ():
-            for leg, until in waits.get(attempt.worker, ()):
-                overlap = min(attempt.end, until) - max(attempt.start, leg.step.queued)
+            for interval, until in waits.get(attempt.worker, ()):
+                overlap = min(attempt.end, until) - max(attempt.start, interval.step.queued)
                 if step.task and overlap > 0:
-                    held[leg][step.task.kind].append(overlap)
-    for leg, kinds in held.items():
+                    held[interval][step.task.kind].append(overlap)
+    for interval, kinds in held.items():
         kind, overlaps = max(kinds.items(), key=lambda each: sum(each[1]))
-        leg.behind = kind, len(overlaps)
+        interval.behind = kind, len(overlaps)

@@ -11,20 +11,20 @@ from towline.client.run import Run
 from towline.client.tasks import TaskState
 from towline.errors import NotFound
 from towline.graph import Graph
-from towline.profile.jobs import Job, job_of
+from towline.profile.jobs import JobSummary, job_of
 
 CHILDREN = 200  # each takes a few requests
 
 
 @dataclass
-class Reading:
-    """A Dispatch at one moment."""
+class RunRecords:
+    """The graph and the records of a Dispatch at one moment."""
 
     snapshot: Snapshot
-    graph: Graph | None = None  # unless it is invalid, or still on its way
+    graph: Graph | None = None  # None if it is invalid, or not uploaded yet
     states: dict[str, TaskState] = field(default_factory=dict)
-    jobs: dict[str, list[Job]] = field(default_factory=dict)  # by task
-    children: "dict[str, Reading]" = field(default_factory=dict)  # by name
+    jobs: dict[str, list[JobSummary]] = field(default_factory=dict)  # by task
+    children: "dict[str, RunRecords]" = field(default_factory=dict)  # by name
 
     @property
     def is_final(self) -> bool:
@@ -32,16 +32,18 @@ class Reading:
 
 
 class Reader:
-    """For one thread at a time."""
+    """Reads a run repeatedly, and caches what is final. One thread at a time may use it."""
 
     def __init__(self, run: Run[Any]) -> None:
         self.run = run
-        self._items: dict[str, tuple[str | None, dict[int, Job]]] = {}  # by task, with the newest segment
+        self._items: dict[
+            str, tuple[str | None, dict[int, JobSummary]]
+        ] = {}  # By task: the newest segment that was read, and the items' summaries.
         self._children: dict[str, Reader] = {}
-        self._final: Reading | None = None
+        self._final: RunRecords | None = None
 
-    def read(self, children: int = CHILDREN) -> Reading:
-        """As of the run's snapshot, with at most so many of the Dispatches below it, the nearest first."""
+    def read(self, children: int = CHILDREN) -> RunRecords:
+        """Read the run as of its snapshot, with at most `children` of its descendants, nearest first."""
         top = self._read_own()
         found = [(self, top)]
         for reader, reading in found:
@@ -56,12 +58,12 @@ class Reader:
                     found.append((child, reading.children[snapshot.name]))
         return top
 
-    def _read_own(self) -> Reading:
+    def _read_own(self) -> RunRecords:
         if self._final:
             return self._final
-        reading = Reading(self.run.snapshot)
+        reading = RunRecords(self.run.snapshot)
         try:
-            reading.graph, states = self.run.survey()
+            reading.graph, states = self.run.graph_and_states()
         except NotFound:
             if reading.snapshot.status.tasks.total:
                 raise
@@ -74,11 +76,11 @@ class Reader:
             self._final = reading
         return reading
 
-    def _jobs(self, state: TaskState, fetch: Callable[[str], Path]) -> list[Job]:
+    def _jobs(self, state: TaskState, fetch: Callable[[str], Path]) -> list[JobSummary]:
         if (items := state.status.items) is None:
             return [job_of(state.status, None)]
         known, jobs = self._items.get(state.name, (None, {}))
-        newer: dict[int, Job] = {}
+        newer: dict[int, JobSummary] = {}
         for segment in item_records.segments(items.segment, fetch, known):
             newer |= {at: job_of(record, at) for at, record in segment.records.items() if at not in newer}
         jobs |= newer

@@ -1,4 +1,4 @@
-"""Plays a run again on paper, with one thing changed, to see how long it would have taken.
+"""Simulates a run with one thing changed, to see how long it would have taken.
 
 Each job takes as long as it really did. It gets a slot of its pool in the order in which the jobs really
 started, and a worker that is not there yet is asked for when a job finds no slot.
@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from itertools import chain, repeat
 
-from towline.profile.history import History, Step
-from towline.profile.workers import Worker, peak
+from towline.profile.history import History, HistoryStep
+from towline.profile.workers import WorkerUsage, peak
 
 _FREED, _ENDED, _READY, _ARRIVED = range(4)
-_Event = tuple[float, int, int, str]  # when, what, the step or else a number of slots, and the pool
+_Event = tuple[float, int, int, str]  # time, kind, a step's id or a number of slots, and pool
 
 
 @dataclass(frozen=True)
@@ -24,15 +24,15 @@ class Change:
     warm: bool = False  # the pools' workers are there from the start
     no_own_pods: bool = False
     unlimited: bool = False  # without `spec.parallelism`
-    saved: Callable[[Step], float] | None = None  # the seconds by which a job is shorter
+    saved: Callable[[HistoryStep], float] | None = None  # the seconds by which a job is shorter
 
 
 @dataclass
 class _Pool:
-    coming: Iterator[Worker]
+    unstarted: Iterator[WorkerUsage]
     free: int = 0
-    promised: int = 0
-    queue: list[int] = field(default_factory=list)  # of turns
+    starting_slots: int = 0
+    queue: list[int] = field(default_factory=list)  # a heap of the jobs' ranks in the real order of starts
 
 
 class Replay:
@@ -44,25 +44,25 @@ class Replay:
         for step in history.steps:
             for before in step.after:
                 self._followers[before.id].append(step.id)
-        self._crews: dict[str, list[Worker]] = defaultdict(list)
+        self._pool_workers: dict[str, list[WorkerUsage]] = defaultdict(list)
         for worker in history.workers.values():
             if worker.pool:
-                self._crews[worker.pool].append(worker)
-        for crew in self._crews.values():  # those that replaced others add nothing
-            del crew[max(1, peak((each.ready, each.gone, 1) for each in crew)) :]
-        self.slots = sum(each.slots for crew in self._crews.values() for each in crew)
-        self._pinned: dict[str, list[Worker]] = {}
+                self._pool_workers[worker.pool].append(worker)
+        for workers in self._pool_workers.values():  # a worker that replaced another adds no capacity
+            del workers[max(1, peak((each.ready, each.gone, 1) for each in workers)) :]
+        self.slots = sum(each.slots for workers in self._pool_workers.values() for each in workers)
+        self._pinned: dict[str, list[WorkerUsage]] = {}
         self._pools = [self._pool_of(step) for step in history.steps]
         starts = [step.job.attempts[0].start if step.job else step.end for step in history.steps]
         self._lengths = [max(0.0, step.end - starts[step.id]) for step in history.steps]
         self._held = [
             step.job.attempts[-1].freed - starts[step.id] if step.job else 0.0 for step in history.steps
         ]
-        self._by_turn = sorted(range(len(starts)), key=starts.__getitem__)
-        self._turns = sorted(range(len(starts)), key=self._by_turn.__getitem__)
+        self._by_rank = sorted(range(len(starts)), key=starts.__getitem__)
+        self._ranks = sorted(range(len(starts)), key=self._by_rank.__getitem__)
 
-    def _pool_of(self, step: Step) -> str | None:
-        if not (step.task and step.job and step.task.pool in self._crews):
+    def _pool_of(self, step: HistoryStep) -> str | None:
+        if not (step.task and step.job and step.task.pool in self._pool_workers):
             return None
         task, worker = step.task.vertex.task, self._history.workers.get(step.job.attempts[-1].worker or "")
         if worker and (task.placement.required or task.run_on):  # more workers would be of no use to it
@@ -71,12 +71,13 @@ class Replay:
         return step.task.pool
 
     def _open(self, change: Change) -> dict[str, _Pool]:
-        pools = {name: _Pool(iter(crew)) for name, crew in self._pinned.items()}
-        for name, crew in self._crews.items():
-            pools[name] = _Pool(_with_copies(crew, change.scale or len(self._history.steps)))
+        pools = {name: _Pool(iter(workers)) for name, workers in self._pinned.items()}
+        for name, workers in self._pool_workers.items():
+            pools[name] = _Pool(_with_copies(workers, change.scale or len(self._history.steps)))
         return pools
 
     def seconds(self, change: Change) -> float:
+        """How long the run would have taken with this change."""
         steps, pools, lengths = self._history.steps, self._open(change), self._lengths
         if saved := change.saved:
             lengths = [
@@ -84,13 +85,13 @@ class Replay:
                 for step, each in zip(steps, lengths, strict=True)
             ]
         room = math.inf if change.unlimited else self.parallelism or math.inf
-        lacking = [len(step.after) for step in steps]
+        unmet = [len(step.after) for step in steps]
         events: list[_Event] = sorted((step.lag, _READY, step.id, "") for step in steps if not step.after)
         last = 0.0
 
         def release(number: int, now: float) -> None:
             if name := self._pools[number]:
-                heappush(pools[name].queue, self._turns[number])
+                heappush(pools[name].queue, self._ranks[number])
             else:
                 heappush(
                     events, (now + self._own_pod(steps[number], change) + lengths[number], _ENDED, number, "")
@@ -104,36 +105,36 @@ class Replay:
                     pools[name].free += self._held[number] >= lengths[number]
                     room += 1
                 for follower in self._followers[number]:
-                    lacking[follower] -= 1
-                    if not lacking[follower] and steps[follower].lag:
+                    unmet[follower] -= 1
+                    if not unmet[follower] and steps[follower].lag:
                         heappush(events, (now + steps[follower].lag, _READY, follower, ""))
-                    elif not lacking[follower]:
+                    elif not unmet[follower]:
                         release(follower, now)
             elif event == _READY:
                 release(number, now)
             else:
                 pools[name].free += number
-                pools[name].promised -= number * (event == _ARRIVED)
+                pools[name].starting_slots -= number * (event == _ARRIVED)
             if events and events[0][0] <= now:
-                continue  # all that happens at one moment comes before any choice
+                continue  # handle all events of one moment before assigning slots
             for name, pool in pools.items():
                 while pool.queue and pool.free and room:
-                    number = self._by_turn[heappop(pool.queue)]
+                    number = self._by_rank[heappop(pool.queue)]
                     pool.free, room = pool.free - 1, room - 1
                     if self._held[number] < lengths[number]:
                         heappush(events, (now + self._held[number], _FREED, 1, name))
                     heappush(events, (now + lengths[number], _ENDED, number, name))
-                while len(pool.queue) > pool.promised < room and (worker := next(pool.coming, None)):
-                    pool.promised += worker.peak
+                while len(pool.queue) > pool.starting_slots < room and (worker := next(pool.unstarted, None)):
+                    pool.starting_slots += worker.peak
                     arrives = now if change.warm else self._arrival(worker, now)
                     heappush(events, (arrives, _ARRIVED, worker.peak, name))
         return last
 
-    def _arrival(self, worker: Worker, asked: float) -> float:
-        """It takes as long to start as it did, unless it was really there by then."""
+    def _arrival(self, worker: WorkerUsage, asked: float) -> float:
+        """When a worker is ready: its real start-up time after `asked`, or when it really was, if sooner."""
         return max(asked, min(worker.ready - self._history.start, asked + worker.ready - worker.requested))
 
-    def _own_pod(self, step: Step, change: Change) -> float:
+    def _own_pod(self, step: HistoryStep, change: Change) -> float:
         """How long a job that takes no slot of a pool waits for its pod."""
         if not (step.task and step.job):
             return 0.0
@@ -143,6 +144,6 @@ class Replay:
         return max(0.0, wait - (worker.ready - worker.requested if worker and avoided else 0.0))
 
 
-def _with_copies(crew: list[Worker], copies: int) -> Iterator[Worker]:
-    """More workers would have come no sooner than the last real one did."""
-    return chain(crew, repeat(crew[-1], (copies - 1) * len(crew)))
+def _with_copies(workers: list[WorkerUsage], copies: int) -> Iterator[WorkerUsage]:
+    """The real workers, and then copies of the last, since extra workers would have come no sooner."""
+    return chain(workers, repeat(workers[-1], (copies - 1) * len(workers)))

@@ -10,7 +10,7 @@ from towline.profile import path
 from towline.profile.advice import Adviser
 from towline.profile.history import History
 from towline.profile.reading import CHILDREN
-from towline.profile.workers import Worker, peak
+from towline.profile.workers import WorkerUsage, peak
 from towline.protocol import names
 from towline.resources.fields import format_time
 from towline.resources.node import NodePhase
@@ -25,7 +25,7 @@ def rounded(seconds: float) -> float:
     return round(seconds, 6)
 
 
-def _split(split: path.Split) -> Json:
+def _split(split: path.TimeBreakdown) -> Json:
     return {part: rounded(seconds) for part, seconds in split.items()}
 
 
@@ -47,19 +47,24 @@ def describe(dispatch: Snapshot) -> Json:
     }
 
 
-def condensed(legs: list[Json], most: int) -> list[Json]:
-    """The longest legs of a critical path. Each stretch of others becomes one, with `count` and no task."""
-    kept = set(sorted(range(len(legs)), key=lambda at: -legs[at]["seconds"])[:most])
+def condensed(intervals: list[Json], most: int) -> list[Json]:
+    """Keep the `most` longest intervals of a critical path.
+
+    Each run of others becomes one row, with `count` and no task.
+    """
+    kept = set(sorted(range(len(intervals)), key=lambda at: -intervals[at]["seconds"])[:most])
     rows: list[Json] = []
-    for at, leg in enumerate(legs):
-        if at in kept or {at - 1, at + 1} <= kept | {-1, len(legs)}:
-            rows.append(leg)
+    for at, interval in enumerate(intervals):
+        if at in kept or {at - 1, at + 1} <= kept | {-1, len(intervals)}:
+            rows.append(interval)
             continue
         if not rows or "count" not in rows[-1]:
-            rows.append({"count": 0, "start": leg["start"], "seconds": 0.0, "time": path.no_time()})
+            rows.append(
+                {"count": 0, "start": interval["start"], "seconds": 0.0, "time": path.empty_breakdown()}
+            )
         row = rows[-1]
-        row["count"], row["seconds"] = row["count"] + 1, row["seconds"] + leg["seconds"]
-        row["time"] = {part: seconds + leg["time"][part] for part, seconds in row["time"].items()}
+        row["count"], row["seconds"] = row["count"] + 1, row["seconds"] + interval["seconds"]
+        row["time"] = {part: seconds + interval["time"][part] for part, seconds in row["time"].items()}
     return rows
 
 
@@ -81,7 +86,7 @@ class Report:
             "failureCount": len(failures),
             "failures": failures[:_FAILURES],
             "time": {"criticalPath": _split(path.total(history, self.path)), "allTasks": _split(overall)},
-            "criticalPath": [self._leg(leg) for leg in self.path],
+            "criticalPath": [self._interval(interval) for interval in self.path],
             "slots": self._slots(),
             "workers": [self._worker(worker) for worker in history.workers.values()],
             "steals": len(history.steals),
@@ -89,11 +94,11 @@ class Report:
                 {"kind": each.kind, "saves": rounded(each.saves), "title": each.title, "detail": each.detail}
                 for each in (adviser.advice() if adviser else ())
             ],
-            "notes": [*self._notes(), *filter(None, [adviser and adviser.doubt()])],
+            "notes": [*self._notes(), *filter(None, [adviser and adviser.caveat()])],
         }
 
     def _failures(self) -> Iterator[Json]:
-        """Those that failed their task come before those that were tolerated."""
+        """Yield the failures, with those that were tolerated last."""
         for task in sorted(
             self.history.tasks, key=lambda each: each.state.status.phase is not NodePhase.FAILED
         ):
@@ -111,8 +116,8 @@ class Report:
                     "tolerated": status.phase is NodePhase.SUCCEEDED,
                 }
 
-    def _leg(self, leg: path.Leg) -> Json:
-        task, job = leg.step.task, leg.step.job
+    def _interval(self, interval: path.PathInterval) -> Json:
+        task, job = interval.step.task, interval.step.job
         assert task and job
         return {
             "dispatch": task.dispatch,
@@ -121,23 +126,26 @@ class Report:
             "phase": job.attempts[-1].phase.value,
             "worker": job.attempts[-1].worker,
             "attempts": job.attempts[-1].number,
-            "start": rounded(leg.start - self.history.start),
-            "seconds": rounded(leg.seconds),
-            "time": _split(leg.split),
-            "behind": leg.behind and {"tasks": leg.behind[0], "count": leg.behind[1]},
+            "start": rounded(interval.start - self.history.start),
+            "seconds": rounded(interval.seconds),
+            "time": _split(interval.split),
+            "behind": interval.behind and {"tasks": interval.behind[0], "count": interval.behind[1]},
         }
 
     def _slots(self) -> Json:
         workers = self.history.workers.values()
-        busy, there = sum(each.busy_seconds for each in workers), sum(each.slot_seconds for each in workers)
+        busy, available = (
+            sum(each.busy_seconds for each in workers),
+            sum(each.slot_seconds for each in workers),
+        )
         return {
             "peak": peak((each.ready, each.gone, each.slots) for each in workers),
             "busySeconds": rounded(busy),
-            "availableSeconds": rounded(there),
-            "use": round(busy / there, 4) if there else None,
+            "availableSeconds": rounded(available),
+            "use": round(busy / available, 4) if available else None,
         }
 
-    def _worker(self, worker: Worker) -> Json:
+    def _worker(self, worker: WorkerUsage) -> Json:
         start, arrival = self.history.start, worker.arrival
         return {
             "name": worker.name,

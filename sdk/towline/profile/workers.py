@@ -1,9 +1,9 @@
-"""The workers of a run, as far as its records tell of them."""
+"""Reconstructs the workers of a run from its records."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from towline.profile.jobs import Job
+from towline.profile.jobs import JobSummary
 from towline.resources.node import Arrival
 from towline.resources.pool import WorkerPoolSpec
 
@@ -14,7 +14,7 @@ _LOST = "WorkerLost"
 
 
 @dataclass(slots=True, eq=False)
-class Worker:
+class WorkerUsage:
     name: str
     pool: str | None  # None for the pod of one task
     host: str | None = None
@@ -48,31 +48,31 @@ def peak(spans: Iterable[tuple[float, float, int]]) -> int:
     return most
 
 
-class Workforce:
+class WorkerTracker:
     def __init__(self, start: float, end: float) -> None:
         self._start, self._end = start, end
-        self._found: dict[str, Worker] = {}
+        self._found: dict[str, WorkerUsage] = {}
 
-    def add(self, job: Job, pool: str | None) -> None:
+    def add(self, job: JobSummary, pool: str | None) -> None:
         for attempt in job.attempts:
             if attempt.worker is None:
                 continue
             if (worker := self._found.get(attempt.worker)) is None:
-                worker = self._found[attempt.worker] = Worker(attempt.worker, pool)
+                worker = self._found[attempt.worker] = WorkerUsage(attempt.worker, pool)
             worker.spans.append((attempt.start, attempt.freed))
             if attempt.reason == _LOST:
                 worker.lost = attempt.end
             if attempt is job.attempts[-1]:
                 worker.host, worker.arrival = worker.host or job.host, worker.arrival or job.arrival
 
-    def workers(self) -> dict[str, Worker]:
+    def workers(self) -> dict[str, WorkerUsage]:
         for worker in self._found.values():
             first, last = min(worker.spans)[0], max(end for _, end in worker.spans)
             arrival = worker.arrival
             worker.ready = max(self._start, min(arrival.ready_at, first) if arrival else first)
             worker.requested = min(max(self._start, arrival.requested_at if arrival else 0), worker.ready)
-            stays = IDLE_SECONDS if worker.pool and worker.lost is None else 0.0
-            worker.gone = max(worker.ready, last, min(self._end, last + stays))
+            idle_seconds = IDLE_SECONDS if worker.pool and worker.lost is None else 0.0
+            worker.gone = max(worker.ready, last, min(self._end, last + idle_seconds))
             if not arrival or arrival.slots > 1:
                 spans = ((start, end - min(_HANDOVER, (end - start) / 2), 1) for start, end in worker.spans)
                 worker.peak = max(1, min(peak(spans), arrival.slots if arrival else len(worker.spans)))

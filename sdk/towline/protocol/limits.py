@@ -11,7 +11,7 @@ INLINE_TASKS = 10_000  # in `spec.tasks`; larger graphs travel in `spec.packedTa
 EDGES = 2_000_000
 ITEMS = 5_000_000
 ITEMS_IN_ALL = 20_000_000  # of one Dispatch
-VALUES = 5_000_000  # in a graph, whose cost in memory goes by them and not by its bytes
+VALUES = 5_000_000  # JSON values in a graph; its memory use depends on these more than on its bytes
 PARTS = 10_000  # paths into one result that the operator must follow
 ENTRIES = 1_000_000  # of a directory that travels as one object
 NESTING = 64
@@ -66,7 +66,7 @@ def stored_size(tree: object) -> int:
 
 
 def oversized(size: int, limit: int) -> str | None:
-    """Why a spec of this `stored_size` leaves no room for a status beside it."""
+    """An error message if a spec's `stored_size` is over `limit`, and otherwise None."""
     if size <= limit:
         return None
     return (
@@ -75,7 +75,7 @@ def oversized(size: int, limit: int) -> str | None:
 
 
 def _storable(text: str) -> str:
-    """File names and messages may hold lone surrogates, which UTF-8 cannot carry."""
+    """Escape lone surrogates, which file names and messages may hold and UTF-8 cannot encode."""
     return text.encode(errors="backslashreplace").decode()
 
 

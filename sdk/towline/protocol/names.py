@@ -1,4 +1,4 @@
-"""Names and ids that are derived, so that every part arrives at the same one without asking."""
+"""Derives names and ids, so that client, operator and worker compute the same ones independently."""
 
 import functools
 import hashlib

@@ -1,4 +1,4 @@
-"""References: the `{$from: task}` family, which stand in a manifest for values known only later."""
+"""References such as `{$from: task}`, which stand in a manifest for values that are known only later."""
 
 import difflib
 import json

@@ -58,7 +58,7 @@ class SourceIndex:
     def indirect_version(self, name: str) -> str:
         """A digest of the code that `name` may reach without naming it, or "" if `version` covers all.
 
-        It stands apart because runs have recorded their work under `version`.
+        It is separate from `version`, which must not change because stored records are keyed by it.
         """
         if self.names is None:
             return ""
@@ -81,8 +81,13 @@ class SourceIndex:
     @cached_property
     def _definitions(self) -> dict[ast.stmt, set[str]]:
         """The statements that only define, with the names that each binds."""
-        own = {name for each in self.statements if not isinstance(each, _IMPORTS) for name in _top(each)}
-        return {each: _top(each) for each in self.statements if _only_defines(each, own)}
+        own = {
+            name
+            for each in self.statements
+            if not isinstance(each, _IMPORTS)
+            for name in _top_level_names(each)
+        }
+        return {each: _top_level_names(each) for each in self.statements if _only_defines(each, own)}
 
     def reached_from(self, name: str, acting: Container[ast.stmt] = ()) -> list[ast.stmt]:
         """The definitions that a name leads to, and every statement that might do more than define.
@@ -106,7 +111,10 @@ class SourceIndex:
 
 
 def _only_defines(statement: ast.stmt, own: set[str]) -> bool:
-    """Not if it runs the module's `own` code, as a decorator or in a call: that may register something."""
+    """Whether a statement only binds names.
+
+    One that calls the module's `own` code may also register something.
+    """
     if isinstance(statement, ast.Assign):
         calls = [node.func for node in ast.walk(statement) if isinstance(node, ast.Call)]
         plain = all(isinstance(target, ast.Name) for target in statement.targets)
@@ -143,7 +151,7 @@ def runs_only_as_script(statement: ast.stmt) -> bool:
     )
 
 
-def _top(statement: ast.stmt) -> set[str]:
+def _top_level_names(statement: ast.stmt) -> set[str]:
     return {statement.name} if isinstance(statement, _DEFINITIONS) else _bound(statement)
 
 

@@ -1,4 +1,4 @@
-"""How a worker knows that it speaks to the operator."""
+"""The TLS context with which a worker verifies the operator."""
 
 import ssl
 

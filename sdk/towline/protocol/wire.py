@@ -40,7 +40,7 @@ Path = tuple[str | int, ...]
 
 
 class Struct(msgspec.Struct, omit_defaults=True, gc=False):
-    """Unknown fields are passed over, so a later version may add some."""
+    """Unknown fields are ignored, so a later version may add some."""
 
 
 class Message(Struct, tag=True, tag_field="_"):
@@ -65,8 +65,6 @@ class Invocation(Struct):
 
 
 class SetupStep(Struct):
-    """A setup step."""
-
     invocation: Invocation
     per: Literal["process", "worker", "host"]
 
@@ -237,7 +235,7 @@ class Cancel(Message):
 
 
 class Recorded(Message):
-    """These outcomes need no longer be remembered."""
+    """The operator has stored these outcomes, so the worker may forget them."""
 
     ids: list[str]
 
@@ -323,6 +321,8 @@ class Released(Message):
 
 
 class Kept(Message):
+    """These revoked assignments had already started, so the worker keeps them."""
+
     ids: list[str]
 
 
@@ -331,6 +331,8 @@ class Draining(Message):
 
 
 class Empty(Message):
+    """A cordoned worker holds no more assignments."""
+
     pass
 
 
@@ -398,7 +400,7 @@ class _Opening(Struct):
 
 
 def protocol_of(frame: bytes) -> int:
-    """That of a worker's first frame, whatever else a later protocol has put there; 0 if it names none."""
+    """The protocol number in a worker's first frame, or 0. This works for frames of any later protocol."""
     messages = msgspec.msgpack.decode(frame, type=list[_Opening])
     return messages[0].protocol if messages else 0
 

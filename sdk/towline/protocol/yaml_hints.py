@@ -1,4 +1,4 @@
-"""The traces that YAML's booleans leave in a spec, once kubectl has turned it into JSON."""
+"""Hints for errors that arise when YAML reads a word such as `no` or `on` as a boolean."""
 
 import json
 from collections.abc import Collection, Iterator
@@ -16,23 +16,23 @@ def hint(value: Any) -> str:
 
 
 def lost_key(name: str, keys: Collection[str]) -> str:
-    """A clause for a message that `name` is not among `keys`, if it may have become one of them."""
+    """A clause for a message that `name` is not among `keys`, if YAML may have made it "true" or "false"."""
     became = next((word for word in _WORDS if name.lower() in _WORDS[word] and word in keys), None)
     return f' (YAML reads the unquoted key {name} as "{became}"; put it in quotes)' if became else ""
 
 
 def in_spec(spec: dict[str, Any]) -> Iterator[str]:
-    """What may be such a trace, and may as well be meant. The spec must not be too deep."""
-    yield from _traces("spec", {key: value for key, value in spec.items() if key != "tasks"}, ())
+    """Yield a warning for each boolean that may have been meant as text. The spec must not be too deep."""
+    yield from _warnings("spec", {key: value for key, value in spec.items() if key != "tasks"}, ())
     for task in spec.get("tasks", ()):
-        yield from _traces(f"task {task['name']!r}", task, ())
+        yield from _warnings(f"task {task['name']!r}", task, ())
 
 
-def _traces(subject: str, tree: Any, at: tuple[str | int, ...]) -> Iterator[str]:
+def _warnings(subject: str, tree: Any, at: tuple[str | int, ...]) -> Iterator[str]:
     if isinstance(tree, dict | list) and not (isinstance(tree, dict) and "$literal" in tree):
         for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
             if key in _WORDS:
                 yield f'{subject}: {at[0]} has the key "{key}"{hint(key == "true")}'
             elif at == ("command",) and isinstance(value, bool):
                 yield f"{subject}: command has the word {json.dumps(value)}{hint(value)}"
-            yield from _traces(subject, value, (*at, key))
+            yield from _warnings(subject, value, (*at, key))

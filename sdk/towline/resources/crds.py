@@ -54,10 +54,10 @@ def _fields(model: type[BaseModel], but: tuple[str, ...]) -> list[str]:
     return [info.alias or name for name, info in model.model_fields.items() if name not in but]
 
 
-_CANCEL_STAYS = _rule(
+_CANCEL_IS_FINAL = _rule(
     "!has(oldSelf.cancel) || !oldSelf.cancel || has(self.cancel) && self.cancel", "cancel cannot be unset"
 )
-_STATUS_STAYS = _rule("!has(oldSelf.status) || has(self.status)", "the status cannot be removed")
+_STATUS_IS_KEPT = _rule("!has(oldSelf.status) || has(self.status)", "the status cannot be removed")
 _INVOCATION = [
     _rule("has(self.call) != has(dyn(self).command)", "exactly one of call and command must be set"),
     _rule(
@@ -70,14 +70,14 @@ _INVOCATION = [
 
 # By model: what its validators check, and what an update may change.
 _RULES: dict[str, list[Schema]] = {
-    "Dispatch": [_STATUS_STAYS],
+    "Dispatch": [_STATUS_IS_KEPT],
     "DispatchSpec": [
         _rule(
             "has(self.tasks) && size(self.tasks) > 0 ? !has(self.packedTasks) : "
             "has(self.packedTasks) || has(self.open)",
             "a Dispatch needs at least one task, in either tasks or packedTasks",
         ),
-        _CANCEL_STAYS,
+        _CANCEL_IS_FINAL,
         _rule(
             "has(self.open) ? has(oldSelf.open) && (oldSelf.open || !self.open) : !has(oldSelf.open)",
             "open can only change from true to false",
@@ -114,14 +114,14 @@ _RULES: dict[str, list[Schema]] = {
             "runOn and gang use the pool's workers, so they cannot have isolation: pod or an image",
         ),
     ],
-    "Node": [_STATUS_STAYS],
+    "Node": [_STATUS_IS_KEPT],
     "NodeSpec": [
         *(_unchanged(name, "Node") for name in ("dispatch", "task", "definition")),
         _rule(
             "!has(oldSelf.nodeId) || has(self.nodeId) && self.nodeId == oldSelf.nodeId",
             "nodeId cannot change",
         ),
-        _CANCEL_STAYS,
+        _CANCEL_IS_FINAL,
     ],
     "NodeStatus": [_final(NodePhase, "self == oldSelf")],
     "WorkerPoolSpec": [
@@ -261,16 +261,15 @@ def _schema(model: type[BaseModel]) -> Schema:
     schema = _with_rules(model.__name__, _structural(whole, definitions))
     if model is WorkerPool:
         _complete_pool(schema["properties"]["spec"])
-    if (
-        model is Node
-    ):  # the operator writes it whole, so an owner for each field would only cost time and space
+    # The operator writes a whole Node at once, so managedFields for each field would only waste time.
+    if model is Node:
         for part in ("spec", "status"):
             schema["properties"][part]["x-kubernetes-map-type"] = "atomic"
     return schema
 
 
 def _complete_pool(spec: Schema) -> None:
-    """`kubectl scale`, the printer columns and the rule on the bounds need the defaults to be stored."""
+    """Add a pool's defaults. `kubectl scale`, the printer columns and the rule on bounds need them stored."""
     defaults = WorkerPoolSpec().model_dump(mode="json", by_alias=True)
     spec["default"] = {name: value for name, value in defaults.items() if isinstance(value, int | str)}
     for name, value in spec["default"].items():

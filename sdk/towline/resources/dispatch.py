@@ -217,7 +217,7 @@ class DispatchStatus(Status):
 
     @classmethod
     def salvage(cls, status: dict[str, Any] | None) -> Self:
-        """Less the fields that cannot be read, so that a finished run is never taken for a new one."""
+        """Parse a status without its invalid fields, so that a finished run never looks like a new one."""
         try:
             return cls.model_validate(status or {})
         except ValidationError as invalid:

@@ -14,7 +14,7 @@ from towline.protocol import limits
 
 
 class Model(BaseModel):
-    """What users write: an unknown field is a mistake."""
+    """The base of specs, which users write. An unknown field is an error."""
 
     model_config = ConfigDict(
         alias_generator=to_camel,
@@ -30,7 +30,10 @@ class Model(BaseModel):
 
 
 class Status(Model):
-    """What the operator writes: a reader passes over fields that a later version added."""
+    """The base of what the operator writes.
+
+    Unknown fields are ignored, since a later release may add some.
+    """
 
     model_config = ConfigDict(extra="ignore", strict=False)
 
@@ -42,13 +45,13 @@ class Status(Model):
 
     @classmethod
     def trusted(cls, **fields: Any) -> Self:
-        """From values that need no check or conversion. A copy is quicker than `model_construct`."""
+        """Build an instance without validation. Copying a template is faster than `model_construct`."""
         return cast(Self, _with_defaults(cls)).model_copy(update=fields)
 
 
 @functools.cache
 def _with_defaults(model: type[Status]) -> Status:
-    """Required fields are None here, so that a copy has its fields in the order of the class."""
+    """The template for `trusted`. Required fields are None, so that a copy keeps the class's field order."""
     required = {name: None for name, field in model.model_fields.items() if field.is_required()}
     return model.model_construct(set(), **required)
 

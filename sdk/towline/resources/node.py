@@ -71,10 +71,10 @@ class StoryEntry(Status):
     """The item that it happened to."""
 
 
-UNEVENTFUL = ("Queued", "Assigned", "Started", "Succeeded")
+USUAL_EVENTS = ("Queued", "Assigned", "Started", "Succeeded")
 
 
-class Attempt(Status):
+class LostAttempt(Status):
     """An attempt that was lost with its worker, and whose executor is still to be torn down."""
 
     assignment: str
@@ -181,7 +181,7 @@ class Record(Status):
     """The memory that the task has grown to."""
     alone: bool | None = None
     """Whether it gets a worker to itself, after memory ran out on a shared one."""
-    teardown: Attempt | None = None
+    teardown: LostAttempt | None = None
     stages: Stages | None = None
     arrival: Arrival | None = None
     history: Annotated[list[PastAttempt], Field(max_length=limits.PAST_ATTEMPTS)] | None = None
@@ -190,7 +190,9 @@ class Record(Status):
 
     @property
     def is_good(self) -> bool:
-        """Whether descendants may run. A task that `when` or `runIf` left out has a result: null."""
+        """Whether descendants may run: the task succeeded, or `when` or `runIf` skipped it with a null
+        result.
+        """
         return self.phase is NodePhase.SUCCEEDED or (
             self.phase is NodePhase.SKIPPED and self.result is not None
         )
@@ -254,13 +256,14 @@ class NodeStatus(Record):
     """The term of the operator that wrote this. An earlier operator gives way to a later one."""
 
     def whole_story(self) -> list[StoryEntry]:
+        """The task's events: `story` or, where that was left out, the events that its times imply."""
         if self.story or self.assigned_at is None:
             return self.story or []
         times = self.queued_at, self.assigned_at, self.started_at, self.finished_at
         return [
             StoryEntry(at=at or self.assigned_at, event=event, detail=detail)
             for at, event, detail in zip(
-                times, UNEVENTFUL, (None, self.worker, self.worker, None), strict=True
+                times, USUAL_EVENTS, (None, self.worker, self.worker, None), strict=True
             )
         ]
 

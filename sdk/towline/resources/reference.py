@@ -92,7 +92,7 @@ def _table(fields: Schema, required: list[str], definitions: Schema, mentioned: 
 
 
 def _sections(model: str, definitions: Schema, placed: set[str]) -> Iterator[str]:
-    """Its own, and then those of the models that it uses and that have no place yet."""
+    """Yield a model's section, and then those of the models that it uses and that are not `placed` yet."""
     schema, mentioned = definitions[model], list[str]()
     fields = schema.get("properties", {})
     if kind := next((each for each in KINDS if each.model.__name__ == model), None):

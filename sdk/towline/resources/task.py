@@ -132,7 +132,7 @@ class Gang(Model):
 
 
 @functools.cache
-def _usual(model: type[Model]) -> Any:
+def _shared_default(model: type[Model]) -> Any:
     """One instance for all the tasks that leave a field unset, which halves what a task takes in memory."""
     return model()
 
@@ -142,14 +142,14 @@ class TaskOptions(Model):
 
     env: dict[str, Any] = Field({}, max_length=256)
     """Environment variables: strings or references. Any other value becomes JSON."""
-    retries: Retries = Field(default_factory=lambda: _usual(Retries))
+    retries: Retries = Field(default_factory=lambda: _shared_default(Retries))
     timeout: Duration | None = None
     """The time limit for one attempt of one item, from its start."""
     executor: ExecutorChoice | None = None
     pool: ObjectName | None = None
     """The WorkerPool to run on. Unset, the namespace's `default` pool."""
-    resources: Resources = Field(default_factory=lambda: _usual(Resources))
-    placement: Placement = Field(default_factory=lambda: _usual(Placement))
+    resources: Resources = Field(default_factory=lambda: _shared_default(Resources))
+    placement: Placement = Field(default_factory=lambda: _shared_default(Placement))
     isolation: Literal["shared", "process", "pod"] | None = None
     """A reused process (the default), a fresh one (the default with a GPU), or a pod of its own."""
     image: Image | None = None

@@ -68,7 +68,7 @@ def summary_of(key: str, entry: Entry) -> Summary:
 
 
 def task_folder(task: str) -> str:
-    """Where a task's `Latest` lies, beside the entries."""
+    """The name of the folder, beside the entries, that holds a task's `Latest`."""
     return _TASK_FOLDER + encoded.digest_of(task.encode(errors="replace"))[:32]
 
 

@@ -21,7 +21,7 @@ class _Versioned(msgspec.Struct):
 
 
 def check_version(data: bytes, kind: formats.Format) -> None:
-    """Of a JSON object, whatever else it holds. Raises `NewerFormat`, and `ValueError` if it is damaged."""
+    """Check the `version` of a JSON object. Raises `NewerFormat`, or `ValueError` if it is damaged."""
     try:
         kind.check(msgspec.json.decode(data, type=_Versioned).version)
     except msgspec.DecodeError as error:

@@ -26,12 +26,13 @@ def _make_directory(path: Path) -> None:
 
 
 def draft_for(target: Path) -> Path:
-    """A name to write under until `publish`."""
+    """A temporary path beside `target`, to write to before `publish`."""
     _make_directory(target.parent)
     return target.with_name(f"{uuid.uuid4().hex}{PARTIAL}")
 
 
 def publish(draft: Path, target: Path) -> None:
+    """Sync `draft` to disk, and rename it to `target` atomically."""
     _sync(draft)
     draft.replace(target)
     _sync(target.parent)
@@ -53,7 +54,7 @@ def write(target: Path, data: bytes) -> None:
 
 
 def link_or_copy(source: Path, target: Path) -> None:
-    """`source` must never change afterwards."""
+    """Publish `source` as `target`. It may be hard-linked, so it must never change afterwards."""
     with _drafting(target) as draft:
         try:
             draft.hardlink_to(source)

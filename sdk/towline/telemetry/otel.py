@@ -16,12 +16,12 @@ ENDPOINT_VARIABLES = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_
 
 _HTTP, _GRPC = "http/protobuf", "grpc"
 _HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
-# Files are not there in a worker, and the choice of what to sample reaches it in each trace context.
+# Workers do not have the operator's files, and they get the sampling decision in each trace context.
 _NOT_FOR_WORKERS = ("_CERTIFICATE", "_CLIENT_KEY", "_SAMPLER", "_SAMPLER_ARG")
 
 
 class BadSettings(Exception):
-    """The text never holds the value of a header."""
+    """A variable has an invalid value. The message never includes a header's value, which may be secret."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,10 @@ class Destination:
     authority: str | None
 
     def exporter(self) -> "SpanExporter":
-        """It reads the variables for compression and for a client's certificate from this process."""
+        """Make an exporter.
+
+        It reads the variables for compression and client certificates from this process.
+        """
         if self.grpc:
             from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as grpc
 
@@ -48,7 +51,7 @@ class Destination:
 
 
 def destination(env: Mapping[str, str]) -> Destination | None:
-    """None if tracing is off."""
+    """Where to send spans, or None if tracing is off. Raises `BadSettings`."""
 
     def setting(name: str) -> str:
         return (
@@ -108,7 +111,10 @@ def _check_certificates(authority: str, certificate: str, key: str) -> None:
 
 @dataclass(frozen=True)
 class Tracing:
-    """How an engine traces. The two sizes count an attempt, with the spans of its stages, as one."""
+    """The engine's tracing settings.
+
+    In the two sizes, an attempt with the spans of its stages counts as one.
+    """
 
     destination: Destination
     sampler: Callable[[str, bool | None], bool]
@@ -152,7 +158,10 @@ def _number(env: Mapping[str, str], name: str, default: int) -> int:
 
 
 def _sampler(env: Mapping[str, str]) -> Callable[[str, bool | None], bool]:
-    """It decides as the SDKs' samplers of these names do, and the same after a restart."""
+    """A function that samples as OpenTelemetry's sampler of that name does.
+
+    It depends only on the trace id and the parent's decision, so a restart does not change it.
+    """
     name = env.get("OTEL_TRACES_SAMPLER", "").strip().lower() or "parentbased_always_on"
     kind, argument = name.removeprefix("parentbased_"), env.get("OTEL_TRACES_SAMPLER_ARG") or "1"
     try:

@@ -1,4 +1,4 @@
-"""Keeps all but the page itself away from the user's credentials.
+"""Authenticates requests, so that only the page itself can act with the user's credentials.
 
 The secret is no cookie, since a browser would send that to every port of localhost. It reaches the page in
 the fragment of a link, and comes back in a header, which no other origin can set without CORS.
@@ -25,26 +25,26 @@ _HEADERS = {
 }
 
 
-def refusal(status: int, message: str) -> web.Response:
+def error_response(status: int, message: str) -> web.Response:
     return web.json_response({"error": message}, status=status)
 
 
-def admitting(secret: str) -> Middleware:
+def require_secret(secret: str) -> Middleware:
     expected = f"Bearer {secret}".encode()
 
     @web.middleware
-    async def admit(request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def authenticate(request: web.Request, handler: Handler) -> web.StreamResponse:
         host = request.headers.get("Host", "")
         if not _HOST.fullmatch(host):  # another site's name may have been pointed at this machine
-            return refusal(403, "this page is served only as 127.0.0.1 or localhost")
+            return error_response(403, "this page is served only as 127.0.0.1 or localhost")
         if request.headers.get("Origin", f"http://{host}") != f"http://{host}":
-            return refusal(403, "other sites may not call this page")
+            return error_response(403, "other sites may not call this page")
         given = request.headers.get("Authorization", "").encode(errors="replace")
         if request.match_info.route.name not in ("page", "file") and not hmac.compare_digest(given, expected):
-            return refusal(401, "open the link that `towline ui` printed; each start has a new one")
+            return error_response(401, "open the link that `towline ui` printed; each start has a new one")
         return await handler(request)
 
-    return admit
+    return authenticate
 
 
 async def add_headers(request: web.Request, response: web.StreamResponse) -> None:

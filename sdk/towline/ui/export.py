@@ -12,7 +12,7 @@ from towline.ui.views import RunView
 
 STATIC = Path(__file__).with_name("static")
 
-_DETAILED = 500  # tasks; of the others it has what the list of tasks shows
+_DETAILED = 500  # this many tasks have details; the others have only their row in the list
 _IMPORT = re.compile(r'(?<=from ")\./(?=[-a-z]+\.js")')
 
 
@@ -25,7 +25,10 @@ def _hash(text: str) -> str:
 
 
 def _modules() -> dict[str, str]:
-    """Each as a data: URL. Those have no folder, so they name each other through an import map."""
+    """The page's scripts as data: URLs.
+
+    Those have no folder, so they import each other through an import map.
+    """
     found, wanted = {}, ["saved.js"]
     for name in wanted:
         if f"towline/{name}" not in found:
@@ -36,13 +39,16 @@ def _modules() -> dict[str, str]:
 
 
 def _details(report: Report, view: RunView) -> dict[str, object]:
-    """By child Dispatch, name and index: those that failed, those on the critical path, and then any."""
+    """The details of tasks, keyed by child run, index and name.
+
+    Failed tasks come first, then those on the critical path, and then others up to the limit.
+    """
     tasks, top = report.history.tasks, report.history.snapshot.name
     wanted = [(each["dispatch"], each["task"], each["index"]) for each in report.data["failures"]]
     wanted += [
         (each.dispatch, each.state.name, None) for each in tasks if each.state.status.phase == "Failed"
     ]
-    longest = sorted(report.data["criticalPath"], key=lambda leg: -leg["seconds"])
+    longest = sorted(report.data["criticalPath"], key=lambda interval: -interval["seconds"])
     wanted += [(each["dispatch"], each["task"], each["index"]) for each in longest]
     wanted += [(each.dispatch, each.state.name, None) for each in tasks[:_DETAILED]]
     return {

@@ -1,4 +1,4 @@
-"""Gives the boxes and arrows of an outline their places, in layers."""
+"""Lays out the boxes and arrows of an outline in layers."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -28,8 +28,11 @@ class Layout:
     backward: frozenset[Arrow]
 
 
-def obstacle() -> str | None:
-    """Why no graph can be laid out here. The library is an extra, since not every Linux has a wheel of it."""
+def unavailable_reason() -> str | None:
+    """Why the graph cannot be laid out, or None.
+
+    The library is an extra, since not every Linux has a wheel of it.
+    """
     if find_spec("fast_sugiyama"):
         return None
     return "Drawing the graph needs Towline's extra `ui`, which is one package: pip install fast-sugiyama"
@@ -88,6 +91,7 @@ def _backward(arrows: tuple[Arrow, ...]) -> frozenset[Arrow]:
 
 
 def _reduced(arrows: set[Arrow]) -> set[Arrow]:
+    """The transitive reduction: the arrows that no other path implies."""
     parents, kept = _parents(arrows), set()
     above: dict[int, set[int]] = {}
     for box in TopologicalSorter(parents).static_order():

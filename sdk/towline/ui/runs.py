@@ -1,4 +1,4 @@
-"""What the page can ask for and do, through the user's backend. Each call blocks, and has its own thread."""
+"""Answers the page's requests through a backend. Each call blocks, and runs in its own thread."""
 
 import threading
 import time
@@ -23,17 +23,17 @@ from towline.ui.views import RunView
 
 LOG_LINES = 2_000
 _LINE_CHARS = 2_000
-_KEPT = 4  # runs, and logs of each
+_KEPT = 4  # how many runs are cached, and how many logs of each
 
 T = TypeVar("T")
 
 
-class _Recent(dict[Hashable, T]):
+class _LruCache(dict[Hashable, T]):
     def __init__(self) -> None:
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
-    def keep(self, key: Hashable, make: Callable[[], T]) -> T:
-        with self._turn:
+    def get_or_create(self, key: Hashable, make: Callable[[], T]) -> T:
+        with self._lock:
             found = self[key] = self.pop(key) if key in self else make()
             if len(self) > _KEPT:
                 del self[next(iter(self))]
@@ -46,10 +46,10 @@ class _Log:
     def __init__(self, run: Run[Any], task: str, index: int | None) -> None:
         self._reader, self._index = run.log_reader(task), index
         self._lines: deque[tuple[str, str]] = deque(maxlen=LOG_LINES)
-        self._joiner, self._count, self._turn = Lines(), 0, threading.Lock()
+        self._joiner, self._count, self._lock = Lines(), 0, threading.Lock()
 
     def read(self, dispatch: Snapshot) -> Json:
-        with self._turn:
+        with self._lock:
             for entry in self._reader.read(dispatch):
                 for source, line in self._joiner.feed(entry) if self._index in (None, entry.index) else ():
                     self._lines.append((source, line[: 8 * _LINE_CHARS]))
@@ -61,13 +61,13 @@ class _Log:
 
 class _Watched:
     def __init__(self, run: Run[Any]) -> None:
-        self.run, self.logs = run, _Recent[_Log]()
-        self._reader, self._turn = Reader(run), threading.Lock()
+        self.run, self.logs = run, _LruCache[_Log]()
+        self._reader, self._lock = Reader(run), threading.Lock()
         self._view: RunView | None = None
         self._fresh_until = 0.0
 
     def view(self) -> RunView:
-        with self._turn:
+        with self._lock:
             view, started = self._view, time.monotonic()
             is_current = view and view.history.snapshot.status.phase == self.run.snapshot.status.phase
             if view and is_current and (view.history.reading.is_final or started < self._fresh_until):
@@ -80,17 +80,17 @@ class _Watched:
 
 class Runs:
     def __init__(self, backend: Backend) -> None:
-        self._backend, self._watched = backend, _Recent[_Watched]()
+        self._backend, self._watched = backend, _LruCache[_Watched]()
         self._started: dict[threading.Thread, Snapshot] = {}
 
     def _find(self, name: str) -> _Watched:
         run = find_run(self._backend, name)
-        watched = self._watched.keep(run.snapshot.uid, lambda: _Watched(run))
+        watched = self._watched.get_or_create(run.snapshot.uid, lambda: _Watched(run))
         watched.run.snapshot = run.snapshot
         return watched
 
     def listing(self) -> list[Json]:
-        return [describe(each) for each in reversed(child_runs.topmost(self._backend))]
+        return [describe(each) for each in reversed(child_runs.root_runs(self._backend))]
 
     def run(self, name: str, unfolded: Collection[str]) -> Json:
         return self._find(name).view().run(unfolded)
@@ -100,12 +100,12 @@ class Runs:
 
     def logs(self, name: str, task: str, index: int | None) -> Json:
         watched = self._find(name)
-        return watched.logs.keep((task, index), lambda: _Log(watched.run, task, index)).read(
+        return watched.logs.get_or_create((task, index), lambda: _Log(watched.run, task, index)).read(
             watched.run.snapshot
         )
 
     def pools(self) -> list[Json]:
-        """Not their templates, which may hold secrets in `env`."""
+        """Summaries of the pools. Templates are left out, because their `env` may hold secrets."""
         return [
             {
                 "name": pool["metadata"]["name"],
@@ -118,24 +118,24 @@ class Runs:
             for spec in [pool.get("spec") or {}]
         ]
 
-    def _exactly(self, name: str, uid: str) -> Run[Any]:
+    def _find_with_uid(self, name: str, uid: str) -> Run[Any]:
         if (run := find_run(self._backend, name)).snapshot.uid != uid:
             raise NotFound(f"{name} is now another run than the one on the page; load the page again")
         return run
 
     def cancel(self, name: str, uid: str, task: str | None) -> Json:
-        self._exactly(name, uid).cancel(task)
+        self._find_with_uid(name, uid).cancel(task)
         return {}
 
     def retry(self, name: str, uid: str) -> Json:
-        started = self._exactly(name, uid).retry()
+        started = self._find_with_uid(name, uid).retry()
         if self._backend.is_local:  # its engine is a child of this process
-            thread = threading.Thread(target=self._see_out, args=[started], daemon=True)
+            thread = threading.Thread(target=self._wait_and_release, args=[started], daemon=True)
             self._started[thread] = started.snapshot
             thread.start()
         return {"name": started.name}
 
-    def _see_out(self, run: Run[Any]) -> None:
+    def _wait_and_release(self, run: Run[Any]) -> None:
         with suppress(TowlineError):  # it was deleted
             run.wait()
         self._backend.release(run.snapshot)

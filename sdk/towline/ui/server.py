@@ -23,12 +23,12 @@ _STATUSES = {NotFound: 404, Forbidden: 403, Unreachable: 503}
 _TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml", ".html": "text/html"}
 
 
-def _answering(work: Callable[[web.Request], Any]) -> Handler:
+def _json_handler(work: Callable[[web.Request], Any]) -> Handler:
     def answer(request: web.Request) -> web.Response:
         try:
             return web.json_response(work(request))
         except TowlineError as error:
-            return auth.refusal(_STATUSES.get(type(error), 400), str(error))
+            return auth.error_response(_STATUSES.get(type(error), 400), str(error))
 
     async def handle(request: web.Request) -> web.Response:
         return await asyncio.to_thread(answer, request)
@@ -36,17 +36,17 @@ def _answering(work: Callable[[web.Request], Any]) -> Handler:
     return handle
 
 
-def _given(request: web.Request, name: str) -> str:
+def _required(request: web.Request, name: str) -> str:
     if name not in request.query:
         raise TowlineError(f"the request has no {name}")
     return request.query[name]
 
 
-def _job(request: web.Request) -> tuple[str, str, int | None]:
+def _job_of(request: web.Request) -> tuple[str, str, int | None]:
     index = request.query.get("index")
     if index is not None and not (index.isascii() and index.isdecimal() and len(index) < 10):
         raise TowlineError(f"{index!r} is not the index of an item")
-    return request.match_info["run"], _given(request, "task"), None if index is None else int(index)
+    return request.match_info["run"], _required(request, "task"), None if index is None else int(index)
 
 
 def make_app(backend: Backend, runs: Runs, secret: str, trace_url: str | None) -> web.Application:
@@ -54,7 +54,7 @@ def make_app(backend: Backend, runs: Runs, secret: str, trace_url: str | None) -
 
     async def file(request: web.Request) -> web.Response:
         if (path := files.get(request.match_info.get("file", "index.html"))) is None:
-            return auth.refusal(404, "the page has no such file")
+            return auth.error_response(404, "the page has no such file")
         return web.Response(body=path.read_bytes(), content_type=_TYPES[path.suffix], charset="utf-8")
 
     about = {"namespace": backend.namespace, "local": backend.is_local, "traceUrl": trace_url}
@@ -62,26 +62,28 @@ def make_app(backend: Backend, runs: Runs, secret: str, trace_url: str | None) -
         "about": lambda _: about,
         "pools": lambda _: runs.pools(),
         "runs": lambda _: runs.listing(),
-        "runs/{run}": lambda asked: runs.run(asked.match_info["run"], asked.query.getall("unfold", [])),
-        "runs/{run}/task": lambda asked: runs.task(*_job(asked), asked.query.get("child")),
-        "runs/{run}/logs": lambda asked: runs.logs(*_job(asked)),
+        "runs/{run}": lambda request: runs.run(request.match_info["run"], request.query.getall("unfold", [])),
+        "runs/{run}/task": lambda request: runs.task(*_job_of(request), request.query.get("child")),
+        "runs/{run}/logs": lambda request: runs.logs(*_job_of(request)),
     }
     changes: dict[str, Callable[[web.Request], Any]] = {
-        "cancel": lambda asked: runs.cancel(
-            asked.match_info["run"], _given(asked, "uid"), asked.query.get("task")
+        "cancel": lambda request: runs.cancel(
+            request.match_info["run"], _required(request, "uid"), request.query.get("task")
         ),
-        "retry": lambda asked: runs.retry(asked.match_info["run"], _given(asked, "uid")),
+        "retry": lambda request: runs.retry(request.match_info["run"], _required(request, "uid")),
     }
-    app = web.Application(middlewares=[auth.admitting(secret)])
+    app = web.Application(middlewares=[auth.require_secret(secret)])
     app.on_response_prepare.append(auth.add_headers)
     app.add_routes([web.get("/", file, name="page"), web.get("/static/{file}", file, name="file")])
-    app.add_routes(web.get(f"/api/{path}", _answering(work)) for path, work in reads.items())
-    app.add_routes(web.post(f"/api/runs/{{run}}/{verb}", _answering(work)) for verb, work in changes.items())
+    app.add_routes(web.get(f"/api/{path}", _json_handler(work)) for path, work in reads.items())
+    app.add_routes(
+        web.post(f"/api/runs/{{run}}/{verb}", _json_handler(work)) for verb, work in changes.items()
+    )
     return app
 
 
 def serve(backend: Backend, port: int, trace_url: str | None, open_browser: bool) -> None:
-    """Until Ctrl-C."""
+    """Serve the page on loopback until Ctrl-C."""
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:

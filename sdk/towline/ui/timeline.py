@@ -6,17 +6,17 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Any
 
-from towline.profile.history import History, Step
-from towline.profile.jobs import Attempt
+from towline.profile.history import History, HistoryStep
+from towline.profile.jobs import AttemptSummary
 from towline.profile.report import Json, Report
 from towline.resources.node import NodePhase
 
 BARS = 12_000  # with more attempts, neighbours share a bar
-_APART = 1_000  # so many failed or critical attempts keep their own even then
+_UNMERGED = 1_000  # this many failed or critical attempts keep a bar of their own
 _STEALS = 1_000
 _SAMPLES = 300
 
-Row = list[tuple[Attempt, Step]]
+Row = list[tuple[AttemptSummary, HistoryStep]]
 
 
 def timeline(report: Report) -> Json:
@@ -29,22 +29,21 @@ def timeline(report: Report) -> Json:
             busy[step.task.kind if step.task else ""] += round(attempt.seconds * 1e6)
     rows = {name: _rows(found[name], worker.slots) for name, worker in history.workers.items()}
     crowded = sum(map(len, found.values())) > BARS
-    grain = history.seconds * sum(map(len, rows.values())) / (BARS / 3) if crowded else 0.0
-    painter = _Painter(history, {leg.step for leg in report.path}, grain)
+    resolution = history.seconds * sum(map(len, rows.values())) / (BARS / 3) if crowded else 0.0
+    builder = _BarBuilder(history, {interval.step for interval in report.path}, resolution)
     lanes = {name: at for at, name in enumerate(history.workers)}
     busiest = dict(busy.most_common(8))
     steals = sorted(history.steals, key=lambda each: each[1].at)
     return {
-        "kinds": [
-            kind for kind in busy if kind in busiest
-        ],  # in order, so that colours stay as the run goes on
+        # The kinds keep their order, so that their colours do not change while the run goes on.
+        "kinds": [kind for kind in busy if kind in busiest],
         "lanes": [
-            {"gone": painter.time(worker.gone), "rows": [painter.bars(row) for row in rows[name]]}
+            {"gone": builder.time(worker.gone), "rows": [builder.bars(row) for row in rows[name]]}
             for name, worker in history.workers.items()
         ],
         "steals": [
             {
-                "at": painter.time(steal.at),
+                "at": builder.time(steal.at),
                 "from": lanes.get(steal.source),
                 "to": lanes[steal.target],
                 "task": task.id,
@@ -71,7 +70,7 @@ def _waits(history: History) -> Iterator[tuple[float, float, int]]:
 
 
 def _rows(attempts: Row, slots: int) -> list[Row]:
-    """No record names a slot, so each attempt goes to the first row that is free."""
+    """Put each attempt in the first free row, because records do not say which slot it used."""
     rows: list[Row] = []
     free: list[int] = []
     taken: list[tuple[float, int]] = []
@@ -85,27 +84,27 @@ def _rows(attempts: Row, slots: int) -> list[Row]:
     return rows
 
 
-class _Painter:
-    def __init__(self, history: History, critical: set[Step], grain: float) -> None:
-        self._start, self._critical, self._grain = history.start, critical, grain
-        self._apart = 0
+class _BarBuilder:
+    def __init__(self, history: History, critical: set[HistoryStep], resolution: float) -> None:
+        self._start, self._critical, self._resolution = history.start, critical, resolution
+        self._unmerged = 0
 
     def time(self, moment: float) -> float:
         return round(moment - self._start, 4)
 
     def bars(self, row: Row) -> list[list[Any]]:
-        """Each is start, end, attempts in it, task, index, attempt, phase, fetch, store and critical."""
+        """Each bar is [start, end, attempts in it, task, index, attempt, phase, fetch, store, critical]."""
         bars: list[list[Any]] = []
         until = float("-inf")  # the last bar takes in attempts that end before this
         for attempt, step in row:
             assert step.task and step.job
             is_critical = step in self._critical
-            stays = (is_critical or attempt.phase is NodePhase.FAILED) and self._apart < _APART
-            self._apart += stays
-            if attempt.end < until and not stays:
+            is_unmerged = (is_critical or attempt.phase is NodePhase.FAILED) and self._unmerged < _UNMERGED
+            self._unmerged += is_unmerged
+            if attempt.end < until and not is_unmerged:
                 bars[-1][1:3] = self.time(attempt.freed), bars[-1][2] + 1
                 continue
-            until = float("-inf") if stays or not self._grain else attempt.start + self._grain
+            until = float("-inf") if is_unmerged or not self._resolution else attempt.start + self._resolution
             span = [self.time(attempt.start), self.time(attempt.freed), 1]
             stages = [round(attempt.fetch, 4) or 0, round(attempt.store, 4) or 0]
             whose = [step.task.id, step.job.index, attempt.number, attempt.phase.value]

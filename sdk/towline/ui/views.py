@@ -1,4 +1,4 @@
-"""What the page is told of a run and of a task. Times are seconds from the run's start."""
+"""The JSON that the page gets for a run and for a task. Times are seconds from the run's start."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -7,8 +7,8 @@ from itertools import pairwise
 
 from towline.errors import NotFound
 from towline.profile import diagrams, outline
-from towline.profile.history import Entry
-from towline.profile.jobs import Attempt, Job
+from towline.profile.history import TaskHistory
+from towline.profile.jobs import AttemptSummary, JobSummary
 from towline.profile.report import Json, Report, condensed, rounded
 from towline.protocol import limits, names
 from towline.protocol.references import suggest
@@ -16,7 +16,7 @@ from towline.resources.node import Error, NodePhase
 from towline.ui import layout
 from towline.ui.timeline import timeline
 
-_LEGS = 10
+_PATH_ROWS = 10
 _ITEMS = 10  # of each sort that is listed
 
 
@@ -32,7 +32,7 @@ class RunView:
     def _fixed(self) -> Json:
         data, graph = self._report.data, self.history.reading.graph
         return {
-            "report": data | {"criticalPath": condensed(data["criticalPath"], _LEGS)},
+            "report": data | {"criticalPath": condensed(data["criticalPath"], _PATH_ROWS)},
             "parent": graph.spec.parent.name if graph and graph.spec.parent else None,
             "retryOf": graph.spec.retry_of if graph else None,
             "timeline": timeline(self._report),
@@ -40,10 +40,13 @@ class RunView:
         }
 
     def run(self, unfolded: Collection[str] = ()) -> Json:
-        obstacle = layout.obstacle()
-        return self._fixed | {"graph": None if obstacle else self._graph(unfolded), "graphObstacle": obstacle}
+        unavailable_reason = layout.unavailable_reason()
+        return self._fixed | {
+            "graph": None if unavailable_reason else self._graph(unfolded),
+            "graphObstacle": unavailable_reason,
+        }
 
-    def _row(self, task: Entry) -> list[object]:
+    def _row(self, task: TaskHistory) -> list[object]:
         """Its name, child Dispatch, kind, phase, start, length and a remark."""
         status, history = task.state.status, self.history
         started = None if status.reused_from else status.started_at
@@ -74,7 +77,9 @@ class RunView:
             [self._tasks[reading.snapshot.name, v.task.name] for v in box.members] for box in drawn.boxes
         ]
         place = {task: at for at, tasks in enumerate(entries) for task in tasks}
-        critical = [place[leg.step.task] for leg in self._report.path if leg.step.task in place]
+        critical = [
+            place[interval.step.task] for interval in self._report.path if interval.step.task in place
+        ]
         critical_boxes, critical_arrows = set(critical), set(pairwise(critical))
         return {
             "size": [placed.width, placed.height],
@@ -115,22 +120,22 @@ class RunView:
         job = next((each for each in task.jobs if each.index == index), None)
         if job is None and index is not None:
             raise NotFound(f"item {index} of {name!r} is not on record")
-        whole = job if job and index is not None else None
+        item = job if job and index is not None else None
         queued = (job and job.queued) or status.queued_at
         return {
-            "phase": (whole or status).phase.value,
-            "message": None if whole or status.error else status.message,
+            "phase": (item or status).phase.value,
+            "message": None if item or status.error else status.message,
             "queued": self._time(queued),
             "host": job and job.host,
             "pool": task.pool,
             "reusedFrom": status.reused_from,
-            "reuse": None if whole else "; ".join(status.reuse or ()) or None,
+            "reuse": None if item else "; ".join(status.reuse or ()) or None,
             "child": job and job.child,
             "parents": task.state.parents[:_ITEMS],
             "parentCount": len(task.state.parents),
-            "error": _error(whole.error if whole else status.error),
+            "error": _error(item.error if item else status.error),
             "attempts": [self._attempt(each, job) for each in job.attempts] if job else [],
-            "items": None if whole else self._items(task),
+            "items": None if item else self._items(task),
             "story": [
                 {"at": self._time(each.at), "event": each.event, "detail": each.detail, "index": each.index}
                 for each in status.whole_story()
@@ -139,27 +144,27 @@ class RunView:
             "spanId": names.span_id(task.dispatch_uid, (job and job.assignment) or ""),  # or else the run's
         }
 
-    def _attempt(self, attempt: Attempt, job: Job) -> Json:
-        goes_on = job.is_open and attempt is job.attempts[-1]
+    def _attempt(self, attempt: AttemptSummary, job: JobSummary) -> Json:
+        is_running = job.is_open and attempt is job.attempts[-1]
         return {
             "number": attempt.number,
             "phase": attempt.phase.value,
             "worker": attempt.worker,
             "start": self._time(attempt.start),
-            "seconds": rounded(self.history.end - attempt.start if goes_on else attempt.seconds),
+            "seconds": rounded(self.history.end - attempt.start if is_running else attempt.seconds),
             "reason": attempt.reason,
             "message": attempt.message or (job.error and job.error.message),
             "time": {"transfer": attempt.transfer, "setup": attempt.setup},
         }
 
-    def _items(self, task: Entry) -> Json | None:
+    def _items(self, task: TaskHistory) -> Json | None:
         if (items := task.state.status.items) is None:
             return None
         ran = sorted(
             (each for each in task.jobs if each.attempts), key=lambda each: -each.attempts[-1].seconds
         )
 
-        def listed(jobs: list[Job]) -> list[Json]:
+        def listed(jobs: list[JobSummary]) -> list[Json]:
             return [
                 {
                     "index": each.index,
@@ -183,7 +188,7 @@ def _error(error: Error | None) -> Json | None:
     return error.model_dump(include={"reason", "message", "index", "traceback"}) if error else None
 
 
-def _progress(tasks: list[Entry]) -> dict[str, int]:
+def _progress(tasks: list[TaskHistory]) -> dict[str, int]:
     """How many of the tasks are in each phase or, for a single one with items, of those."""
     if len(tasks) == 1 and (items := tasks[0].state.status.items):
         ended = {"Succeeded": items.succeeded, "Failed": items.failed, "Skipped": items.skipped}

@@ -121,7 +121,7 @@ async def test_a_local_store_is_used_through_its_files(linked, tmp_path):
     store = tmp_path / "the store%20"
     linked.locate = lambda _, name: (store / name).as_uri()
     await linked.define("def shout(text):\n    print('working')\n    return text.upper()")
-    given, data = encoded.spill(encoded.dumps("x" * 10_000))
+    given, data = encoded.store_if_large(encoded.dumps("x" * 10_000))
     (store / "objects").mkdir(parents=True)
     (store / "objects" / digest_in(given)).write_bytes(data)
     text = (await linked.outcome(await linked.assign("shout", {"$value": given}))).result

@@ -74,7 +74,7 @@ async def test_the_files_of_many_items_become_a_numbered_directory(defined, tmp_
     for number in range(count):
         (tmp_path / "item").write_text(f"item {number}")
         markers.append("null" if number == 1 else uploaded(defined, tmp_path / "item"))
-    text, data = encoded.spill(f"[{','.join(markers)}]")
+    text, data = encoded.store_if_large(f"[{','.join(markers)}]")
     assert bool(data) == (count == 60)
     if data:
         defined.objects[DISPATCH, layout.object_name(encoded.digest_of(data))] = data

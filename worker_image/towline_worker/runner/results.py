@@ -76,7 +76,7 @@ def _child(spec: Any, objects: dict[str, Path], *, outbox: Path) -> Done:
     if not isinstance(spec, dict) or encoded.marker_of(spec):
         raise values.BadValue("the Dispatch that the task returned has no spec")
     try:
-        text, data = encoded.spill(encoded.dumps(spec))
+        text, data = encoded.store_if_large(encoded.dumps(spec))
     except (TypeError, ValueError, RecursionError) as error:
         raise values.BadValue(f"the Dispatch that the task returned is not plain JSON: {error}") from None
     for digest, path in objects.items():

@@ -167,12 +167,14 @@ def _operator_error(status: int, text: str) -> Exception:
 
 
 def _bucket_error(method: str, status: int, text: str) -> Exception:
-    refusal = s3_errors.refusal_in(text)
+    refusal = s3_errors.parse(text)
     if status == 507 or (refusal and refusal.is_full):
         return StoreUnavailable(s3_errors.BUCKET_FULL)
-    may_pass = (refusal and refusal.may_pass) or (method, status) == ("PUT", 404)
+    is_transient = (refusal and refusal.is_transient) or (method, status) == ("PUT", 404)
     kind = (
-        StoreUnavailable if may_pass or status >= 500 or status in _RETRYABLE_STATUSES else TransferRejected
+        StoreUnavailable
+        if is_transient or status >= 500 or status in _RETRYABLE_STATUSES
+        else TransferRejected
     )
     return kind(f"the store's bucket answers with status {status}: {refusal or 'see its logs'}")
 

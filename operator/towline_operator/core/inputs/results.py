@@ -123,7 +123,7 @@ def blank_items(node: Node, count: int, source: str | None = None) -> ItemSet:
 
 
 def _spill(text: str, length: int | None, objects: list[bytes]) -> str:
-    text, data = encoded.spill(text, length)
+    text, data = encoded.store_if_large(text, length)
     if data:
         objects.append(data)
     return text

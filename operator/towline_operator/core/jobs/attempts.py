@@ -1,7 +1,7 @@
 """The three ways in which a job leaves a worker: it finishes, it comes back unstarted, or it is lost."""
 
 from towline.protocol import limits, wire
-from towline.resources.node import Attempt, Error, NodePhase, Record
+from towline.resources.node import Error, LostAttempt, NodePhase, Record
 from towline_operator.core.inputs import results
 from towline_operator.core.jobs import assignments, children, gangs, progress, retries, services
 from towline_operator.core.model.job import Job
@@ -134,7 +134,7 @@ def _end_attempt(
         job.ignored_index, job.revision = outcome.ignored_index, worker.revision
     _record_telemetry(state, job, outcome, record, error)
     if gone and node.task.executor:
-        job.teardown = Attempt(
+        job.teardown = LostAttempt(
             assignment=job.assignment, attempt=job.attempt, worker=worker.name, host=worker.host
         )
     was_cancelled = job.cancelled

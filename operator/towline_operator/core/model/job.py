@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from towline.resources.node import Attempt, Error, PastAttempt, Record, Steal
+from towline.resources.node import Error, LostAttempt, PastAttempt, Record, Steal
 from towline_operator.core.model.events import Key
 from towline_operator.core.model.job_states import TRANSITIONS, JobState
 
@@ -59,7 +59,7 @@ class Job:
     retry_at: float | None = None
     memory: float | None = None  # raised after it has run out
     alone: bool = False  # it ran out of memory beside other jobs
-    teardown: Attempt | None = None  # while set, the job's work is to tear that lost attempt down
+    teardown: LostAttempt | None = None  # while set, the job's work is to tear that lost attempt down
     teardowns_lost: int = 0
     was_lost: bool = False  # with a worker; from then on it never runs in a batch
 

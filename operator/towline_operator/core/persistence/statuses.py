@@ -6,7 +6,7 @@ from typing import Any
 from towline.protocol import limits, names
 from towline.resources.dispatch import DispatchPhase, DispatchStatus, ItemCounts, TaskCounts
 from towline.resources.fields import Condition
-from towline.resources.node import UNEVENTFUL, Error, Items, NodePhase, NodeStatus, Record, StoryEntry
+from towline.resources.node import USUAL_EVENTS, Error, Items, NodePhase, NodeStatus, Record, StoryEntry
 from towline.resources.pool import WorkerPoolStatus
 from towline_operator.core.inputs import retry_keys
 from towline_operator.core.model.job import Job
@@ -95,7 +95,7 @@ def node_status(state: State, node: Node) -> NodeStatus:
         message=node.progress.message
         or (record.error.message if node.progress.outcome and record.error else None),
     )
-    if node.history.story and not items and tuple(entry[1] for entry in node.history.story) == UNEVENTFUL:
+    if node.history.story and not items and tuple(entry[1] for entry in node.history.story) == USUAL_EVENTS:
         status.assigned_at = node.history.story[1][
             0
         ]  # a story would be half of the Node, and say nothing more

@@ -28,12 +28,12 @@ def doctor(
     Exit status: 1 if there is a problem, else 0.
     """
     from towline.cli.terminal import print_data
-    from towline.doctor.checks import Trial, examine
+    from towline.doctor.checks import Trial, run_checks
     from towline.doctor.findings import Verdict
     from towline.text import one_line
 
     seen = []
-    for check, found in examine(
+    for check, found in run_checks(
         namespace, context, operator_namespace, Trial(pool, timeout) if run else None
     ):
         seen.append({"check": check} | asdict(found) | {"verdict": found.verdict.value})

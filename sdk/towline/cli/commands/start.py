@@ -36,9 +36,9 @@ def run(
 ) -> None:
     """Run a workflow on this machine, and print its result."""
     from towline.cli import starting
-    from towline.client.cache import Reuse
+    from towline.client.cache import CacheOptions
 
-    starting.run(file, parameter or [], Reuse(no_cache, refresh or []), workers, slots, output)
+    starting.run(file, parameter or [], CacheOptions(no_cache, refresh or []), workers, slots, output)
 
 
 @commands.command()
@@ -54,9 +54,11 @@ def submit(
 ) -> None:
     """Start a new run on the cluster, and print its name."""
     from towline.cli import starting
-    from towline.client.cache import Reuse
+    from towline.client.cache import CacheOptions
 
-    starting.submit(file, parameter or [], Reuse(no_cache, refresh or []), watch, namespace, context, output)
+    starting.submit(
+        file, parameter or [], CacheOptions(no_cache, refresh or []), watch, namespace, context, output
+    )
 
 
 @commands.command()
@@ -81,11 +83,11 @@ def retry(
     The new run reuses the rest. With no FILE, it has the code of the earlier one.
     """
     from towline.cli import starting
-    from towline.client.cache import Reuse
+    from towline.client.cache import CacheOptions
 
     earlier = find(name, local, namespace, context)
     starting.retry(
-        earlier, file, parameter or [], Reuse(no_cache, refresh or []), watch, workers, slots, output
+        earlier, file, parameter or [], CacheOptions(no_cache, refresh or []), watch, workers, slots, output
     )
 
 

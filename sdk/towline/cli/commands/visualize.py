@@ -17,7 +17,8 @@ from towline.errors import InvalidWorkflow, TowlineError
 
 commands = typer.Typer()
 
-_RARELY = 200_000  # a large run is millions of objects, which the collector would go over again and again
+# A large run has millions of objects, which frequent garbage collections would scan again and again.
+_GC_THRESHOLD = 200_000
 _FILE = re.compile(r"-|.*/.*|.*\.(ya?ml|json|py)(:[^:]*)?", re.DOTALL)
 
 
@@ -66,14 +67,14 @@ def report(
 
     if output and html == Path("-"):
         raise TowlineError("--html - and --output both print; leave one out")
-    gc.set_threshold(_RARELY)
+    gc.set_threshold(_GC_THRESHOLD)
     found = Report(history_of(Reader(find(name, local, namespace, context)).read(), time.time()))
     if html:
         from towline.ui import layout
         from towline.ui.export import page
 
-        if obstacle := layout.obstacle():
-            say(obstacle)
+        if unavailable_reason := layout.unavailable_reason():
+            say(unavailable_reason)
         text = page(found, trace_url).encode()
         try:
             sys.stdout.buffer.write(text) if html == Path("-") else html.write_bytes(text)
@@ -117,7 +118,7 @@ def graph(
     elif parameter:
         raise TowlineError("-p goes with a file; a run has its parameters already")
     else:
-        found, surveyed = find(source, local, namespace, context).survey()
+        found, surveyed = find(source, local, namespace, context).graph_and_states()
         states = {each.name: each for each in surveyed}
     draw = diagrams.dot if language is Language.DOT else diagrams.mermaid
     sys.stdout.write(draw(outline.whole(found) if every else outline.folded(found), states))
@@ -137,5 +138,5 @@ def ui(
     """Serve a web page of the runs, to this machine alone."""
     from towline.ui.server import serve
 
-    gc.set_threshold(_RARELY)
+    gc.set_threshold(_GC_THRESHOLD)
     serve(backend_of(local, namespace, context), port, trace_url, browser)
