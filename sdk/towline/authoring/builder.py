@@ -77,13 +77,17 @@ class Builder:
             self._defaults = outer
 
     def call(self, called: Task[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Pending:
-        return self._add(called, self._checked_invocation(called, args, kwargs))
+        result = self._add(called, self._checked_invocation(called, args, kwargs))
+        self.code.sharing.note_arguments(result._task, called.fn, args, kwargs)
+        return result
 
     def map(
         self, called: Task[..., Any], items: Iterable[Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> Pending:
         invocation = self._checked_invocation(called, (_ITEM, *args), kwargs)
-        return self._add(called, invocation | {"forEach": self._items(items)})
+        result = self._add(called, invocation | {"forEach": self._items(items)})
+        self.code.sharing.note_arguments(result._task, called.fn, (_ITEM, *args), kwargs)
+        return result
 
     def order(self, later: Pending, earlier: Iterable[Any]) -> None:
         if found := [name for each in earlier for name in self._names_in(each)]:

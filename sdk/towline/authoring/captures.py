@@ -1,5 +1,6 @@
 """Finds all that one call of a task can see: its code, and the variables that this uses, as they are now."""
 
+import copy
 import functools
 import gc
 import hashlib
@@ -19,6 +20,7 @@ from towline.capture.decorated import Decorated
 from towline.capture.digests import Digest, contents_of, is_unseeded, members_of, try_digest
 from towline.capture.namespaces import ABSENT, MAIN, Namespace, Slot
 from towline.capture.origins import ATOMS, import_path, is_by_value, is_own, undecorated
+from towline.capture.settings import Setting
 from towline.errors import InvalidWorkflow
 
 _LOOKS_UP_GLOBALS = {"globals", "eval", "exec", "__globals__"}
@@ -72,10 +74,9 @@ class Capture:
         self.handed_on: dict[int, Any] = {}  # the classes and functions that its result may hold
         self.read: dict[Slot, str] = {}  # every global that it uses
         self.assigned: set[Slot] = set()
-        self.mutated: set[Slot] = set()  # the globals that it plainly changes in place
-        self.streams: dict[
-            int, tuple[str, Any]
-        ] = {}  # seeded generators that it draws from, with their names
+        self.functions: list[FunctionType] = []  # the user's that it is likely to call
+        self.streams: dict[int, tuple[str, Any]] = {}  # the seeded generators that it holds, with names
+        self.settings: tuple[Setting, ...] = ()
         self.unseeded: dict[int, Any] = {}
         self.omitted: set[Slot] = set()
         self.by_name: dict[int, tuple[str, str]] = {}  # objects of modules that cannot be pickled
@@ -96,6 +97,7 @@ class Capture:
         self._finish()
         self.own_variables = list(self.variables)
         own = dict(self.streams), dict(self.read), set(self.assigned)
+        called = [each for each in self.functions if self._is_called(each)]
         for other in others:
             self._hand_on(digest := self._value(other, "an argument"))
             if isinstance(other, ModuleType):
@@ -110,7 +112,7 @@ class Capture:
         while self._imports:
             self._imports.pop()()
             self._finish()
-        self.names, self.handed_on = names, handed_on
+        self.names, self.handed_on, self.functions = names, handed_on, called
         for variable in self.variables:
             if variable.change is not None and (digest_ := try_digest(variable.value)):
                 self.names |= set(filter(None, map(_dotted, digest_.imported)))
@@ -129,6 +131,19 @@ class Capture:
             )
             and len(self.variables) == len(self.own_variables)
         )
+
+    def with_settings(self, settings: tuple[Setting, ...]) -> "Capture":
+        other = copy.copy(self)
+        other.settings = settings
+        other.digest = Digest((self.digest, settings)).text
+        return other
+
+    def _is_called(self, function: FunctionType) -> bool:
+        """A class brings all its methods, of which only those count that some code names."""
+        owner, _, name = function.__qualname__.rpartition(".")
+        is_method = owner and not owner.endswith("<locals>")
+        is_named = name in self.mentioned or name == getattr(self.function, "__name__", "")
+        return not is_method or is_named or name.startswith("__")
 
     def is_rebound(self) -> bool:
         return any(owner.get(name, ABSENT) is not value for owner, name, value in self._watched)
@@ -259,7 +274,7 @@ class Capture:
         else:
             module = None
         self.mentioned |= uses.names
-        self.mutated |= {(id(home), name) for name in uses.mutated}
+        self.functions.append(function)
         self.assigned |= {(id(home), name) for name in uses.assigned}
         names = set(uses.globals)
         held = [*map(home.get, uses.globals), *_held_by(function)]

@@ -3,8 +3,10 @@
 A call means its capture. A name or source stands for that where it gives the same: any Python runs them.
 """
 
+import decimal
 import inspect
 import linecache
+import pickle
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -21,11 +23,13 @@ from towline.authoring.extraction import Extractor
 from towline.authoring.module_state import ModuleState
 from towline.authoring.naming import Names
 from towline.authoring.packing import Packer
+from towline.authoring.random_streams import RandomStreams
 from towline.authoring.shared_state import Sharing
 from towline.capture import namespaces, reducers
 from towline.capture.decorated import Decorated
 from towline.capture.namespaces import Slot
 from towline.capture.origins import import_path, is_by_value, is_own, undecorated
+from towline.capture.settings import Setting
 from towline.data import encoded
 from towline.errors import InvalidWorkflow
 from towline.manifest import templates
@@ -66,7 +70,9 @@ class Code:
         self._submission, self._has_source = submission, has_source
         self._state = ModuleState()
         self._packer = Packer(self._state)
-        self._sharing = Sharing()
+        self.sharing = Sharing()
+        self._streams = RandomStreams(self._state)
+        self._with_settings: dict[tuple[Call, tuple[Setting, ...]], Call] = {}
         self._latest: dict[tuple[int, ...], Call] = {}  # by the ids of the function and of `others`
         self._pickled: dict[str, str] = {}  # names, by digest
         self._names = Names()
@@ -91,7 +97,12 @@ class Code:
         if call is None or self._has_changed(call):
             call = self._latest[key] = self.new_call(function, list(others.values()))
         call.uses += 1
-        self._sharing.note_task(task, call.capture)
+        self.sharing.note_task(task, call.capture)
+        if settings := (*self._streams.note_task(task, call.capture), *_decimal_context()):
+            if (call, settings) not in self._with_settings:
+                capture = call.capture.with_settings(settings)
+                self._with_settings[call, settings] = Call(capture, call.others, self.pickle(capture), True)
+            call = self._with_settings[call, settings]
         self._is_handed_on |= bool(call.capture.handed_on)
         self.tasks[task["name"]] = call
         return call.name
@@ -100,7 +111,8 @@ class Code:
         if id(function) not in self.setup:
             call = self.new_call(function, list(self._code_for(step).values()), is_setup=True)
             self.setup[id(function)] = call
-            self._sharing.note_setup(call.capture)
+            self.sharing.note_setup(call.capture)
+            self._streams.note_setup(call.capture)
         return self.setup[id(function)].name
 
     def _code_for(self, task: Json) -> dict[int, Any]:
@@ -148,6 +160,7 @@ class Code:
         return not (call.capture.is_rebound() or call.capture.is_mutated())
 
     def _confirm_all(self) -> None:
+        self._streams.check_end()
         for call in self._latest.values():
             self._confirm(call)
 
@@ -165,7 +178,7 @@ class Code:
 
     def _capture(self, function: Callable[..., Any], others: list[Any], is_setup: bool) -> Capture:
         def is_made_by_setup(slot: Slot) -> bool:
-            return slot in self._sharing.prepared
+            return slot in self.sharing.prepared
 
         return Capture(function, others, self._state, is_made_by_setup, is_setup=is_setup)
 
@@ -180,7 +193,7 @@ class Code:
     def _is_in_source(self, capture: Capture, is_setup: bool) -> bool:
         if not self._has_source or import_path(capture.function) or not capture.is_self_contained:
             return False
-        return self._sharing.allows_source(capture, is_setup) and self.extractor.add(capture.function)
+        return self.sharing.allows_source(capture, is_setup) and self.extractor.add(capture.function)
 
     def executor(self, use: Any) -> Any:
         if isinstance(use, str):
@@ -196,7 +209,7 @@ class Code:
 
     def note_value(self, value: Any, text: str) -> None:
         """The task that gets it may run its code, so that must go along."""
-        self._sharing.note_value(value, text)
+        self._streams.note_value(value, text)
         if text not in self._in_values and "pickle" in text:
             (finder := _CodeFinder()).dump(value)
             if finder.found:
@@ -286,6 +299,15 @@ class InheritedCode(Code):
         self.source = "".join(linecache.getlines("<spec.source>"))
         self.reach = Reach(files_below(Path(root)) if (root := sources.bundle_directory) else {}, self.source)
         return {"functions": self.functions}
+
+
+def _decimal_context() -> list[Setting]:
+    """Only one that rounds in another way than a worker's does."""
+    context = decimal.getcontext()
+    if (context.prec, context.rounding) == (28, decimal.ROUND_HALF_EVEN):
+        return []
+    (context := context.copy()).clear_flags()
+    return [("decimal", pickle.dumps(context))]
 
 
 def files_below(root: Path) -> Mapping[str, Path]:

@@ -95,6 +95,7 @@ def _settings(options: WorkflowOptions, wanted: tuple[str, ...]) -> Json:
 
 def _finish(submission: Submission, builder: Builder, workflow: "Workflow[..., Any]", returned: Any) -> None:
     result = None
+    builder.code.sharing.note_result(returned)
     if returned is not None or not workflow.options.get("open"):  # else that of the tasks still to come
         with builder.within({"defaults": workflow.options.get("defaults", {})}):
             result = builder.template(returned)

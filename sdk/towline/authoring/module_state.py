@@ -18,7 +18,7 @@ from functools import cache, cached_property, lru_cache
 from importlib.machinery import SourceFileLoader
 from pathlib import PurePath
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from towline.capture import decorated, namespaces
 from towline.capture.digests import Digest
@@ -39,6 +39,12 @@ class Change(Enum):
     CERTAIN = auto()
 
 
+class Seeding(NamedTuple):
+    function: str  # as written, such as `np.random.seed`
+    argument: str
+    is_unconditional: bool
+
+
 @dataclass
 class _Writes:
     rebound: set[str] = field(default_factory=set)
@@ -46,6 +52,7 @@ class _Writes:
     aliased: set[str] = field(default_factory=set)
     mentioned: set[str] = field(default_factory=set)
     called: set[str] = field(default_factory=set)
+    seedings: set[Seeding] = field(default_factory=set)
 
     def add(self, other: "_Writes") -> None:
         for name, names in vars(other).items():
@@ -143,6 +150,9 @@ def _writes_of(statement: ast.stmt) -> _Writes:
         if isinstance(node, ast.Call):
             arguments = [*node.args, *(each.value for each in node.keywords)]
             found.called.add(called_name(node))
+            if called_name(node) == "seed" and arguments:
+                is_certain = isinstance(statement, ast.Expr)
+                found.seedings.add(Seeding(ast.unparse(node.func), ast.unparse(arguments[0]), is_certain))
             found.aliased.update(name for each in arguments for name in _path(each))
             if (called := called_name(node)) in ("setattr", "patch", "object"):
                 found.mutated.update(name for each in arguments[:1] for name in _path(each))
@@ -196,6 +206,11 @@ class ModuleState:
             for each in called:
                 found.add(each)
         return found
+
+    @cached_property
+    def seedings(self) -> set[Seeding]:
+        """The program's calls of anything named `seed`, outside its tasks."""
+        return self._later.seedings.union(*(self._text_of(each).at_import.seedings for each in self.modules))
 
     def _find_writes(self, module: ModuleType) -> list[_Writes]:
         others = [self._text_of(each).at_import for each in self.modules if each is not module]

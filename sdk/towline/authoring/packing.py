@@ -41,7 +41,7 @@ class Packer:
             pickler.write(capture.function)
             variables = [_variable(pickler, found) for found in capture.variables]
             pickler.write(variables)
-            pickler.write((capture.function, variables))
+            pickler.write((capture.function, variables, capture.settings))
         except InvalidWorkflow:
             raise
         except Exception as error:

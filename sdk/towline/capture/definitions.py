@@ -6,12 +6,14 @@ A process that has the class already, as the script itself does, uses its own an
 import abc
 import builtins
 import enum
+import importlib
 import io
 import sys
 import types
 import typing
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import islice
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
@@ -25,10 +27,13 @@ from towline.capture.origins import ATOMS, import_path, is_by_value, undecorated
 from towline.pickling import cloudpickle
 
 _ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
+_IN_MODULE = "#in:"
+_SEARCHED_PARTS = 1000
 
 _classes: WeakValueDictionary[str, type] = WeakValueDictionary()
 _keys: WeakKeyDictionary[type, str] = WeakKeyDictionary()
 _pickles: WeakKeyDictionary[type, bytes] = WeakKeyDictionary()
+_in_build: WeakKeyDictionary[Any, dict[str, type]] = WeakKeyDictionary()  # by builder, then by key
 _unfinished: WeakSet[type] = WeakSet()
 
 
@@ -201,14 +206,36 @@ def class_key(kind: type) -> str:
     if kind not in _keys:
         if kind.__module__ == MAIN and _in_script(kind.__qualname__) is kind:
             _keys[kind] = kind.__qualname__
-        elif name := script_name(kind):
-            _keys[kind] = name
         else:
-            _keys[kind] = _key_by_content(kind)
+            _keys[kind] = _key_by_place(kind) or script_name(kind) or _key_by_content(kind)
     if "#" not in _keys[kind] and process.script is None and _in_script(_keys[kind]) is not kind:
         _keys[kind] = _key_by_content(kind)  # a notebook has defined another under its name
+    if "#" in _keys[kind] and (builder := building.get()):
+        # Two calls of one factory make classes with the same content, which a run must keep apart.
+        taken = _in_build.setdefault(builder, {})
+        while taken.setdefault(_keys[kind], kind) is not kind:
+            _keys[kind] += f"#{len(taken)}"
     _classes[_keys[kind]] = kind
     return _keys[kind]
+
+
+def _key_by_place(kind: type) -> str | None:
+    """For a class that a factory made as a module was imported, so that a worker has its own by importing."""
+    modules = [each for _, each in sorted(sys.modules.copy().items()) if origins.is_own(each)]
+    for module in modules if kind.__module__ != MAIN else ():
+        for place, each in _classes_in(module):
+            if each is kind:
+                return f"{module.__name__}{_IN_MODULE}{place}"
+    return None
+
+
+def _classes_in(module: ModuleType) -> Iterator[tuple[str, type]]:
+    """Those in its globals, or in a list, a tuple or a dict there, each with a description of its place."""
+    for name, value in list(vars(module).items()):
+        parts = value.values() if type(value) is dict else value if type(value) in (list, tuple) else [value]
+        for position, each in enumerate(islice(parts, _SEARCHED_PARTS) if name[:2] != "__" else ()):
+            if issubclass(type(each), type):
+                yield f"{name}/{position}/{each.__qualname__}", each
 
 
 def _key_by_content(kind: type) -> str:
@@ -229,6 +256,11 @@ def known_class(key: str) -> type | None:
     """A worker goes by what it has loaded, since the script's globals change from call to call there."""
     if process.script is None and isinstance(own := _in_script(key), type) and is_by_value(own):
         return own
+    module, is_in_module, place = key.partition(_IN_MODULE)
+    if is_in_module and key not in _classes:
+        with suppress(ImportError, KeyError):  # the copy that came along will do
+            _classes[key] = kind = dict(_classes_in(importlib.import_module(module)))[place]
+            _keys[kind] = key
     return _classes.get(key)
 
 

@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from towline.capture.settings import Setting, apply, restore
+
 Namespace = dict[str, Any]
 Slot = tuple[int, str]  # the id of a namespace or a class, and a name in it
 
@@ -48,6 +50,7 @@ class Captured:
 
     function: Callable[..., Any]
     variables: list[Variable]
+    settings: tuple[Setting, ...] = ()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return enter(self)(*args, **kwargs)
@@ -66,6 +69,7 @@ class _Process:
     in_source: dict[str, str] = field(default_factory=dict)  # digests of what `spec.source` has defined
     prepared: set[Slot] = field(default_factory=set)  # those that setup steps have brought
     for_pools: dict[int, Any] = field(default_factory=dict)  # what the running task has sent to its pools
+    displaced: list[tuple[str, Any]] = field(default_factory=list)  # by the active call's settings
     setup: list[Callable[..., Any]] = field(default_factory=list)
 
 
@@ -158,10 +162,11 @@ def enter(found: Callable[..., Any], *, is_setup: bool = False) -> Callable[...,
     """Give the variables the values that a call expects. Gives the function to call."""
     process.for_pools.clear()
     captured = found if type(found) is Captured else None
-    if captured is not process.active:
+    if captured is not process.active or process.displaced:
         leave()
         for variable in captured.variables if captured else ():
             _replace(variable)
+        process.displaced += map(apply, captured.settings if captured else ())
         process.active = captured
     function = captured.function if captured else found
     if is_setup:
@@ -204,6 +209,8 @@ def _replace(variable: Variable) -> None:
 def leave() -> None:
     """Undo the active call's values, as before any code is loaded."""
     process.active = None
+    while process.displaced:
+        restore(*process.displaced.pop())
     for slot, variable in process.current.items():
         process.left[slot, variable.digest] = variable.read()
         variable.write(process.left[slot, process.usual[slot].digest])

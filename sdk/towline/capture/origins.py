@@ -103,24 +103,14 @@ class Uses(NamedTuple):
 
     globals: tuple[str, ...]
     assigned: frozenset[str]  # of those
-    mutated: frozenset[str]  # of those, as in `rows.append(row)` and `table[key] = value`
     handed_on: frozenset[str]  # of those, the ones that it does more with than call
     names: frozenset[str]  # with attributes
     imports: tuple[tuple[int, str], ...]  # each with its number of leading dots
 
 
-def _is_changed_by(steps: list[dis.Instruction]) -> bool:
-    """Whether these steps change the object that was loaded just before them."""
-    if steps[0].opname in ("LOAD_METHOD", "LOAD_ATTR"):
-        return steps[0].argval in ("add", "append", "extend", "insert", "setdefault", "update")
-    is_key = steps[0].opname.startswith("LOAD_")
-    return steps[0].opname == "STORE_ATTR" or (is_key and steps[-1].opname == "STORE_SUBSCR")
-
-
 @lru_cache(maxsize=4096)
 def uses_of(code: CodeType) -> Uses:
     used, assigned, handed_on, imports = set(), set(), set(), []
-    mutated = set()
     for each in nested_code(code):
         steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
         for position, step in enumerate(steps):
@@ -128,8 +118,6 @@ def uses_of(code: CodeType) -> Uses:
                 assigned.add(step.argval)
             elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
                 used.add(step.argval)
-                if _is_changed_by(steps[position + 1 : position + 3]):
-                    mutated.add(step.argval)
                 is_called = step.opname == "LOAD_GLOBAL" and (step.arg or 0) & 1
                 is_returnable = each is not code and not each.co_name.endswith(("comp>", "expr>"))
                 if is_returnable or not is_called:
@@ -140,7 +128,6 @@ def uses_of(code: CodeType) -> Uses:
     return Uses(
         tuple(sorted(used | assigned)),
         frozenset(assigned),
-        frozenset(mutated),
         frozenset(handed_on),
         names,
         tuple(imports),

@@ -351,6 +351,42 @@ PROGRAMS = {
                 found.append(decide(1))
             return found
     """,
+    "classes_of_one_factory": """
+        def make():
+            class Kind: ...
+            return Kind
+        KINDS = [make(), make()]
+        @task
+        def step(made): return [isinstance(made, kind) for kind in KINDS]
+        def body(): return [step(kind()) for kind in KINDS]
+    """,
+    "caches_and_counters": """
+        import logging
+        MODEL, SQUARES, CALLS = None, {}, 0
+        @task
+        def first(x):
+            global MODEL, CALLS
+            CALLS += 1
+            if MODEL is None:
+                MODEL = 2
+            if x not in SQUARES:
+                SQUARES[x] = x * x
+            return MODEL * SQUARES[x]
+        @task
+        def second(x):
+            logging.debug(f"after {CALLS} calls")
+            return (MODEL or 2) * SQUARES.get(x, x * x)
+        def body(): return [first.map([2, 3]), second(2), second(4)]
+    """,
+    "decimal_context": """
+        import decimal
+        @task
+        def third(): return str(decimal.Decimal(1) / 3)
+        def body():
+            with decimal.localcontext(prec=3):
+                short = third()
+            return [short, third()]
+    """,
     "local_class": """
         def body():
             @dataclasses.dataclass

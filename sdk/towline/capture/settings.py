@@ -1,0 +1,29 @@
+"""The state inside libraries that goes along with a call, since it decides the call's result."""
+
+import importlib
+import pickle
+from typing import Any
+
+Setting = tuple[str, bytes]  # a module's name, and its pickled state
+
+_ACCESSORS = {
+    "decimal": ("getcontext", "setcontext"),
+    "random": ("getstate", "setstate"),
+    "numpy.random": ("get_state", "set_state"),
+}
+
+
+def state_of(module: str) -> Any:
+    return getattr(importlib.import_module(module), _ACCESSORS[module][0])()
+
+
+def restore(module: str, state: Any) -> None:
+    getattr(importlib.import_module(module), _ACCESSORS[module][1])(state)
+
+
+def apply(setting: Setting) -> tuple[str, Any]:
+    """Gives the arguments with which `restore` undoes it."""
+    module, data = setting
+    earlier = state_of(module)
+    restore(module, pickle.loads(data))
+    return module, earlier
