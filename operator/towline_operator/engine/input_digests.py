@@ -13,7 +13,7 @@ from typing import Any
 from towline.data import encoded
 from towline.protocol import limits, references
 from towline.store.cache import Latest
-from towline_operator.core.model.commands import KeyPart, Pick, digest
+from towline_operator.core.model.commands import KeyPart, ValuePart, digest
 from towline_operator.core.model.events import DispatchRef
 from towline_operator.engine.file_stamps import Uncheckable
 from towline_operator.engine.loading import object_key
@@ -84,7 +84,7 @@ class InputDigester:
             found.parts[part.name] = digest(part.text, picked)
         return found
 
-    async def _identity(self, pick: Pick, paths: set[str]) -> Any:
+    async def _identity(self, pick: ValuePart, paths: set[str]) -> Any:
         text, rest = pick
         if rest:
             tree, rest = await self._descend(await self._parse(text), rest)

@@ -1,4 +1,7 @@
-"""Tasks for a run that is open. They become Nodes, which must make do with the code that the run has."""
+"""Builds the tasks that `Run.add` adds to an open run.
+
+They become Nodes, and can use only the run's bundle.
+"""
 
 import io
 import zipfile
@@ -17,7 +20,7 @@ from towline.manifest.submission import Json, Submission
 
 
 class Additions(Builder):
-    """`bundle` gives the run's bundle, if it has one."""
+    """A builder for added tasks. `bundle` returns the run's code bundle, or None."""
 
     def __init__(self, bundle: Callable[[], bytes | None]) -> None:
         submission = Submission({"spec": {}}, standalone=True)
@@ -29,7 +32,10 @@ class Additions(Builder):
     def gather(
         self, taken: Iterable[str], body: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> tuple[Any, dict[str, Json]]:
-        """What `body` returns, and the definition of each task that it calls."""
+        """Call `body`.
+
+        Returns its result and the definition of each task that it calls, named to avoid `taken`.
+        """
         for name in taken:
             self.names.reserve(name)
         self.submission = Submission({"spec": {}}, standalone=True)
@@ -67,7 +73,7 @@ class Additions(Builder):
             written["args"] = [{"$value": pickled}, *written.get("args", ())]
 
     def _items(self, items: Iterable[Any]) -> Any:
-        """A Node cannot use `$each`."""
+        """Refer to a mapped task's whole result, because a Node cannot use `$each`."""
         return self._reference(items) if isinstance(items, Pending) else super()._items(items)
 
     def order(self, later: Pending, earlier: Iterable[Any]) -> None:

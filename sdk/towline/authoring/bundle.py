@@ -122,7 +122,7 @@ class Bundle:
 
 
 def _find(name: str) -> ModuleSpec | None:
-    """Finding a top-level module does not run it."""
+    """Find a top-level module without running it."""
     try:
         return importlib.util.find_spec(name) if name.isidentifier() else None
     except (ImportError, ValueError):

@@ -31,13 +31,16 @@ _DATA = "*"
 
 
 def implied_by(names: frozenset[str]) -> set[str]:
-    """For `Reach.digest`: what a function with no text may reach, by the names in its bytecode."""
+    """Extra names to digest, for a function with no source whose bytecode may load code or data."""
     finds_code = names & {*_IMPORTERS, "modules", "exec", "run_path", "spec_from_file_location"}
     return {_EVERYTHING} if finds_code else {_DATA} if _READS_FILES.search(" ".join(names)) else set()
 
 
 class Reach:
-    """`files` are those of the bundle, by their names in it. Installed packages count only by name."""
+    """The code that functions depend on.
+
+    `files` are the bundle's, by their names in it. Installed packages count only by name.
+    """
 
     def __init__(self, files: Mapping[str, Path], source: str) -> None:
         self._files, self._source = files, source
@@ -48,31 +51,34 @@ class Reach:
         }
         self._parsed = cache(self._parse)
         self._file_digest = cache(self._read_digest)
-        self._acting = cache(self._find_acting)
+        self._side_effects = cache(self._find_side_effects)
         self._origins = cache(self._find_origins)
         # Statements that may act on import are reached from every name of their module, so each is read once.
         self._text = cache(ast.unparse)
         self._chains_in = cache(lambda statement: {tuple(each) for each in _chains([statement])})
         self._imports_in = cache(_imports_in)
-        self._step = cache(self._follow)
+        self._follow_cached = cache(self._follow)
 
     def with_source(self, source: str) -> "Reach":
         return Reach(self._files, source)
 
     def digest(self, dotted_names: Iterable[str], task: str = "") -> str:
-        """`task` is the function that a task calls. Its own options are not its code."""
+        """A digest of all the code that these names lead to.
+
+        `task` names the task's own function, whose options do not count.
+        """
         wanted, seen = [*dotted_names], set()
         found = set(wanted)
         if task:
-            texts, onward = self._follow(task, own_options=False)
+            texts, next_names = self._follow(task, own_options=False)
             found |= {task, *texts}
-            wanted += onward
+            wanted += next_names
         while wanted:
             if (name := wanted.pop()) not in seen:
                 seen.add(name)
-                texts, onward = self._step(name)
+                texts, next_names = self._follow_cached(name)
                 found |= texts
-                wanted += onward
+                wanted += next_names
         return hashlib.sha256("\0".join(sorted(found)).encode(errors="replace")).hexdigest()
 
     def _follow(self, dotted: str, own_options: bool = True) -> tuple[set[str], set[str]]:
@@ -89,11 +95,11 @@ class Reach:
         visits: list[tuple[str, list[str] | None]] = [(each, None) for each in inside]
         visits += [(each, [""]) for each in loaded[:-1]]  # importing it runs the packages above it
         visits += [(each, parts[each.count(".") + 1 :]) for each in loaded[-1:] if each != dotted]
-        texts, onward = set(), set()
+        texts, next_names = set(), set()
         for module, path in visits:
             index, statements = self._parsed(module)
             if path and index.names is not None:
-                statements = index.reached_from(path[0], self._acting(module))
+                statements = index.reached_from(path[0], self._side_effects(module))
             if (
                 path
                 and not own_options
@@ -103,12 +109,12 @@ class Reach:
             text = "\n".join(map(self._text, statements))
             texts.add(hashlib.sha256(f"{module}\n{text}".encode(errors="replace")).hexdigest())
             texts |= self._data(text, statements)
-            onward |= self._imported(module, statements, path)
-            onward |= {_EVERYTHING} if FINDS_CODE.search(text) else set()
+            next_names |= self._imported(module, statements, path)
+            next_names |= {_EVERYTHING} if FINDS_CODE.search(text) else set()
             # An import runs a module, whether or not anything uses the name that it binds.
             imports = self._origins(module).values()
-            onward |= {f"{each}." for origin in imports for each in self._modules_on(origin)}
-        return texts, onward
+            next_names |= {f"{each}." for origin in imports for each in self._modules_on(origin)}
+        return texts, next_names
 
     def _chains_of(self, statements: list[ast.stmt]) -> set[tuple[str, ...]]:
         return set().union(*map(self._chains_in, statements))
@@ -128,7 +134,7 @@ class Reach:
                 found |= {alias.asname or alias.name: f"{origin}.{alias.name}" for alias in node.names}
         return {name: origin for name, origin in found.items() if self._modules_on(origin)}
 
-    def _find_acting(self, module: str) -> set[ast.stmt]:
+    def _find_side_effects(self, module: str) -> set[ast.stmt]:
         """The definitions that may register something or change it, as the module is imported."""
         origins, statements = self._origins(module), self._parsed(module)[0].statements
         own = {
@@ -151,13 +157,13 @@ class Reach:
                 return True
             return first in own and called_name(called) not in ("with_options", "after")
 
-        def is_acting(statement: ast.stmt) -> bool:
+        def has_side_effects(statement: ast.stmt) -> bool:
             is_subclass = isinstance(statement, ast.ClassDef) and (statement.bases or statement.keywords)
             return bool(is_subclass and self._watches_subclasses) or any(
                 map(acts, calls_at_import(statement))
             )
 
-        return set(filter(is_acting, statements))
+        return set(filter(has_side_effects, statements))
 
     def _may_change_things(self, dotted: str) -> bool:
         """False only for a function or a class that plainly does not, such as a decorator that just wraps."""
@@ -229,7 +235,8 @@ class Reach:
                 unused = any(isinstance(each, ast.Expr) and each.value is node for each in statements)
                 found.add(_EVERYTHING if name.startswith(".") else name + "." * unused)
         chains = [*self._chains_of(statements), *([path] if path else [[name] for name in bound])]
-        # Cut short, or two modules that import a name from each other could lengthen it for ever.
+        # Names are truncated, because two modules that import a name from each other could lengthen it
+        # forever.
         return found | {
             ".".join([*origin.split("."), *rest][:32])
             for first, *rest in chains
@@ -274,7 +281,7 @@ def _chains(statements: list[ast.stmt]) -> Iterator[list[str]]:
 
 
 def _without_options(statement: ast.stmt, name: str) -> ast.stmt:
-    """A longer timeout or more memory must not make the finished items of a task run again."""
+    """Drop the `@task` decorator, so that a longer timeout or more memory does not make a task run again."""
     if not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef) or statement.name != name:
         return statement
     bare = copy.copy(statement)

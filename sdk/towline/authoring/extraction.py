@@ -33,8 +33,8 @@ def imported_inside(code: CodeType) -> set[str]:
     return {step.argval for step in steps if step.opname == "IMPORT_NAME" and step.argval}
 
 
-class _Unsound(Exception):
-    """As source, the function might mean something else."""
+class _NotExtractable(Exception):
+    """The function might behave differently as source."""
 
 
 class _Binding(NamedTuple):
@@ -50,10 +50,10 @@ class Extractor:
         self._decorated: dict[str, str] = {}  # statements for functions that others use as tasks or workflows
 
     def add(self, function: Any) -> bool:
-        """Whether the source now defines it under its own name."""
+        """Try to add a function to the source under its own name. Returns whether that worked."""
         before = dict(self._bindings), set(self._submodules), dict(self._decorated)
         self._checked = set()
-        with suppress(_Unsound, RecursionError):
+        with suppress(_NotExtractable, RecursionError):
             if isinstance(function, FunctionType):
                 self._bind(function.__name__, function, set())
                 if len(self.source()) <= _SOURCE_BYTES:
@@ -85,7 +85,7 @@ class Extractor:
             if known.value is not value or (
                 type(value) in (list, tuple, dict) and _statement(name, value) != known.statement
             ):
-                raise _Unsound  # it has changed since an earlier call
+                raise _NotExtractable  # it has changed since an earlier call
             if isinstance(value, FunctionType) and not import_path(value) and name not in self._checked:
                 self._checked.add(name)
                 if value.__defaults__ or value.__kwdefaults__ or vars(value):
@@ -97,32 +97,32 @@ class Extractor:
             self._bind_globals(value)
         else:
             if type(value) in (list, dict) and any(each.value is value for each in self._bindings.values()):
-                raise _Unsound  # two literals would be two objects
+                raise _NotExtractable  # two literals would be two objects
             self._bindings[name] = _Binding(value, _statement(name, value))
 
     def _bind_globals(self, function: FunctionType) -> None:
         codes = list(nested_code(function.__code__))
         if any(level for level, _ in uses_of(function.__code__).imports):
-            raise _Unsound  # the source is in no package
+            raise _NotExtractable  # the source is in no package
         attributes = {name for code in codes for name in code.co_names}
         for step in (step for code in codes for step in dis.get_instructions(code)):
             if step.opname in ("LOAD_BUILD_CLASS", "STORE_GLOBAL", "DELETE_GLOBAL"):
-                raise _Unsound  # a class needs its annotations, and a changed global is not a constant
+                raise _NotExtractable  # a class needs its annotations, and a changed global is not a constant
             if step.opname == "LOAD_GLOBAL":
                 if step.argval.startswith("__") or step.argval in ("globals", "eval", "exec"):
-                    raise _Unsound
+                    raise _NotExtractable
                 self._bind(step.argval, function.__globals__.get(step.argval, _BUILT_IN), attributes)
 
 
 def _decoration(name: str, value: Decorated) -> str:
-    """The options count where a task goes on to build a workflow."""
+    """The statement that makes `name` a task or workflow again, for a task that builds a child workflow."""
     decorator, options = (
         ("task", as_options(value.fields))
         if isinstance(value, Task)
         else ("workflow", vars(value)["options"])
     )
     if not _is_literal(options, limits.NESTING) or (isinstance(value, Task) and value.predecessors):
-        raise _Unsound
+        raise _NotExtractable
     return f"{name} = __import__('towline').{decorator}({name}{f', **{options!r}' if options else ''})"
 
 
@@ -134,13 +134,13 @@ def _statement(name: str, value: Any) -> str:
         return ""
     if isinstance(value, ModuleType):
         if value.__name__ == "__main__" or sys.modules.get(value.__name__) is not value:
-            raise _Unsound
+            raise _NotExtractable
         return f"import {alias(value.__name__)}"
     if _is_literal(value, limits.NESTING) and len(text := repr(value)) <= limits.INLINE_VALUE_BYTES:
         return f"{name} = {text}"
     if (path := import_path(value)) and getattr(sys.modules[path[0]], path[1], None) is value:
         return f"from {path[0]} import {alias(path[1])}"
-    raise _Unsound
+    raise _NotExtractable
 
 
 def _is_literal(value: Any, depth: int) -> bool:
@@ -154,10 +154,10 @@ def _is_literal(value: Any, depth: int) -> bool:
 
 
 def _definition(name: str, function: FunctionType) -> str:
-    """Its `def` without decorators: we hold the function from before they were applied."""
+    """The text of a function's `def` without its decorators, because `function` is the undecorated one."""
     code = function.__code__
     if name != code.co_name or function.__closure__ or vars(function):
-        raise _Unsound
+        raise _NotExtractable
     lines = linecache.getlines(code.co_filename, function.__globals__)
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -168,10 +168,10 @@ def _definition(name: str, function: FunctionType) -> str:
             unchanged = _compiles_to([node], code) or _compiles_to(tree.body, code)
         written = [ast.literal_eval(each) for each in (*node.args.defaults, *node.args.kw_defaults) if each]
     except (SyntaxError, ValueError, TypeError, StopIteration):
-        raise _Unsound from None
+        raise _NotExtractable from None
     parameters = inspect.signature(function).parameters.values()
     if not unchanged or repr(written) != repr([p.default for p in parameters if p.default is not p.empty]):
-        raise _Unsound
+        raise _NotExtractable
     if node.col_offset == 0:
         return "".join(lines[node.lineno - 1 : node.end_lineno]).rstrip()
     node.decorator_list = []

@@ -1,4 +1,4 @@
-"""`towline.output` and `towline.secret`: names for things that only a worker gets to see."""
+"""`towline.output` and `towline.secret`: references to files and Secrets, which a worker resolves."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-_IGNORE_FILES = (".gitignore", ".towlineignore")  # the later one has the last word
+_IGNORE_FILES = (".gitignore", ".towlineignore")  # the later one wins
 _NEVER = ("__pycache__", "node_modules", "site-packages")
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 
@@ -18,8 +18,8 @@ class Project:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._rules_in = cache(_read_rules)
-        # Rules from above the root count, unless they would ignore all of it: the user works there after all.
-        self._above = [each for each in _repository_above(root) if not self._verdict(each, root, True)]
+        # Rules in directories above the root apply too, unless they would ignore the root itself.
+        self._above = [each for each in _repository_above(root) if not self._rules_ignore(each, root, True)]
 
     def files(self, path: Path) -> Iterator[Path]:
         """`path` itself if it is a file, else the files below it."""
@@ -34,7 +34,7 @@ class Project:
                     yield from self.files(child)
 
     def matched(self, path: Path, pattern: str) -> Iterator[Path]:
-        """The files of what a glob matched. Something hidden counts only if the glob spells it out."""
+        """The files at a path that `pattern` matched. A hidden one counts only if the pattern names it."""
         steps = [each for each in (path, *path.parents) if self.root in each.parents]
         hidden = any(step.name.startswith(".") and step.name not in Path(pattern).parts for step in steps)
         if not hidden and not any(map(self._is_ignored, steps)):
@@ -45,10 +45,10 @@ class Project:
         if path.name in (*_NEVER, ".git") or any((path / mark).exists() for mark in _ENVIRONMENT_MARKS):
             return path != self.root
         below = [each for each in path.parents if each.is_relative_to(self.root)]
-        verdicts = (self._verdict(directory, path, is_directory) for directory in (*below, *self._above))
+        verdicts = (self._rules_ignore(directory, path, is_directory) for directory in (*below, *self._above))
         return next((verdict for verdict in verdicts if verdict is not None), False)
 
-    def _verdict(self, directory: Path, path: Path, is_directory: bool) -> bool | None:
+    def _rules_ignore(self, directory: Path, path: Path, is_directory: bool) -> bool | None:
         """Whether the rules in `directory` ignore `path`; None if they do not mention it."""
         relative = path.relative_to(directory).as_posix() + "/" * is_directory
         return self._rules_in(directory).check_file(relative).include

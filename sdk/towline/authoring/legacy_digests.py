@@ -1,4 +1,4 @@
-"""The digest in the name that the first release gave a pickled function, by which a retry knows it again."""
+"""Computes the digest that release 0.1 put in a pickled function's name, so that a retry can match it."""
 
 import hashlib
 import pickle

@@ -1,8 +1,8 @@
-"""Lets a retry with the workflow given again reuse what the first release has recorded.
+"""Lets a retry with new code reuse what release 0.1 recorded.
 
-A record is found by a task's `call`, `version` and arguments, which that release spelt otherwise. So a task
-whose code and arguments are unchanged takes the earlier spelling. The code is judged by today's rules, on the
-earlier run's own source and bundle, because the earlier version missed some edits.
+A record is found by a task's `call`, `version` and arguments, which that release wrote differently. So a task
+whose code and arguments are unchanged is rewritten to the earlier form. Its code is compared with the earlier
+run's source and bundle by the current rules, because that release's `version` missed some edits.
 """
 
 import base64
@@ -53,12 +53,12 @@ def respell(code: Code, submission: Submission, run: "Run[Any]") -> None:
                 data = base64.b64decode(bundle.data) if bundle.data else fetch(bundle.digest).read_bytes()
                 zipfile.ZipFile(io.BytesIO(data)).extractall(directory)
             except (TowlineError, OSError, zipfile.BadZipFile):
-                return  # then nothing shows that the code is unchanged
+                return  # without the bundle, the code cannot be compared
         reach = Reach(files_below(Path(directory)), graph.spec.source or "")
-        _Respelling(code, submission, reach, fetch).apply(earlier, [s.to_json() for s in graph.spec.setup])
+        _KeyMatcher(code, submission, reach, fetch).apply(earlier, [s.to_json() for s in graph.spec.setup])
 
 
-class _Respelling:
+class _KeyMatcher:
     def __init__(self, code: Code, submission: Submission, earlier: Reach, fetch: values.Fetch) -> None:
         self._code, self._submission, self._earlier, self._fetch = code, submission, earlier, fetch
         self._is_unchanged = cache(self._compare)
@@ -92,11 +92,10 @@ class _Respelling:
             return
         by_name: dict[str, list[tuple[Json, Json, Call]]] = defaultdict(list)
         for new, old, call in pairs:
-            self._respell_values(new, old)
+            self._match_values(new, old)
             executor = new.get("executor", {}).get("use", "")
-            is_pinned = (
-                "name" in new and new["name"] not in code.derived
-            )  # the user's version speaks for the code
+            # If the user set `version`, edits to the code do not count.
+            is_pinned = "name" in new and new["name"] not in code.derived
             if call and old.get("call") and self._is_unchanged(call, old["call"], executor, is_pinned):
                 by_name[old["call"]].append((new, old, call))
         for name, found in by_name.items():
@@ -114,7 +113,8 @@ class _Respelling:
 
     def _compare(self, call: Call, name: str, executor: str, is_pinned: bool = False) -> bool:
         function, code = call.capture.function, self._code
-        # The earlier workers had each module as it is imported, so what they computed holds only for that.
+        # Workers of that release saw each module as imported, so their results do not hold for a variable
+        # that the program has changed.
         for each in call.capture.own_variables:
             is_private = each.owner is getattr(function, "__globals__", None) and not import_path(function)
             if each.change is Change.CERTAIN and not is_private and not _holds_code(each.value):
@@ -151,7 +151,7 @@ class _Respelling:
         code.functions[name] = code.functions[code.pickle(capture)]
         return True
 
-    def _respell_values(self, new: Json, old: Json) -> None:
+    def _match_values(self, new: Json, old: Json) -> None:
         for field in _VALUES:
             if field in new and field in old and self._matches(new[field], old[field]):
                 new[field] = old[field]
@@ -168,7 +168,10 @@ class _Respelling:
         return type(new) is type(old) and bool(new == old)
 
     def _compare_values(self, new: str, old: str) -> bool:
-        """Code that travels inside a value cannot be compared, since loading it gives today's."""
+        """Whether two encoded values are equal.
+
+        One that holds code is not, since loading it gives the current code.
+        """
         fetched: set[str] = set()
 
         def fetch(digest: str) -> Path:
@@ -187,6 +190,6 @@ class _Respelling:
 
 
 def _holds_code(value: Any) -> bool:
-    """Such as a registry, which imports fill."""
+    """Whether a value is a container of importable code, such as a registry that imports fill."""
     digest = Digest(value)
     return bool(digest.imported) and not callable(value) and not (digest.functions or digest.classes)

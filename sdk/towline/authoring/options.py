@@ -1,4 +1,4 @@
-"""The options of tasks and workflows: the fields of a manifest, spelt in snake_case."""
+"""The options of tasks and workflows, which are the fields of a manifest in snake_case."""
 
 from __future__ import annotations
 
@@ -97,7 +97,7 @@ def check_names(given: Iterable[str], kind: type, subject: str) -> None:
 
 
 def as_fields(options: Mapping[str, Any]) -> dict[str, Any]:
-    """As a manifest spells them, with the short forms written out."""
+    """Convert options to the fields of a manifest, with the short forms written out."""
     fields = dict(options)
     for name, key in (("retries", "on_error"), ("gang", "size"), ("executor", "use")):
         if fields.get(name) is not None and not isinstance(fields[name], Mapping):
@@ -109,8 +109,8 @@ def as_fields(options: Mapping[str, Any]) -> dict[str, Any]:
         fields["service"] = {} if fields["service"] else None
     outputs = fields.pop("outputs", None)
     if isinstance(outputs, Mapping):
-        outputs = {name: _respelt(path) for name, path in outputs.items()}
-    return dict(_respelt(fields)) | ({} if outputs is None else {"outputs": outputs})
+        outputs = {name: _to_manifest(path) for name, path in outputs.items()}
+    return dict(_to_manifest(fields)) | ({} if outputs is None else {"outputs": outputs})
 
 
 def as_options(fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -118,17 +118,17 @@ def as_options(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {re.sub("[A-Z]", lambda match: f"_{match[0].lower()}", key): each for key, each in fields.items()}
 
 
-def _respelt(value: Any) -> Any:
+def _to_manifest(value: Any) -> Any:
     if isinstance(value, timedelta):
         return value.total_seconds()
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, list | tuple):
-        return [_respelt(item) for item in value]
+        return [_to_manifest(item) for item in value]
     if not isinstance(value, Mapping):
         return value
     return {
-        _camel(str(key)): _plain(item) if key in _USERS_KEYS else _respelt(item)
+        _camel(str(key)): _plain(item) if key in _USERS_KEYS else _to_manifest(item)
         for key, item in value.items()
         if item is not None
     }
@@ -144,7 +144,10 @@ def _camel(name: str) -> str:
 
 
 def merge(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
-    """Maps merge by key, as they do with `spec.defaults`. One executor's options mean nothing to another."""
+    """Merge maps by key, as `spec.defaults` does.
+
+    `executor` is replaced whole, since its options are its own.
+    """
     merged = dict(earlier)
     for key, value in later.items():
         both = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)

@@ -1,4 +1,4 @@
-"""What calling a task gives inside a workflow: a stand-in for a result that does not exist yet."""
+"""What calling a task returns inside a workflow: a placeholder for a result that does not exist yet."""
 
 from __future__ import annotations
 

@@ -22,9 +22,9 @@ class Block:
         self.name = name
         self.builder: Builder | None = None
         self.outer: Block | None = None
-        self.prefix = ""  # of its tasks' names
+        self.prefix = ""  # put before the names of its tasks
         self.start: list[str] = []  # the tasks and groups that a task which is called now must follow
-        self._members: dict[str, None] = {}  # those whose end is its own
+        self._members: dict[str, None] = {}  # the block ends when these tasks and groups have
 
     def __enter__(self) -> Self:
         if builder := building.get():
@@ -42,12 +42,12 @@ class Block:
         if self.builder:
             self.builder.block = self.outer
             if self.outer and self._members:
-                self.outer._absorb(self)
+                self.outer._add_inner(self)
 
     def _begin(self, builder: Builder) -> None:
         raise NotImplementedError
 
-    def _absorb(self, inner: Block) -> None:
+    def _add_inner(self, inner: Block) -> None:
         self._members |= inner._members
 
     @property
@@ -56,8 +56,8 @@ class Block:
         return list(self._members) or self.start
 
     def admit(self, written: dict[str, Any]) -> None:
-        """Take in a task, as a manifest spells it."""
-        if "service" not in written:  # which ends only after those that use it
+        """Add a task's definition to this block."""
+        if "service" not in written:  # a service outlasts the tasks that use it, so nothing waits for it
             self._members[written.get("group") or written["name"]] = None
 
 
@@ -71,12 +71,12 @@ class Pipeline(Block):
     def _begin(self, builder: Builder) -> None:
         self.prefix = builder.names.take(f"{self.prefix}{self.name}", "pipeline") + "/"
 
-    def _absorb(self, inner: Block) -> None:
+    def _add_inner(self, inner: Block) -> None:
         if isinstance(inner, Stage):
             for name in self.start:  # the new stage follows these, and so stands for them
                 self._members.pop(name, None)
             self.start, self.latest = inner.end, inner
-        super()._absorb(inner)
+        super()._add_inner(inner)
 
 
 class Stage(Block):
@@ -102,8 +102,8 @@ class Stage(Block):
         deciding: Task[..., Any] = function if isinstance(function, Task) else task(function)
         if (builder := building.get()) is None:
             return deciding(*args, **kwargs)
-        overtaken = isinstance(self.outer, Pipeline) and self._members and self.outer.latest is not self
-        if self.builder is not builder or builder.block is not self.outer or overtaken:
+        is_too_late = isinstance(self.outer, Pipeline) and self._members and self.outer.latest is not self
+        if self.builder is not builder or builder.block is not self.outer or is_too_late:
             raise InvalidWorkflow(f"call decide() right after the `with` block of the stage {self.name!r}")
         with Stage(f"after {self.name}") as decision:
             decision.start = self.end

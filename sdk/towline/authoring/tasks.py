@@ -61,7 +61,7 @@ class Task(Decorated, Generic[P, R]):
 
 
 def call_carried(function: Callable[..., Any], /, *args: Any, task_metadata: Any, **kwargs: Any) -> Any:
-    """Runs a task that was added to an open run, and brought its function along as an argument."""
+    """Run a task that was added to an open run, whose pickled function is its first argument."""
     from towline.capture.namespaces import enter
     from towline.executors.calling import prepare_call
 

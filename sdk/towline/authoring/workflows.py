@@ -71,9 +71,8 @@ class Workflow(Decorated, Generic[P, R]):
         try:
             handle.echo()
         finally:
-            handle.backend.release(
-                handle.snapshot
-            )  # after an interrupt, this cancels it; a second one kills it
+            # After an interrupt this cancels the run, and a second interrupt kills it.
+            handle.backend.release(handle.snapshot)
         return handle.result()
 
     def submit(self, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
@@ -107,7 +106,7 @@ class Workflow(Decorated, Generic[P, R]):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ChildCall:
-    """What calling a workflow gives inside a running task. It is good for one thing: to be returned."""
+    """What calling a workflow gives inside a running task. The task can only return it."""
 
     workflow: Workflow[..., Any]
     args: tuple[Any, ...]

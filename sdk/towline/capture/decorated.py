@@ -25,7 +25,7 @@ class Decorated:
         return twin
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """By name where a module has it, like a function: its code then need not be pickled."""
+        """Pickle by name if a module has it, as for a function, so that its code need not be pickled."""
         name, module = getattr(self, "__qualname__", ""), sys.modules.get(self.__module__)
         importable = self.__module__ != "__main__" and getattr(module, "__spec__", None)
         return name if importable and getattr(module, name, None) is self else super().__reduce_ex__(protocol)

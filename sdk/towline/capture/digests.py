@@ -36,14 +36,14 @@ _NOT_CONTENT = (
 
 
 class Digest:
-    """Of a value, short of the globals that its functions use and the members of its classes.
+    """The digest of a value, without the globals that its functions use or the members of its classes.
 
-    It lists the code that it has met, so that a caller can go on from there. Raises what pickling would.
+    It lists the code that it finds, so that the caller can inspect that too. Raises what pickling would.
     """
 
     def __init__(self, value: Any) -> None:
-        self.functions: list[FunctionType] = []  # that travel by value
-        self.classes: list[type] = []  # likewise
+        self.functions: list[FunctionType] = []  # pickled by value
+        self.classes: list[type] = []  # pickled by value
         self.imported: list[Any] = []  # functions, classes and modules
         self.cells: list[tuple[str, CellType]] = []
         self.generators: list[Any] = []
@@ -119,7 +119,7 @@ def _joined(value: Any, digests: Iterable[bytes]) -> bytes:
 
 
 def is_unseeded(generator: Any) -> bool:
-    """NumPy keeps the seed, and takes 128 bits from the system when it is given none."""
+    """Whether a NumPy generator was made with no seed, in which case NumPy takes 128 random bits as one."""
     bits = getattr(generator, "bit_generator", None) or getattr(generator, "_bit_generator", None)
     entropy = getattr(getattr(bits, "seed_seq", None), "entropy", None)
     return isinstance(entropy, int) and entropy.bit_length() > 96
@@ -153,7 +153,7 @@ def extras_of(member: enum.Enum) -> dict[str, Any]:
 
 
 def try_digest(value: Any) -> Digest | None:
-    """None for what cannot be pickled."""
+    """The digest of a value, or None if it cannot be pickled."""
     try:
         return Digest(value)
     except Exception:

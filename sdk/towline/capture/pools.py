@@ -21,7 +21,7 @@ _loaded: dict[bytes | str, Any] = {}
 
 
 def install() -> None:
-    """Once `multiprocessing.reduction` is loaded, as it is in any process that has a pool."""
+    """Extend the pickler of `multiprocessing`. `multiprocessing.reduction` must be imported already."""
     sys.modules["multiprocessing.reduction"].ForkingPickler.reducer_override = _reduce
 
 

@@ -40,7 +40,10 @@ def reduce(value: Any) -> Any:
 
 
 def reduce_variable(value: Any) -> Any:
-    """For what code holds, as opposed to an argument or a result: each process has its own lock."""
+    """Like `reduce`, for a variable of code and not an argument or result.
+
+    Locks are made anew in each process.
+    """
     if type(value) in _MADE_AFRESH and not getattr(value, "__dict__", {}).keys() - {"gauss_next"}:
         return afresh, (list(_MADE_AFRESH).index(type(value)),)
     if type(value) is ContextVar:

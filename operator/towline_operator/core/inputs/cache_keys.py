@@ -10,7 +10,7 @@ from towline.protocol.references import BadReference, Path
 from towline.resources.node import Record
 from towline.resources.task import Invocation
 from towline_operator.core.inputs import results, retry_keys
-from towline_operator.core.model.commands import CacheEntry, JobInputs, KeyPart, LookUp, Pick, digest
+from towline_operator.core.model.commands import CacheEntry, JobInputs, KeyPart, LookUp, ValuePart, digest
 from towline_operator.core.model.events import NO_PATHS
 from towline_operator.core.model.job import Job
 from towline_operator.core.model.node import Node
@@ -116,13 +116,13 @@ class _Templates:
 
     def __init__(self, state: State, node: Node) -> None:
         self._state, self._node = state, node
-        self._picks: list[Pick] = []
+        self._picks: list[ValuePart] = []
 
     def part(self, name: str, templates: Any, plain: Any = None) -> KeyPart:
         text = json.dumps([self._walk(templates), json.dumps(plain, sort_keys=True)])
         picks, self._picks = self._picks, []
         return KeyPart(
-            name, self._stable(text), tuple(Pick(self._stable(text), path) for text, path in picks)
+            name, self._stable(text), tuple(ValuePart(self._stable(text), path) for text, path in picks)
         )
 
     def _stable(self, text: str) -> str:
@@ -152,7 +152,7 @@ class _Templates:
         if kind == "$from":
             parent = run.nodes[run.graph.ids[target]]
             target = json.dumps(parent.inputs.retry_key) if parent.task.service else results.value_of(parent)
-        self._picks.append(Pick(target, path))
+        self._picks.append(ValuePart(target, path))
         return {"$value": None}
 
 
@@ -206,7 +206,7 @@ def _item(state: State, node: Node, index: int) -> KeyPart:
     uses = [each for each in used if each.kind == "$item"]
     files = None
     if followed and followed.progress.items:
-        whole = Pick(followed.progress.items.results[index] or encoded.NULL)
+        whole = ValuePart(followed.progress.items.results[index] or encoded.NULL)
         made = followed.progress.items.files.get(index, {})
         files = {
             path: made.get(name)
@@ -214,18 +214,18 @@ def _item(state: State, node: Node, index: int) -> KeyPart:
             if parent == followed.id
         }
     elif items.source is None:
-        whole = Pick(str(index))
+        whole = ValuePart(str(index))
     else:
         whole = (
-            Pick(values[index])
+            ValuePart(values[index])
             if (values := retry_keys.inline_items(items))
-            else Pick(items.source, (index,))
+            else ValuePart(items.source, (index,))
         )
     # Items that the task never receives would otherwise all share one entry.
     paths = [each.path for each in uses if each.target == "value"] or [()]
     value = retry_keys.without_addresses(state, node.run, whole.value)
     position = index if any(each.target == "index" for each in uses) or not (uses or files) else None
-    picks = tuple(Pick(value, (*whole.path, *path)) for path in paths)
+    picks = tuple(ValuePart(value, (*whole.path, *path)) for path in paths)
     return KeyPart("its item", json.dumps([position, files], sort_keys=True), picks)
 
 

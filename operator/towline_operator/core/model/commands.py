@@ -56,7 +56,7 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
-class Pick(NamedTuple):
+class ValuePart(NamedTuple):
     """An encoded value, or its part at `path`."""
 
     value: str
@@ -68,7 +68,7 @@ class KeyPart(NamedTuple):
 
     name: str  # as `explain` says it
     text: str
-    picks: tuple[Pick, ...] = ()
+    picks: tuple[ValuePart, ...] = ()
 
 
 class JobInputs(NamedTuple):
