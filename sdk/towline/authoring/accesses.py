@@ -14,7 +14,7 @@ _GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL")
 _ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR")
 _ADDING = {"add", "append", "appendleft", "extend", "insert", "pop", "popleft", "remove"}
 _SETTING = {"clear", "setdefault", "update"}
-# What goes only into these calls decides no result.
+# A value that is passed only to these calls cannot affect a result.
 _REPORTING = {"print", "sleep", "debug", "info", "warning", "error", "exception", "critical"}
 _TESTS = ("POP_JUMP", "JUMP_IF", "CONTAINS_OP", "IS_OP", "UNARY_NOT", "TO_BOOL", "COPY")
 _PURE = set(vars(builtins)) - {"open", "eval", "exec"}

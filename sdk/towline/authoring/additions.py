@@ -66,8 +66,8 @@ class Additions(Builder):
                 "name that file in the workflow's `include`"
             )
 
-    def _carry(self, function: Callable[..., Any], written: Json) -> None:
-        super()._carry(function, written)
+    def _set_call(self, function: Callable[..., Any], written: Json) -> None:
+        super()._set_call(function, written)
         if pickled := self.code.functions.get(written["call"]):
             written["call"] = f"{call_carried.__module__}:{call_carried.__name__}"
             written["args"] = [{"$value": pickled}, *written.get("args", ())]

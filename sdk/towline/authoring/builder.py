@@ -1,4 +1,4 @@
-"""Turns the calls that a workflow's body makes into tasks, as a manifest spells them."""
+"""Turns the calls that a workflow's body makes into the tasks of a manifest."""
 
 import inspect
 import json
@@ -42,7 +42,10 @@ class Builder:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Calls of tasks come here. After an error, nothing of the submission is left on disk."""
+        """Send calls of tasks to this builder.
+
+        After an error, the submission's temporary files are removed.
+        """
         token = building.set(self)
         try:
             yield
@@ -56,7 +59,7 @@ class Builder:
 
     @contextmanager
     def within(self, options: WorkflowOptions) -> Iterator[None]:
-        """The body of a workflow, which may be one that another calls."""
+        """Apply a workflow's pools, setup steps and defaults while its body runs. Workflows can nest."""
         for name, spec in options.get("pools", {}).items():
             checked = validate(pool.WorkerPoolSpec, fields.as_fields(spec), subject=f"pool {name!r}")
             validate(task.TaskOptions, {"pool": name}, subject=f"pool {name!r}")
@@ -64,11 +67,11 @@ class Builder:
         for given in options.get("setup", ()):
             step = given if isinstance(given, SetupStep) else fields.setup_step(given)
             function = step.function.fn if isinstance(step.function, Task) else step.function
-            written = self._invocation(function, step.args, step.kwargs) | {"per": step.per}
-            if "call" in written:
-                written["call"] = self.code.carry_setup(function, written)
-            if written not in self.setup:
-                self.setup.append(written)
+            definition = self._invocation(function, step.args, step.kwargs) | {"per": step.per}
+            if "call" in definition:
+                definition["call"] = self.code.add_setup(function, definition)
+            if definition not in self.setup:
+                self.setup.append(definition)
         outer = self._defaults
         self._defaults = fields.merge(outer, fields.as_fields(options.get("defaults", {})))
         try:
@@ -78,7 +81,7 @@ class Builder:
 
     def call(self, called: Task[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Pending:
         result = self._add(called, self._checked_invocation(called, args, kwargs))
-        self.code.sharing.note_arguments(result._task, called.fn, args, kwargs)
+        self.code.shared_state.note_arguments(result._task, called.fn, args, kwargs)
         return result
 
     def map(
@@ -86,13 +89,14 @@ class Builder:
     ) -> Pending:
         invocation = self._checked_invocation(called, (_ITEM, *args), kwargs)
         result = self._add(called, invocation | {"forEach": self._items(items)})
-        self.code.sharing.note_arguments(result._task, called.fn, (_ITEM, *args), kwargs)
+        self.code.shared_state.note_arguments(result._task, called.fn, (_ITEM, *args), kwargs)
         return result
 
     def order(self, later: Pending, earlier: Iterable[Any]) -> None:
+        """Make the task of `later` depend on each result, block or name in `earlier`."""
         if found := [name for each in earlier for name in self._names_in(each)]:
-            written = self.tasks[later._task]
-            written["dependsOn"] = list(dict.fromkeys([*written.get("dependsOn", ()), *found]))
+            definition = self.tasks[later._task]
+            definition["dependsOn"] = list(dict.fromkeys([*definition.get("dependsOn", ()), *found]))
 
     def _names_in(self, earlier: Any) -> list[str]:
         if isinstance(earlier, str):
@@ -103,7 +107,7 @@ class Builder:
             return earlier.end
         if type(earlier) in (list, tuple, dict):
             parts = earlier.values() if type(earlier) is dict else earlier
-            # Beside pending results, the plain values that a workflow returns are not meant.
+            # A workflow may return plain values beside its pending results. Those are not names of tasks.
             if results := list(_pending_in(earlier)):
                 parts = [*results, *(each for each in parts if isinstance(each, Block))]
             return [name for each in parts for name in self._names_in(each)]
@@ -112,10 +116,10 @@ class Builder:
         )
 
     def set_versions(self) -> None:
-        """Once all the code is gathered."""
-        for written in self.tasks.values():
-            if "call" in written and "version" not in written:
-                written["version"] = self.code.version(written)
+        """Set each task's `version`. Call this after all the code is gathered."""
+        for definition in self.tasks.values():
+            if "call" in definition and "version" not in definition:
+                definition["version"] = self.code.version(definition)
 
     def _add(self, called: Task[..., Any], invocation: Json) -> Pending:
         if len(self.tasks) >= limits.TASKS:
@@ -125,17 +129,17 @@ class Builder:
         name = self.names.take(prefix + str(given.pop("name", None) or name_of(called.fn)))
         if isinstance(called.fn, Program) and called.fn.parse:
             given["parse"] = called.fn.parse
-        written = self.tasks[name] = {"name": name} | invocation | self._options(name, given, invocation)
-        if "call" in written:
-            self._carry(called.fn, written)
+        definition = self.tasks[name] = {"name": name} | invocation | self._options(name, given, invocation)
+        if "call" in definition:
+            self._set_call(called.fn, definition)
         if self.block:
-            self.block.admit(written)
+            self.block.admit(definition)
         result = Pending(self, name)
         self.order(result, (*(self.block.start if self.block else ()), *called.predecessors))
         return result
 
-    def _carry(self, function: Callable[..., Any], written: Json) -> None:
-        written["call"] = self.code.carry(function, written)
+    def _set_call(self, function: Callable[..., Any], definition: Json) -> None:
+        definition["call"] = self.code.add_task(function, definition)
 
     def _options(self, name: str, given: Json, invocation: Json) -> Json:
         if not given:
@@ -181,10 +185,11 @@ class Builder:
     def _checked_invocation(
         self, called: Task[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> Json:
-        if "executor" not in self._defaults | called.fields:  # which may supply arguments
+        if "executor" not in self._defaults | called.fields:  # an executor may supply arguments itself
             _check_arguments(called.fn, args, kwargs)
             if len(kwargs) > 1 and not _sees_keyword_order(called.fn):
-                kwargs = {name: kwargs[name] for name in sorted(kwargs)}  # so that each order has one key
+                # the order then does not change the cache key
+                kwargs = {name: kwargs[name] for name in sorted(kwargs)}
         return self._invocation(called.fn, args, kwargs)
 
     def _invocation(
@@ -194,7 +199,7 @@ class Builder:
             if kwargs:
                 raise TypeError(f"a command takes no keyword arguments, but got {', '.join(kwargs)}")
             return {"command": [self.template(word) for word in function.words(args)]}
-        invocation: Json = {"call": ""}  # known once the arguments are
+        invocation: Json = {"call": ""}  # filled in later, since it depends on the arguments
         if args:
             invocation["args"] = [self.template(value) for value in args]
         if kwargs:
@@ -225,6 +230,7 @@ class Builder:
         return {"$from": result._task} | ({"path": list(result._path)} if result._path else {})
 
     def template(self, value: Any, *, split: bool = False) -> Any:
+        """Convert a value to its form in a manifest, with references in place of pending results."""
         if value is _ITEM:
             return {"$item": "value"}
         if isinstance(value, Pending):
@@ -274,12 +280,12 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
 
 
 def _sees_keyword_order(function: Callable[..., Any]) -> bool:
-    """Only `**kwargs` does. Any callable but a plain function may have that behind its signature."""
+    """Whether a callable can see the order of keywords: it has `**kwargs`, or is not a plain function."""
     return not inspect.isfunction(function) or bool(function.__code__.co_flags & inspect.CO_VARKEYWORDS)
 
 
 def _check_arguments(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
-    """A wrong call fails on the line that makes it, and not later on a worker."""
+    """Check a call against the signature, so that it fails on its own line and not later on a worker."""
     signature = None
     with suppress(TypeError, ValueError):  # some built-in functions have none
         signature = _signature(function)

@@ -4,21 +4,20 @@ import copy
 import functools
 import gc
 import hashlib
-import pickle
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from towline import sources
 from towline.authoring import code_dependencies
+from towline.authoring.checksums import checksum, held_by, is_small
 from towline.authoring.module_state import Change, ModuleState
 from towline.capture import definitions, namespaces, origins, reducers
 from towline.capture.decorated import Decorated
 from towline.capture.digests import Digest, contents_of, is_unseeded, members_of, try_digest
-from towline.capture.namespaces import ABSENT, MAIN, Namespace, Slot
+from towline.capture.namespaces import ABSENT, MAIN, Namespace, VariableId
 from towline.capture.origins import ATOMS, import_path, is_by_value, is_own, undecorated
 from towline.capture.settings import Setting
 from towline.errors import InvalidWorkflow
@@ -36,11 +35,10 @@ _WRAPPERS = (
     reducers.CACHE,
 )
 _SEARCHED_OBJECTS = 20_000
-_ALIASED_BYTES = 64 * 1024
 
 
-class Found(NamedTuple):
-    """A variable that travels."""
+class CapturedVariable(NamedTuple):
+    """A variable that is sent to the worker with a call."""
 
     owner: Any  # a namespace, a class, or a function that has it as an attribute
     name: str
@@ -50,9 +48,10 @@ class Found(NamedTuple):
 
 
 class Capture:
-    """`others` are functions, classes and modules that the call gets as arguments.
+    """The code and variables that one call of `function` needs.
 
-    `optional` says whether a global that cannot be pickled can be left out.
+    `others` are functions, classes and modules among its arguments. `optional` says whether a global that
+    cannot be pickled may be omitted, and `left_out` whether a global is always omitted.
     """
 
     def __init__(
@@ -60,29 +59,29 @@ class Capture:
         function: Callable[..., Any],
         others: Iterable[Any],
         state: ModuleState,
-        optional: Callable[[Slot], bool],
-        left_out: Callable[[Slot], bool] = lambda slot: False,
+        optional: Callable[[VariableId], bool],
+        left_out: Callable[[VariableId], bool] = lambda var_id: False,
         *,
         is_setup: bool = False,
     ) -> None:
         self.function = function
-        self.variables: list[Found] = []
-        self.names: set[str] = set()  # dotted, of the importable code that it may run
-        self.modules: set[str] = set()  # that it may import
+        self.variables: list[CapturedVariable] = []
+        self.names: set[str] = set()  # dotted names of the importable code that it may run
+        self.modules: set[str] = set()  # modules that it may import
         self.imported: set[str] = set()  # the user's modules that it is sure to import
         self.cells: list[tuple[str, CellType]] = []
-        self.handed_on: dict[int, Any] = {}  # the classes and functions that its result may hold
-        self.read: dict[Slot, str] = {}  # every global that it uses
-        self.assigned: set[Slot] = set()
+        self.escaping: dict[int, Any] = {}  # the classes and functions that its result may hold
+        self.read: dict[VariableId, str] = {}  # every global that it uses
+        self.assigned: set[VariableId] = set()
         self.functions: list[FunctionType] = []  # the user's that it is likely to call
-        self.streams: dict[int, tuple[str, Any]] = {}  # the seeded generators that it holds, with names
+        self.generators: dict[int, tuple[str, Any]] = {}  # the seeded generators that it holds, with names
         self.settings: tuple[Setting, ...] = ()
         self.unseeded: dict[int, Any] = {}
-        self.omitted: set[Slot] = set()
+        self.omitted: set[VariableId] = set()
         self.by_name: dict[int, tuple[str, str]] = {}  # objects of modules that cannot be pickled
-        self.is_open = False  # it looks globals up by name, so it has them all, and may use few
-        self.has_classes = False  # that travel by value
-        self.state: set[Slot] = set()  # the globals that it assigns, or that hold data which it can change
+        self.uses_all_globals = False  # it looks up globals by name, so all of them are captured
+        self.has_classes = False  # whether any class is pickled by value
+        self.state: set[VariableId] = set()  # the globals that it assigns, or could change in place
         self.mentioned: set[str] = set()
         self._state, self._optional, self._left_out = state, optional, left_out
         self._is_setup = is_setup
@@ -94,30 +93,31 @@ class Capture:
         self._mutable: list[Any] = []
 
         self.own_digest = self._value(function, getattr(function, "__name__", "the task")).text
-        self._finish()
+        self._drain()
         self.own_variables = list(self.variables)
-        own = dict(self.streams), dict(self.read), set(self.assigned)
+        own = dict(self.generators), dict(self.read), set(self.assigned)
         called = [each for each in self.functions if self._is_called(each)]
         for other in others:
-            self._hand_on(digest := self._value(other, "an argument"))
+            self._note_escaping(digest := self._value(other, "an argument"))
             if isinstance(other, ModuleType):
                 self._members(other, None)
             if not digest.imported:
                 self._digests.append(digest.text)
-        self._finish()
-        self.streams, self.read, self.assigned = own
+        self._drain()
+        self.generators, self.read, self.assigned = own
         self.state |= self.assigned
-        # Whether a module that a function imports for itself is loaded is chance, and decides no version.
-        names, handed_on = set(self.names), dict(self.handed_on)
+        # A module that a function imports in its body may or may not be loaded yet, so it must not affect the
+        # version.
+        names, escaping = set(self.names), dict(self.escaping)
         while self._imports:
             self._imports.pop()()
-            self._finish()
-        self.names, self.handed_on, self.functions = names, handed_on, called
+            self._drain()
+        self.names, self.escaping, self.functions = names, escaping, called
         for variable in self.variables:
             if variable.change is not None and (digest_ := try_digest(variable.value)):
                 self.names |= set(filter(None, map(_dotted, digest_.imported)))
         self.digest = hashlib.sha256(" ".join([self.own_digest, *sorted(self._digests)]).encode()).hexdigest()
-        self._signature, self.cost = _signature(self._mutable)
+        self._first_checksum, self.cost = checksum(self._mutable)
 
     @property
     def is_self_contained(self) -> bool:
@@ -146,13 +146,17 @@ class Capture:
         return not is_method or is_named or name.startswith("__")
 
     def is_rebound(self) -> bool:
+        """Whether any of its variables has been assigned another object since the capture."""
         return any(owner.get(name, ABSENT) is not value for owner, name, value in self._watched)
 
     def is_mutated(self) -> bool:
-        """This takes time in proportion to `cost`. It may say yes where `digest` would be the same."""
-        return bool(self._mutable) and _signature(self._mutable)[0] != self._signature
+        """Whether any of its variables has been changed in place since the capture.
 
-    def _finish(self) -> None:
+        This takes time in proportion to `cost`, and may be true although `digest` would be the same.
+        """
+        return bool(self._mutable) and checksum(self._mutable)[0] != self._first_checksum
+
+    def _drain(self) -> None:
         while self._waiting:
             self._waiting.popleft()()
 
@@ -171,29 +175,32 @@ class Capture:
                 f"{subject} cannot be pickled, so workers cannot get it: {error}; "
                 "make it inside the task or in a `setup` function, or move it into a module"
             ) from None
-        self._follow(value, digest)
+        self._visit_digest(value, digest)
         return digest
 
-    def _follow(self, value: Any, digest: Digest) -> None:
+    def _visit_digest(self, value: Any, digest: Digest) -> None:
         self.cells += digest.cells
         self._watch_inside(value)
         for name, cell in digest.cells:
             for each in contents_of(cell):
-                self._stream(each, name)
+                self._note_generator(each, name)
         self.unseeded |= {id(each): each for each in digest.generators if is_unseeded(each)}
         self._visit([*digest.functions, *digest.classes, *digest.imported], sent=True)
 
     def _watch_inside(self, value: Any) -> None:
         function = undecorated(value)
         if type(function) is FunctionType and (
-            import_path(function) or not (function.__closure__ or _held_by(function) or vars(function))
+            import_path(function) or not (function.__closure__ or held_by(function) or vars(function))
         ):
             return
         if type(value) not in ATOMS and not isinstance(value, type | ModuleType):
             self._mutable.append(value)
 
     def _visit(self, found: Iterable[Any], *, sent: bool) -> None:
-        """Functions, classes and modules. One that is not `sent` is made by an import on the worker."""
+        """Queue functions, classes and modules for inspection.
+
+        `sent` is false for those that the worker imports.
+        """
         for each in found:
             if not self._is_new((id(each), sent), each):
                 continue
@@ -229,15 +236,13 @@ class Capture:
                         f"the script registers {each.__name__} with {_dotted(function)}, but workers import "
                         f"{module.__name__} without the script; register it in a module"
                     )
-        self._visit(
-            _code_in(_held_by(function) if type(function) is FunctionType else [function]), sent=False
-        )
+        self._visit(_code_in(held_by(function) if type(function) is FunctionType else [function]), sent=False)
 
     def _class(self, kind: type, sent: bool) -> None:
         if sources.digest_for(kind):
             self.names.add(f"{code_dependencies.SOURCE}.{kind.__qualname__}")
             return
-        self.handed_on[id(kind)] = kind
+        self.escaping[id(kind)] = kind
         members = members_of(kind)
         if sent:
             self.has_classes = True
@@ -253,21 +258,21 @@ class Capture:
                 watched = len(self._mutable)
                 digest = self._value(value, f"{kind.__name__}.{name}").text
                 if name.startswith("__") and name.endswith("__"):
-                    del self._mutable[watched:]  # such as a dataclass's fields, which are large and stay put
+                    del self._mutable[watched:]  # dunders, like dataclass fields, are large and constant
                 self._digests.append(f"{kind.__qualname__}.{name}={digest}")
-                self._stream(value, f"{kind.__name__}.{name}")
+                self._note_generator(value, f"{kind.__name__}.{name}")
                 if type(value) is FunctionType or not name[0] == name[-1] == "_":
-                    self.variables.append(Found(kind, name, value, digest, None))
+                    self.variables.append(CapturedVariable(kind, name, value, digest, None))
             else:
                 change = self._state.of_member(kind, name, value) if import_path(kind) else Change.NONE
                 self._of_module(kind, name, value, change)
 
     def _function(self, function: FunctionType, sent: bool) -> None:
-        home, uses = function.__globals__, origins.uses_of(function.__code__)
-        module = sys.modules.get(str(home.get("__name__")))
-        if getattr(module, "__dict__", None) is not home or not getattr(module, "__spec__", None):
+        global_vars, uses = function.__globals__, origins.uses_of(function.__code__)
+        module = sys.modules.get(str(global_vars.get("__name__")))
+        if getattr(module, "__dict__", None) is not global_vars or not getattr(module, "__spec__", None):
             module = None
-        if module and module.__name__ != MAIN and home is not namespaces.script():
+        if module and module.__name__ != MAIN and global_vars is not namespaces.script():
             if not is_own(module):
                 self.modules.add(module.__name__)
                 return
@@ -275,37 +280,41 @@ class Capture:
             module = None
         self.mentioned |= uses.names
         self.functions.append(function)
-        self.assigned |= {(id(home), name) for name in uses.assigned}
+        self.assigned |= {(id(global_vars), name) for name in uses.assigned}
         names = set(uses.globals)
-        held = [*map(home.get, uses.globals), *_held_by(function)]
-        is_open = uses.names & _LOOKS_UP_GLOBALS & {*uses.globals, "__globals__"}
-        if is_open or {"modules", "__name__"} <= uses.names or any(e is sys.modules[MAIN] for e in held):
-            self.is_open = True
-            hidden = _OF_IPYTHON if "get_ipython" in home else ()
-            names |= {n for n in home if not n.startswith("_" if hidden else "__") and n not in hidden}
+        held = [*map(global_vars.get, uses.globals), *held_by(function)]
+        uses_all_globals = uses.names & _LOOKS_UP_GLOBALS & {*uses.globals, "__globals__"}
+        if (
+            uses_all_globals
+            or {"modules", "__name__"} <= uses.names
+            or any(e is sys.modules[MAIN] for e in held)
+        ):
+            self.uses_all_globals = True
+            hidden = _OF_IPYTHON if "get_ipython" in global_vars else ()
+            names |= {n for n in global_vars if not n.startswith("_" if hidden else "__") and n not in hidden}
         for name in sorted(names):
-            if name in home:
-                is_handed_on = name in uses.handed_on or name not in uses.globals
-                self._global(home, module, name, sent, is_handed_on, is_needed=name in uses.globals)
-            self._watched.append((home, name, home.get(name, ABSENT)))
-            self.read.setdefault((id(home), name), name)
+            if name in global_vars:
+                escapes = name in uses.escaping or name not in uses.globals
+                self._global(global_vars, module, name, sent, escapes, is_needed=name in uses.globals)
+            self._watched.append((global_vars, name, global_vars.get(name, ABSENT)))
+            self.read.setdefault((id(global_vars), name), name)
         for each in held:
             if isinstance(each, ModuleType) and each is not sys.modules[MAIN]:
                 self._members(each, uses.names, named=sent)
         for level, name in uses.imports:
-            above = str(home.get("__package__") or "").rsplit(".", level - 1)[0] if level else ""
+            above = str(global_vars.get("__package__") or "").rsplit(".", level - 1)[0] if level else ""
             if name := ".".join(filter(None, (above, name))):
                 self.modules.add(name)
                 self.names |= {name} if sent else set()
                 for each in filter(None, map(sys.modules.get, {name, name.partition(".")[0]})):
                     self._imports.append(functools.partial(self._members, each, uses.names))
                 if level and not module:
-                    self._global(home, None, "__package__", sent, False)
+                    self._global(global_vars, None, "__package__", sent, False)
         if sent:
             self.names |= code_dependencies.implied_by(uses.names)
 
     def _members(self, module: ModuleType, names: frozenset[str] | None, *, named: bool = True) -> None:
-        """Those that code with these names may use; with None, all."""
+        """Capture the members of a module that code with these names may use, or with None all of them."""
         if not self._is_new((id(module), names, named)):
             return
         members = vars(module)
@@ -332,33 +341,33 @@ class Capture:
 
     def _global(
         self,
-        home: Namespace,
+        global_vars: Namespace,
         module: ModuleType | None,
         name: str,
         sent: bool,
-        is_handed_on: bool,
+        escapes: bool,
         *,
         is_needed: bool = True,
     ) -> None:
-        slot, value = (id(home), name), home[name]
-        if is_handed_on and self._is_new((slot, "handed on")):
+        var_id, value = (id(global_vars), name), global_vars[name]
+        if escapes and self._is_new((var_id, "escapes")):
             found = _code_in([value])
-            self.handed_on |= {id(each): each for each in found if _is_named(each)}
-        if not self._is_new((slot, sent or not module)):
+            self.escaping |= {id(each): each for each in found if _is_named(each)}
+        if not self._is_new((var_id, sent or not module)):
             return
-        if slot in self.assigned or not (
+        if var_id in self.assigned or not (
             type(value) in ATOMS or callable(value) or isinstance(value, ModuleType)
         ):
-            self.state.add(slot)
-        if self._left_out(slot):
-            self.omitted.add(slot)
+            self.state.add(var_id)
+        if self._left_out(var_id):
+            self.omitted.add(var_id)
             return
-        if _generator_of(value) and self._state.is_made_without_arguments(home, name):
+        if _generator_of(value) and self._state.is_made_without_arguments(global_vars, name):
             self.unseeded[id(value)] = value
-        self._stream(value, name)
+        self._note_generator(value, name)
         change = self._state.of_global(module, name, value) if module else None
         if change is not None and not sent:
-            self._of_module(home, name, value, change)
+            self._of_module(global_vars, name, value, change)
             return
         digest = Digest(type(value)) if id(value) in self.unseeded else try_digest(value)
         if digest is None:
@@ -367,14 +376,14 @@ class Capture:
                 self.modules.add(path[0])
                 self.names.add(".".join(path))
                 digest = Digest(path)
-            elif not is_needed or self._optional(slot) or (self._is_setup and slot in self.assigned):
-                self.omitted.add(slot)
+            elif not is_needed or self._optional(var_id) or (self._is_setup and var_id in self.assigned):
+                self.omitted.add(var_id)
                 return
             else:
                 digest = self._value(value, f"the global {name!r}")
-        self._follow(None if id(value) in self.by_name else value, digest)
+        self._visit_digest(None if id(value) in self.by_name else value, digest)
         self._digests.append(f"{name}={digest.text}")
-        self.variables.append(Found(home, name, value, digest.text, change))
+        self.variables.append(CapturedVariable(global_vars, name, value, digest.text, change))
 
     def _module_path(self, value: Any) -> tuple[str, str] | None:
         for module in self._state.modules:
@@ -384,32 +393,32 @@ class Capture:
         return None
 
     def _of_module(self, owner: Any, name: str, value: Any, change: Change) -> None:
-        """A variable that the worker has by importing. It travels only if that would give another value."""
+        """Capture a module's variable. It is sent only if importing the module would give another value."""
         code = _code_in([value])
         if any(map(_is_of_script, code)) and not (callable(value) and import_path(value)):
             change = Change.CERTAIN
         if change in (Change.WATCHED, Change.ALIASED):
-            if change is Change.ALIASED and not _is_small(value):
+            if change is Change.ALIASED and not is_small(value):
                 change = Change.NONE
             else:
                 self._watch_inside(value)
         is_sent = change in (Change.ALIASED, Change.LIKELY, Change.CERTAIN) and id(value) not in self.unseeded
-        # What cannot be pickled, such as a connection that is opened on first use, is the worker's to make.
+        # The worker makes its own copy of what cannot be pickled, such as a connection opened on first use.
         if is_sent and (digest := try_digest(value)):
-            self._follow(value, digest)
+            self._visit_digest(value, digest)
             self._digests.append(f"{name}={digest.text}")
-            self.variables.append(Found(owner, name, value, digest.text, change))
+            self.variables.append(CapturedVariable(owner, name, value, digest.text, change))
         else:
             self._visit([each for each in code if not _is_of_script(each)], sent=False)
 
-    def _hand_on(self, digest: Digest) -> None:
+    def _note_escaping(self, digest: Digest) -> None:
         found = (*digest.functions, *digest.classes, *digest.imported)
-        self.handed_on |= {id(each): each for each in found if _is_named(each)}
+        self.escaping |= {id(each): each for each in found if _is_named(each)}
 
-    def _stream(self, value: Any, name: str) -> None:
+    def _note_generator(self, value: Any, name: str) -> None:
         generator = _generator_of(value)
         if generator is not None and id(generator) not in self.unseeded and not is_unseeded(generator):
-            self.streams.setdefault(id(generator), (name, generator))
+            self.generators.setdefault(id(generator), (name, generator))
 
 
 def _generator_of(value: Any) -> Any:
@@ -426,17 +435,12 @@ def _is_of_script(value: Any) -> bool:
 
 
 def _is_named(value: Any) -> bool:
-    """Whether a result that holds it holds the user's code by name, and not as a copy."""
+    """Whether a pickled result would refer to this code of the user's by name, and not hold a copy."""
     if isinstance(value, ModuleType):
         return False
     if import_path(value):
         return is_own(sys.modules[value.__module__])
     return is_by_value(value) if isinstance(value, type) else definitions.script_name(value) is not None
-
-
-def _held_by(function: FunctionType) -> list[Any]:
-    cells = (value for cell in function.__closure__ or () for value in contents_of(cell))
-    return [*cells, *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
 
 
 def _code_in(values: list[Any]) -> list[Any]:
@@ -448,7 +452,7 @@ def _code_in(values: list[Any]) -> list[Any]:
         seen.add(id(value))
         if kind is FunctionType:
             found.append(value)
-            waiting += _held_by(value)
+            waiting += held_by(value)
         elif issubclass(kind, type):
             found += [value] if _is_users(value) else []
         elif _is_users(kind):
@@ -462,52 +466,3 @@ def _code_in(values: list[Any]) -> list[Any]:
 
 def _is_users(kind: type) -> bool:
     return kind.__module__ == MAIN or is_own(sys.modules.get(kind.__module__))
-
-
-class _Signature(pickle.Pickler):
-    """Pickles data at the speed of C, and code as its address, into a hash."""
-
-    def __init__(self, limit: float) -> None:
-        self.hash, self.size, self._limit = hashlib.sha1(usedforsecurity=False), 0, limit
-        super().__init__(SimpleNamespace(write=self._write), protocol=5)
-
-    def _write(self, data: Any) -> None:
-        view = data.raw() if isinstance(data, pickle.PickleBuffer) else data
-        self.size += len(view)
-        if self.size > self._limit:
-            raise OverflowError
-        self.hash.update(view)
-
-    def reducer_override(self, value: Any) -> Any:
-        if value is int:
-            return NotImplemented
-        kind = type(value)
-        if kind is FunctionType and not import_path(value):
-            return int, (id(value),), [_held_by(value), vars(value)]
-        if issubclass(kind, Decorated):
-            return int, (id(value),), [value.fn]
-        if issubclass(kind, type | FunctionType | ModuleType | reducers.CACHE):
-            return int, (id(value),)
-        try:
-            reduce = definitions.CodePickler.dispatch_table.get(kind)
-            reduced = reduce(value) if reduce else value.__reduce_ex__(5)
-        except Exception:
-            return int, (id(value),)
-        return (int, (id(value),)) if isinstance(reduced, str) else (int, (reduced[1],), *reduced[2:5])
-
-
-def _signature(values: list[Any]) -> tuple[bytes, int]:
-    if not values:
-        return b"", 0
-    pickler = _Signature(float("inf"))
-    with suppress(RecursionError):
-        pickler.dump(values)
-    return pickler.hash.digest(), pickler.size
-
-
-def _is_small(value: Any) -> bool:
-    try:
-        _Signature(_ALIASED_BYTES).dump(value)
-    except (OverflowError, RecursionError):
-        return False
-    return True

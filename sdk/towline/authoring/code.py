@@ -1,6 +1,6 @@
-"""Decides how each call reaches the workers: by name, as source, or as a pickle.
+"""Decides how each call's function is sent to workers: by name, as source, or as a pickle.
 
-A call means its capture. A name or source stands for that where it gives the same: any Python runs them.
+A name or source is preferred where it behaves the same, because any version of Python can run it.
 """
 
 import decimal
@@ -18,16 +18,16 @@ from typing import Any
 from towline import sources
 from towline.authoring.bundle import Bundle
 from towline.authoring.captures import Capture
-from towline.authoring.code_dependencies import SOURCE, Reach
+from towline.authoring.code_dependencies import SOURCE, CodeDependencies
 from towline.authoring.extraction import Extractor
 from towline.authoring.module_state import ModuleState
 from towline.authoring.naming import Names
 from towline.authoring.packing import Packer
 from towline.authoring.random_streams import RandomStreams
-from towline.authoring.shared_state import Sharing
+from towline.authoring.shared_state import SharedStateChecker
 from towline.capture import namespaces, reducers
 from towline.capture.decorated import Decorated
-from towline.capture.namespaces import Slot
+from towline.capture.namespaces import VariableId
 from towline.capture.origins import import_path, is_by_value, is_own, undecorated
 from towline.capture.settings import Setting
 from towline.data import encoded
@@ -45,7 +45,7 @@ _CHECKED_BYTES_A_CALL = 16 * limits.KIB
 
 @dataclass(eq=False)
 class Call:
-    """How a function travels, with its variables as they were at one or more calls."""
+    """How a function is sent, with its variables as they were at one or more calls."""
 
     capture: Capture
     others: list[Any]
@@ -53,7 +53,7 @@ class Call:
     is_pickled: bool = False
     uses: int = 0
     checks: int = 0
-    is_unchecked: bool = False  # whether it was used without a look at its variables' contents
+    is_unchecked: bool = False  # it was reused without checking its variables for changes
 
 
 class Code:
@@ -61,7 +61,7 @@ class Code:
 
     def __init__(self, submission: Submission, *, has_source: bool = True) -> None:
         self.source = ""  # known after `fields`
-        self.reach = Reach({}, "")  # likewise
+        self.dependencies = CodeDependencies({}, "")  # also known after `fields`
         self.functions: dict[str, str] = {}
         self.tasks: dict[str, Call] = {}
         self.setup: dict[int, Call] = {}  # by the id of the function
@@ -70,7 +70,7 @@ class Code:
         self._submission, self._has_source = submission, has_source
         self._state = ModuleState()
         self._packer = Packer(self._state)
-        self.sharing = Sharing()
+        self.shared_state = SharedStateChecker()
         self._streams = RandomStreams(self._state)
         self._with_settings: dict[tuple[Call, tuple[Setting, ...]], Call] = {}
         self._latest: dict[tuple[int, ...], Call] = {}  # by the ids of the function and of `others`
@@ -79,7 +79,7 @@ class Code:
         self._needed: set[str] = set()  # modules that workers will import
         self._wanted: set[str] = set()  # modules that they may import
         self._in_values: dict[str, dict[int, Any]] = {}  # the code that each encoded value holds
-        self._is_handed_on = False  # whether any argument or result may hold code
+        self._has_escaping_code = False  # whether any argument or result may hold code
         self._versions: dict[tuple[Call, str], str] = {}
 
     @property
@@ -87,38 +87,42 @@ class Code:
         return self._needed | self._wanted
 
     def want(self, module: str) -> None:
+        """Put a module in the bundle if it is one of the user's, although no task imports it yet."""
         self._wanted.add(module)
 
-    def carry(self, function: Callable[..., Any], task: Json) -> str:
-        """What the task's `call` must say. The rest of the task is written already."""
+    def add_task(self, function: Callable[..., Any], task: Json) -> str:
+        """Arrange for `function` to be sent, and return the task's `call`.
+
+        Its arguments must be set already.
+        """
         others = self._code_for(task)
         key = (id(function), *others)
         call = self._latest.get(key)
         if call is None or self._has_changed(call):
             call = self._latest[key] = self.new_call(function, list(others.values()))
         call.uses += 1
-        self.sharing.note_task(task, call.capture)
+        self.shared_state.note_task(task, call.capture)
         if settings := (*self._streams.note_task(task, call.capture), *_decimal_context()):
             if (call, settings) not in self._with_settings:
                 capture = call.capture.with_settings(settings)
                 self._with_settings[call, settings] = Call(capture, call.others, self.pickle(capture), True)
             call = self._with_settings[call, settings]
-        self._is_handed_on |= bool(call.capture.handed_on)
+        self._has_escaping_code |= bool(call.capture.escaping)
         self.tasks[task["name"]] = call
         return call.name
 
-    def carry_setup(self, function: Callable[..., Any], step: Json) -> str:
+    def add_setup(self, function: Callable[..., Any], step: Json) -> str:
         if id(function) not in self.setup:
             call = self.new_call(function, list(self._code_for(step).values()), is_setup=True)
             self.setup[id(function)] = call
-            self.sharing.note_setup(call.capture)
+            self.shared_state.note_setup(call.capture)
             self._streams.note_setup(call.capture)
         return self.setup[id(function)].name
 
     def _code_for(self, task: Json) -> dict[int, Any]:
         """The functions and classes that may be in the arguments, also by way of other tasks."""
         found: dict[int, Any] = {}
-        if not self._is_handed_on:
+        if not self._has_escaping_code:
             return found
         items = task.get("forEach")
         if isinstance(items, dict) and "$each" in items:
@@ -128,24 +132,24 @@ class Code:
                 found |= self._in_values.get(each.target, {})
             elif each.kind == "$from" and (above := self.tasks.get(each.target)):
                 # A task with its own image may have another Python, which can load no class of the script.
-                handed_on = above.capture.handed_on.items()
-                found |= {key: code for key, code in handed_on if "image" not in task or import_path(code)}
+                escaping = above.capture.escaping.items()
+                found |= {key: code for key, code in escaping if "image" not in task or import_path(code)}
         return found
 
     def _has_changed(self, call: Call) -> bool:
         capture = call.capture
         if capture.is_rebound():
-            self._confirm(call)
+            self._check_unchanged(call)
             return True
         allowed = _CHECKED_BYTES + call.uses * _CHECKED_BYTES_A_CALL
         if call.checks >= _FREE_CHECKS and call.checks * capture.cost > allowed:
             call.is_unchecked = True
             return False
         call.checks += 1
-        self._confirm(call)
+        self._check_unchanged(call)
         return capture.is_mutated()
 
-    def _confirm(self, call: Call) -> None:
+    def _check_unchanged(self, call: Call) -> None:
         if call.is_unchecked and call.capture.is_mutated():
             name = getattr(call.capture.function, "__name__", "a task")
             raise InvalidWorkflow(
@@ -159,10 +163,10 @@ class Code:
         """Whether its variables still have the values that they had at the call."""
         return not (call.capture.is_rebound() or call.capture.is_mutated())
 
-    def _confirm_all(self) -> None:
+    def _check_all_unchanged(self) -> None:
         self._streams.check_end()
         for call in self._latest.values():
-            self._confirm(call)
+            self._check_unchanged(call)
 
     def new_call(self, function: Callable[..., Any], others: list[Any], *, is_setup: bool = False) -> Call:
         call = Call(capture := self._capture(function, others, is_setup), others)
@@ -177,12 +181,13 @@ class Code:
         return call
 
     def _capture(self, function: Callable[..., Any], others: list[Any], is_setup: bool) -> Capture:
-        def is_made_by_setup(slot: Slot) -> bool:
-            return slot in self.sharing.prepared
+        def is_made_by_setup(var_id: VariableId) -> bool:
+            return var_id in self.shared_state.prepared
 
         return Capture(function, others, self._state, is_made_by_setup, is_setup=is_setup)
 
     def pickle(self, capture: Capture) -> str:
+        """Add a capture to `spec.functions`, and return its name there."""
         if capture.digest not in self._pickled:
             stem = str(getattr(capture.function, "__name__", "function")).strip("<>")
             # No name in the source has a -. A child Dispatch adds its functions to those of its parent.
@@ -193,7 +198,7 @@ class Code:
     def _is_in_source(self, capture: Capture, is_setup: bool) -> bool:
         if not self._has_source or import_path(capture.function) or not capture.is_self_contained:
             return False
-        return self.sharing.allows_source(capture, is_setup) and self.extractor.add(capture.function)
+        return self.shared_state.allows_source(capture, is_setup) and self.extractor.add(capture.function)
 
     def executor(self, use: Any) -> Any:
         if isinstance(use, str):
@@ -208,19 +213,19 @@ class Code:
         return ":".join(path)
 
     def note_value(self, value: Any, text: str) -> None:
-        """The task that gets it may run its code, so that must go along."""
+        """Record the user's code inside an argument, which must be sent because the task may run it."""
         self._streams.note_value(value, text)
         if text not in self._in_values and "pickle" in text:
             (finder := _CodeFinder()).dump(value)
             if finder.found:
-                self._in_values[text], self._is_handed_on = finder.found, True
+                self._in_values[text], self._has_escaping_code = finder.found, True
             self._wanted |= {str(getattr(each, "__module__", "")) for each in finder.found.values()}
 
     def fields(self, include: Iterable[str], module: str) -> Json:
         """`source`, `functions` and `bundle`. `include` is relative to the folder of `module`."""
         if not self._submission.standalone:
             _refuse_while_importing(self._needed)
-        self._confirm_all()
+        self._check_all_unchanged()
         self.source = self.extractor.source()
         bundle = Bundle()
         bundle.add_modules(self._needed, required=True)
@@ -228,7 +233,7 @@ class Code:
         bundle.add_imports_of(self.source)
         file = getattr(sys.modules.get(module), "__file__", None)  # a notebook has none
         bundle.add_paths(Path(file).absolute().parent if file else Path.cwd(), include)
-        self.reach = Reach(bundle.files, self.source)
+        self.dependencies = CodeDependencies(bundle.files, self.source)
         return {
             "source": self.source,
             "functions": self.functions,
@@ -241,42 +246,44 @@ class Code:
         key = self.tasks[task["name"]], task.get("executor", {}).get("use", "")
         if key not in self._versions:
             calls = [key[0], *self.setup.values()]
-            texts = [self.digest(each, self.reach, key[1]) for each in calls]
+            texts = [self.digest(each, self.dependencies, key[1]) for each in calls]
             texts += [each.capture.digest for each in calls if each.is_pickled]
             self._versions[key] = encoded.digest_of(" ".join(texts).encode())[:32]
         return self._versions[key]
 
-    def digest(self, call: Call, reach: Reach, executor: str = "", *, as_source: bool = False) -> str:
-        """Of the text of the modules that a call reaches."""
+    def digest(
+        self, call: Call, dependencies: CodeDependencies, executor: str = "", *, as_source: bool = False
+    ) -> str:
+        """A digest of the text of the modules that a call depends on."""
         own = ".".join(import_path(call.capture.function) or ())
         if not own and (as_source or not call.is_pickled):
             own = f"{SOURCE}.{call.capture.function.__name__}"
         names = call.capture.names | ({executor.replace(":", ".")} if ":" in executor else set())
-        return reach.digest(names - {own} if own else names, own)
+        return dependencies.digest(names - {own} if own else names, own)
 
 
 class InheritedCode(Code):
     """The code of a child Dispatch, which is built in a worker and has its parent's source and bundle."""
 
     def _capture(self, function: Callable[..., Any], others: list[Any], is_setup: bool) -> Capture:
-        """What a setup step has made belongs to this process. The child has the same steps."""
-        return Capture(function, others, self._state, lambda slot: True, self._left_out(is_setup))
+        """Leave out what setup steps have made in this process, since the child runs those steps too."""
+        return Capture(function, others, self._state, lambda var_id: True, self._left_out(is_setup))
 
-    def _left_out(self, is_setup: bool) -> Callable[[Slot], bool]:
+    def _left_out(self, is_setup: bool) -> Callable[[VariableId], bool]:
         process = namespaces.process
         if is_setup or self.setup:
-            return lambda slot: False
-        return lambda slot: slot in self._of_setup and slot not in process.current
+            return lambda var_id: False
+        return lambda var_id: var_id in self._of_setup and var_id not in process.current
 
     @cached_property
-    def _of_setup(self) -> set[Slot]:
-        steps = [Capture(each, (), self._state, lambda slot: True) for each in namespaces.process.setup]
-        return {slot for each in steps for slot in each.state}
+    def _of_setup(self) -> set[VariableId]:
+        steps = [Capture(each, (), self._state, lambda var_id: True) for each in namespaces.process.setup]
+        return {var_id for each in steps for var_id in each.state}
 
     def new_call(self, function: Callable[..., Any], others: list[Any], *, is_setup: bool = False) -> Call:
         if self._is_defined(function) and sources.is_written_by_hand():
             # A source that was written by hand is a module, whose globals each process makes for itself.
-            capture = Capture(function, (), self._state, lambda slot: True, lambda slot: True)
+            capture = Capture(function, (), self._state, lambda var_id: True, lambda var_id: True)
             return Call(capture, [], function.__name__)
         return super().new_call(function, others, is_setup=is_setup)
 
@@ -295,14 +302,16 @@ class InheritedCode(Code):
         )
 
     def fields(self, include: Iterable[str], module: str) -> Json:
-        self._confirm_all()
+        self._check_all_unchanged()
         self.source = "".join(linecache.getlines("<spec.source>"))
-        self.reach = Reach(files_below(Path(root)) if (root := sources.bundle_directory) else {}, self.source)
+        self.dependencies = CodeDependencies(
+            files_below(Path(root)) if (root := sources.bundle_directory) else {}, self.source
+        )
         return {"functions": self.functions}
 
 
 def _decimal_context() -> list[Setting]:
-    """Only one that rounds in another way than a worker's does."""
+    """The decimal context as a setting, if it rounds differently from a worker's default."""
     context = decimal.getcontext()
     if (context.prec, context.rounding) == (28, decimal.ROUND_HALF_EVEN):
         return []
@@ -316,7 +325,10 @@ def files_below(root: Path) -> Mapping[str, Path]:
 
 
 def _refuse_while_importing(modules: set[str]) -> None:
-    """Each worker imports these modules, and would start the workflow again, without end."""
+    """Refuse to start a workflow while one of `modules` is being imported.
+
+    Each worker imports them, and would start it again without end.
+    """
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
         if frame.f_code.co_name == "<module>" and (name := frame.f_globals.get("__name__")) in modules:
@@ -326,7 +338,7 @@ def _refuse_while_importing(modules: set[str]) -> None:
             )
 
 
-class _Nowhere:
+class _NullFile:
     def write(self, data: object) -> None:
         pass
 
@@ -335,7 +347,7 @@ class _CodeFinder(cloudpickle.Pickler):  # type: ignore[misc]
     """Walks a value as pickling does, and notes the user's functions, classes and modules in it."""
 
     def __init__(self) -> None:
-        super().__init__(_Nowhere(), protocol=5)
+        super().__init__(_NullFile(), protocol=5)
         self.found: dict[int, Any] = {}
 
     def reducer_override(self, value: Any) -> Any:

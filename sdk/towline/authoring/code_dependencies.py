@@ -36,7 +36,7 @@ def implied_by(names: frozenset[str]) -> set[str]:
     return {_EVERYTHING} if finds_code else {_DATA} if _READS_FILES.search(" ".join(names)) else set()
 
 
-class Reach:
+class CodeDependencies:
     """The code that functions depend on.
 
     `files` are the bundle's, by their names in it. Installed packages count only by name.
@@ -59,8 +59,8 @@ class Reach:
         self._imports_in = cache(_imports_in)
         self._follow_cached = cache(self._follow)
 
-    def with_source(self, source: str) -> "Reach":
-        return Reach(self._files, source)
+    def with_source(self, source: str) -> "CodeDependencies":
+        return CodeDependencies(self._files, source)
 
     def digest(self, dotted_names: Iterable[str], task: str = "") -> str:
         """A digest of all the code that these names lead to.

@@ -33,7 +33,10 @@ def build(
     *,
     standalone: bool = False,
 ) -> Submission:
-    """`standalone` keeps all that it can inside the manifest."""
+    """Run a workflow's body and return its submission.
+
+    `standalone` keeps all that it can inside the manifest.
+    """
     options = workflow.options
     metadata: Json = {"name": names.slug(options.get("name") or name_of(workflow.fn), 57)}
     metadata |= {key: value for key in ("namespace", "labels") if (value := options.get(key))}
@@ -68,7 +71,10 @@ def build(
 def build_child(
     workflow: "Workflow[..., Any]", args: tuple[Any, ...], kwargs: Mapping[str, Any], directory: Path
 ) -> tuple[Json, dict[str, Path]]:
-    """In a worker: the spec of a workflow that a task returned, and the objects that it names."""
+    """On a worker, build a workflow that a task returned.
+
+    Returns its spec and the objects that this names.
+    """
     submission = Submission({"spec": _settings(workflow.options, _OF_ANY_RUN)}, given_directory=directory)
     builder = Builder(submission, InheritedCode(submission))
     with builder.active():
@@ -82,6 +88,7 @@ def build_child(
 
 
 def same(value: Any) -> Any:
+    """The task of a child workflow that calls no other. Stored specs name it, so it cannot move."""
     return value
 
 
@@ -95,8 +102,9 @@ def _settings(options: WorkflowOptions, wanted: tuple[str, ...]) -> Json:
 
 def _finish(submission: Submission, builder: Builder, workflow: "Workflow[..., Any]", returned: Any) -> None:
     result = None
-    builder.code.sharing.note_result(returned)
-    if returned is not None or not workflow.options.get("open"):  # else that of the tasks still to come
+    builder.code.shared_state.note_result(returned)
+    # an open run gets its result from later tasks
+    if returned is not None or not workflow.options.get("open"):
         with builder.within({"defaults": workflow.options.get("defaults", {})}):
             result = builder.template(returned)
     fields = builder.code.fields(workflow.options.get("include", ()), workflow.__module__)

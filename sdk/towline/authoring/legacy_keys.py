@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from towline.authoring.code import Call, Code, files_below
-from towline.authoring.code_dependencies import Reach
+from towline.authoring.code_dependencies import CodeDependencies
 from towline.authoring.extraction import Extractor
 from towline.authoring.legacy_digests import Fingerprint
 from towline.authoring.module_state import Change
@@ -54,12 +54,16 @@ def respell(code: Code, submission: Submission, run: "Run[Any]") -> None:
                 zipfile.ZipFile(io.BytesIO(data)).extractall(directory)
             except (TowlineError, OSError, zipfile.BadZipFile):
                 return  # without the bundle, the code cannot be compared
-        reach = Reach(files_below(Path(directory)), graph.spec.source or "")
-        _KeyMatcher(code, submission, reach, fetch).apply(earlier, [s.to_json() for s in graph.spec.setup])
+        dependencies = CodeDependencies(files_below(Path(directory)), graph.spec.source or "")
+        _KeyMatcher(code, submission, dependencies, fetch).apply(
+            earlier, [s.to_json() for s in graph.spec.setup]
+        )
 
 
 class _KeyMatcher:
-    def __init__(self, code: Code, submission: Submission, earlier: Reach, fetch: values.Fetch) -> None:
+    def __init__(
+        self, code: Code, submission: Submission, earlier: CodeDependencies, fetch: values.Fetch
+    ) -> None:
         self._code, self._submission, self._earlier, self._fetch = code, submission, earlier, fetch
         self._is_unchanged = cache(self._compare)
         self._is_equal = cache(self._compare_values)
@@ -84,7 +88,7 @@ class _KeyMatcher:
         for function in {id(c.capture.function): c.capture.function for _, _, c in pairs if c}.values():
             if not import_path(function):
                 extractor.add(function)
-        self._now = code.reach.with_source(extractor.source())
+        self._now = code.dependencies.with_source(extractor.source())
         if any(
             call and not self._is_unchanged(call, old.get("call") or "", "")
             for _, old, call in pairs[: len(steps)]

@@ -9,158 +9,42 @@ import os
 import sys
 import tokenize
 import warnings
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from importlib.machinery import SourceFileLoader
 from pathlib import PurePath
 from types import FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
+from towline.authoring.module_text import (
+    FUNCTIONS,
+    ModuleText,
+    Seeding,
+    Writes,
+    assigned_expression,
+    literal_value,
+    names_bound_by,
+    parse_module,
+)
 from towline.capture import decorated, namespaces
 from towline.capture.digests import Digest
 from towline.capture.namespaces import MAIN
 from towline.capture.origins import ATOMS, import_path, is_own, nested_code, undecorated
 from towline.errors import InvalidWorkflow
-from towline.protocol.source_index import MUTATORS, called_name, runs_only_as_script
 
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_OF_THE_MACHINE = {"__file__", "environ", "getenv"}
+_MACHINE_SPECIFIC = {"__file__", "environ", "getenv"}
 
 
 class Change(Enum):
+    """Whether a module's variable has changed since the module was imported."""
+
     NONE = auto()
     WATCHED = auto()  # none so far, but it is a literal that may be changed in place
     ALIASED = auto()  # the program hands it to other code, which may change it
     LIKELY = auto()
     CERTAIN = auto()
-
-
-class Seeding(NamedTuple):
-    function: str  # as written, such as `np.random.seed`
-    argument: str
-    is_unconditional: bool
-
-
-@dataclass
-class _Writes:
-    rebound: set[str] = field(default_factory=set)
-    mutated: set[str] = field(default_factory=set)
-    aliased: set[str] = field(default_factory=set)
-    mentioned: set[str] = field(default_factory=set)
-    called: set[str] = field(default_factory=set)
-    seedings: set[Seeding] = field(default_factory=set)
-
-    def add(self, other: "_Writes") -> None:
-        for name, names in vars(other).items():
-            getattr(self, name).update(names)
-
-
-class _Text:
-    """What the statements of one module, or of one class, write."""
-
-    def __init__(self, body: list[ast.stmt]) -> None:
-        self.body = body
-        self.at_import = _Writes()
-        self.functions: dict[str, _Writes] = defaultdict(_Writes)  # other than tasks
-        self.workflows: set[str] = set()
-        self.binding: dict[str, list[ast.stmt]] = defaultdict(list)
-        writes: dict[ast.stmt, _Writes] = {}
-        for statement in body:
-            self.at_import.add(writes.setdefault(statement, _writes_of(statement)))
-            for node in ast.walk(statement):
-                if isinstance(node, _FUNCTIONS):
-                    decorators = set(map(called_name, node.decorator_list))
-                    self.workflows |= {node.name} if "workflow" in decorators else set()
-                    for each in node.body if "task" not in decorators else ():
-                        self.functions[node.name].add(_writes_of(each))
-        for statement, own in writes.items():
-            names = {*_bound(statement), *own.mutated}
-            is_call = not isinstance(statement, (*_FUNCTIONS, ast.ClassDef))
-            for called in own.called & self.functions.keys() if is_call else ():
-                names |= self.functions[called].rebound | self.functions[called].mutated
-            for name in names:
-                self.binding[name].append(statement)
-
-
-@lru_cache(maxsize=1024)
-def _parse(text: str, is_script: bool = False) -> _Text:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            body = ast.parse(text).body
-    except (SyntaxError, ValueError, RecursionError):
-        body = []
-    return _Text([each for each in body if is_script or not runs_only_as_script(each)])
-
-
-def _executed(node: ast.AST) -> Iterator[ast.AST]:
-    """The nodes of a statement, short of the bodies of the functions that it defines."""
-    stack = [node]
-    while stack:
-        yield (node := stack.pop())
-        stack += node.decorator_list if isinstance(node, _FUNCTIONS) else ast.iter_child_nodes(node)
-
-
-def _bound(statement: ast.stmt) -> Iterator[str]:
-    if isinstance(statement, (*_FUNCTIONS, ast.ClassDef)):
-        yield statement.name
-        return
-    for node in _executed(statement):
-        if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
-            yield node.name
-        elif isinstance(node, ast.alias):
-            yield (node.asname or node.name).partition(".")[0]
-        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            yield node.id
-
-
-def _path(node: ast.AST) -> list[str]:
-    """The names in `a.b[0].c`."""
-    names = []
-    while isinstance(node, ast.Attribute | ast.Subscript):
-        names += [node.attr] if isinstance(node, ast.Attribute) else []
-        node = node.value
-    return [node.id, *reversed(names)] if isinstance(node, ast.Name) else []
-
-
-def _writes_of(statement: ast.stmt) -> _Writes:
-    found = _Writes()
-    for node in _executed(statement):
-        if isinstance(node, ast.Global | ast.Nonlocal):
-            found.rebound.update(node.names)
-        elif isinstance(node, ast.Name):
-            found.mentioned.add(node.id)
-        elif isinstance(node, ast.Attribute | ast.Subscript):
-            found.mentioned.update((path := _path(node))[-1:])
-            if not isinstance(node.ctx, ast.Load) and path[:1] != ["self"]:
-                found.mutated.update(_path(node.value))
-                found.rebound.update([node.attr] if isinstance(node, ast.Attribute) else ())
-        elif isinstance(node, ast.AugAssign):
-            found.mutated.update(_path(node.target))
-        elif isinstance(
-            node, ast.Assign | ast.AnnAssign | ast.NamedExpr | ast.Return | ast.For | ast.withitem
-        ):
-            parts = (each for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr))
-            found.aliased.update(name for part in parts for each in ast.walk(part) for name in _path(each))
-        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-            found.aliased.update(_path(node.value.func)[:-1])
-        if isinstance(node, ast.Call):
-            arguments = [*node.args, *(each.value for each in node.keywords)]
-            found.called.add(called_name(node))
-            if called_name(node) == "seed" and arguments:
-                is_certain = isinstance(statement, ast.Expr)
-                found.seedings.add(Seeding(ast.unparse(node.func), ast.unparse(arguments[0]), is_certain))
-            found.aliased.update(name for each in arguments for name in _path(each))
-            if (called := called_name(node)) in ("setattr", "patch", "object"):
-                found.mutated.update(name for each in arguments[:1] for name in _path(each))
-                texts = (each.value for each in arguments if isinstance(each, ast.Constant))
-                found.rebound.update(str(each).rpartition(".")[2] for each in texts)
-            elif called in MUTATORS:
-                found.mutated.update(_path(node.func)[:-1])
-    return found
 
 
 def _read(namespace: Mapping[str, Any]) -> str:
@@ -173,10 +57,10 @@ def _read(namespace: Mapping[str, Any]) -> str:
 
 
 class ModuleState:
-    """For one build. It reads the program when it is first asked."""
+    """Judges the variables of the user's modules, for one build. It reads their files on first use."""
 
     def __init__(self) -> None:
-        self._text_of = cache(lambda module: _parse(_read(vars(module))))
+        self._text_of = cache(lambda module: parse_module(_read(vars(module))))
         self._edited = cache(self._find_edited)
         self._writes_to = cache(self._find_writes)
         self._sources = cache(self._find_sources)
@@ -186,16 +70,16 @@ class ModuleState:
         return [module for name, module in sorted(sys.modules.items()) if name != MAIN and is_own(module)]
 
     @cached_property
-    def _scripts(self) -> list[_Text]:
+    def _scripts(self) -> list[ModuleText]:
         script = namespaces.script()
         cells = script.get("In") if isinstance(script.get("In"), list) else None
         texts = cells or [_read(script)]
-        return [_parse(text, True) for text in texts if isinstance(text, str)]
+        return [parse_module(text, True) for text in texts if isinstance(text, str)]
 
     @cached_property
-    def _later(self) -> _Writes:
+    def _after_import(self) -> Writes:
         """What the script does, and the functions that something other than an import may call."""
-        found, texts = _Writes(), [*self._scripts, *map(self._text_of, self.modules)]
+        found, texts = Writes(), [*self._scripts, *map(self._text_of, self.modules)]
         for text in self._scripts:
             found.add(text.at_import)
         waiting = [(name, each) for text in texts for name, each in text.functions.items()]
@@ -210,11 +94,13 @@ class ModuleState:
     @cached_property
     def seedings(self) -> set[Seeding]:
         """The program's calls of anything named `seed`, outside its tasks."""
-        return self._later.seedings.union(*(self._text_of(each).at_import.seedings for each in self.modules))
+        return self._after_import.seedings.union(
+            *(self._text_of(each).at_import.seedings for each in self.modules)
+        )
 
-    def _find_writes(self, module: ModuleType) -> list[_Writes]:
+    def _find_writes(self, module: ModuleType) -> list[Writes]:
         others = [self._text_of(each).at_import for each in self.modules if each is not module]
-        return [self._later, *others]
+        return [self._after_import, *others]
 
     def of_global(self, module: ModuleType, name: str, value: Any, depth: int = 0) -> Change:
         if name.startswith("__") or value is sys.modules.get(f"{module.__name__}.{name}", ...):
@@ -238,25 +124,25 @@ class ModuleState:
             return Change.NONE
         text = self._text_of(module)
         bodies = [each.body for each in text.binding.get(kind.__name__, ()) if isinstance(each, ast.ClassDef)]
-        statements = [each for body in bodies for each in body if name in _bound(each)]
+        statements = [each for body in bodies for each in body if name in names_bound_by(each)]
         if name in text.at_import.rebound or type(value) not in (*ATOMS, list, dict, set, tuple):
-            statements = []  # the module, or a decorator or a metaclass, may have had its say
+            statements = []  # the module, a decorator or a metaclass may have set it
         return self._compare(module, name, "", value, statements)
 
     def of_attribute(self, module: ModuleType, name: str, value: Any) -> Change:
-        """Of a function of `module`."""
+        """Whether an attribute of one of the module's functions has changed since import."""
         return self._by_writes(module, name, value, [])
 
     def _compare(
         self, module: ModuleType, name: str, qualified: str, value: Any, statements: list[ast.stmt]
     ) -> Change:
         only = statements[0] if len(statements) == 1 else None
-        if isinstance(only, (*_FUNCTIONS, ast.ClassDef)) and qualified:
+        if isinstance(only, (*FUNCTIONS, ast.ClassDef)) and qualified:
             if import_path(undecorated(value)) == (module.__name__, qualified):
                 return Change.NONE
             if not only.decorator_list:
                 return Change.LIKELY
-        elif literal := _literal(only, name):
+        elif literal := literal_value(only, name):
             if type(value) is not type(literal[0]) or not _is_same(value, literal[0]):
                 return Change.CERTAIN
             return Change.NONE if type(value) in ATOMS else Change.WATCHED
@@ -269,7 +155,7 @@ class ModuleState:
         if any(name in each.rebound for each in writes):
             return Change.LIKELY
         sources = self._sources(module, *statements)
-        is_of_machine = bool(sources & _OF_THE_MACHINE)
+        is_machine_specific = bool(sources & _MACHINE_SPECIFIC)
         if isinstance(value, FunctionType) and not import_path(value):
             # Another function from the same factory may have changed the variables that they share.
             others = (each for who, each in self._text_of(module).functions.items() if who != value.__name__)
@@ -279,11 +165,15 @@ class ModuleState:
             return Change.NONE
         if type(value) in ATOMS or isinstance(value, PurePath):
             # The script may have changed what it is computed from, before it imported the module.
-            is_derived = not is_of_machine and any(sources & each.at_import.rebound for each in self._scripts)
+            is_derived = not is_machine_specific and any(
+                sources & each.at_import.rebound for each in self._scripts
+            )
             return Change.LIKELY if is_derived else Change.NONE
         if any(name in each.mutated for each in writes):
             return Change.LIKELY
-        return Change.ALIASED if name in self._later.aliased and not is_of_machine else Change.NONE
+        return (
+            Change.ALIASED if name in self._after_import.aliased and not is_machine_specific else Change.NONE
+        )
 
     def _find_sources(self, module: ModuleType, *statements: ast.stmt) -> set[str]:
         """The names that a value is computed from."""
@@ -296,7 +186,7 @@ class ModuleState:
         return found
 
     def check_is_loaded(self, function: FunctionType) -> None:
-        """Workers import a module's file as it is now, which may be other code than this process has."""
+        """Refuse a function whose file was edited after import, because workers would run the new code."""
         code, module = function.__code__, sys.modules.get(function.__globals__.get("__name__", ""))
         # pytest compiles a test module from other code than its text.
         is_plain = (
@@ -318,36 +208,15 @@ class ModuleState:
         return set()
 
     def is_made_without_arguments(self, namespace: dict[str, Any], name: str) -> bool:
-        """As in `name = random.Random()`, with no later `name.seed(...)`."""
+        """Whether a global is set only as in `name = random.Random()`, with no later `name.seed(...)`."""
         module = sys.modules.get(str(namespace.get("__name__")))
         texts = (
             self._scripts if namespace is namespaces.script() else [self._text_of(module)] if module else []
         )
-        calls = [_assigned(each, name) for text in texts for each in text.binding.get(name, ())]
+        calls = [assigned_expression(each, name) for text in texts for each in text.binding.get(name, ())]
         return bool(calls) and all(
             isinstance(each, ast.Call) and not each.args and not each.keywords for each in calls
         )
-
-
-def _assigned(statement: ast.stmt | None, name: str) -> ast.expr | None:
-    """The expression in `NAME = EXPRESSION` or `NAME, OTHER = EXPRESSION, ANYTHING`."""
-    if not isinstance(statement, ast.Assign | ast.AnnAssign) or not (value := statement.value):
-        return None
-    for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:
-        pairs = [(target, value)]
-        if isinstance(target, ast.Tuple) and len(target.elts) == len(rights := getattr(value, "elts", ())):
-            pairs = list(zip(target.elts, rights, strict=True))
-        for left, right in pairs:
-            if isinstance(left, ast.Name) and left.id == name:
-                return right
-    return None
-
-
-@lru_cache(maxsize=4096)
-def _literal(statement: ast.stmt | None, name: str) -> list[Any]:
-    with suppress(ValueError, TypeError, RecursionError):
-        return [ast.literal_eval(found)] if (found := _assigned(statement, name)) else []
-    return []
 
 
 def _is_same(value: Any, literal: Any) -> bool:

@@ -5,7 +5,7 @@ from functools import cached_property
 from types import FunctionType, ModuleType
 from typing import Any
 
-from towline.authoring.captures import Capture, Found
+from towline.authoring.captures import Capture, CapturedVariable
 from towline.authoring.module_state import Change, ModuleState
 from towline.capture import definitions, namespaces, origins, reducers
 from towline.capture.definitions import CodePickler, Pickled
@@ -17,7 +17,7 @@ _UNCHANGED = (Change.NONE, Change.WATCHED)
 
 
 class Packer:
-    """For the captures of one Dispatch. An object that several of them hold is one object on a worker."""
+    """Pickles the captures of one Dispatch. An object that several of them hold is one object on a worker."""
 
     def __init__(self, state: ModuleState) -> None:
         self._state = state
@@ -31,9 +31,9 @@ class Packer:
                     keys[id(each)] = self._key(each, "", f"{name}#{len(self._names)}", digest.text)
         for found in capture.variables:
             if _has_identity(found.value):
-                home = namespaces.key_of(found.owner) if isinstance(found.owner, dict) else ""
-                name = found.name if home else f"{found.owner.__qualname__}.{found.name}"
-                keys[id(found.value)] = self._key(found.value, home, name, found.digest)
+                namespace_key = namespaces.key_of(found.owner) if isinstance(found.owner, dict) else ""
+                name = found.name if namespace_key else f"{found.owner.__qualname__}.{found.name}"
+                keys[id(found.value)] = self._key(found.value, namespace_key, name, found.digest)
         pickler = _Pickler(capture, keys)
         try:
             # A function of a module that the worker has imported shares that module's globals.
@@ -55,26 +55,29 @@ class Packer:
         modules = self._state.modules
         return {id(value): (each, name) for each in modules for name, value in list(vars(each).items())}
 
-    def _key(self, value: Any, home: str, name: str, digest: str) -> tuple[str, str, str]:
-        """With no digest, it asks for the module's own object, whatever a setup step has done to it."""
+    def _key(self, value: Any, namespace_key: str, name: str, digest: str) -> tuple[str, str, str]:
+        """The key by which a worker shares an object between calls.
+
+        An empty digest selects the module's own object, even if a setup step has changed it.
+        """
         module, attribute = self._in_modules.get(id(value), (None, ""))
         if module and vars(module).get(attribute) is value and attribute:
             is_unchanged = self._state.of_global(module, attribute, value) in _UNCHANGED
-            if is_unchanged and home != module.__name__:
+            if is_unchanged and namespace_key != module.__name__:
                 return module.__name__, attribute, ""
             return module.__name__, attribute, digest
-        _, home, name = self._names.setdefault(id(value), (value, home, name))
-        return home, name, digest
+        _, namespace_key, name = self._names.setdefault(id(value), (value, namespace_key, name))
+        return namespace_key, name, digest
 
 
 def _has_identity(value: Any) -> bool:
-    """A class has its own way of staying one, and what is imported needs none."""
+    """Whether a value needs a key to stay one object. Classes have their own keys, and imports need none."""
     if type(value) in origins.ATOMS or isinstance(value, type | ModuleType):
         return False
     return not (callable(value) and origins.import_path(value))
 
 
-def _variable(pickler: CodePickler, found: Found) -> Pickled:
+def _variable(pickler: CodePickler, found: CapturedVariable) -> Pickled:
     owner = found.owner
     if isinstance(owner, dict):
         owner = pickler.namespace(owner)
@@ -91,9 +94,9 @@ class _Pickler(CodePickler):
         super().__init__()
 
     def sends(self, namespace: Namespace, name: str, value: Any) -> bool:
-        slot = id(namespace), name
-        return slot in self._digested or (
-            slot not in self._capture.omitted and super().sends(namespace, name, value)
+        var_id = id(namespace), name
+        return var_id in self._digested or (
+            var_id not in self._capture.omitted and super().sends(namespace, name, value)
         )
 
     def persistent_id(self, value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Gives a seeded stream of random numbers to the one call that can have it, and refuses a second."""
+"""Sends a seeded random generator's state with the one task that draws from it, and refuses a second task."""
 
 import pickle
 import random
@@ -13,10 +13,11 @@ from typing import Any
 
 from towline.authoring.accesses import accesses_of
 from towline.authoring.captures import Capture
-from towline.authoring.module_state import ModuleState, Seeding
+from towline.authoring.module_state import ModuleState
+from towline.authoring.module_text import Seeding
 from towline.capture import namespaces, settings
 from towline.capture.digests import Digest, is_unseeded
-from towline.capture.namespaces import Slot
+from towline.capture.namespaces import VariableId
 from towline.capture.origins import is_generator, singleton_path, uses_of
 from towline.capture.settings import Setting
 from towline.errors import InvalidWorkflow
@@ -24,17 +25,20 @@ from towline.manifest.submission import Json
 
 _SETS_A_STREAM = {"seed", "setstate", "set_state", "spawn", "jumped"}
 _ENTROPY = re.compile(r"^None$|\b(time|time_ns|now|urandom|getpid)\(")
-_WORDS = 624  # of a Mersenne Twister's state; this is also its position between seeding and the first draw
+# A Mersenne Twister's state has this many words, and this is its position until the first draw.
+_STATE_WORDS = 624
 _SEARCHED_STATES = 4096
 
 
 class RandomStreams:
     def __init__(self, state: ModuleState) -> None:
         self._state = state
-        self._prepared: set[Slot] = set()
+        self._prepared: set[VariableId] = set()
         self._is_seeded_by_setup = False
         self._given: dict[str, Any] = {}  # generators that are arguments, by their encoded values
-        self._drawers: dict[tuple[int, str], tuple[str, Any]] = {}  # by generator and state; it is held too
+        self._first_users: dict[
+            tuple[int, str], tuple[str, Any]
+        ] = {}  # by generator and state; it is held too
         self._sent: dict[str, tuple[str, bytes]] = {}  # by module: the last task to draw, and its state
         self._seeded: dict[str, bool] = {}
         self._drawn: dict[FunctionType, set[str]] = {}
@@ -48,16 +52,16 @@ class RandomStreams:
             self._given[text] = value
 
     def note_task(self, task: Json, capture: Capture) -> list[Setting]:
-        """Gives the states of the libraries' own generators that must go along."""
-        if capture.is_open or self._is_seeded_by_setup or capture.mentioned & _SETS_A_STREAM:
+        """Check a task's generators. Returns the states of libraries' global generators that it needs."""
+        if capture.uses_all_globals or self._is_seeded_by_setup or capture.mentioned & _SETS_A_STREAM:
             return []
-        if capture.streams or self._given:
+        if capture.generators or self._given:
             self._note_generators(task, capture)
         drawn = {module for function in capture.functions for module in self._draws(function)}
         return [self._send(task, module) for module in sorted(drawn) if self._is_seeded(module)]
 
     def check_end(self) -> None:
-        """In a direct call, the body's own draws would follow those of the task."""
+        """Refuse a body that draws after a task has, since a direct call would give it other numbers."""
         for module, (task, sent) in self._sent.items():
             if pickle.dumps(state := settings.state_of(module)) != sent and not _is_unused(state):
                 raise _refusal(f"{task!r} and the workflow", module)
@@ -65,14 +69,14 @@ class RandomStreams:
     def _note_generators(self, task: Json, capture: Capture) -> None:
         reads = (read for each in capture.functions for read in accesses_of(each.__code__).reads)
         used = {name.lstrip(".") for read in reads for name in (read.name, *read.steps)}
-        used -= {capture.read.get(slot, "") for slot in self._prepared | capture.assigned}
-        streams = [each for each in capture.streams.values() if each[0].rpartition(".")[2] in used]
+        used -= {capture.read.get(var_id, "") for var_id in self._prepared | capture.assigned}
+        generators = [each for each in capture.generators.values() if each[0].rpartition(".")[2] in used]
         for name, each in [*enumerate(task.get("args", ()), 1), *task.get("kwargs", {}).items()]:
             if isinstance(each, dict) and each.get("$value") in self._given:
-                streams.append((f"argument {name}", self._given[each["$value"]]))
-        for name, generator in streams:
+                generators.append((f"argument {name}", self._given[each["$value"]]))
+        for name, generator in generators:
             key = id(generator), Digest(generator).text
-            first = self._drawers.setdefault(key, (task["name"], generator))[0]
+            first = self._first_users.setdefault(key, (task["name"], generator))[0]
             if first != task["name"]:
                 raise _refusal(f"{first!r} and {task['name']!r}", name)
             if has_several_items(task):
@@ -122,7 +126,7 @@ class RandomStreams:
         return module, data
 
     def _draws(self, function: FunctionType) -> set[str]:
-        """The modules from whose own generator it draws."""
+        """The modules whose global generator the function draws from."""
         if function not in self._drawn:
             found = self._drawn[function] = set()
             imported = {name for _, name in uses_of(function.__code__).imports}
@@ -145,17 +149,17 @@ def has_several_items(task: Json) -> bool:
 
 
 def _follows_from(seed: int) -> bool:
-    """Whether the `random` module's stream started from it. The module keeps no record of its seed."""
-    words, replay = random.getstate()[1][:_WORDS], random.Random(seed)
+    """Whether the `random` module was seeded with `seed`, which it keeps no record of."""
+    words, replay = random.getstate()[1][:_STATE_WORDS], random.Random(seed)
     for _ in range(_SEARCHED_STATES):
-        if replay.getstate()[1][:_WORDS] == words:
+        if replay.getstate()[1][:_STATE_WORDS] == words:
             return True
-        replay.getrandbits(32 * _WORDS)
+        replay.getrandbits(32 * _STATE_WORDS)
     return False
 
 
 def _is_unused(state: tuple[Any, ...]) -> bool:
-    return bool((state[2] if isinstance(state[0], str) else state[1][-1]) == _WORDS)
+    return bool((state[2] if isinstance(state[0], str) else state[1][-1]) == _STATE_WORDS)
 
 
 def _refusal(who: str, name: str) -> InvalidWorkflow:

@@ -16,14 +16,14 @@ from towline.authoring.pending import Pending
 from towline.authoring.random_streams import has_several_items
 from towline.capture import namespaces
 from towline.capture.digests import contents_of
-from towline.capture.namespaces import Slot
+from towline.capture.namespaces import VariableId
 from towline.capture.origins import ATOMS, is_own
 from towline.errors import InvalidWorkflow
 from towline.manifest.submission import Json
 
 log = logging.getLogger("towline")
 
-_ABOUT_PROCESSES = {"runOn", "isolation", "placement", "env"}
+_PROCESS_OPTIONS = {"runOn", "isolation", "placement", "env"}
 _CONTAINERS = (list, dict, set)
 
 
@@ -41,7 +41,7 @@ class _Part(NamedTuple):
 class _Write(NamedTuple):
     part: _Part
     named: frozenset[int]  # the ids of the globals that the writing function reads
-    is_plain: bool  # the task's own body or a function that this names makes it
+    is_direct: bool  # the task's own body or a function that this names makes it
     is_lazy: bool  # it is made where the variable was found unset
     accumulates: bool
 
@@ -53,10 +53,10 @@ class _Effects:
     writes: list[_Write]
 
 
-class Sharing:
+class SharedStateChecker:
     def __init__(self) -> None:
-        self.prepared: set[Slot] = set()  # the globals that setup steps assign
-        self._of_setup: dict[Slot, str] = {}  # the digest of each variable that they use
+        self.prepared: set[VariableId] = set()  # the globals that setup steps assign
+        self._of_setup: dict[VariableId, str] = {}  # the digest of each variable that they use
         self._writers: dict[Any, dict[_Write, str]] = {}  # by key, the first task to make each write
         self._changed: dict[Any, tuple[Any, str, FunctionType]] = {}  # arguments; each is held for its id
         self._effects = cache(_effects_of)
@@ -67,19 +67,21 @@ class Sharing:
         self._of_setup |= {(id(each.owner), each.name): each.digest for each in capture.variables}
 
     def allows_source(self, capture: Capture, is_setup: bool) -> bool:
-        """A function in the source sees the script's globals as the setup steps have left them."""
+        """Whether a function can be sent as source, where it sees globals as setup steps left them."""
         for each in capture.variables:
-            slot = id(each.owner), each.name
+            var_id = id(each.owner), each.name
             if each.owner is namespaces.script():
-                if self._of_setup.get(slot, each.digest) != each.digest:
+                if self._of_setup.get(var_id, each.digest) != each.digest:
                     return False
-            elif slot in self.prepared or (slot in capture.state and (is_setup or slot in self._of_setup)):
+            elif var_id in self.prepared or (
+                var_id in capture.state and (is_setup or var_id in self._of_setup)
+            ):
                 return False
-        return all(slot[0] == id(namespaces.script()) for slot in self.prepared & capture.read.keys())
+        return all(var_id[0] == id(namespaces.script()) for var_id in self.prepared & capture.read.keys())
 
     def note_task(self, task: Json, capture: Capture) -> None:
         # Options about processes show that the author knows where a global lives.
-        if capture.is_open or task.keys() & _ABOUT_PROCESSES:
+        if capture.uses_all_globals or task.keys() & _PROCESS_OPTIONS:
             return
         name, effects = task["name"], self._effects(capture)
         if has_several_items(task):
@@ -87,17 +89,17 @@ class Sharing:
         for read in effects.reads if self._writers else ():
             for write, writer in self._writers.get(read.key, {}).items():
                 if read.overlaps(write.part) and read.key not in self.prepared:
-                    self._judge(name, capture, read, write, writer)
+                    self._check_read(name, capture, read, write, writer)
         self._note_writes(name, effects)
 
     def _note_writes(self, task: str, effects: _Effects) -> None:
         for write in effects.writes:
             self._writers.setdefault(write.part.key, {}).setdefault(write, task)
 
-    def _judge(self, task: str, capture: Capture, read: _Part, write: _Write, writer: str) -> None:
+    def _check_read(self, task: str, capture: Capture, read: _Part, write: _Write, writer: str) -> None:
         effects = self._effects(capture)
         if own := [each for each in effects.writes if each.part.key == read.key]:
-            if write.is_plain and all(each.accumulates and not each.is_lazy for each in own):
+            if write.is_direct and all(each.accumulates and not each.is_lazy for each in own):
                 self._warn(
                     f"task {writer!r} adds to {read.name!r} and reads it, but each worker process has its "
                     "own, so the result may differ from a direct call's; return each part, and combine them"
@@ -107,7 +109,7 @@ class Sharing:
             return
         cause = f"reads the global {read.name!r}, which task {writer!r} changes"
         advice = "return the value and pass it on, or set it in a `setup` function"
-        if write.is_plain:
+        if write.is_direct:
             raise InvalidWorkflow(f"task {task!r} {cause}, but tasks run in different processes; {advice}")
         self._warn(f"a later task may be wrong if it {cause} in another process; {advice}")
 
@@ -126,12 +128,12 @@ class Sharing:
                     self._changed.setdefault(_identity(given[name]), (given[name], task, function))
 
     def note_result(self, value: Any) -> None:
-        """Of the workflow, whose body has not seen what its tasks do."""
+        """Refuse a workflow that returns an object which its tasks change, since they change only copies."""
         parts = value.values() if type(value) is dict else value if type(value) in (list, tuple) else ()
         for each in (value, *parts) if self._changed or self._writers else ():
             self._check_unchanged("the workflow's result", each, None)
             for write, writer in self._writers.get(id(each), {}).items():
-                if write.is_plain and not write.is_lazy and type(each) in _CONTAINERS:
+                if write.is_direct and not write.is_lazy and type(each) in _CONTAINERS:
                     raise InvalidWorkflow(
                         f"the workflow returns {write.part.name!r}, which task {writer!r} changes only "
                         "in a worker's process; return the tasks' results"
@@ -155,7 +157,7 @@ def _identity(value: Any) -> Any:
 
 @lru_cache(maxsize=256)
 def _changed_parameters(code: CodeType) -> dict[str, bool]:
-    """With whether a named attribute or key is set, which changes any kind of object."""
+    """The parameters that a function changes in place, each with whether it sets a named attribute or key."""
     writes = accesses_of(code).writes
     local = [each for each in writes if not each.is_global]
     rebound = {each.name for each in local if not each.steps}
@@ -164,7 +166,7 @@ def _changed_parameters(code: CodeType) -> dict[str, bool]:
 
 
 def _shares_a_helper(write: _Write, reader: Capture) -> bool:
-    """A reader that finds a variable unset can then make the value as the writer did."""
+    """Whether the reader calls a function that the writer uses, and so can compute the value itself."""
     return not write.named.isdisjoint(map(id, reader.functions))
 
 
@@ -178,13 +180,13 @@ def _effects_of(capture: Capture) -> _Effects:
     for function in capture.functions:
         accesses = accesses_of(function.__code__)
         is_beside = function.__globals__ is getattr(task, "__globals__", None)
-        is_plain = function is task or (is_beside and function.__qualname__ in named)
+        is_direct = function is task or (is_beside and function.__qualname__ in named)
         used = frozenset(id(function.__globals__.get(each.name)) for each in accesses.reads)
         for each in accesses.writes if is_beside else ():
             for part in [*_parts(function, each, is_write=True)][-1:]:
                 accumulates = each in accesses.accumulated
                 is_lazy = part.key in found.tested and not accumulates
-                found.writes.append(_Write(part, used, is_plain, is_lazy, accumulates))
+                found.writes.append(_Write(part, used, is_direct, is_lazy, accumulates))
     return found
 
 
@@ -192,19 +194,19 @@ def _parts(function: FunctionType, access: Access, *, is_write: bool = False) ->
     """The variable, and then the object in it unless the variable itself is written."""
     name, steps = access.name, access.steps
     if access.is_global:
-        home = function.__globals__
-        while isinstance(module := home.get(name), ModuleType):
+        global_vars = function.__globals__
+        while isinstance(module := global_vars.get(name), ModuleType):
             if not (steps and steps[0] and is_own(module)):
                 return
-            home, name, steps = vars(module), steps[0][1:], steps[1:]
-        slot, values = (id(home), name), [home[name]] if name in home else []
+            global_vars, name, steps = vars(module), steps[0][1:], steps[1:]
+        var_id, values = (id(global_vars), name), [global_vars[name]] if name in global_vars else []
     elif name in function.__code__.co_freevars and function.__closure__:
         cell = function.__closure__[function.__code__.co_freevars.index(name)]
-        slot, values = (id(cell), name), contents_of(cell)
+        var_id, values = (id(cell), name), contents_of(cell)
     else:
         return
     if not (is_write and steps):
-        yield _Part(slot, (), name)
+        yield _Part(var_id, (), name)
     for value in values if steps or not is_write else ():
         if isinstance(value, _CONTAINERS):
             yield _Part(id(value), steps if steps and steps[0][:1] != "." else ("",), name)

@@ -38,7 +38,7 @@ _unfinished: WeakSet[type] = WeakSet()
 
 
 class Pickled:
-    """Stands for what `load(*arguments)` gives, where the arguments hold a pickle of their own."""
+    """Unpickles as `load(*arguments)`. The arguments may hold a pickle of their own."""
 
     def __init__(self, load: Callable[..., Any], *arguments: Any, holds_bytecode: bool = True) -> None:
         self.load, self.arguments, self.holds_bytecode = load, arguments, holds_bytecode
@@ -48,9 +48,10 @@ class Pickled:
 
 
 def reduce_value(value: Any) -> tuple[Any, bool]:
-    """For a part of an argument or a result: what `__reduce__` would give, and whether that holds bytecode.
+    """For part of an argument or a result: what `__reduce__` would give, and whether that holds bytecode.
 
-    The first is None to leave the value to cloudpickle. A definition is read only by a process that lacks it.
+    The first is None if cloudpickle should handle the value. A definition is loaded only by a process that
+    lacks it.
     """
     kind = type(value)
     if issubclass(kind, type):
@@ -81,7 +82,7 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(self.file, protocol=5)
         self._as_sent = as_sent
         self._later: list[Pickled] = []
-        self._offered: set[namespaces.Slot] = set()
+        self._offered: set[namespaces.VariableId] = set()
         self._namespaces: dict[int, Pickled] = {}
 
     def write(self, value: Any) -> None:
@@ -115,20 +116,20 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
     def _function(self, function: FunctionType) -> Any:
-        home, uses = function.__globals__, origins.uses_of(function.__code__)
+        global_vars, uses = function.__globals__, origins.uses_of(function.__code__)
         now = {}
         for name in uses.globals:
-            if name in home and (slot := (id(home), name)) not in self._offered:
-                self._offered.add(slot)
-                value = process.first.get(slot, home[name]) if self._as_sent else home[name]
-                if not self.sends(home, name, value):
+            if name in global_vars and (var_id := (id(global_vars), name)) not in self._offered:
+                self._offered.add(var_id)
+                value = process.first.get(var_id, global_vars[name]) if self._as_sent else global_vars[name]
+                if not self.sends(global_vars, name, value):
                     continue
                 if type(value) in ATOMS or isinstance(value, type | FunctionType | ModuleType):
                     now[name] = value
                 else:
-                    self._later.append(Pickled(namespaces.offer, self.namespace(home), {name: value}))
+                    self._later.append(Pickled(namespaces.offer, self.namespace(global_vars), {name: value}))
         held = [
-            *map(home.get, uses.globals),
+            *map(global_vars.get, uses.globals),
             *(v for c in function.__closure__ or () for v in contents_of(c)),
         ]
         submodules = [
@@ -139,7 +140,7 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         ]
         attributes = {name: getattr(function, name) for name in (*_ATTRIBUTES, "__annotations__")}
         state = attributes, vars(function), now, submodules
-        parts = function.__code__, self.namespace(home), function.__closure__
+        parts = function.__code__, self.namespace(global_vars), function.__closure__
         return make_function, parts, state, None, None, fill_function
 
     def _class(self, kind: type) -> Any:
@@ -163,7 +164,7 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def submodules_used(package: str, attributes: typing.AbstractSet[str]) -> set[str]:
-    """`import xml` alone does not give the `xml.dom.minidom` that a function goes on to use."""
+    """The submodules that code with these attributes uses. `import xml` alone does not load `xml.dom`."""
     found = {name for each in attributes if sys.modules.get(name := f"{package}.{each}")}
     if package == "towline":
         return set()
@@ -171,7 +172,10 @@ def submodules_used(package: str, attributes: typing.AbstractSet[str]) -> set[st
 
 
 def dumps(value: Any, *, as_sent: bool) -> bytes:
-    """With the globals that can be pickled. `as_sent` leaves out what a worker has made of them since."""
+    """Pickle code with those of its globals that can be pickled.
+
+    `as_sent` uses their values as they first arrived on this worker.
+    """
     pickler = CodePickler(as_sent)
     pickler.write(value)
     return pickler.file.getvalue()
@@ -191,7 +195,7 @@ class _Unpickler(pickling.Unpickler):
 
 
 def script_name(value: Any) -> str | None:
-    """The global of the script that holds it, or holds a task made of it."""
+    """The name of the script's global that holds `value`, or holds a task made from it."""
     script = namespaces.script()
     name = getattr(value, "__name__", "")
     if undecorated(script.get(name)) is value:
@@ -202,7 +206,7 @@ def script_name(value: Any) -> str | None:
 
 
 def class_key(kind: type) -> str:
-    """The same in every process that runs the same script."""
+    """A key for a class that is the same in every process that runs the same script."""
     if kind not in _keys:
         if kind.__module__ == MAIN and _in_script(kind.__qualname__) is kind:
             _keys[kind] = kind.__qualname__
@@ -253,7 +257,10 @@ def _in_script(qualified_name: str) -> Any:
 
 
 def known_class(key: str) -> type | None:
-    """A worker goes by what it has loaded, since the script's globals change from call to call there."""
+    """The class that this process has for a key.
+
+    A worker uses those that it has loaded, because the script's globals change there from call to call.
+    """
     if process.script is None and isinstance(own := _in_script(key), type) and is_by_value(own):
         return own
     module, is_in_module, place = key.partition(_IN_MODULE)
@@ -287,7 +294,7 @@ def load_function(name: str | None, code: str, data: bytes) -> Any:
 
 
 def load_marker(name: str) -> object:
-    """An `object()` of the script, which is good only for `is`."""
+    """Load a sentinel `object()` of the script, so that `is` still works."""
     own = namespaces.script().get(name)
     return own if type(own) is object else object()
 
@@ -301,9 +308,11 @@ def fill_cell(cell: CellType, contents: list[Any]) -> None:
         pass
 
 
-def make_function(code: CodeType, home: Namespace, closure: tuple[CellType, ...] | None) -> FunctionType:
-    home.setdefault("__builtins__", vars(builtins))
-    return FunctionType(code, home, None, None, closure)
+def make_function(
+    code: CodeType, global_vars: Namespace, closure: tuple[CellType, ...] | None
+) -> FunctionType:
+    global_vars.setdefault("__builtins__", vars(builtins))
+    return FunctionType(code, global_vars, None, None, closure)
 
 
 def fill_function(function: FunctionType, state: Any) -> None:
@@ -340,7 +349,9 @@ def _is_users(kind: type) -> bool:
 
 @contextmanager
 def _without_hooks(bases: tuple[type, ...]) -> Iterator[None]:
-    """The user's `__init_subclass__` has run in the script, on the whole class, and its effects travel."""
+    """Disable the user's `__init_subclass__`, which has run in the script and whose effects are in the
+    pickle.
+    """
     above = {each for base in bases for each in base.__mro__ if _is_users(each)}
     hooks = {each: vars(each)["__init_subclass__"] for each in above if "__init_subclass__" in vars(each)}
     for each in hooks:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from towline.capture.settings import Setting, apply, restore
 
 Namespace = dict[str, Any]
-Slot = tuple[int, str]  # the id of a namespace or a class, and a name in it
+VariableId = tuple[int, str]  # the id of a namespace or a class, and a name in it
 
 MAIN = "__main__"
 ABSENT: Any = object()
@@ -26,10 +26,10 @@ class Variable(NamedTuple):
     name: str
     value: Any
     digest: str
-    is_as_imported: bool = False  # so that only a copy of its module needs it
+    is_as_imported: bool = False  # unchanged since import, so only a copy of its module needs it
 
     @property
-    def slot(self) -> Slot:
+    def var_id(self) -> VariableId:
         return id(self.owner), self.name
 
     def read(self) -> Any:
@@ -61,13 +61,13 @@ class _Process:
     script: Namespace | None = None  # None in the user's own process, whose objects are never changed
     copies: dict[str, Namespace] = field(default_factory=dict)  # for modules that are not imported here
     active: Captured | None = None
-    usual: dict[Slot, Variable] = field(default_factory=dict)  # as imported, or as a setup step brought it
-    current: dict[Slot, Variable] = field(default_factory=dict)  # those that the active call has replaced
-    left: dict[tuple[Slot, str], Any] = field(default_factory=dict)  # each value, as tasks have left it
-    first: dict[Slot, Any] = field(default_factory=dict)  # each global, as it first arrived
+    usual: dict[VariableId, Variable] = field(default_factory=dict)  # as imported, or as setup left them
+    current: dict[VariableId, Variable] = field(default_factory=dict)  # replaced by the active call
+    left: dict[tuple[VariableId, str], Any] = field(default_factory=dict)  # by digest, as tasks left them
+    first: dict[VariableId, Any] = field(default_factory=dict)  # each global, as it first arrived
     shared: dict[tuple[str, ...], Any] = field(default_factory=dict)
     in_source: dict[str, str] = field(default_factory=dict)  # digests of what `spec.source` has defined
-    prepared: set[Slot] = field(default_factory=set)  # those that setup steps have brought
+    prepared: set[VariableId] = field(default_factory=set)  # those that setup steps have brought
     for_pools: dict[int, Any] = field(default_factory=dict)  # what the running task has sent to its pools
     displaced: list[tuple[str, Any]] = field(default_factory=list)  # by the active call's settings
     setup: list[Callable[..., Any]] = field(default_factory=list)
@@ -121,9 +121,8 @@ def find(key: str, private: Namespace) -> Namespace:
         return process.script
     if key not in sys.modules:
         return process.copies.setdefault(key, private)
-    if (
-        key in process.copies
-    ):  # functions that were loaded before the module keep the copy, and are not shared
+    if key in process.copies:
+        # Functions that were loaded before the module was imported keep the copy, and stop sharing objects.
         process.copies[f"{key}#copy"] = process.copies.pop(key)
         process.shared.clear()
     return vars(sys.modules[key])
@@ -145,7 +144,7 @@ def _digest_of(value: Any) -> str:
 
 
 def share(key: tuple[str, ...], copy: Any) -> Any:
-    """One object for all the calls that bring a copy of it, so that `is` holds between them."""
+    """Return one object for all calls that bring a copy of it, so that `is` works between them."""
     if key not in process.shared:
         module, name, digest = key
         if module == MAIN:
@@ -159,7 +158,7 @@ def share(key: tuple[str, ...], copy: Any) -> Any:
 
 
 def enter(found: Callable[..., Any], *, is_setup: bool = False) -> Callable[..., Any]:
-    """Give the variables the values that a call expects. Gives the function to call."""
+    """Set the variables to the values that a call expects, and return the function to call."""
     process.for_pools.clear()
     captured = found if type(found) is Captured else None
     if captured is not process.active or process.displaced:
@@ -171,7 +170,7 @@ def enter(found: Callable[..., Any], *, is_setup: bool = False) -> Callable[...,
     function = captured.function if captured else found
     if is_setup:
         process.usual |= process.current
-        process.prepared |= {each.slot for each in captured.variables} if captured else set()
+        process.prepared |= {each.var_id for each in captured.variables} if captured else set()
         process.current.clear()
         process.setup.append(function)
     return function
@@ -179,7 +178,7 @@ def enter(found: Callable[..., Any], *, is_setup: bool = False) -> Callable[...,
 
 @contextmanager
 def defining_source() -> Iterator[None]:
-    """Around the code of `spec.source`, which must not undo a setup step."""
+    """Wrap the execution of `spec.source`, so that it does not overwrite what setup steps have set."""
     leave()
     names = script()
     prepared = {name: value for name, value in names.items() if (id(names), name) in process.prepared}
@@ -193,25 +192,25 @@ def defining_source() -> Iterator[None]:
 
 
 def _replace(variable: Variable) -> None:
-    if (slot := variable.slot) in process.current:
+    if (var_id := variable.var_id) in process.current:
         return
     if variable.is_as_imported and not any(variable.owner is each for each in process.copies.values()):
         return
-    if slot not in process.usual:
+    if var_id not in process.usual:
         digest = process.in_source.get(variable.name, "") if variable.owner is process.script else ""
-        process.usual[slot] = variable._replace(digest=digest)
-    if (usual := process.usual[slot]).digest != variable.digest:
-        process.left[slot, usual.digest] = variable.read()
-        variable.write(process.left.get((slot, variable.digest), variable.value))
-        process.current[slot] = variable
+        process.usual[var_id] = variable._replace(digest=digest)
+    if (usual := process.usual[var_id]).digest != variable.digest:
+        process.left[var_id, usual.digest] = variable.read()
+        variable.write(process.left.get((var_id, variable.digest), variable.value))
+        process.current[var_id] = variable
 
 
 def leave() -> None:
-    """Undo the active call's values, as before any code is loaded."""
+    """Restore the variables that the active call has replaced. Call this before loading any code."""
     process.active = None
     while process.displaced:
         restore(*process.displaced.pop())
-    for slot, variable in process.current.items():
-        process.left[slot, variable.digest] = variable.read()
-        variable.write(process.left[slot, process.usual[slot].digest])
+    for var_id, variable in process.current.items():
+        process.left[var_id, variable.digest] = variable.read()
+        variable.write(process.left[var_id, process.usual[var_id].digest])
     process.current.clear()

@@ -1,4 +1,4 @@
-"""Where a function, a class or another object comes from, and so whether a name can stand for it."""
+"""Tells where an object was defined, and so whether a worker can import it by name."""
 
 import dis
 import os
@@ -43,7 +43,10 @@ def is_by_value(kind: type) -> bool:
 
 @cache
 def is_own_file(module: str, file: str) -> bool:
-    """What is installed is expected in the worker's image. An editable install counts as the user's own."""
+    """Whether a file is the user's, and not an installed package that workers have.
+
+    Editable installs are the user's.
+    """
     installed = {"site-packages", "dist-packages"}.intersection(file.split(os.sep))
     standard = f"{file}{os.sep}".startswith(sysconfig.get_path("stdlib") + os.sep)
     return not (installed or standard or module.partition(".")[0] in _ON_EVERY_WORKER)
@@ -77,7 +80,7 @@ def _instances_in(name: str) -> dict[type, list[str]]:
     if name != "__main__" and getattr(module, "__spec__", None) and not is_own(module):
         for attribute, value in list(vars(module).items()):
             kind: Any = type(value)
-            # A class that says how to pickle its instances knows best, unless they are a stream's state.
+            # A class with its own way of pickling is left alone, except for random generators.
             is_plain = kind.__reduce__ is object.__reduce__ and kind.__reduce_ex__ is object.__reduce_ex__
             if is_generator(value) or (is_plain and not isinstance(value, type | FunctionType | ModuleType)):
                 found.setdefault(kind, []).append(attribute)
@@ -103,14 +106,14 @@ class Uses(NamedTuple):
 
     globals: tuple[str, ...]
     assigned: frozenset[str]  # of those
-    handed_on: frozenset[str]  # of those, the ones that it does more with than call
+    escaping: frozenset[str]  # of those, the ones that it does more with than call
     names: frozenset[str]  # with attributes
     imports: tuple[tuple[int, str], ...]  # each with its number of leading dots
 
 
 @lru_cache(maxsize=4096)
 def uses_of(code: CodeType) -> Uses:
-    used, assigned, handed_on, imports = set(), set(), set(), []
+    used, assigned, escaping, imports = set(), set(), set(), []
     for each in nested_code(code):
         steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
         for position, step in enumerate(steps):
@@ -121,14 +124,14 @@ def uses_of(code: CodeType) -> Uses:
                 is_called = step.opname == "LOAD_GLOBAL" and (step.arg or 0) & 1
                 is_returnable = each is not code and not each.co_name.endswith(("comp>", "expr>"))
                 if is_returnable or not is_called:
-                    handed_on.add(step.argval)
+                    escaping.add(step.argval)
             elif step.opname == "IMPORT_NAME":
                 imports.append((steps[position - 2].argval, step.argval))
     names = frozenset(name for each in nested_code(code) for name in each.co_names)
     return Uses(
         tuple(sorted(used | assigned)),
         frozenset(assigned),
-        frozenset(handed_on),
+        frozenset(escaping),
         names,
         tuple(imports),
     )

@@ -1,4 +1,4 @@
-"""The state inside libraries that goes along with a call, since it decides the call's result."""
+"""Global state of libraries, such as a random seed, that is sent with a call because it affects the result."""
 
 import importlib
 import pickle
@@ -22,7 +22,7 @@ def restore(module: str, state: Any) -> None:
 
 
 def apply(setting: Setting) -> tuple[str, Any]:
-    """Gives the arguments with which `restore` undoes it."""
+    """Set a library's state. Returns the arguments with which `restore` undoes this."""
     module, data = setting
     earlier = state_of(module)
     restore(module, pickle.loads(data))
