@@ -1,4 +1,4 @@
-"""Global state of libraries, such as a random seed, that is sent with a call because it affects the result."""
+"""Global state of libraries, such as a random seed, that affects a call and so is sent with it."""
 
 import importlib
 import pickle
