@@ -63,6 +63,26 @@ def test_download_spells_out_control_characters_in_names(shell):
     assert found == {"got/a%1B[31m%0Ab/o%09ut", "got/c%E2%80%AEd/é f/o%09ut"}
 
 
+def test_download_writes_what_can_be_read_and_then_names_the_damage(shell):
+    tasks = [
+        {"name": word, "call": "talk", "args": [word], "outputs": {"o": "out"}} for word in ("gone", "kept")
+    ]
+    mapped = {
+        "name": "map",
+        "call": "talk",
+        "args": ["item"],
+        "forEach": {"range": 1},
+        "outputs": {"o": "out"},
+    }
+    shell.towline("run", shell.manifest("flow", source=SOURCE, tasks=[mapped, *tasks]))
+    objects(shell, b"gone")[0].unlink()
+    for segment in objects(shell, b'"records"'):
+        segment.write_bytes(segment.read_bytes()[:-20])
+    said = shell.towline("download", "--local", "@latest", status=2).stderr
+    assert "records of items, is damaged or missing (and 1 more)" in said
+    assert [path.read_text() for path in shell.folder.glob("**/o")] == ["kept"]
+
+
 RETRIED = """
 import time
 
@@ -104,7 +124,8 @@ def test_a_retry_reuses_what_can_be_read_and_runs_the_rest(shell):
     newest = cut.with_name(shown["tasks"][-1]["status"]["items"]["segment"])
     lost = [f"item{index}" for index in json.loads(newest.read_bytes())["records"]]
     newest.write_bytes(newest.read_bytes()[:-20])
-    assert "records of items, is damaged" in shell.towline("report", "--local", "@latest", status=2).stderr
+    report = shell.towline("report", "--local", "@latest")
+    assert "records of items, is damaged" in report.stderr and "Succeeded" in report.stdout
 
     starts.unlink()
     assert shell.towline("retry", "--local", "@latest").stdout == first

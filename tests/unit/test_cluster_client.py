@@ -164,6 +164,19 @@ def test_a_damaged_object_is_not_decoded(server):
         towline.get_run("run").result()
 
 
+@pytest.mark.parametrize("reply", [(404, b"no such object"), b"damaged"])
+def test_a_retry_whose_upload_is_lost_is_refused_before_it_starts(server, reply):
+    failed = dispatch(phase="Failed", access=ACCESS)
+    failed["spec"]["uploads"] = [hashlib.sha256(each).hexdigest() for each in (b"whole", b"lost")]
+    server.replies += [lambda request: failed if "/data/" not in request.path else answers.pop(0)] * 8
+    answers = [b"whole", reply]
+    with pytest.raises(
+        towline.TowlineError, match=f"missing or damaged .the object {failed['spec']['uploads'][1]}"
+    ):
+        towline.get_run("run").retry()
+    assert {each.method for each in server.requests} == {"GET"}
+
+
 def test_nodes_are_paged_and_unwritten_ones_come_from_the_graph(server):
     running = dispatch(phase="Running")
     running["spec"]["tasks"] += [

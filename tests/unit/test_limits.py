@@ -1,6 +1,8 @@
 """Input up to a limit is taken, and input past one is refused by its name."""
 
+import base64
 import gzip
+import hashlib
 import json
 from pathlib import Path
 
@@ -153,6 +155,21 @@ def test_lint_counts_the_items_that_are_sure_to_exist(tmp_path, capsys):
     assert not passes(*full, task("e", forEach=[1]))
     assert "20,000,001 items in all, which is over the limit of 20,000,000" in capsys.readouterr().err
     assert not passes(full[-1], assignments=["n=5000001"])
+
+
+def test_lint_counts_the_items_of_packed_tasks(tmp_path, capsys):
+    packed = gzip.compress(
+        json.dumps([task(name, forEach={"range": limits.ITEMS}) for name in "abcde"]).encode()
+    )
+    spec = {
+        "packedTasks": {
+            "digest": hashlib.sha256(packed).hexdigest(),
+            "data": base64.b64encode(packed).decode(),
+        }
+    }
+    (tmp_path / "m.yaml").write_text(f"{HEAD}  {json.dumps(spec)}")
+    assert not loading.lint(str(tmp_path / "m.yaml"), [], strict=False)
+    assert "25,000,000 items in all" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("items", [{"$each": "a"}, {"$each": []}, {"$param": "unknown"}, {"$value": "{"}])

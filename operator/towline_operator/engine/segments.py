@@ -1,7 +1,6 @@
 """Reads the records of a task's items, from the newest segment back to the first."""
 
 import math
-import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -10,13 +9,11 @@ import msgspec
 from towline.data import encoded
 from towline.protocol import formats
 from towline.resources.node import Record
-from towline.store.contents import check_version
+from towline.store.contents import check_version, previous_segment
 from towline_operator.core.model.events import StoredNode
 from towline_operator.store.base import NoSuchObject
 
 WHOLE_RECORDS = 50_000  # kept in full on resuming; a record takes twenty times the memory of a small result
-_PREVIOUS = re.compile(rb'"previous": ?"([0-9a-f]{64})"')
-_HEAD_BYTES = 128
 
 
 class _Segment(msgspec.Struct):
@@ -70,9 +67,7 @@ async def salvage_items(
             if encoded.digest_of(data) == digest:
                 digest = _add_records(node, data, whole, workers)
                 continue
-        # The link to the previous segment is near the start, so it survives truncation.
-        previous = _PREVIOUS.search(data[:_HEAD_BYTES])
-        digest, is_whole = previous and previous[1].decode(), False
+        digest, is_whole = previous_segment(data), False
     return is_whole
 
 

@@ -98,6 +98,9 @@ class Backend(Protocol):
     def fetch(self, dispatch: Snapshot, digest: str, directory: Path) -> Path:
         """The path of a stored object. One that is not on this machine is downloaded into `directory`."""
 
+    def is_intact(self, dispatch: Snapshot, digest: str) -> bool:
+        """Whether the store has the object, undamaged."""
+
     def log_names(self, dispatch: Snapshot, prefix: str) -> list[str]:
         """The names of the run's log objects that start with `prefix`."""
 

@@ -17,7 +17,7 @@ from towline.client.api import Api, Conflict, Expired
 from towline.client.backend import NO_OPERATOR, Json, Snapshot
 from towline.client.gateway import Gateway
 from towline.data import encoded
-from towline.errors import Forbidden, NotFound, TowlineError, Unreachable
+from towline.errors import DamagedData, Forbidden, NotFound, TowlineError, Unreachable
 from towline.manifest.submission import Submission
 from towline.protocol import limits, names
 from towline.store import layout
@@ -28,10 +28,15 @@ OUTAGE_SECONDS = 600.0  # how long a watch keeps retrying an API server that doe
 
 _WRITE = {"fieldValidation": "Strict", "fieldManager": "towline"}
 _MERGE = {"Content-Type": "application/merge-patch+json"}
+_VERIFIED_BYTES = 16 * limits.MIB
 _PARENTS_PER_QUERY = 50
 _SUBMISSION = f"{names.GROUP}/submission"
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
 _PROXY_PATH = re.compile(r"/api/v1/namespaces/[-a-z0-9]+/(services|pods)/[-a-z0-9.:]+/proxy")
+
+
+class _ArrivedDamaged(DamagedData, Unreachable):
+    """The client cannot tell whether the store or the connection is at fault."""
 
 
 class ClusterBackend:
@@ -290,8 +295,17 @@ class ClusterBackend:
                 checksum.update(chunk)
                 file.write(chunk)
         if checksum.hexdigest() != digest:
-            raise Unreachable(f"the object {digest} of {dispatch.name} arrived damaged; try again")
+            raise _ArrivedDamaged(f"the object {digest} of {dispatch.name} arrived damaged; try again")
         return draft.replace(target)
+
+    def is_intact(self, dispatch: Snapshot, digest: str) -> bool:
+        """A large object need only be there, since downloading it could take longer than the run."""
+        try:
+            with self._data_request(dispatch, "GET", f"/data/{layout.object_name(digest)}") as response:
+                data = response.read(_VERIFIED_BYTES + 1)
+        except NotFound:
+            return False
+        return len(data) > _VERIFIED_BYTES or hashlib.sha256(data).hexdigest() == digest
 
     def log_names(self, dispatch: Snapshot, prefix: str) -> list[str]:
         if dispatch.status.access is None:

@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 from towline.client import item_records
 from towline.data import archives, encoded
-from towline.errors import NotFound, TowlineError
+from towline.errors import DamagedData, NotFound, TowlineError
 from towline.resources.node import Record
 
 if TYPE_CHECKING:
@@ -33,7 +33,8 @@ class _File(NamedTuple):
 def download(run: "Run[Any]", directory: Path, task: str | None, force: bool) -> list[Path]:
     if task is not None:
         run.vertex(task)
-    found = list(_files(run, directory, task))
+    damage: list[str] = []
+    found = list(_files(run, directory, task, damage.append))
     if twice := [target for target, count in Counter(each.target for each in found).items() if count > 1]:
         raise TowlineError(f"two tasks have files that would be {twice[0]}; download each task by itself")
     for each in found:
@@ -44,13 +45,20 @@ def download(run: "Run[Any]", directory: Path, task: str | None, force: bool) ->
     for each in found:
         try:
             _write(each, directory)
+        except (DamagedData, NotFound) as error:
+            damage.append(f"{each.target}: {error}")
         except (OSError, archives.BadArchive) as error:
             reason = getattr(error, "strerror", None) or error
             raise TowlineError(f"{each.target} cannot be written: {reason}") from None
+    if damage:
+        more = f" (and {len(damage) - 1:,} more)" if len(damage) > 1 else ""
+        raise DamagedData(f"{damage[0]}{more}; all that could be read is in {directory}")
     return [each.target for each in found]
 
 
-def _files(run: "Run[Any]", directory: Path, task: str | None) -> Iterator[_File]:
+def _files(
+    run: "Run[Any]", directory: Path, task: str | None, on_damage: item_records.OnDamage
+) -> Iterator[_File]:
     """Yield each file with its target, DIRECTORY/TASK[/INDEX]/NAME.
 
     A child run's files go below the task that returned it.
@@ -60,7 +68,7 @@ def _files(run: "Run[Any]", directory: Path, task: str | None) -> Iterator[_File
         run, directory, task = pending.pop()
         with run.fetching(verify=False) as fetch:
             for state in (each for each in run.tasks() if task in (None, each.name)):
-                for index, record in item_records.records(state.status, fetch):
+                for index, record in item_records.records(state.status, fetch, on_damage):
                     folder = directory / _safe_path(state.name) / ("" if index is None else str(index))
                     yield from (
                         _File(run, marker, folder / _safe_path(name)) for name, marker in _files_of(record)

@@ -1,5 +1,6 @@
 """Runs on this machine, kept under `TOWLINE_HOME`."""
 
+import hashlib
 import os
 import shutil
 import sqlite3
@@ -237,6 +238,13 @@ class LocalBackend:
         if not layout.is_name(name) or not (path := self._data(root) / name).is_file():
             raise NotFound(f"the store has no object {digest} of {dispatch.name}")
         return path
+
+    def is_intact(self, dispatch: Snapshot, digest: str) -> bool:
+        try:
+            with self.fetch(dispatch, digest, Path()).open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest() == digest
+        except (NotFound, OSError):
+            return False
 
     def log_names(self, dispatch: Snapshot, prefix: str) -> list[str]:
         try:

@@ -35,25 +35,18 @@ def as_submitted(run: "Run[Any]") -> Submission:
     """A submission with the run's own spec, for a retry that is given no new code."""
     metadata = run.snapshot.metadata | {"name": name_stem(run.name)}
     spec = {key: value for key, value in run.backend.spec(run.snapshot).items() if key not in _NOT_INHERITED}
-    if run.backend.is_local:
-        _check_uploads(run, spec.get("uploads", ()))
+    _check_uploads(run, spec.get("uploads", ()))
     return Submission({"metadata": metadata, "spec": spec}, run.backend.pools(run.snapshot))
 
 
 def _check_uploads(run: "Run[Any]", digests: list[str]) -> None:
     """Refuse a retry whose uploads are damaged. No task can make them again, so it would wait forever."""
-    with run.fetching() as fetch:
-        for digest in digests:
-            try:
-                with fetch(digest).open("rb") as file:
-                    is_intact = hashlib.file_digest(file, "sha256").hexdigest() == digest
-            except (TowlineError, OSError):
-                is_intact = False
-            if not is_intact:
-                raise TowlineError(
-                    f"code or an input of {run.name} is missing or damaged (the object {digest}); "
-                    "give retry the workflow's file, to send it again"
-                )
+    for digest in digests:
+        if not run.backend.is_intact(run.snapshot, digest):
+            raise TowlineError(
+                f"code or an input of {run.name} is missing or damaged (the object {digest}); "
+                "give retry the workflow's file, to send it again"
+            )
 
 
 def mark_as_retry(run: "Run[Any]", submission: Submission) -> Submission:

@@ -200,7 +200,7 @@ class Run(Generic[R]):
 
         def children() -> set[str]:
             with self.fetching(verify=False) as fetch:
-                found = item_records.records(self.task(task, refresh=False).status, fetch)
+                found = item_records.records(self.task(task, refresh=False).status, fetch, item_records.warn)
                 return {record.child.name for _, record in found if record.child}
 
         self.vertex(task)  # raises NotFound; an added task has no id in `graph`, since the operator picks it

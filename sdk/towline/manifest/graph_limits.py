@@ -9,9 +9,11 @@ import yaml
 
 from towline.data import encoded
 from towline.errors import InvalidWorkflow
-from towline.graph import too_many_edges
+from towline.graph import too_many_edges, unpack_tasks
 from towline.manifest.decoding import Unreadable
 from towline.protocol import limits, references
+from towline.resources.dispatch import Payload
+from towline.resources.problems import Invalid
 
 _TASK = ["spec", "tasks", None]  # the keys that lead to a task; a list's item has none
 
@@ -66,14 +68,16 @@ def _parents_of_tasks(parser: Any) -> Iterator[tuple[int, int]]:
 def check_items(spec: dict[str, Any]) -> None:
     """Raise `InvalidWorkflow` if a spec, with its parameters set, is sure to have too many items."""
     # The retry of an invalid Dispatch has not been compiled. The operator says what is wrong with it.
-    with suppress(LookupError, TypeError, ValueError, AttributeError, RecursionError):
+    with suppress(Invalid, LookupError, TypeError, ValueError, AttributeError, RecursionError):
         _check_items(spec)
 
 
 def _check_items(spec: dict[str, Any]) -> None:
+    packed = spec.get("packedTasks")
+    listed = unpack_tasks(Payload.model_validate(packed)) if packed else spec.get("tasks", ())
     tasks = {
         task["name"]: task
-        for task in spec.get("tasks", ())
+        for task in listed
         if task.get("when") in (None, True) and task.get("runIf", "succeeded") == "succeeded"
     }
     counts: dict[str, int] = {}

@@ -81,7 +81,7 @@ class Reader:
             return [job_of(state.status, None)]
         known, jobs = self._items.get(state.name, (None, {}))
         newer: dict[int, JobSummary] = {}
-        for segment in item_records.segments(items.segment, fetch, known):
+        for segment in item_records.segments(items.segment, fetch, item_records.warn, known):
             newer |= {at: job_of(record, at) for at, record in segment.records.items() if at not in newer}
         jobs |= newer
         self._items[state.name] = items.segment, jobs

@@ -1,8 +1,13 @@
 """What the store's objects hold. `layout` says where they lie."""
 
+import re
+
 import msgspec
 
 from towline.protocol import formats
+
+_PREVIOUS = re.compile(rb'"previous": ?"([0-9a-f]{64})"')
+_HEAD_BYTES = 128
 
 
 class LogEntry(msgspec.Struct, omit_defaults=True):
@@ -26,3 +31,9 @@ def check_version(data: bytes, kind: formats.Format) -> None:
         kind.check(msgspec.json.decode(data, type=_Versioned).version)
     except msgspec.DecodeError as error:
         raise ValueError(f"{kind.name} is damaged: {error}") from None
+
+
+def previous_segment(damaged: bytes) -> str | None:
+    """A segment's link to the previous one is near its start, so it survives truncation."""
+    found = _PREVIOUS.search(damaged[:_HEAD_BYTES])
+    return found[1].decode() if found else None
