@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from towline.authoring import allocation
 from towline.authoring.builder import Builder, name_of
 from towline.authoring.code import Code, InheritedCode
-from towline.authoring.legacy_keys import respell
+from towline.authoring.legacy_keys import match_legacy_keys
 from towline.authoring.options import WorkflowOptions, as_fields
 from towline.authoring.tasks import Task
 from towline.errors import InvalidWorkflow
@@ -58,7 +58,7 @@ def build(
                 f"the workflow {name_of(workflow.fn)} calls no task; mark one with @towline.task"
             )
         _finish(submission, builder, workflow, returned)
-    submission.respell = partial(respell, builder.code, submission)
+    submission.match_legacy_keys = partial(match_legacy_keys, builder.code, submission)
     metadata = {key: value for key, value in metadata.items() if key != "labels"}
     envelope = {"apiVersion": names.API_VERSION, "kind": "WorkerPool"}
     submission.pools += [

@@ -36,7 +36,7 @@ _EARLIER_PICKLE = re.compile(r".*-([0-9a-f]{8})(-\d+)?")
 _VALUES = ("args", "kwargs", "forEach", "env")
 
 
-def respell(code: Code, submission: Submission, run: "Run[Any]") -> None:
+def match_legacy_keys(code: Code, submission: Submission, run: "Run[Any]") -> None:
     try:
         graph = run.graph
     except TowlineError:

@@ -52,8 +52,8 @@ def _check_uploads(run: "Run[Any]", digests: list[str]) -> None:
 def mark_as_retry(run: "Run[Any]", submission: Submission) -> Submission:
     """Change `submission` into a retry of `run`, and return it."""
     submission.spec["retryOf"] = run.name
-    if submission.respell:
-        submission.respell(run)
+    if submission.match_legacy_keys:
+        submission.match_legacy_keys(run)
     elif submission.spec.get("source"):
         _version_indirect_edits(run, submission.spec)
     if "open" in submission.spec and (was_open := run.backend.spec(run.snapshot).get("open")) is not None:

@@ -50,7 +50,7 @@ class Submission:
     nodes: dict[str, Json] = field(default_factory=dict)  # for an open Dispatch: the specs of Nodes, by task
     given_directory: Path | None = None  # for the uploads, if they must outlast this object
     # For a retry: takes the earlier Run, and rewrites unchanged tasks to match what release 0.1 recorded.
-    respell: Callable[[Any], None] | None = None
+    match_legacy_keys: Callable[[Any], None] | None = None
     _urls: dict[Path, str] = field(default_factory=dict)
 
     @property

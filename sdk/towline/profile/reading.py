@@ -36,9 +36,8 @@ class Reader:
 
     def __init__(self, run: Run[Any]) -> None:
         self.run = run
-        self._items: dict[
-            str, tuple[str | None, dict[int, JobSummary]]
-        ] = {}  # By task: the newest segment that was read, and the items' summaries.
+        # By task: the newest segment that was read, and the items' summaries.
+        self._items: dict[str, tuple[str | None, dict[int, JobSummary]]] = {}
         self._children: dict[str, Reader] = {}
         self._final: RunRecords | None = None
 
