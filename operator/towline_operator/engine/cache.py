@@ -8,12 +8,12 @@ from contextlib import suppress
 
 from towline.data import encoded
 from towline.errors import NewerFormat
-from towline.store import cache, layout
+from towline.store import cache, file_stamps, layout
 from towline.store.cache import Entry, Latest
+from towline.store.file_stamps import Uncheckable
 from towline_operator.core.model.commands import CacheEntry, JobInputs, LookUp, digest
 from towline_operator.core.model.events import NO_PATHS, DispatchRef, Finding
-from towline_operator.engine import file_stamps, objects
-from towline_operator.engine.file_stamps import Uncheckable
+from towline_operator.engine import objects
 from towline_operator.engine.input_digests import DigestMemo, Digests, InputDigester, SharedInputs
 from towline_operator.engine.loading import objects_prefix
 from towline_operator.engine.objects import DamagedObject

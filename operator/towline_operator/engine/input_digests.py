@@ -13,9 +13,9 @@ from typing import Any
 from towline.data import encoded
 from towline.protocol import limits, references
 from towline.store.cache import Latest
+from towline.store.file_stamps import Uncheckable
 from towline_operator.core.model.commands import KeyPart, ValuePart, digest
 from towline_operator.core.model.events import DispatchRef
-from towline_operator.engine.file_stamps import Uncheckable
 from towline_operator.engine.loading import object_key
 from towline_operator.engine.objects import DamagedObject
 from towline_operator.store.base import NoSuchObject, Store, read_whole

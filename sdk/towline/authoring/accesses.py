@@ -68,6 +68,7 @@ def _collect(code: CodeType, found: Accesses, *, is_nested: bool) -> None:
     stores = {_start(each): each for each in steps if each.opname.startswith(("STORE_", "DELETE_SUB"))}
     augmented = {_start(each) for each in steps if each.opname == "BINARY_OP" and each.argrepr[-1] == "="}
     rebound = {each.argval for each in steps if each.opname == "STORE_FAST"}  # as in `rows = list(rows)`
+    reset: set[Access] = set()
     catches = bool({"KeyError", "NameError"} & set(code.co_names))
     for at, step in enumerate(steps):
         is_local = step.opname.startswith("LOAD_FAST") and not is_nested
@@ -98,7 +99,9 @@ def _collect(code: CodeType, found: Accesses, *, is_nested: bool) -> None:
         if is_local and step.argval in rebound:
             continue
         found.writes.add(written)
-        if adds:
+        if not adds:
+            reset.add(written)
+        elif written not in reset:
             found.accumulated.add(written)
 
 

@@ -4,9 +4,10 @@ import inspect
 import json
 import os
 import sys
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +21,14 @@ from towline.authoring.pending import Pending
 from towline.authoring.stages import Block
 from towline.authoring.tasks import Task
 from towline.capture.decorated import building
+from towline.data import encoded
 from towline.errors import InvalidWorkflow
 from towline.manifest.submission import Json, Submission
 from towline.manifest.templates import keys_survive, template_of
 from towline.protocol import limits
 from towline.resources import pool, task
 from towline.resources.problems import Invalid, validate
+from towline.store import file_stamps
 
 _ITEM = object()  # stands for the item among the arguments of a mapped task
 
@@ -117,9 +120,15 @@ class Builder:
 
     def set_versions(self) -> None:
         """Set each task's `version`. Call this after all the code is gathered."""
+        stamp = cache(_stamp)
         for definition in self.tasks.values():
             if "call" in definition and "version" not in definition:
                 definition["version"] = self.code.version(definition)
+                function = self.code.tasks[definition["name"]].capture.function
+                if definition.get("cache") and (paths := _default_paths(function, definition)):
+                    definition["version"] = encoded.digest_of(
+                        f"{definition['version']} {stamp(paths)}".encode()
+                    )[:32]
 
     def _add(self, called: Task[..., Any], invocation: Json) -> Pending:
         if len(self.tasks) >= limits.TASKS:
@@ -282,6 +291,22 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
 def _sees_keyword_order(function: Callable[..., Any]) -> bool:
     """Whether a callable can see the order of keywords: it has `**kwargs`, or is not a plain function."""
     return not inspect.isfunction(function) or bool(function.__code__.co_flags & inspect.CO_VARKEYWORDS)
+
+
+def _default_paths(function: Callable[..., Any], definition: Json) -> tuple[str, ...]:
+    """The absolute Paths that a call gets as default values, which the operator never sees."""
+    with suppress(TypeError, ValueError):  # there is no signature, or an executor supplies arguments
+        signature = inspect.signature(function)
+        given = signature.bind_partial(*definition.get("args", ()), **definition.get("kwargs", {})).arguments
+        defaults = (each.default for name, each in signature.parameters.items() if name not in given)
+        return tuple(str(each) for each in defaults if isinstance(each, Path) and each.is_absolute())
+    return ()
+
+
+def _stamp(paths: tuple[str, ...]) -> str:
+    """Files that cannot be checked get a stamp that no other run has."""
+    found = file_stamps.stamp(paths)
+    return found if isinstance(found, str) else uuid.uuid4().hex
 
 
 def _check_arguments(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:

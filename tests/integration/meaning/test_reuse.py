@@ -307,6 +307,21 @@ def test_what_a_run_cannot_mean_is_refused_with_its_cause(text, message):
         towline.workflow(names["body"]).manifest()
 
 
+def test_the_cache_misses_when_the_file_at_a_default_path_has_changed(shell):
+    script = """
+        import pathlib, uuid, towline
+        DATA = pathlib.Path("data.txt").absolute()
+        @towline.task(cache=True)
+        def read(path=DATA): return path.read_text(), uuid.uuid4()
+        flow = towline.workflow(lambda: read(), workers=1)
+        DATA.write_text("old")
+        first, second = flow.run(), flow.run()
+        DATA.write_text("newer")
+        print(first == second, flow.run()[0])
+    """
+    assert shell.python(shell.write("flow.py", script)).stdout == "True newer\n"
+
+
 def test_a_manifests_source_is_run_again_after_an_edit_to_a_registered_class(shell):
     def manifest(number):
         source = (

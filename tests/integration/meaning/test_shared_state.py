@@ -68,6 +68,8 @@ ACCEPTED = {
     "def body(): task(lambda n: random.random()).map([1, 2])",
     "a client as an argument": "class Db: ...\n@task\ndef put(db): db.insert(1)\n"
     "def body(): put(db := Db()), task(repr)(db)",
+    "a total that each call resets": "C = {}\n@task\ndef step(n):\n    C['n'] = 0\n    C['n'] += n\n"
+    "    return C['n']\ndef body(): step.map([1, 2])",
     "no seed": "def body(): task(lambda n: random.random()).map([1, 2])",
     "a generator and one item": "R = random.Random(1)\ndef body(): task(lambda n: R.random()).map([1])",
     "a counter that is logged": COUNT + "def body(): count.map([1, 2]), task(lambda: logging.info(N))()",
