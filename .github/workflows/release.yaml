@@ -63,6 +63,7 @@ jobs:
           - {name: towline-worker, file: worker_image/Dockerfile}
     steps:
       - uses: actions/checkout@v4
+      - uses: docker/setup-qemu-action@v3
       - uses: docker/setup-buildx-action@v3
       - if: github.ref_type == 'tag'
         uses: docker/login-action@v3
@@ -74,6 +75,7 @@ jobs:
         with:
           context: .
           file: ${{ matrix.file }}
+          platforms: linux/amd64,linux/arm64
           push: ${{ github.ref_type == 'tag' }}
           tags: ${{ needs.files.outputs.registry }}/${{ matrix.name }}:${{ needs.files.outputs.version }}
           labels: |

@@ -1,11 +1,13 @@
 """The chart's options that no test on a cluster turns on."""
 
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
+from tests import released
 from tests.programs import find_program
 
 CHART = Path(__file__).parents[2] / "helm/towline"
@@ -30,9 +32,9 @@ def rendered():
     return render(VALUES)
 
 
-def render(values):
+def render(values, chart=CHART):
     """By kind and name."""
-    command = [find_program("helm", "kubernetes-helm"), "template", "towline", CHART, "--values=-"]
+    command = [find_program("helm", "kubernetes-helm"), "template", "towline", chart, "--values=-"]
     done = subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
     if done.returncode:
         raise ValueError(done.stderr)
@@ -94,3 +96,18 @@ def test_port_forward_is_open_only_to_those_who_are_named(rendered):
 def test_the_port_of_the_probes_is_refused_for_the_gateway():
     with pytest.raises(ValueError, match="probes"):
         render({"gateway": {"port": 8081}})
+
+
+@pytest.mark.parametrize("url", ["gs://bucket/towline", "az://container/towline"])
+def test_a_bucket_of_any_cloud_allows_a_standby_and_needs_no_volume(url):
+    found = render({"replicas": 2, "store": {"bucket": {"url": url, "credentialsSecret": "keys"}}})
+    (container,) = found["Deployment", "towline"]["spec"]["template"]["spec"]["containers"]
+    assert {"name": "TOWLINE_STORE_URL", "value": url} in container["env"]
+    assert container["envFrom"] == [{"secretRef": {"name": "keys"}}]
+    assert "PersistentVolumeClaim" not in {kind for kind, _ in found}
+
+
+def test_the_chart_renders_with_the_last_releases_values_as_after_reuse_values(tmp_path):
+    chart = shutil.copytree(CHART, tmp_path / "towline")
+    shutil.copy(released.source() / "helm/towline/values.yaml", chart)
+    assert render({}, chart).keys() == render({}).keys()
