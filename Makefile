@@ -9,7 +9,7 @@ PARALLEL ?= --numprocesses auto --maxprocesses 8 --dist loadfile
 # Tests and benchmarks start hundreds of processes, which should not each compile the source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-fast lint format crds constraints e2e simulate test-install test-covalent test-phoenix dist cluster-up cluster-test cluster-down bench-local bench-cluster
+.PHONY: help demo test test-fast lint format crds constraints e2e simulate test-install test-azure test-covalent test-phoenix dist cluster-up cluster-test cluster-down bench-local bench-cluster
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' Makefile
@@ -56,6 +56,9 @@ simulate: $(DEV) ## Run the simulator on a range of seeds, such as SEEDS="1 1000
 
 test-install: $(DEV) ## Install the wheel, the sdist and a git URL on each Python, with the newest dependencies
 	TOWLINE_EVERY_INSTALL=1 $(BIN)/pytest tests/packaging/test_install.py $(ARGS)
+
+test-azure: $(DEV) ## Run the store against Azurite (needs npm)
+	$(BIN)/pytest tests/azure $(ARGS)
 
 test-covalent: $(DEV) ## Run real Covalent plugins, in an environment of their own
 	tests/covalent/run

@@ -16,7 +16,7 @@ workerImage:
 # run side by side, each in a namespace of its own, and all but the first with crds.install false.
 namespaces: []
 
-# With 2, a standby takes over when the leader dies. That needs store.s3.
+# With 2, a standby takes over when the leader dies. That needs a bucket.
 replicas: 1
 # The label of hosts over whose values the replicas spread, such as topology.kubernetes.io/zone.
 spreadOver: kubernetes.io/hostname
@@ -45,12 +45,15 @@ defaultPool:
             resources:
               requests: {cpu: 100m, memory: 256Mi}
 
-# Where large results, code bundles and logs are kept: on a volume or, if s3.url is set, in a bucket.
+# Where large results, code bundles and logs are kept: on a volume or, if bucket.url or s3.url is set, in a bucket.
 store:
   volume:
     size: 10Gi
     storageClass: ""  # empty: the cluster's default
     existingClaim: ""
+  bucket:
+    url: ""  # gs://BUCKET/PREFIX, az://CONTAINER/PREFIX or s3://BUCKET/PREFIX
+    credentialsSecret: ""  # a Secret of GOOGLE_*, AZURE_* or AWS_* variables; empty for workload identity
   s3:
     url: ""  # s3://BUCKET/PREFIX
     endpoint: ""  # of a server other than Amazon's; workers and the operator must both reach it

@@ -199,3 +199,13 @@ def test_a_need_that_can_never_be_met_fails_at_once_among_many_different_needs(w
     world.run_for(3)
     assert dispatch.node("t40").error.reason == "Unplaceable"
     assert dispatch.status.tasks.failed == 1
+
+
+@pytest.mark.parametrize(("bound", "quoted"), [("requests", False), ("limits", True)])
+def test_running_out_of_memory_quotes_a_limit_but_never_a_request(world, bound, quoted):
+    world.warm(
+        1, template={"spec": {"containers": [{"name": "worker", "resources": {bound: {"memory": "1Gi"}}}]}}
+    )
+    dispatch = world.apply(tasks(1, memory=2e9))
+    world.finish(dispatch)
+    assert (dispatch.status.error.reason, "1Gi" in dispatch.status.error.message) == ("OutOfMemory", quoted)

@@ -20,6 +20,7 @@ _PRIVATE = (
     tls.CA_FILE_VARIABLE,
     wire.SCRATCH_VARIABLE,
     wire.CACHE_BYTES_VARIABLE,
+    wire.DISK_BYTES_VARIABLE,
     wire.PARENT_VARIABLE,
     wire.SECRETS_VARIABLE,
 )
@@ -82,7 +83,7 @@ def read_settings(env: Mapping[str, str], runtime: Path | None = None) -> Settin
         slots=int(_number(env, wire.SLOTS_VARIABLE, 1, least=1)),
         scratch=Path(env.get(wire.SCRATCH_VARIABLE) or tempfile.gettempdir()).resolve(),
         devices=_devices(env),
-        cache_bytes=int(_number(env, wire.CACHE_BYTES_VARIABLE, 2 * limits.GIB)),
+        cache_bytes=int(_number(env, wire.CACHE_BYTES_VARIABLE, _default_cache_bytes(env))),
         secrets=Path(secrets) if secrets else None,
         watch_stdin=bool(env.get(wire.PARENT_VARIABLE)),
         grace=_number(env, GRACE_VARIABLE, 5),
@@ -97,6 +98,11 @@ def _number(env: Mapping[str, str], name: str, default: float, least: int = 0) -
     if not re.fullmatch(r"[0-9]{1,20}(\.[0-9]+)?", text) or float(text) < least:
         raise BadSettings(f"{name} must be a number, {least} or more, not {text!r}")
     return float(text)
+
+
+def _default_cache_bytes(env: Mapping[str, str]) -> float:
+    """Half of the pod's ephemeral storage is left for tasks' files. Exceeding it gets the pod evicted."""
+    return min(_number(env, wire.DISK_BYTES_VARIABLE, 0) / 2 or 2 * limits.GIB, 2 * limits.GIB)
 
 
 def _devices(env: Mapping[str, str]) -> tuple[str, ...]:

@@ -1,9 +1,10 @@
 {{- $s3 := .Values.store.s3 }}
+{{- $bucket := include "towline.bucket" . }}
 {{- $worker := .Values.workerImage }}
 {{- $workerImage := printf "%s:%s" $worker.repository (default .Chart.AppVersion $worker.tag) }}
 {{- $standby := gt (int .Values.replicas) 1 }}
-{{- if and $standby (not $s3.url) }}
-{{- fail "replicas above 1 need a bucket: set store.s3.url. A standby could not use the leader's volume." }}
+{{- if and $standby (not $bucket) }}
+{{- fail "replicas above 1 need a bucket: set store.bucket.url or store.s3.url. A standby could not use the leader's volume." }}
 {{- end }}
 {{- /* An upgrade with --reuse-values may bring no `gateway`. */}}
 {{- $port := int (default 8443 (.Values.gateway).port) }}
@@ -27,7 +28,7 @@ kind: Deployment
 metadata: {{- include "towline.metadata" . | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
-  {{- if $s3.url }}
+  {{- if $bucket }}
   strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}
   {{- else }}
   strategy: {type: Recreate}
@@ -74,7 +75,7 @@ spec:
             - name: TOWLINE_TLS_SECRET
               value: {{ quote .Values.tls.existingSecret }}
             - name: TOWLINE_STORE_URL
-              value: {{ default "/store" $s3.url | quote }}
+              value: {{ default "/store" $bucket | quote }}
             - name: TOWLINE_WORKER_IMAGE
               value: {{ dict "name" $workerImage "pullPolicy" $worker.pullPolicy "pullSecrets" $worker.pullSecrets | toJson | quote }}
             {{- if .Values.defaultPool.enabled }}
@@ -112,7 +113,7 @@ spec:
             {{- range .Values.env }}
             - {{ toJson . }}
             {{- end }}
-          {{- with $s3.credentialsSecret }}
+          {{- with (.Values.store.bucket).credentialsSecret | default $s3.credentialsSecret }}
           envFrom:
             - secretRef: {name: {{ quote . }}}
           {{- end }}
@@ -135,12 +136,12 @@ spec:
           resources: {{ toJson .Values.resources }}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
-            {{- if not $s3.url }}
+            {{- if not $bucket }}
             - {name: store, mountPath: /store}
             {{- end }}
       volumes:
         - {name: tmp, emptyDir: {}}
-        {{- if not $s3.url }}
+        {{- if not $bucket }}
         - name: store
           persistentVolumeClaim:
             claimName: {{ default (include "towline.name" .) .Values.store.volume.existingClaim | quote }}

@@ -1,4 +1,4 @@
-{{- if not (or .Values.store.s3.url .Values.store.volume.existingClaim) }}
+{{- if not (or (include "towline.bucket" .) .Values.store.volume.existingClaim) }}
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {{- include "towline.metadata" . | nindent 2 }}

@@ -51,9 +51,8 @@ class DataRoutes:
         url = await self._store.direct_url(
             _key(tracked, name), "PUT" if request.query.get("method") == "PUT" else "GET"
         )
-        return web.json_response(
-            {"url": url or f"{layout.route(worker.namespace, tracked.ref.uid)}/data/{name}"}
-        )
+        route = f"{layout.route(worker.namespace, tracked.ref.uid)}/data/{name}"
+        return web.json_response({"url": url or route, "headers": self._store.put_headers})
 
     async def get(self, request: web.Request) -> web.StreamResponse:
         key = _key(await self._callers.reader(request), request.match_info["name"])

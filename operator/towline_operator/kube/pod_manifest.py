@@ -216,6 +216,8 @@ def _set_environment(container: Object, create: CreateWorker, operator_url: str)
     fields = {wire.HOST_VARIABLE: "spec.nodeName", wire.ADDRESS_VARIABLE: "status.podIP"}
     ours: list[Object] = [{"name": name, "value": str(value)} for name, value in values.items()]
     ours += [{"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}} for name, path in fields.items()]
+    disk = {"resourceFieldRef": {"resource": "limits.ephemeral-storage"}}  # which admission may have set
+    ours.append({"name": wire.DISK_BYTES_VARIABLE, "valueFrom": disk})
     given = container.get("env") or []
     taken = {variable.get("name") for variable in given}
     container["env"] = [variable for variable in ours if variable["name"] not in taken] + given

@@ -1,4 +1,4 @@
-"""The object store for values, files, code and logs: a `directory` or an S3 `bucket`, behind `base`."""
+"""The object store for values, files, code and logs: a `directory` or a `bucket`, behind `base`."""
 
 from pathlib import Path
 
@@ -9,11 +9,11 @@ __all__ = ["Store", "open_store"]
 
 
 def open_store(url: str) -> Store:
-    """`url` is a directory, or `s3://BUCKET/PREFIX`."""
-    if url.startswith("s3://"):
+    """`url` is a directory, or a bucket and a prefix in it."""
+    if url.startswith(("s3://", "gs://", "az://")):
         from towline_operator.store.bucket import BucketStore  # obstore comes with the [operator] extra
 
         return BucketStore(url)
     if "://" in url:
-        raise ValueError(f"the store must be a directory or s3://BUCKET/PREFIX, not {url!r}")
+        raise ValueError(f"the store must be a directory or s3://, gs:// or az://BUCKET/PREFIX, not {url!r}")
     return DirectoryStore(Path(url))

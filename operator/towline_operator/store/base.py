@@ -24,6 +24,8 @@ class NoSuchObject(Exception):
 
 
 class Store(Protocol):
+    put_headers: dict[str, str]  # that a PUT to a `direct_url` must have
+
     async def put(self, key: str, data: bytes | AsyncIterator[bytes]) -> None:
         """Returns once the object is durable. If `data` raises, nothing is stored."""
 

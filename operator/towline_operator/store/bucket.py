@@ -1,4 +1,4 @@
-"""A store in an S3-compatible bucket. Workers use signed URLs, so they need no credentials of their own."""
+"""A store in S3, Google Cloud Storage or Azure Blob Storage. Workers use signed URLs, and no credentials."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
@@ -7,12 +7,13 @@ from typing import Literal
 
 import obstore
 from obstore.exceptions import BaseError
-from obstore.store import S3Store
+from obstore.store import AzureStore, GCSStore, S3Store
 
 from towline.protocol.limits import MIB
 from towline.store import s3_errors
 from towline_operator.store.base import NoSuchObject, StoreError, StoreFull
 
+_KINDS: dict[str, type[S3Store | GCSStore | AzureStore]] = {"s3": S3Store, "gs": GCSStore, "az": AzureStore}
 _SIGNED_FOR = timedelta(minutes=15)  # a transfer need only begin within this
 _PARTS_IN_FLIGHT = 2  # bounds the memory of an upload that passes through the operator
 
@@ -37,8 +38,10 @@ def _translated(wanted: str | None = None) -> Iterator[None]:
 
 class BucketStore:
     def __init__(self, url: str) -> None:
-        """The endpoint, region and credentials come from the `AWS_*` variables."""
-        self._bucket = S3Store.from_url(
+        """The endpoint, region and credentials come from the `AWS_*`, `GOOGLE_*` or `AZURE_*` variables."""
+        kind = _KINDS[url.partition("://")[0]]
+        self.put_headers = {"x-ms-blob-type": "BlockBlob"} if kind is AzureStore else {}
+        self._bucket = kind.from_url(
             url,
             # Only an endpoint that the administrator wrote with http:// is reached without TLS.
             client_options={"allow_http": True, "timeout": timedelta(hours=1), "connect_timeout": "10s"},

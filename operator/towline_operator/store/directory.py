@@ -29,6 +29,7 @@ class DirectoryStore:
     def __init__(self, root: Path, *, shared: bool = False) -> None:
         """With `shared`, workers see the same directory under the same path."""
         self._root, self._shared = root, shared
+        self.put_headers: dict[str, str] = {}
 
     async def put(self, key: str, data: bytes | AsyncIterator[bytes]) -> None:
         target = self._root / key

@@ -31,6 +31,7 @@ SLOTS_VARIABLE = "TOWLINE_SLOTS"
 SCRATCH_VARIABLE = "TOWLINE_SCRATCH"  # a directory for working directories, code and the cache
 GPUS_VARIABLE = "TOWLINE_GPUS"  # how many it has
 CACHE_BYTES_VARIABLE = "TOWLINE_CACHE_BYTES"
+DISK_BYTES_VARIABLE = "TOWLINE_DISK_BYTES"  # its limit of ephemeral storage, as admitted; 0 if unknown
 SECRETS_VARIABLE = "TOWLINE_SECRETS"  # a directory of NAME/KEY files; unset, `$secret` reads the variable KEY
 PARENT_VARIABLE = "TOWLINE_WATCH_STDIN"  # if set, the worker stops its tasks and exits when stdin closes
 

@@ -21,6 +21,7 @@ namespace (bearer token) and to a client that sends the key from `status.access`
 
 A worker first asks `GET /v1/locate?dispatch=UID&name=NAME&method=GET|PUT` and gets `{"url": URL}`: a path on
 the operator, a signed URL of the bucket (used without the token), or in a local run a `file:` URL.
+A PUT to it must have the `headers` of that answer, if there are any.
 Errors are plain text: 404 no such object, 413 too large, 507 the store is full, 503 it cannot be reached.
 """
 

@@ -8,6 +8,7 @@ import signal
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -20,6 +21,7 @@ from towline_worker.link import Link, WorkerRejected
 from towline_worker.processes.cgroup import Cgroup
 from towline_worker.processes.children import Children
 from towline_worker.processes.manager import ProcessManager
+from towline_worker.processes.memory_guard import guard_memory
 from towline_worker.processes.span_export import SpanExport
 from towline_worker.runner.directories import remove_directory
 from towline_worker.settings import Settings
@@ -48,22 +50,31 @@ async def serve(settings: Settings, directory: Path) -> int:
     children = Children(pythons.choose(settings.runtime, environment), guarded=not in_container)
     try:
         # Transfers have their own timeouts. Connections are unlimited so that transfers never block the link.
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+        make_session = partial(
+            aiohttp.ClientSession,
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=5),
             auto_decompress=False,
             skip_auto_headers=["Accept-Encoding", "Content-Type"],
-        ) as session:
-            return await _run(_assemble(settings, directory, children, session))
+        )
+        async with (
+            make_session(connector=aiohttp.TCPConnector(limit=0)) as session,
+            # The operator is inside the cluster. Only a bucket is reached through HTTPS_PROXY.
+            make_session(connector=aiohttp.TCPConnector(limit=0), trust_env=True) as bucket_session,
+        ):
+            return await _run(_assemble(settings, directory, children, session, bucket_session))
     finally:
         children.close()
         remove_directory(directory)
 
 
 def _assemble(
-    settings: Settings, directory: Path, children: Children, session: aiohttp.ClientSession
+    settings: Settings,
+    directory: Path,
+    children: Children,
+    session: aiohttp.ClientSession,
+    bucket_session: aiohttp.ClientSession,
 ) -> Components:
-    link, store = Link(settings, session), Store(settings, session)
+    link, store = Link(settings, session), Store(settings, session, bucket_session)
     cache = Cache(directory / "cache", settings.cache_bytes, store, link.send)
     return Components(
         settings=settings,
@@ -86,6 +97,8 @@ async def _run(components: Components) -> int:
     loop.add_signal_handler(signal.SIGINT, agent.abandon)
     if components.settings.watch_stdin:
         _when_stdin_closes(agent.abandon)
+    else:  # a local worker shares its cgroup with other programs
+        components.memory_guard = asyncio.create_task(guard_memory(components.cgroup, components.processes))
     gc.freeze()
 
     async def link() -> None:

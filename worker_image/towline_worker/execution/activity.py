@@ -43,6 +43,7 @@ class Components:
     cgroup: Cgroup
     spans: SpanExport
     pool: Owner | None = None
+    memory_guard: asyncio.Task[None] | None = None
 
 
 class ActivityFailed(Exception):
@@ -187,13 +188,15 @@ class Activity:
         if done is not None and "failure" not in done:
             return done
         killed = done.get("killed") if done else process.status == -signal.SIGKILL and not process.killed
-        if killed and self.components.cgroup.oom_kills() > self._oom_kills:
-            limit = self.components.cgroup.capacity()["memory"] / limits.MIB
-            raise ActivityFailed(
-                "OutOfMemory",
-                f"the kernel killed it for lack of memory (the worker has {limit:,.0f} MiB); "
-                "raise resources.memory, or set resources.memoryGrowth",
-            )
+        if process.out_of_memory or (killed and self.components.cgroup.oom_kills() > self._oom_kills):
+            if limit := self.components.cgroup.memory_limit():
+                why = f"(the worker's limit is {limit / limits.MIB:,.0f} MiB); raise resources.memory"
+                why += ", or set resources.memoryGrowth"
+            else:
+                why = (
+                    "on its host; the worker has no memory limit, so raise the memory that its pool requests"
+                )
+            raise ActivityFailed("OutOfMemory", f"it was killed for lack of memory {why}")
         if done is None:
             raise ActivityFailed("Crashed", f"its process {describe_exit(process.status or 0)}")
         raise ActivityFailed(**done["failure"])

@@ -1,4 +1,4 @@
-"""Reads the worker's CPU and memory limits and its count of OOM kills, from cgroup v1 or v2."""
+"""Reads the worker's CPU and memory limits, its memory in use and its OOM kills, from cgroup v1 or v2."""
 
 import os
 import time
@@ -41,11 +41,23 @@ class Cgroup:
         quota = quota or self._words("", "cpu.max")
         if len(quota) == 2 and quota[0].isdigit():
             cpu = min(cpu, int(quota[0]) / int(quota[1]))
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return {"cpu": cpu, "memory": float(self.memory_limit() or _host_memory())}
+
+    def memory_limit(self) -> int | None:
         limit = self._words("memory", "memory.limit_in_bytes") or self._words("", "memory.max")
-        if limit and limit[0].isdigit():
-            memory = min(memory, int(limit[0]))
-        return {"cpu": cpu, "memory": float(memory)}
+        return int(limit[0]) if limit and limit[0].isdigit() and int(limit[0]) < _host_memory() else None
+
+    def memory_in_use(self) -> int:
+        """The bytes that count against the limit, less the page cache, which the kernel can reclaim."""
+        usage = self._words("memory", "memory.usage_in_bytes") or self._words("", "memory.current") or ["0"]
+        words = self._words("memory", "memory.stat") or self._words("", "memory.stat")
+        stat = dict(zip(words[::2], words[1::2], strict=False))
+        cache = (stat.get(f"total_{name}", stat.get(name, 0)) for name in ("active_file", "inactive_file"))
+        return int(usage[0]) - sum(map(int, cache))
+
+
+def _host_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def _read(path: Path) -> str:

@@ -65,7 +65,7 @@ class ProcessManager:
         for process in reversed(self._idle):
             suits = process.key == key or process.key == (key[0], None)
             suits = suits and process.devices == devices and process.environment == environment
-            if suits and not (fresh and process.task):
+            if suits and not process.killed and not (fresh and process.task):
                 process.key = key
                 self._idle.remove(process)
                 self._stale.discard(process)
@@ -118,6 +118,10 @@ class ProcessManager:
             self._evicted.clear()
             self._trim()
         self._prestart(spare=True)
+
+    def used(self) -> list[Process]:
+        """The processes in which user code has run."""
+        return [*self._busy, *self._idle]
 
     def code_in_use(self) -> set[str]:
         return {process.owner.code.id for process in (*self._idle, *self._busy) if process.owner}

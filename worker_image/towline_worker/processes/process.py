@@ -56,6 +56,7 @@ class Process:
         self.on_event: Callable[[], None] | None = None  # called before any output, report or exit
         self.status: int | None = None
         self.killed = False  # whether the agent has killed it
+        self.out_of_memory = False  # whether that was to stay below the memory limit
 
         self._loop = asyncio.get_running_loop()
         self._on_exit = on_exit
@@ -120,6 +121,13 @@ class Process:
         if self.status is None and not self.killed:
             self.killed = True
             process_tree.kill(self.pid)
+
+    async def kill_for_memory(self) -> None:
+        """Returns once its memory is free, so that no second process is killed for the same shortage."""
+        self.out_of_memory = True
+        self.kill()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._exited.wait(), 5)
 
     def _is_busy(self) -> bool:
         return bool((self._reply and not self._reply.done()) or process_tree.descendants(self.pid))

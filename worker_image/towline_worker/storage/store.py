@@ -87,12 +87,14 @@ def _explain(error: BaseException | None) -> str:
 class Store:
     """A client of the store. Each method tries once; `retry_transfer` repeats it."""
 
-    def __init__(self, settings: Settings, session: aiohttp.ClientSession) -> None:
+    def __init__(
+        self, settings: Settings, session: aiohttp.ClientSession, bucket_session: aiohttp.ClientSession
+    ) -> None:
         self._settings = settings
-        self._session = session
+        self._session, self._bucket_session = session, bucket_session
 
     async def put(self, dispatch: str, name: str, content: Path | bytes) -> None:
-        url = await self._locate(dispatch, name, "PUT")
+        url, headers = await self._locate(dispatch, name, "PUT")
         if url.startswith("file:"):
             if isinstance(content, bytes):
                 await asyncio.to_thread(files.write, _path_of(url), content)
@@ -102,12 +104,12 @@ class Store:
         size = len(content) if isinstance(content, bytes) else content.stat().st_size
         async with asyncio.timeout(_IDLE_SECONDS) as idle_timeout:
             body = content if isinstance(content, bytes) else _read_chunks(content, idle_timeout)
-            async with self._request("PUT", url, body, {"Content-Length": str(size)}):
+            async with self._request("PUT", url, body, headers | {"Content-Length": str(size)}):
                 pass
 
     async def get(self, dispatch: str, name: str, target: Path) -> str:
         """Write the object to `target`, and return the digest of what was written."""
-        url = await self._locate(dispatch, name, "GET")
+        url, _ = await self._locate(dispatch, name, "GET")
         if url.startswith("file:"):
             return await asyncio.to_thread(_take_file, _path_of(url), target)
         digest = hashlib.sha256()
@@ -123,11 +125,12 @@ class Store:
                     _extend(idle_timeout)
         return digest.hexdigest()
 
-    async def _locate(self, dispatch: str, name: str, method: str) -> str:
-        """Ask the operator for an object's URL: one of its own routes, a signed URL, or a `file:` URL."""
+    async def _locate(self, dispatch: str, name: str, method: str) -> tuple[str, dict[str, str]]:
+        """Ask the operator for an object's URL (a route, a signed URL or a `file:`), and any headers."""
         url = URL(wire.LOCATE_ROUTE).with_query(dispatch=dispatch, name=name, method=method)
         async with asyncio.timeout(_IDLE_SECONDS), self._request("GET", str(url)) as response:
-            return str((await response.json(content_type=None))["url"])
+            answer = await response.json(content_type=None)
+        return answer["url"], answer.get("headers", {})
 
     @asynccontextmanager
     async def _request(
@@ -139,7 +142,7 @@ class Store:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         if at_operator := url.startswith("/"):
             url, headers = self._settings.url + url, self._settings.authorization() | (headers or {})
-        async with self._session.request(
+        async with (self._session if at_operator else self._bucket_session).request(
             method,
             URL(url, encoded=True),  # re-encoding a signed URL would invalidate it
             data=body,

@@ -1,7 +1,9 @@
 """The three ways in which a job leaves a worker: it finishes, it comes back unstarted, or it is lost."""
 
 from towline.protocol import limits, wire
+from towline.resources.fields import format_quantity
 from towline.resources.node import Error, LostAttempt, NodePhase, Record
+from towline.resources.pool import worker_container
 from towline_operator.core.inputs import results
 from towline_operator.core.jobs import assignments, children, gangs, progress, retries, services
 from towline_operator.core.model.job import Job
@@ -183,7 +185,17 @@ def _runs_again(state: State, job: Job, error: Error, worker: Worker, *, shared:
     ):
         assignments.leave_pod(job)
         return True
+    if error.reason == retries.OUT_OF_MEMORY and memory and _has_memory_limit(job, worker):
+        error.message = f"it ran out of memory, with {format_quantity(memory)}"
     return (services.may_restart if job.node.task.service else retries.charge)(state, job, error)
+
+
+def _has_memory_limit(job: Job, worker: Worker) -> bool:
+    """A pool's capacity may come from a request, which does not cap what a task uses."""
+    if worker.dedicated and "memory" in dict(job.needs.amounts):
+        return True
+    resources = worker_container(worker.pool.spec.template).get("resources") or {}
+    return "memory" in (resources.get("limits") or {}) and "memory" not in worker.pool.spec.capacity
 
 
 def _stopped(state: State, job: Job, record: Record) -> None:

@@ -2,7 +2,6 @@
 
 import heapq
 
-from towline.resources.fields import format_quantity
 from towline.resources.node import Error, NodePhase, Record
 from towline_operator.core.jobs import progress
 from towline_operator.core.model.job import Job
@@ -47,8 +46,6 @@ def raise_memory(job: Job, error: Error, *, shared: bool, limit: float) -> bool:
     elif growth and 0 < had < growth.max:
         job.memory = float(int(min(had * growth.factor, growth.max)))
     else:
-        if had:
-            error.message = f"it ran out of memory, with {format_quantity(had)}"
         return False
     job.error = error
     return True
