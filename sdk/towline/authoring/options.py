@@ -12,10 +12,13 @@ from typing import Any, Literal, TypedDict
 Duration = float | str | timedelta
 Per = Literal["process", "worker", "host"]
 
+# The keys inside these options are the user's own, so they are not converted to camelCase.
 _USERS_KEYS = ("env", "custom", "labels", "options", "template", "capacity", "args", "kwargs", "inputs")
 
 
 class Defaults(TypedDict, total=False):
+    """The options that `defaults` can set. Keep them in step with `resources.task.TaskOptions`."""
+
     retries: int | Mapping[str, Any]
     timeout: Duration | None
     env: Mapping[str, Any]
@@ -34,6 +37,8 @@ class Defaults(TypedDict, total=False):
 
 
 class TaskOptions(Defaults, total=False):
+    """All the options of a task. Keep them in step with `resources.task.Task`."""
+
     name: str
     run_on: Literal["everyWorker", "everyHost", "every_worker", "every_host"] | None
     gang: int | Mapping[str, Any] | None

@@ -1,4 +1,4 @@
-"""A task: what to run, and how and where."""
+"""The fields of a task. CONTRIBUTING.md lists the steps to add one."""
 
 import functools
 import re

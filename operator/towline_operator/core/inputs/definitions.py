@@ -1,4 +1,4 @@
-"""Dispatches, tasks and setup steps as a worker needs to hear of them."""
+"""Builds the messages that describe a Dispatch, a task or a pool's setup to a worker."""
 
 import base64
 import json
@@ -39,7 +39,7 @@ def of_dispatch(ref: DispatchRef, graph: Graph) -> wire.DefineDispatch:
     spec, bundle = graph.spec, graph.spec.bundle
     setup = [step.to_json() for step in spec.setup]
     code = wire.Code(
-        # Setup steps change a process, so that it can serve no other Dispatch.
+        # Setup steps change a process, so the id includes the UID to keep other Dispatches out of it.
         id=fingerprint(spec.source, bundle and bundle.digest, spec.functions, setup and ref.uid),
         source=spec.source,
         bundle=bundle.digest if bundle else None,
@@ -91,7 +91,7 @@ def _service(task: Task) -> wire.Service | None:
 
 
 def _failures(run: Run) -> str:
-    """What went wrong so far: first the failures, then what stopped the run, if not a failure."""
+    """The JSON of `task_metadata["failures"]`: failed tasks, then the run's own error or cancellation."""
     errors = list(run.totals.errors)
     if run.status.error and not run.status.error.task:
         errors.append(run.status.error)

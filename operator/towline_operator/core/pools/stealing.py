@@ -1,6 +1,8 @@
-"""The steal controller: moves unstarted jobs out of workers' queues when they would finish sooner elsewhere.
+"""Work stealing: moves unstarted jobs out of workers' queues when they would finish sooner elsewhere.
 
-It only asks. A job moves once its holder answers that it has not started, and never otherwise.
+A thief is a worker with a free slot, and a victim is one with jobs that wait. The operator asks the victim to
+give a job up, and moves the job only after the victim answers that it has not started. `_steal_order` says
+which job moves first.
 """
 
 import math
@@ -19,15 +21,15 @@ from towline_operator.core.queue import capacity, eligibility, estimates, holds,
 from towline_operator.core.telemetry import timeline
 
 LATENCY = 0.005  # seconds to revoke a job, hear the answer and assign it again
-ANSWER_SECONDS = 1.0  # how long a thief keeps a slot for a holder that does not answer
-_WORKERS_PER_EVENT = 16  # victims, and as many thieves; a tick looks at all
-_THIEVES_PER_JOB = 16
+ANSWER_SECONDS = 1.0  # how long a thief keeps a slot for a victim that does not answer
+_WORKERS_PER_EVENT = 16  # the most victims, and thieves, considered between ticks; a tick considers all
+_THIEVES_PER_JOB = 16  # the most compared for a job with no stored inputs or preferred placement
 
 
 class Candidate(NamedTuple):
     order: tuple[int, float, queues.Rank]
     job: Job
-    wait: float  # until it would start where it is
+    wait: float  # seconds until it would start on its present worker
 
 
 def why_not_stealable(job: Job) -> str | None:
@@ -59,24 +61,27 @@ def gain(state: State, job: Job, wait: float, thief: Worker) -> float:
     return here - (LATENCY + estimates.wait(state, thief) + estimates.transfer(state, thief, job.node))
 
 
-def _candidates(state: State, victims: list[Worker], thieves: list[Worker]) -> list[Candidate]:
-    """The victims' queued jobs in the order of stealing: by priority, by work per byte to fetch, then by
-    rank.
+def _steal_order(state: State, job: Job, thieves: list[Worker]) -> tuple[int, float, queues.Rank]:
+    """A job's sort key; the lowest is stolen first.
+
+    Higher priority comes first, then more run time for each second of fetching inputs, then the order of the
+    pool's queue.
     """
+    node = job.node
+    transfer = min(estimates.transfer(state, thief, node) for thief in thieves) if node.inputs.objects else 0
+    ratio = estimates.duration(state, node) / transfer if transfer else math.inf
+    return -node.priority, -ratio, queues.rank(job)
+
+
+def _candidates(state: State, victims: list[Worker], thieves: list[Worker]) -> list[Candidate]:
+    """The jobs that wait on the victims and may move, in the order in which to steal them."""
     found = []
     for victim in victims:
         for job, wait in islice(
             estimates.starts(state, victim), max(0, victim.slots - len(victim.assigned.superseded)), None
         ):
             if job.worker is victim and _movable(job):
-                node = job.node
-                transfer = (
-                    min(estimates.transfer(state, thief, node) for thief in thieves)
-                    if node.inputs.objects
-                    else 0
-                )
-                ratio = estimates.duration(state, node) / transfer if transfer else math.inf
-                found.append(Candidate((-node.priority, -ratio, queues.rank(job)), job, wait))
+                found.append(Candidate(_steal_order(state, job, thieves), job, wait))
     return sorted(found, key=lambda candidate: candidate.order)
 
 
@@ -100,7 +105,10 @@ def _queue_has_better_job(state: State, pool: Pool, thief: Worker, job: Job, soo
 
 
 def steal(state: State, pool: Pool, *, thorough: bool) -> None:
-    """Let workers with a free slot (thieves) take jobs that wait in the queues of others (victims)."""
+    """Let workers with a free slot (thieves) take jobs that wait in the queues of others (victims).
+
+    With `thorough`, as on a tick, every worker is considered.
+    """
     if not (pool.free and pool.backlogged and pool.spec.stealing):
         return
     least = 2 * capacity.SHORT_SECONDS if pool.queues else LATENCY
@@ -151,7 +159,7 @@ def steal(state: State, pool: Pool, *, thorough: bool) -> None:
 
 
 def _has_room(thief: Worker, job: Job) -> bool:
-    """A free slot takes any job. Short ones move several at a time, or each would cost a round trip."""
+    """Whether a thief has room: a free slot or, for short jobs, its queue, which saves a round trip each."""
     if thief.load < thief.slots:
         return capacity.copies_now(thief, job.needs) > 0
     return thief.assigned.work + job.cost < capacity.SHORT_SECONDS * thief.slots and capacity.has_queue_room(

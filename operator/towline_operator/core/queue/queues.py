@@ -18,7 +18,7 @@ Rank = tuple[int, float, int, int]
 
 
 def rank(job: Job) -> Rank:
-    """A job's sort key, lowest first: by priority, then by the longest critical path, then as written."""
+    """A job's sort key, lowest first: by priority, then by the longest critical path, then in spec order."""
     node = job.node
     return -node.priority, -node.critical_path, node.id, job.index or 0
 
