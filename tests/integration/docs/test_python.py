@@ -54,9 +54,9 @@ SCRIPTS = {
         analyse, go_on = towline.task(sum), towline.task(bool)
         report = towline.task(lambda name: name.upper(), name="report")
         @workflow
-        def campaign(samples):
+        def study(samples):
             BLOCK
-        run = campaign.submit(["a", "b"])
+        run = study.submit(["a", "b"])
         print(run.wait().phase, run.task_result("a/sum"), run.task_result("b/report"))
         """,
         "Succeeded 120 B",

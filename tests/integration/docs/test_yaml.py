@@ -40,7 +40,7 @@ def test_a_manifest_gives_its_result(page, name, result, tmp_path):
 def test_the_tasks_that_pass_files_run(tmp_path):
     shell = Shell(tmp_path)
     shell.write("data/words.txt", "rope\nbarge\n")
-    file = shell.manifest("files", tasks=yaml.safe_load(block_with("campaigns", "words.txt")))
+    file = shell.manifest("files", tasks=yaml.safe_load(block_with("artifacts", "words.txt")))
     assert shell.towline("run", file, "--workers", 1).stdout == '"barge"\n'
 
 
