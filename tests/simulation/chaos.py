@@ -199,8 +199,14 @@ def _fault(world):
 
 
 def run_seed(seed):
+    late_tick = 0.0 if seed % 3 == 0 else 0.15
     faults = {"write_fails": 0.05, "write_unanswered": 0.05, "store_fails": 0.02, "store_unanswered": 0.02}
-    world = World(seed, Weather(pod_start=0.5, jitter=20, store=0.02 if seed % 4 == 0 else 0.001, **faults))
+    world = World(
+        seed,
+        Weather(
+            pod_start=0.5, jitter=20, late_tick=late_tick, store=0.02 if seed % 4 == 0 else 0.001, **faults
+        ),
+    )
     rng, checkers = world.random, Checkers(world)
     for name in ("default", "other"):
         setup = [{"call": "sim:setup", "per": "host"}] if rng.random() < 0.2 else []
@@ -219,7 +225,7 @@ def run_seed(seed):
         world.run_for(1)
         checkers.idle_slots.check()
 
-    world.weather = Weather(pod_start=0.5)
+    world.weather = Weather(pod_start=0.5, late_tick=0.45)
     for _ in range(600):
         if all(each.finished or each.deleted for each in world.dispatches.values()):
             break

@@ -25,6 +25,7 @@ class Weather:
     write: float = 0.005
     pod_start: float = 2.0
     jitter: float = 0.0  # a delay is up to this many times longer
+    late_tick: float = 0.0  # a busy operator's timer fires this much later
     write_fails: float = 0.0
     write_unanswered: float = 0.0
     store: float = 0.0
@@ -94,7 +95,7 @@ class Operator:
         if not self.opened and not self.loading:
             self.opened = True
             self.submit(events.Recovered())
-        self._wake(max(self.core.next_tick, self.world.now))
+        self._wake(max(self.core.next_tick, self.world.now) + self.world.weather.late_tick)
 
 
 class World(Api):
