@@ -9,7 +9,7 @@ from towline.protocol import limits, wire
 from towline_worker.settings import read_settings
 
 LIMIT = 1024 * limits.MIB
-HOG = "import pathlib, sys, time; held = b'x' * (80 << 20); print('last words'); {}; time.sleep(600)"
+HOG = "import pathlib, sys, time; held = b'x' * (120 << 20); print('last words'); {}; time.sleep(600)"
 
 
 async def test_the_largest_task_is_killed_before_the_limit_and_its_neighbour_goes_on(

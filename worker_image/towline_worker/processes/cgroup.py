@@ -48,12 +48,12 @@ class Cgroup:
         return int(limit[0]) if limit and limit[0].isdigit() and int(limit[0]) < _host_memory() else None
 
     def memory_in_use(self) -> int:
-        """The bytes that count against the limit, less the page cache, which the kernel can reclaim."""
+        """The bytes that count against the limit, less the caches that the kernel can reclaim."""
         usage = self._words("memory", "memory.usage_in_bytes") or self._words("", "memory.current") or ["0"]
         words = self._words("memory", "memory.stat") or self._words("", "memory.stat")
         stat = dict(zip(words[::2], words[1::2], strict=False))
         cache = (stat.get(f"total_{name}", stat.get(name, 0)) for name in ("active_file", "inactive_file"))
-        return int(usage[0]) - sum(map(int, cache))
+        return int(usage[0]) - sum(map(int, cache)) - int(stat.get("slab_reclaimable", 0))
 
 
 def _host_memory() -> int:
