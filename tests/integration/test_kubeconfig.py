@@ -27,7 +27,7 @@ class WhoAmI(Handler):
         for name, value in self.headers.items():
             if name.lower().startswith(("authorization", "impersonate-")):
                 seen.setdefault(name.lower(), []).append(value.encode("latin-1").decode())
-        if certificate := self.connection.getpeercert():
+        if certificate := getattr(self.connection, "getpeercert", dict)():
             seen["certificate"] = certificate["subject"][0][0][1]
         if self.path == "/who":
             self.server.seen.append(seen)
@@ -227,6 +227,28 @@ def test_a_token_is_reused_until_it_expires_and_a_failed_renewal_sends_nothing(b
     bench.plugin({"token": "new"})
     assert client.call("GET", "/who") == bearer("new")
     assert len(bench.server.seen) == 4
+
+
+def test_a_client_stays_with_its_cluster_when_it_renews_its_token(bench, monkeypatch):
+    expired = {"expirationTimestamp": "2020-01-01T00:00:00Z"}
+    bench.write(user=bench.plugin({"token": "dev"} | expired))
+    client = Api(None)
+    bench.write("prod", {"token": "prod"})
+    monkeypatch.setenv("KUBECONFIG", str(bench.folder / "prod"))
+    assert client.call("GET", "/who") == bearer("dev")
+    bench.write(host="localhost")
+    with pytest.raises(TowlineError, match=r"has changed from .* to https://localhost"):
+        client.call("GET", "/who")
+    assert len(bench.server.seen) == 1
+
+
+def test_no_credentials_cross_the_network_without_tls(bench):
+    cluster = {"server": "http://api.test", "proxy-url": f"socks5://127.0.0.1:{bench.proxy.server_port}"}
+    with serving(WhoAmI) as plain:
+        bench.proxy.upstream = plain.server_port
+        for user in ({"token": "t"}, {"username": "u", "password": "p"}, bench.plugin({"token": "t"})):
+            bench.write(user=user | {"as": "zoe"}, cluster=cluster)
+            assert bench.agreed().keys() == {"impersonate-user", "proxy"}
 
 
 def test_a_pod_with_an_empty_kubeconfig_uses_its_service_account(bench, monkeypatch):

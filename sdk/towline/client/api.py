@@ -15,7 +15,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait
 from urllib3 import BaseHTTPResponse, HTTPHeaderDict, Timeout
 from urllib3.exceptions import HTTPError
 
-from towline.client import connections, credentials
+from towline.client import connections, credentials, kubeconfig
 from towline.client.backend import Json
 from towline.errors import Forbidden, InvalidWorkflow, NotFound, TowlineError, Unreachable
 from towline.protocol import limits
@@ -43,12 +43,19 @@ _ERRORS |= {409: Conflict, 410: Expired}
 
 class Api:
     def __init__(self, context: str | None) -> None:
-        self._log_in(context)
-
-    def _log_in(self, context: str | None) -> None:
-        self.credentials = credentials.load(context)
+        self._kubeconfig = kubeconfig.search_path()
+        self.credentials = credentials.load(self._kubeconfig, context)
         self.server = self.credentials.server
         self._pool = connections.open_pool(self.credentials)
+
+    def _log_in_again(self) -> None:
+        """Clusters often give their contexts the same name, so the name alone does not fix the cluster."""
+        renewed = credentials.load(self._kubeconfig, self.credentials.context)
+        if renewed.server != self.server:
+            raise TowlineError(
+                f"the kubeconfig has changed from {self.server} to {renewed.server}; connect again"
+            )
+        self.credentials, self._pool = renewed, connections.open_pool(renewed)
 
     def call(self, method: str, path: str, **options: Any) -> Any:
         with self.stream(method, path, **options) as response:
@@ -93,7 +100,7 @@ class Api:
                     f"a file for the request to {self.server} cannot be read: {error}"
                 ) from error
             if response.status == 401 and not logged_in_again:
-                self._log_in(self.credentials.context)
+                self._log_in_again()
                 logged_in_again = True
                 return send_once()
             asked = response.headers.get("Retry-After", "")
@@ -115,7 +122,7 @@ class Api:
     def identity(self) -> HTTPHeaderDict:
         """The headers that say who calls. Credentials that have expired are loaded again first."""
         if time.time() >= self.credentials.expires:
-            self._log_in(self.credentials.context)
+            self._log_in_again()
         return self.credentials.headers()
 
     def error_for(self, response: BaseHTTPResponse) -> TowlineError:

@@ -1,7 +1,6 @@
 """The `kubernetes` package's pool of connections, with kubectl's rules for proxies and certificates."""
 
 import copy
-import ipaddress
 import os
 import re
 import ssl
@@ -14,7 +13,7 @@ from urllib3 import make_headers
 from urllib3.exceptions import InsecureRequestWarning
 from urllib3.util import create_urllib3_context
 
-from towline.client.credentials import Credentials
+from towline.client.credentials import Credentials, is_loopback
 from towline.errors import TowlineError
 
 
@@ -51,16 +50,9 @@ def _proxy_of_environment(server: str) -> str | None:
         return os.environ.get(name.upper()) or os.environ.get(name, "")
 
     url = urlsplit(server)
-    if _is_loopback(url.hostname or ""):
+    if is_loopback(url.hostname or ""):
         return None
     # For kubectl a leading . or *. matches only subdomains, but the package would match the domain too.
     entries = (each.strip().lower().replace("*.", ".") for each in variable("no_proxy").split(","))
     exempt = ",".join(each for each in entries if each != f".{url.hostname}")
     return None if should_bypass_proxies(f"//{url.netloc}", exempt) else variable(f"{url.scheme}_proxy")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -4,6 +4,7 @@ The `kubernetes` package does the work, except where it behaves differently from
 """
 
 import base64
+import ipaddress
 import math
 import os
 import time
@@ -11,7 +12,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from kubernetes import client, config
 from kubernetes.config.exec_provider import ExecProvider
@@ -44,8 +45,7 @@ class Credentials:
         return self.impersonation | ({"Authorization": token["value"].strip()} if token else {})
 
 
-def load(context: str | None) -> Credentials:
-    paths = kubeconfig.search_path()
+def load(paths: str, context: str | None) -> Credentials:
     source = f"the kubeconfig {paths}"
     try:
         merged = kubeconfig.merge(paths)
@@ -82,6 +82,10 @@ def _of_context(merged: Any, name: str) -> Credentials:
     user, expires = entry["user"].value if entry else {}, math.inf
     if "://" not in cluster["server"]:
         cluster.value["server"] = f"https://{cluster['server']}"
+    # Without TLS, kubectl sends no credentials. We do send them to loopback, where nobody else can read them.
+    if (url := urlsplit(cluster["server"])).scheme == "http" and not is_loopback(url.hostname or ""):
+        for key in (*_OVERRIDE_A_PLUGIN, "exec", "auth-provider"):
+            user.pop(key, None)
     # We run the plugin ourselves, because the package would log a failure and go on without credentials.
     if (plugin := user.pop("exec", None)) and not _OVERRIDE_A_PLUGIN & user.keys():
         issued, expires = _run_plugin(plugin, Path(entry.path).parent, cluster)
@@ -134,3 +138,10 @@ def _impersonation(user: dict[str, Any]) -> HTTPHeaderDict:
     return HTTPHeaderDict(
         [(f"Impersonate-{name}", value.encode().decode("latin-1")) for name, value in pairs]
     )
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
