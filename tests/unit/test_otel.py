@@ -1,12 +1,15 @@
 """The standard variables, as the engine and a worker read them."""
 
 import random
+from unittest.mock import Mock
 
 import pytest
+from opentelemetry.sdk.trace.export import SpanExportResult
 from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
 
 from towline.manifest.submission import Submission
 from towline.telemetry import otel
+from towline_operator.engine import otlp, sdk_spans
 from towline_worker.processes.span_export import SpanExport
 
 ENDPOINT, HEADERS = "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_HEADERS"
@@ -36,6 +39,7 @@ def test_the_variables_for_traces_win_and_their_endpoint_is_used_as_it_is():
         (ENDPOINT, "http://127.0.0.1:port"),
         (HEADERS, "Bearer hunter2"),
         (HEADERS, "a=hunter2%0Ab"),
+        (HEADERS, "a=hunter2\u201d"),
         ("OTEL_EXPORTER_OTLP_TIMEOUT", "5s"),
         ("OTEL_TRACES_SAMPLER", "xray"),
         ("OTEL_TRACES_SAMPLER_ARG", "nan"),
@@ -84,3 +88,15 @@ def test_a_valid_traceparent_goes_with_a_run_but_into_no_manifest(monkeypatch, g
     assert "traceparent" not in submission.to_yaml()
     submission.spec["traceparent"] = "as written"
     assert submission.sendable_spec()["traceparent"] == "as written"
+
+
+async def test_export_goes_on_after_a_batch_that_raises_and_logs_no_secret(monkeypatch, caplog):
+    exporter = Mock(**{"export.side_effect": [ValueError("hunter2"), SpanExportResult.SUCCESS]})
+    monkeypatch.setattr(otel.Destination, "exporter", lambda _: exporter)
+    monkeypatch.setattr(sdk_spans, "convert", lambda span, _: [span])
+    tracer = otlp.OtlpTracer(otel.tracing(ON | {"OTEL_BSP_MAX_EXPORT_BATCH_SIZE": "1"}))
+    tracer.emit(Mock())
+    tracer.emit(Mock())
+    await tracer.close()
+    assert (tracer.dropped, tracer.exported) == (1, 1)
+    assert "ValueError" in caplog.text and "hunter2" not in caplog.text

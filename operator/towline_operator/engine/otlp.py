@@ -79,11 +79,18 @@ class OtlpTracer:
                 self._export_now.wait(self._settings.delay)
                 self._export_now.clear()
             batch = [self._queue.popleft() for _ in range(min(len(self._queue), self._settings.batch_size))]
-            spans = [each for span in batch for each in sdk_spans.convert(span, self._resource)]
             if not batch:
                 self._overflowing = False
-            elif self._exporter.export(spans) is SpanExportResult.SUCCESS:
+            elif self._send(batch):
                 self.exported += len(batch)
                 self._answered_at = time.monotonic()
             else:
                 self._failed += len(batch)
+
+    def _send(self, batch: list[EmitSpan]) -> bool:
+        try:
+            spans = [each for span in batch for each in sdk_spans.convert(span, self._resource)]
+            return self._exporter.export(spans) is SpanExportResult.SUCCESS
+        except Exception as error:  # the thread must go on; the message could quote a secret header
+            log.warning("%d spans were not exported: %s", len(batch), type(error).__name__)
+            return False

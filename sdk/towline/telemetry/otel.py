@@ -90,7 +90,7 @@ def _headers(text: str) -> dict[str, str]:
     headers = {}
     for pair in filter(str.strip, text.split(",")):
         name, equals, value = (unquote(each).strip() for each in pair.partition("="))
-        if not (equals and _HEADER_NAME.fullmatch(name) and value.isprintable()):
+        if not (equals and _HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
             raise BadSettings("OTEL_EXPORTER_OTLP_HEADERS must be of the form name=value,name=value")
         headers[name.lower()] = value
     return headers
