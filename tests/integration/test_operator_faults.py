@@ -12,6 +12,7 @@ from towline.protocol import wire
 from towline.resources.dispatch import Access
 from towline_operator.core.model import events
 from towline_operator.core.runs import building, release
+from towline_operator.engine import archiving
 from towline_operator.engine.engine import Engine
 from towline_operator.engine.platform import Unavailable
 from towline_operator.local.records import LocalRecords
@@ -55,6 +56,32 @@ async def test_a_dispatch_that_stops_the_operator_twice_fails_and_the_others_fin
     assert status("good")["phase"] == "Succeeded"
     assert status("bad")["error"]["reason"] == "OperatorFault"
     assert "ZeroDivisionError" in status("bad")["message"]
+
+
+@pytest.mark.parametrize("request_name", ["read_nodes", "write_node"])
+async def test_a_fault_in_a_request_counts_against_its_dispatch(tmp_path, monkeypatch, request_name):
+    real = getattr(LocalRecords, request_name)
+
+    async def broken(records, subject):
+        return 1 / (getattr(subject, "dispatch", subject).name != "bad") and await real(records, subject)
+
+    monkeypatch.setattr(LocalRecords, request_name, broken)
+    home = Home(tmp_path)
+    for name in ("bad", "good"):
+        home.add({"uid": name, "name": name}, {"tasks": LARGE["tasks"][:1]}, [])
+    for epoch in (1, 2):
+        with pytest.raises(ZeroDivisionError):
+            await operate(home, epoch)
+    await operate(home, 3)
+    bad, good = (home.dispatches(name=name)[0]["status"] for name in ("bad", "good"))
+    assert (bad["error"]["reason"], good["phase"]) == ("OperatorFault", "Succeeded")
+
+
+async def test_a_fault_in_archiving_does_not_stop_the_operator(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(archiving, "archive_nodes", AsyncMock(side_effect=ZeroDivisionError))
+    engine = Engine(AsyncMock(), AsyncMock(), DirectoryStore(tmp_path), epoch=1, access=Mock())
+    await engine._archive(Mock())
+    assert "is not archived" in caplog.text
 
 
 async def test_a_request_that_keeps_failing_shows_in_the_status_until_it_succeeds(tmp_path, monkeypatch):

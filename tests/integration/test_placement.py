@@ -107,6 +107,14 @@ def test_every_worker_is_set_up_and_gets_its_rank(shell):
     assert len({each[3] for each in found}) == 3
 
 
+@pytest.mark.parametrize("per", ["process", "host"])
+def test_a_setup_that_fails_once_runs_again(shell, per):
+    script = 'test -e "$0" || { touch "$0"; exit 1; }'
+    setup = [{"command": ["sh", "-c", script, str(shell.folder / "tried")], "per": per}]
+    assert run(shell, [{"name": "after", "call": "where"}], "--workers", "1", setup=setup)
+    assert (shell.folder / "tried").exists()
+
+
 def test_the_members_of_a_gang_find_their_leader(shell):
     gang = {"gang": {"size": 2, "spread": "worker"}, "resources": {"cpu": "100m"}}
     assert run(shell, [{"name": "gang", "call": "member"} | gang]) == ["1", 1]

@@ -7,12 +7,13 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 from towline.protocol import wire
 from towline.resources.dispatch import Access
 from towline.store import layout
-from towline_operator.core.model import commands, events
+from towline_operator.core.model import commands, events, faults
 from towline_operator.core.model.config import Config
 from towline_operator.core.model.events import DispatchRef, Key
 from towline_operator.core.scheduler import Scheduler
@@ -54,6 +55,11 @@ class TrackedDispatch:
     cache_token: str | None = None
     uploaded: asyncio.Event = field(default_factory=asyncio.Event)
     loading: asyncio.Task[None] | None = None
+
+
+def _mark_fault(uid: str, task: asyncio.Task[None]) -> None:
+    if not task.cancelled() and (error := task.exception()):
+        faults.mark(error, uid)
 
 
 class Engine:
@@ -121,6 +127,7 @@ class Engine:
             async with self._tasks:
                 await self._loop()
         except ExceptionGroup as group:
+            await self._record_fault(group.exceptions[0])
             raise group.exceptions[0] from None
 
     async def close(self, *, final: bool = False) -> None:
@@ -145,14 +152,10 @@ class Engine:
         while True:
             self._wake.clear()
             pending, self._inbox = self._inbox, []
-            try:
-                if any(map(self._may_build_large_graph, pending)):
-                    issued = await self._step_in_thread(pending)
-                else:
-                    issued = self.core.step(self._now(), pending)
-            except Exception as error:
-                await self._record_fault(error)
-                raise
+            if any(map(self._may_build_large_graph, pending)):
+                issued = await self._step_in_thread(pending)
+            else:
+                issued = self.core.step(self._now(), pending)
             for command in issued:
                 self._execute(command)
             while self._deleted:
@@ -190,7 +193,7 @@ class Engine:
         ]
 
     async def _record_fault(self, error: Exception) -> None:
-        """Before the operator exits, act against the Dispatch or worker that made the core raise."""
+        """Before the operator exits, act against the Dispatch or worker whose work has raised."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_BLAME_SECONDS):
                 match self.core.blame(error):
@@ -207,8 +210,12 @@ class Engine:
         trace = {"trace_id": trace_id} if (trace_id := self.core.trace_id(dispatch.uid)) else {}
         return {"namespace": dispatch.namespace, "dispatch": dispatch.name} | trace
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        return self._tasks.create_task(work)
+    def _spawn(self, work: Coroutine[Any, Any, None], about: DispatchRef | None = None) -> asyncio.Task[None]:
+        """If the work raises, the fault counts against the Dispatch that it is `about`."""
+        task = self._tasks.create_task(work)
+        if about:
+            task.add_done_callback(partial(_mark_fault, about.uid))
+        return task
 
     def _execute(self, command: commands.Command) -> None:
         match command:
@@ -216,7 +223,7 @@ class Engine:
                 if link := self.links.get(command.worker):
                     link.send(command.messages)
             case commands.WriteNode():
-                self._spawn(self.writer.write_node(command))
+                self._spawn(self.writer.write_node(command), command.dispatch)
             case commands.EmitSpan() if self.tracer:
                 self.tracer.emit(command)
             case commands.Notice():
@@ -226,7 +233,7 @@ class Engine:
             case commands.LoadDispatch() if tracked := self.dispatches.get(command.dispatch.uid):
                 if command.resumed:
                     self._recovering.add(command.dispatch.uid)
-                tracked.loading = self._spawn(self._load(command, tracked))
+                tracked.loading = self._spawn(self._load(command, tracked), command.dispatch)
             case commands.WritePool():
                 self._pools.write_pool(command)
             case commands.RequestPool():
@@ -234,9 +241,9 @@ class Engine:
             case commands.DeletePool():
                 self._spawn(self._pools.delete_pool(command.pool))
             case commands.LookUp():
-                self._spawn(self._look_up(command))
+                self._spawn(self._look_up(command), command.dispatch)
             case commands.CreateChild():
-                self._spawn(self._create_child(command))
+                self._spawn(self._create_child(command), command.parent)
             case commands.CancelDispatch():
                 report = reporter(self.submit, command.dispatch, f"cancel {command.dispatch.name}")
                 self._spawn(retry_forever(lambda: self._records.cancel_dispatch(command.dispatch), report))
@@ -244,7 +251,7 @@ class Engine:
                 report = reporter(self.submit, command.dispatch, f"delete {command.dispatch.name}")
                 self._spawn(retry_forever(lambda: self._records.delete_dispatch(command.dispatch), report))
             case commands.ListApplied():
-                self._spawn(self._list_applied(command))
+                self._spawn(self._list_applied(command), command.dispatch)
             case commands.RefuseNode():
                 report = reporter(self.submit, command.dispatch, f"refuse the Node {command.node.name}")
                 self._spawn(retry_forever(lambda: self._records.refuse_node(command), report))
@@ -342,4 +349,6 @@ class Engine:
             )
         except Rejected as error:
             log.warning("%s is not archived: %s", command.dispatch.name, error)
+        except Exception:  # a finished Dispatch cannot be failed, so it would stop each later operator too
+            log.exception("%s is not archived", command.dispatch.name)
         self.submit(events.Archived(command.dispatch.uid))

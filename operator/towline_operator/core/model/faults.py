@@ -1,4 +1,4 @@
-"""Marks an exception with the Dispatch or the worker that the core was working on."""
+"""Marks an exception with the Dispatch or the worker that the operator was working on."""
 
 from typing import Any
 
@@ -22,7 +22,11 @@ class working_on:
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         if error:
-            vars(error).setdefault(_ATTRIBUTE, self._subject)
+            mark(error, self._subject)
+
+
+def mark(error: BaseException, subject: Subject) -> None:
+    vars(error).setdefault(_ATTRIBUTE, subject)
 
 
 def subject_of(error: BaseException) -> Subject:
