@@ -22,5 +22,7 @@ RUN pip install --constraint /tmp/constraints.txt \
     && useradd --uid 65532 --key UID_MAX=65532 --no-log-init towline
 COPY --from=wheel /source/dist /tmp/dist
 RUN pip install --no-deps /tmp/dist/*.whl && python -c 'import towline_operator.kube.service'
+# A cluster may assign any UID, and the command line needs a home that it can write.
+ENV HOME=/tmp
 USER 65532:65532
 ENTRYPOINT ["python", "-m", "towline_operator.kube"]

@@ -35,6 +35,8 @@ RUN if [ -n "${PACKAGES}" ]; then pip install ${PACKAGES}; fi
 COPY --from=wheel /source/dist /tmp/dist
 RUN pip install --no-deps /tmp/dist/*.whl && python -c 'import towline_worker.__main__'
 COPY --from=runtime /runtime /opt/towline/runtime
+# OpenShift assigns a UID in group 0, whose home is the working directory.
+RUN chgrp -R 0 /home/towline && chmod -R g=u /home/towline
 USER 65532:65532
 WORKDIR /home/towline
 CMD ["python", "-m", "towline_worker"]
