@@ -93,7 +93,7 @@ hooks:
   resources:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 512Mi}
-  podAnnotations: {}  # such as one that keeps a service mesh's sidecar out
+  podAnnotations: {}  # besides those that keep out the sidecars of Istio, Linkerd, Kuma and Consul
 
 # The chart installs and upgrades the CRDs and their admission policy, and never deletes them.
 # If false, apply crds/ yourself.
@@ -101,7 +101,7 @@ crds:
   install: true
 
 rbac:
-  # Lets the operator list the cluster's hosts, for `runOn: everyHost` and placement by host labels.
+  # Lets the operator watch the cluster's hosts, for `runOn: everyHost`, placement by host labels, and leaving a cordoned host.
   readHosts: true
   # Adds Towline's resources to the built-in roles view, edit and admin.
   aggregate: true
@@ -145,6 +145,10 @@ podAnnotations: {}
 resources:
   requests: {cpu: 250m, memory: 256Mi}
   limits: {memory: 4Gi}
+
+# Whether the cluster gives each pod its UID and fsGroup. If so, the default fsGroup below is left out, and workers name no user.
+# `auto` means true on OpenShift.
+assignedUsers: auto
 
 # For the operator's pod and the hooks'.
 podSecurityContext:

@@ -37,12 +37,13 @@ def frozen(pod):
 
 
 @contextlib.contextmanager
-def cordoned(kubectl, host):
-    kubectl("cordon", host)
+def tainted(kubectl, host, key="example.com/closed"):
+    """Keeps new pods off a host. Unlike a cordon, the default taint retires no worker."""
+    kubectl("taint", "node", host, f"{key}:NoSchedule")
     try:
         yield
     finally:
-        kubectl("uncordon", host)
+        kubectl("taint", "node", host, f"{key}-")
 
 
 @contextlib.contextmanager

@@ -99,12 +99,12 @@ def test_the_operator_has_the_rights_that_it_needs_and_no_more(operator):
     everywhere = {
         "dispatches": {"get", "list", "watch", "create", "patch", "delete"},
         "dispatches/status": {"patch"},
-        "dispatchnodes": {"get", "list", "watch", "create", "update", "deletecollection"},
+        "dispatchnodes": {"get", "list", "watch", "create", "update", "delete", "deletecollection"},
         "workerpools": {"get", "list", "watch", "create", "delete"},
         "workerpools/status": {"patch"},
         "pods": {"get", "list", "watch", "create", "patch", "delete"},
         "events": {"list", "create", "patch"},
-        "nodes": {"list"},
+        "nodes": {"list", "watch"},
         "tokenreviews": {"create"},
     }
     assert operator.rights("default") == everywhere

@@ -5,7 +5,7 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from tests.e2e.faults import Load, applied, control, cordoned, frozen, own_cluster
+from tests.e2e.faults import Load, applied, control, frozen, own_cluster, tainted
 from tests.e2e.kubectl import fresh_namespace, wait_until
 from tests.e2e.witness import Witness
 
@@ -60,14 +60,14 @@ def kubectl():
 
 @pytest.fixture(scope="module")
 def after(kubectl, operator):
-    with cordoned(kubectl, DOOMED):
+    with tainted(kubectl, DOOMED):
         if operator.pod()["spec"]["nodeName"] == DOOMED:
             operator.restart()
         witness = Witness(kubectl, operator.image())
         sleeper, orphan = (Load(kubectl, witness, name, name) for name in ("sleeper", "orphan"))
         asleep = sleeper.under_way().worker()
         orphan.under_way()
-    with cordoned(kubectl, SAFE):
+    with tainted(kubectl, SAFE):
         victim = Load(kubectl, witness, "victim", "victim", affinity=DRAWN_TO_DOOMED)
         dead = victim.under_way().worker()
 

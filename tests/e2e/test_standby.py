@@ -115,7 +115,10 @@ def test_releases_with_namespaces_of_their_own_share_a_cluster_and_a_bucket(kube
             assert status["result"] == "100000"
             assert f"/namespaces/{home.namespace}/" in status["access"]["url"]
             assert neighbour.rights(kubectl.namespace) == {"tokenreviews": {"create"}}
-            assert operator.rights(served.namespace) == {"tokenreviews": {"create"}, "nodes": {"list"}}
+            assert operator.rights(served.namespace) == {
+                "tokenreviews": {"create"},
+                "nodes": {"list", "watch"},
+            }
             assert objects(served, theirs) == objects(kubectl, ours) == stored != []  # it has swept by now
         finally:
             neighbour.helm("uninstall", "towline")

@@ -32,9 +32,9 @@ def rendered():
     return render(VALUES)
 
 
-def render(values, chart=CHART):
+def render(values, chart=CHART, *options):
     """By kind and name."""
-    command = [find_program("helm", "kubernetes-helm"), "template", "towline", chart, "--values=-"]
+    command = [find_program("helm", "kubernetes-helm"), "template", "towline", chart, "--values=-", *options]
     done = subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
     if done.returncode:
         raise ValueError(done.stderr)
@@ -111,3 +111,26 @@ def test_the_chart_renders_with_the_last_releases_values_as_after_reuse_values(t
     chart = shutil.copytree(CHART, tmp_path / "towline")
     shutil.copy(released.source() / "helm/towline/values.yaml", chart)
     assert render({}, chart).keys() == render({}).keys()
+
+
+@pytest.mark.parametrize(
+    ("values", "group"),
+    [
+        ({}, None),
+        ({"assignedUsers": False}, 65532),
+        ({"podSecurityContext": {"fsGroup": 1000650000}}, 1000650000),
+    ],
+)
+def test_openshift_chooses_the_fs_group_unless_the_values_do(values, group):
+    found = render(values, CHART, "--api-versions=security.openshift.io/v1")
+    pods = [
+        found[key]["spec"]["template"] for key in (("Deployment", "towline"), ("Job", "towline-uninstall"))
+    ]
+    for pod in (*pods, found["Pod", "towline-test"]):
+        assert pod["spec"]["securityContext"].get("fsGroup") == group
+
+
+def test_both_hooks_keep_sidecars_out(rendered):
+    for pod in (rendered["Job", "towline-uninstall"]["spec"]["template"], rendered["Pod", "towline-test"]):
+        assert pod["metadata"]["labels"]["sidecar.istio.io/inject"] == "false"
+        assert pod["metadata"]["annotations"]["linkerd.io/inject"] == "disabled"

@@ -81,8 +81,8 @@ def test_a_big_task_is_not_starved_by_a_stream_of_small_ones(world):
         (required(labels={"zone": "north"}), "no host meets its placement"),
         (required(workers=["nobody"]), "no worker meets its placement"),
         ({"gang": {"size": 11}}, "the gang has 11 members, and WorkerPool 'default' can seat only 10"),
-        ({"gang": {"size": 3, "spread": "host"}}, "the cluster can seat only 2"),
-        ({"gang": {"size": 3, "spread": "zone"}}, "the cluster can seat only 2"),
+        (required(hosts=["host-a", "host-b"]) | {"gang": {"size": 3, "spread": "host"}}, "can seat only 2"),
+        (required(hosts=["host-a", "host-b"]) | {"gang": {"size": 3, "spread": "zone"}}, "can seat only 2"),
     ],
 )
 def test_a_need_that_can_never_be_met_fails_at_once_with_the_reason(world, fields, message):

@@ -110,6 +110,9 @@ class World(Api):
         self.messages = self.revokes = self.epoch = 0
         self.unreachable = set()  # workers that are cut off
         self.pod_problem = None
+        self.taints, self.deleting_hosts = {}, set()
+        self.gates = False  # new pods wait for `ungate`
+        self.quota = None  # the most pods that may exist
         self.observers = []
         self.operator = None
         self.start_operator()
@@ -164,7 +167,7 @@ class World(Api):
         self.stop_operator()
         self.epoch += 1
         self.operator = Operator(self, self.epoch)
-        self.tell(events.HostsSeen(self.hosts))
+        self.hosts_changed()
         for name in self.pools:
             self.pool(name)
         for pod in self.pods.values():
@@ -173,6 +176,16 @@ class World(Api):
             self.patch(dispatch)
         for name in self.applied:
             self._report_node(name)
+
+    def hosts_changed(self):
+        self.tell(events.HostsSeen(dict(self.hosts), dict(self.taints), frozenset(self.deleting_hosts)))
+        for pod in self.pods.values():
+            if pod.problem == "Unschedulable":
+                self._schedule(pod)
+
+    def ungate(self, pod):
+        pod.gated = False
+        self._schedule(pod)
 
     def kill(self, pod, report=True, reason="it was deleted"):
         """A worker dies. Unreported, it is as when its host loses power."""
@@ -212,7 +225,7 @@ class World(Api):
                 events.WorkerSeen(
                     *(pod.key, create.pool, create.revision, create.dedicated, pod.host, pod.labels),
                     *(pod.admitted, pod.protected, pod.terminating, pod.problem, pod.created_at),
-                    create.image,
+                    *(create.image, create.group, pod.gated),
                 )
             )
 
@@ -240,17 +253,35 @@ class World(Api):
 
     def _do_CreateWorker(self, operator, command):
         assert command.worker not in self.pods
-        where = command.location
-        hosts = [
-            name
-            for name, labels in self.hosts.items()
-            if name in (where.hosts or self.hosts) and name not in where.avoid_hosts
-            if dict(where.host_labels).items() <= labels.items()
-        ]
-        host = min(hosts, key=lambda name: sum(pod.host == name for pod in self.pods.values()), default=None)
-        pod = self.pods[command.worker] = SimulatedWorker(self, command, host)
-        pod.created_at, pod.problem = self.now, self.pod_problem if host else "Unschedulable"
+        if self.quota is not None and len(self.pods) >= self.quota:
+            refusal = events.WorkerEnded(command.worker, "exceeded quota", over_quota=True)
+            self.after(self.delay(0.02), self.tell, refusal)
+            return
+        pod = self.pods[command.worker] = SimulatedWorker(self, command, None)
+        pod.created_at, pod.gated = self.now, self.gates
         self.created.append(pod)
+        self._schedule(pod)
+
+    def _allows(self, create, host):
+        where, spread, labels = create.location, create.spread, self.hosts[host]
+        if host not in (where.hosts or self.hosts) or host in where.avoid_hosts or host in self.taints:
+            return False
+        if spread:
+
+            def domain(name):
+                return name if spread.scope == "host" else self.hosts.get(name, {}).get(spread.scope)
+
+            apart = [
+                p for p in self.pods.values() if p.create.group == create.group or p.name in spread.apart_from
+            ]
+            if domain(host) in {None, *(domain(pod.host) for pod in apart)}:
+                return False
+        return dict(where.host_labels).items() <= labels.items()
+
+    def _schedule(self, pod):
+        hosts = [] if pod.gated else [name for name in self.hosts if self._allows(pod.create, name)]
+        pod.host = min(hosts, key=lambda name: sum(p.host == name for p in self.pods.values()), default=None)
+        pod.problem = self.pod_problem if pod.host else "SchedulingGated" if pod.gated else "Unschedulable"
         self.after(self.delay(0.02), self._report, pod)
         if not pod.problem:
             self.after(self.delay(self.weather.pod_start), self._boot, pod)

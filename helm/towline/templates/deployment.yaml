@@ -44,7 +44,7 @@ spec:
       annotations: {{ toJson .Values.podAnnotations }}
     spec:
       serviceAccountName: {{ include "towline.name" . }}
-      {{- include "towline.podSettings" (dict "Values" $values) | nindent 6 }}
+      {{- include "towline.podSettings" (dict "Values" $values "Capabilities" .Capabilities) | nindent 6 }}
       {{- if $standby }}
       topologySpreadConstraints:
         - topologyKey: {{ quote .Values.spreadOver }}
@@ -97,6 +97,8 @@ spec:
             {{- end }}
             - name: TOWLINE_READ_HOSTS
               value: {{ quote .Values.rbac.readHosts }}
+            - name: TOWLINE_ASSIGNED_USERS
+              value: {{ include "towline.assignedUsers" . | default "false" | quote }}
             - name: TOWLINE_WRITE_CONCURRENCY
               value: {{ quote .Values.writeConcurrency }}
             - name: TOWLINE_LOG_LEVEL

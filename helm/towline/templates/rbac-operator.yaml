@@ -4,7 +4,8 @@
   # It creates the default pool and private ones, and deletes the private ones.
   - {apiGroups: [towline.dev], resources: [workerpools], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [towline.dev], resources: [dispatches/status, workerpools/status], verbs: [patch]}
-  - {apiGroups: [towline.dev], resources: [dispatchnodes], verbs: [get, list, watch, create, update, deletecollection]}
+  # With OwnerReferencesPermissionEnforcement, setting an object's owner takes the right to delete the object.
+  - {apiGroups: [towline.dev], resources: [dispatchnodes], verbs: [get, list, watch, create, update, delete, deletecollection]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [events], verbs: [list, create, patch]}
 {{- end }}
@@ -24,7 +25,7 @@ metadata:
 rules:
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   {{- if .Values.rbac.readHosts }}
-  - {apiGroups: [""], resources: [nodes], verbs: [list]}
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
   {{- end }}
   {{- if not .Values.namespaces }}
   {{- include "towline.workloadRules" . }}

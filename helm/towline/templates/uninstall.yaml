@@ -42,8 +42,8 @@ spec:
   activeDeadlineSeconds: 120
   template:
     metadata:
-      labels: {{- include "towline.hookLabels" . | nindent 8 }}
-      annotations: {{ toJson .Values.hooks.podAnnotations }}
+      labels: {{- include "towline.hookPodLabels" . | nindent 8 }}
+      annotations: {{- include "towline.hookPodAnnotations" . | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
       restartPolicy: OnFailure

@@ -18,7 +18,16 @@ from towline_operator.core.model.metrics import Snapshot
 from towline_operator.core.model.node import Node
 from towline_operator.core.model.state import State
 from towline_operator.core.persistence import recording, responses, statuses
-from towline_operator.core.pools import autoscaler, explain, feasibility, placement, specs, stealing, workers
+from towline_operator.core.pools import (
+    autoscaler,
+    explain,
+    feasibility,
+    hosts,
+    placement,
+    specs,
+    stealing,
+    workers,
+)
 from towline_operator.core.queue import queues
 from towline_operator.core.runs import added_nodes, admission, refusals, retention, reuse, write_results
 from towline_operator.core.telemetry import spans
@@ -162,7 +171,7 @@ class Scheduler:
             case events.PoolDeleted():
                 specs.deleted(state, event.pool)
             case events.HostsSeen():
-                state.hosts = event.hosts
+                hosts.seen(state, event)
             case events.WorkerSeen():
                 workers.seen(state, event)
             case events.WorkerEnded():

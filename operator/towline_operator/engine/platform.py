@@ -23,6 +23,10 @@ class Forbidden(Unavailable):
     """The request was denied and had no effect. It may succeed once a role or a quota has changed."""
 
 
+class OverQuota(Forbidden):
+    """A ResourceQuota is full. Work waits for it without a time limit."""
+
+
 class Rejected(Exception):
     """A request failed in a way that retrying cannot fix. The message is shown to users."""
 

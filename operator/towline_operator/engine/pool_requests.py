@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from towline_operator.core.model import commands, events
 from towline_operator.core.model.events import Key
-from towline_operator.engine.platform import Records, Unavailable, Workers
+from towline_operator.engine.platform import OverQuota, Records, Unavailable, Workers
 from towline_operator.engine.retries import reporter, retry_forever
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,9 @@ class PoolRequests:
         try:
             await self._workers.create(create)
         except Unavailable as error:
-            self._submit(events.WorkerEnded(create.worker, str(error)))
+            self._submit(
+                events.WorkerEnded(create.worker, str(error), over_quota=isinstance(error, OverQuota))
+            )
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             self._submit(events.WorkerEnded(create.worker, f"the pool's template cannot be used: {error!r}"))
         finally:

@@ -30,6 +30,7 @@ _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _TOKEN_SECONDS = 60.0
 _THROTTLED_TRIES = 5
 _LONGEST_PAUSE = 30.0
+_WATCH_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -140,16 +141,47 @@ class ApiClient:
         self, resource: Resource, namespace: str | None = None, *, metadata_only: bool = False, **query: str
     ) -> AsyncIterator[Object]:
         """Every object that matches, from one consistent snapshot."""
+        async for page in self.pages(resource, namespace, metadata_only=metadata_only, **query):
+            for item in page["items"] or ():
+                yield item
+
+    async def pages(
+        self, resource: Resource, namespace: str | None = None, *, metadata_only: bool = False, **query: str
+    ) -> AsyncIterator[Object]:
         query["limit"] = str(resource.page)
         while True:
             page = await self._request(
                 "GET", resource.path(namespace), query, _METADATA_LIST if metadata_only else _JSON
             )
-            for item in page["items"] or ():
-                yield item
+            yield page
             if not (more := page["metadata"].get("continue")):
                 return
             query["continue"] = more
+
+    async def watch(self, resource: Resource, version: str) -> AsyncIterator[bytes]:
+        """The events after a resource version, undecoded, until the API server ends the watch."""
+        query = {
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(_WATCH_SECONDS),
+        }
+        try:
+            async with self._session.get(
+                resource.path(),
+                params=query,
+                headers={"Authorization": f"Bearer {self._cluster.token()}"},
+                timeout=aiohttp.ClientTimeout(total=_WATCH_SECONDS + 30, connect=10),
+                read_bufsize=2**20,  # a line may be twice as long
+            ) as response:
+                if response.status != 200:
+                    _decode(response.status, await response.read())
+                async for line in response.content:
+                    yield line
+        except (aiohttp.ClientError, OSError) as error:
+            raise Unavailable(
+                f"the watch of {resource.plural} broke: {str(error) or 'no answer in time'}"
+            ) from error
 
     async def write(
         self, method: str, path: str, body: Any, *, content_type: str = _JSON, metadata_only: bool = False

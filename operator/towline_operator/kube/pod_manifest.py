@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from towline.protocol import names, runtime, tls, wire
 from towline.resources.fields import format_quantity, parse_quantity
 from towline.resources.pool import WORKER_CONTAINER, worker_container
-from towline_operator.core.model.commands import CreateWorker, Location
+from towline_operator.core.model.commands import CreateWorker
+from towline_operator.kube import affinity
 from towline_operator.kube.api import Object, owner_reference
 from towline_operator.kube.settings import WorkerImage
 
@@ -19,6 +20,9 @@ SEAL = f"{names.GROUP}/seal"
 AUTHORITIES = f"{names.GROUP}/operator-ca"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+GROUP_SIZE = "kueue.x-k8s.io/pod-group-total-count"
+# Without it, Kueue holds a group's quota until every pod has succeeded or been replaced.
+_RETRIABLE_IN_GROUP = "kueue.x-k8s.io/retriable-in-group"
 
 _TOKEN_DIRECTORY = "/var/run/secrets/towline.dev"
 _SECRETS = "/var/run/towline-secrets"
@@ -47,6 +51,9 @@ def pod_manifest(
     operator_url: str,
     authorities: str,
     suspect_hosts: Mapping[str, int] | None = None,
+    *,
+    neighbours: Mapping[str, list[str]] | None = None,
+    assigned_users: bool = False,
 ) -> Object:
     """Where the template and a default disagree, the template wins."""
     template = copy.deepcopy(create.spec.template)
@@ -60,12 +67,11 @@ def pod_manifest(
     spec.setdefault("enableServiceLinks", False)
     if create.dedicated:
         _set_resources(container, create.resources)
-    _choose_program(spec, container, image, create.image)
+    _choose_program(spec, container, image, create.image, assigned_users)
     _set_environment(container, create, operator_url)
     _mount_volumes(spec, container, _VOLUMES | _secret_volumes(create.spec.secrets))
     _apply_security_defaults(spec)
-    _require_hosts(spec, create.location)
-    _avoid_hosts(spec, suspect_hosts or {})
+    affinity.steer(spec, create, neighbours or {}, suspect_hosts or {})
     return {
         "apiVersion": "v1",
         "kind": "Pod",
@@ -95,16 +101,25 @@ def _metadata(given: Object, create: CreateWorker, pool_uid: str, authorities: s
         ADMITTED: None,
         SEAL: None,
     }
+    labels = {
+        names.POOL_LABEL: names.label_value(create.pool),
+        affinity.WORKER_LABEL: names.label_value(create.worker.name),
+    }
+    if create.group:
+        labels[affinity.GROUP_LABEL] = create.group.name
+        ours |= {GROUP_SIZE: str(create.group.size), _RETRIABLE_IN_GROUP: "false"}
     annotations = _child(given, "annotations") | ours
     return {
         "name": create.worker.name,
-        "labels": _child(given, "labels") | {names.POOL_LABEL: names.label_value(create.pool)},
+        "labels": _child(given, "labels") | labels,
         "annotations": {name: value for name, value in annotations.items() if value is not None},
         "ownerReferences": [owner_reference("WorkerPool", create.pool, pool_uid)],
     }
 
 
-def _choose_program(spec: Object, container: Object, image: WorkerImage, task_image: str | None) -> None:
+def _choose_program(
+    spec: Object, container: Object, image: WorkerImage, task_image: str | None, assigned_users: bool
+) -> None:
     """Set the container's image and command.
 
     A template's `command` wraps the agent, and its `args` replace the agent's command line.
@@ -123,7 +138,8 @@ def _choose_program(spec: Object, container: Object, image: WorkerImage, task_im
         return
     else:
         _add_runtime(spec, container, image)
-        _choose_user(spec, container, is_templates_image=not task_image)
+        if not assigned_users:
+            _choose_user(spec, container, is_templates_image=not task_image)
     given = spec.get("imagePullSecrets") or []
     if lacking := [secret for secret in image.pull_secrets if secret not in given]:
         spec["imagePullSecrets"] = given + lacking
@@ -258,37 +274,3 @@ def _apply_security_defaults(spec: Object) -> None:
         capabilities.setdefault("drop", ["ALL"])
         if not {"SYS_ADMIN", "CAP_SYS_ADMIN"} & set(capabilities.get("add") or ()):
             context.setdefault("allowPrivilegeEscalation", False)
-
-
-def _require_hosts(spec: Object, location: Location) -> None:
-    """Add the location to the node affinity. Selector terms are ORed, so it is added to each of them."""
-    if location == Location():
-        return
-    labels = [{"key": key, "operator": "In", "values": [value]} for key, value in location.host_labels]
-    # A requirement on a field takes exactly one value.
-    avoided = [_host("NotIn", host) for host in sorted(location.avoid_hosts)]
-    choices = [[_host("In", host)] for host in sorted(location.hosts)] or [[]]
-    required = _child(
-        _child(_child(spec, "affinity"), "nodeAffinity"), "requiredDuringSchedulingIgnoredDuringExecution"
-    )
-    required["nodeSelectorTerms"] = [
-        {
-            "matchExpressions": (term.get("matchExpressions") or []) + labels,
-            "matchFields": (term.get("matchFields") or []) + avoided + choice,
-        }
-        for term in required.get("nodeSelectorTerms") or [{}]
-        for choice in choices
-    ]
-
-
-def _avoid_hosts(spec: Object, weights: Mapping[str, int]) -> None:
-    """Add a preferred anti-affinity. It is not required, since the host may be healthy and the only fit."""
-    for host, weight in weights.items():
-        affinity = _child(_child(spec, "affinity"), "nodeAffinity")
-        field = "preferredDuringSchedulingIgnoredDuringExecution"
-        term = {"weight": weight, "preference": {"matchFields": [_host("NotIn", host)]}}
-        affinity[field] = [*(affinity.get(field) or ()), term]
-
-
-def _host(operator: str, name: str) -> Object:
-    return {"key": "metadata.name", "operator": operator, "values": [name]}

@@ -1,12 +1,20 @@
 """Translates a pod's status into events about its worker."""
 
-from towline.protocol import limits, names
+from towline.protocol import limits, names, wire
 from towline.resources.fields import parse_time
-from towline.resources.pool import worker_container
-from towline_operator.core.model.events import WorkerEnded, WorkerSeen
+from towline.resources.pool import WORKER_CONTAINER
+from towline_operator.core.model.events import PodGroup, WorkerEnded, WorkerSeen
+from towline_operator.kube.affinity import GROUP_LABEL
 from towline_operator.kube.api import Object
 from towline_operator.kube.informer import key_of
-from towline_operator.kube.pod_manifest import ADMITTED, DEDICATED, DO_NOT_DISRUPT, REVISION, TASK_IMAGE
+from towline_operator.kube.pod_manifest import (
+    ADMITTED,
+    DEDICATED,
+    DO_NOT_DISRUPT,
+    GROUP_SIZE,
+    REVISION,
+    TASK_IMAGE,
+)
 
 _STARTING_REASONS = ("ContainerCreating", "PodInitializing")
 _LAST_OUTPUT_CHARS = 500
@@ -22,6 +30,8 @@ def owning_pool(pod: Object) -> str | None:
 def seen(pod: Object) -> WorkerSeen:
     metadata = pod["metadata"]
     annotations = metadata.get("annotations") or {}
+    group, size = metadata["labels"].get(GROUP_LABEL), annotations.get(GROUP_SIZE, "")
+    gates = ", ".join(gate["name"] for gate in pod["spec"].get("schedulingGates") or ())
     return WorkerSeen(
         key_of(pod),
         pool=owning_pool(pod) or metadata["labels"][names.POOL_LABEL],
@@ -32,9 +42,13 @@ def seen(pod: Object) -> WorkerSeen:
         admitted=ADMITTED in annotations,
         protected=DO_NOT_DISRUPT in annotations,
         terminating="deletionTimestamp" in metadata,
-        problem=_problem(pod.get("status") or {}),
+        problem=_sentence("SchedulingGated", f"it waits for {gates}")
+        if gates
+        else _problem(pod.get("status") or {}),
         created=parse_time(metadata.get("creationTimestamp")),
         image=annotations.get(TASK_IMAGE),
+        group=PodGroup(group, int(size)) if group and size.isdecimal() else None,
+        gated=bool(gates),
     )
 
 
@@ -46,7 +60,7 @@ def ended(pod: Object) -> WorkerEnded | None:
         # An eviction for memory pressure is not reported as out of memory: the task may not be the cause.
         return WorkerEnded(worker, _sentence(status["reason"], message))
     ends = [(each["name"], end) for each in _containers(status) if (end := each["state"].get("terminated"))]
-    ours = worker_container(pod)["name"]
+    ours = _agents_container(pod)
     for name, end in ends:
         # An init container that fails takes the pod with it.
         if name == ours or (
@@ -77,6 +91,17 @@ def warning(event: Object) -> str:
     return _sentence(event.get("reason", "Warning"), event.get("message", ""))
 
 
+def _agents_container(pod: Object) -> str:
+    """Its position says nothing, since admission may have put a proxy before it."""
+    containers = pod["spec"]["containers"]
+    candidates = [each for each in containers if each["name"] == WORKER_CONTAINER] + [
+        each
+        for each in containers
+        if any(variable["name"] == wire.WORKER_VARIABLE for variable in each.get("env") or ())
+    ]
+    return str((candidates or containers)[0]["name"])
+
+
 def _containers(status: Object) -> list[Object]:
     return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
 
@@ -87,6 +112,9 @@ def _has_terminated(status: Object, container: str) -> bool:
 
 def _problem(status: Object) -> str | None:
     for condition in status.get("conditions") or ():
+        # This condition outlasts the gates, until the scheduler has looked at the pod.
+        if condition.get("reason") == "SchedulingGated":
+            continue
         if condition["type"] == "PodScheduled" and condition["status"] == "False":
             return _sentence(condition.get("reason", "Unschedulable"), condition.get("message", ""))
     for container in _containers(status):

@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 from towline.protocol import names
 from towline_operator.core.model.commands import CreateWorker, DeleteWorker, ProtectWorker
 from towline_operator.core.model.events import Event, Key, WorkerEnded, WorkerSeen
-from towline_operator.engine.platform import Unavailable
+from towline_operator.engine.platform import OverQuota, Unavailable
 from towline_operator.kube import pod_status
+from towline_operator.kube.affinity import WORKER_LABEL
 from towline_operator.kube.api import EVENTS, MERGE_PATCH, PODS, ApiClient, ApiError, Object
 from towline_operator.kube.hosts import SuspectHosts
 from towline_operator.kube.informer import Informer, key_of
@@ -84,6 +85,11 @@ class Pods:
             self._unsealed[worker] = uid  # until it is sealed
             if not await self._annotate(worker, uid, {SEAL: self._seal(uid)}):
                 raise Unavailable("its pod was deleted as soon as it was created")
+        except ApiError as error:
+            # The quota's other refusal, "failed quota", is of a pod that lacks requests or limits.
+            if error.status == 403 and "exceeded quota" in str(error):
+                raise OverQuota(str(error)) from error
+            raise
         finally:
             self._creating.pop(worker, None)
             done.set()
@@ -185,9 +191,21 @@ class Pods:
                 settings.gateway_url,
                 self._authorities,
                 self._suspects.weights(),
+                neighbours=self._workers_on(namespace, create.location.avoid_hosts),
+                assigned_users=settings.assigned_users,
             )
         except (AttributeError, LookupError, TypeError, ValueError) as error:  # the CRD takes any JSON there
             raise Unavailable(f"the template of pool {create.pool} is not a pod template: {error}") from None
+
+    def _workers_on(self, namespace: str, hosts: frozenset[str]) -> dict[str, list[str]]:
+        """The workers that a pod anti-affinity can select, by their hosts."""
+        found: dict[str, list[str]] = {}
+        for worker, pod in self._pods.items() if hosts else ():
+            seen = pod.seen
+            is_there = worker.namespace == namespace and not (pod.ended or seen.terminating)
+            if is_there and seen.host and seen.host in hosts and WORKER_LABEL in seen.labels:
+                found.setdefault(seen.host, []).append(worker.name)
+        return found
 
     def _seal(self, uid: str) -> str:
         return hmac.new(self._secret, f"pod/{uid}".encode(), "sha256").hexdigest()

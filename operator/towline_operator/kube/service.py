@@ -41,7 +41,7 @@ from towline_operator.store import Store, open_store
 logger = logging.getLogger(__name__)
 
 _RELIST_SECONDS = 60
-_HOSTS_SECONDS = 15
+_HOSTS_SECONDS = 5  # between one watch and the next
 _STARTING_PODS_SECONDS = 3
 _REFRESH_SECONDS = 10
 _SWEEP_SECONDS = 600
@@ -112,10 +112,10 @@ class _Operator:
         events = Events(client(1, timeout=10), records.pool_uids)
         self._engine = engine = self._make_engine(records, pods, store, keys, events)
 
-        hosts = [Hosts(api, self._submit).poll] if settings.read_hosts else []
+        hosts = [Hosts(client(1), self._submit)] if settings.read_hosts else []
         recovered = (records.pools, pods.informer, records.dispatches)
-        for poll in hosts:
-            await retry_forever(poll)
+        for each in hosts:
+            await retry_forever(each.relist)
         for informer in recovered:
             await retry_forever(partial(informer.relist, api, namespaces))
         await retry_forever(tls.refresh)
@@ -130,7 +130,7 @@ class _Operator:
             records.remove_nodes_of_deleted(),
             self._pause_while_lease_is_lapsed(engine),
             *(self._relist_after_lapses(partial(each.relist, api, namespaces)) for each in informers),
-            *(_every(_HOSTS_SECONDS, poll) for poll in hosts),
+            *(_every(_HOSTS_SECONDS, each.follow, immediately=True) for each in hosts),
             *(_every(_RELIST_SECONDS, partial(_relist, each, api, namespaces)) for each in informers),
             _every(_REFRESH_SECONDS, tls.refresh),
             _every(_REFRESH_SECONDS, partial(label_leader_pod, api, settings)),

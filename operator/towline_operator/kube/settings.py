@@ -44,6 +44,7 @@ class Settings(BaseModel):
     ttl_after_finished: Duration | None = None
     max_finished_nodes: int = Field(20_000, ge=0)
     read_hosts: bool = True
+    assigned_users: bool = False  # the cluster gives each pod its UID, and refuses a fixed one
     write_concurrency: int = Field(32, ge=1)
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
 

@@ -105,7 +105,9 @@ def _pod_problem(pod: Json, release: Release) -> Finding | None:
             f"no host takes {name}: {unscheduled.get('message')}",
             "bind its volume, make room, or change the chart's resources, nodeSelector or tolerations",
         )
-    container: Json = next(iter(pod["status"].get("containerStatuses", ())), {})
+    # A service mesh's proxy may come first.
+    statuses = pod["status"].get("containerStatuses", ())
+    container: Json = min(statuses, key=lambda each: each.get("name") != "operator", default={})
     waiting, ready = container.get("state", {}).get("waiting", {}), _condition(pod, "Ready", "True")
     end = container.get("state", {}).get("terminated") or container.get("lastState", {}).get("terminated", {})
     if end.get("reason") == "OOMKilled":

@@ -4,8 +4,8 @@ import pytest
 
 from towline.protocol import wire
 from towline.resources.pool import WorkerPoolSpec
-from towline_operator.core.model.commands import CreateWorker, Location
-from towline_operator.core.model.events import Key
+from towline_operator.core.model.commands import CreateWorker, Location, Spread
+from towline_operator.core.model.events import Key, PodGroup
 from towline_operator.kube import pod_status
 from towline_operator.kube.pod_manifest import ADMITTED, pod_manifest
 from towline_operator.kube.settings import WorkerImage
@@ -54,7 +54,7 @@ def test_the_template_wins_over_defaults_but_cannot_restart_a_worker_or_pass_it_
     assert (pod["spec"]["restartPolicy"], pod["spec"]["automountServiceAccountToken"]) == ("Never", True)
     seen = pod_status.seen(pod)
     assert (seen.pool, seen.revision, seen.admitted, seen.dedicated) == ("pool", "r1", False, False)
-    assert seen.labels == {"team": "a", "towline.dev/pool": "pool"}
+    assert seen.labels == {"team": "a", "towline.dev/pool": "pool", "towline.dev/worker": "w"}
 
 
 @pytest.mark.parametrize(
@@ -176,3 +176,26 @@ def test_a_worker_ends_with_its_container_or_its_pod(status, reason, out_of_memo
 def test_a_worker_outlives_its_sidecar():
     status = {"phase": "Running", "containerStatuses": [stopped("proxy", 137, "OOMKilled")]}
     assert pod_status.ended(pod_for() | {"status": status}) is None
+
+
+def test_a_worker_of_any_name_is_found_behind_an_injected_proxy():
+    pod = pod_for({"containers": [{"name": "main"}]})
+    pod["spec"]["containers"].insert(0, {"name": "proxy"})
+    proxy, main = (
+        pod_status.ended(pod | {"status": {"containerStatuses": [stopped(name, 137, "OOMKilled")]}})
+        for name in ("proxy", "main")
+    )
+    assert proxy is None
+    assert main.out_of_memory
+
+
+def test_a_spread_group_has_kueues_labels_and_names_no_host():
+    group = PodGroup("gang-1", 3)
+    pod = pod_for({"schedulingGates": [{"name": "queue"}]}, group=group, spread=Spread("host", ("old",)))
+    assert pod["metadata"]["labels"]["kueue.x-k8s.io/pod-group-name"] == "gang-1"
+    assert pod["metadata"]["annotations"]["kueue.x-k8s.io/pod-group-total-count"] == "3"
+    ((terms,),) = (part.values() for part in pod["spec"]["affinity"].values())
+    apart = [(term["topologyKey"], term["labelSelector"]["matchExpressions"][0]["values"]) for term in terms]
+    assert apart == [("kubernetes.io/hostname", ["gang-1"]), ("kubernetes.io/hostname", ["old"])]
+    seen = pod_status.seen(pod)
+    assert (seen.group, seen.gated, seen.problem) == (group, True, "SchedulingGated: it waits for queue")

@@ -1,13 +1,14 @@
 import copy
 
 import pytest
+from aiohttp import web
 from tests.unit.kube.api_server import review_of
 from tests.unit.kube.objects import settings
 
 from towline.resources.pool import WorkerPoolSpec
-from towline_operator.core.model.commands import CreateWorker, DeleteWorker, ProtectWorker
+from towline_operator.core.model.commands import CreateWorker, DeleteWorker, Location, ProtectWorker
 from towline_operator.core.model.events import Key, WorkerEnded, WorkerSeen
-from towline_operator.engine.platform import Unavailable
+from towline_operator.engine.platform import OverQuota, Unavailable
 from towline_operator.kube import pods as pods_module
 from towline_operator.kube.api import EVENTS, PODS
 from towline_operator.kube.pod_manifest import ADMITTED, AUTHORITIES, DO_NOT_DISRUPT, SAFE_TO_EVICT
@@ -179,3 +180,29 @@ async def test_only_a_pod_that_its_kubelet_never_acknowledges_is_given_up(
     await set_status(phase="Pending")
     await pods.abandon_unacknowledged()
     assert events[-1] == WorkerEnded(WORKER, "its host, h1, does not answer")
+
+
+async def test_a_host_is_avoided_by_its_workers_and_not_by_its_name(pods, set_status, api_server):
+    await set_status(phase="Running")
+    create = creation(Key("team", "next"))
+    create.location = Location(avoid_hosts=frozenset({"h1"}))
+    await pods.create(create)
+    affinity = api_server[PODS.path("team", "next")]["spec"]["affinity"]
+    assert list(affinity) == ["podAntiAffinity"]
+    ((term,),) = affinity["podAntiAffinity"].values()
+    (selector,) = term["labelSelector"]["matchExpressions"]
+    assert selector["values"] == [api_server[PATH]["metadata"]["labels"][selector["key"]]]
+
+
+@pytest.mark.parametrize(
+    ("message", "is_full"),
+    [("exceeded quota: q, requested: pods=1", True), ("failed quota: q: must specify", False)],
+)
+async def test_a_full_quota_is_told_from_one_that_the_pod_can_never_meet(serve, message, is_full):
+    async def refuse(_):
+        return web.json_response({"message": f'pods "w" is forbidden: {message}'}, status=403)
+
+    pods = Pods(await serve(refuse), None, None, settings(), b"secret", {Key("team", "pool"): "uid"})
+    with pytest.raises(Unavailable, match=message) as refusal:
+        await pods.create(creation())
+    assert isinstance(refusal.value, OverQuota) == is_full

@@ -41,9 +41,8 @@ def make_directory(settings: Settings) -> Path:
 
 async def serve(settings: Settings, directory: Path) -> int:
     """Run the worker, and return its exit status."""
-    environment = settings.task_environment
-    if settings.runtime:
-        environment = foreign.with_home_and_user(environment, directory / "home")
+    # Towline's own image has no account either for a UID that the cluster assigns.
+    environment = foreign.with_home_and_user(settings.task_environment, directory / "home")
     # In a container no watchdog is needed, because all processes end with the first one. The runtime is used
     # only in containers, which may lack the shell that the watchdog needs.
     in_container = os.getpid() == 1 or settings.runtime is not None

@@ -5,13 +5,11 @@ kind: Pod
 metadata:
   name: {{ include "towline.name" . }}-test
   namespace: {{ quote .Release.Namespace }}
-  labels: {{- include "towline.hookLabels" . | nindent 4 }}
+  labels: {{- include "towline.hookPodLabels" . | nindent 4 }}
   annotations:
     helm.sh/hook: test
     helm.sh/hook-delete-policy: before-hook-creation
-    {{- with .Values.hooks.podAnnotations }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+    {{- include "towline.hookPodAnnotations" . | nindent 4 }}
 spec:
   serviceAccountName: {{ include "towline.name" . }}
   restartPolicy: Never

@@ -11,7 +11,7 @@ from towline.protocol.references import Path
 from towline.resources.dispatch import Archive, DispatchStatus
 from towline.resources.node import NodeStatus, Record, Stages
 from towline.resources.pool import WorkerPoolSpec, WorkerPoolStatus
-from towline_operator.core.model.events import DispatchRef, Key
+from towline_operator.core.model.events import DispatchRef, Key, PodGroup
 
 
 @dataclass(slots=True)
@@ -189,6 +189,13 @@ class Location:
     host_labels: tuple[tuple[str, str], ...] = ()
 
 
+class Spread(NamedTuple):
+    """Keeps the workers of a group apart from each other, and from those that their gang has already."""
+
+    scope: str  # "host", or a label of hosts
+    apart_from: tuple[str, ...] = ()  # names of workers
+
+
 @dataclass(slots=True)
 class CreateWorker:
     """Start a worker. If that fails, the answer is `WorkerEnded`."""
@@ -203,6 +210,8 @@ class CreateWorker:
         default_factory=dict
     )  # its own if dedicated, else its pool's capacity
     image: str | None = None  # of its task, in place of the template's
+    group: PodGroup | None = None
+    spread: Spread | None = None
 
 
 @dataclass(slots=True)

@@ -16,6 +16,19 @@ class Key(NamedTuple):
     name: str
 
 
+class Taint(NamedTuple):
+    key: str
+    value: str = ""
+    effect: str = "NoSchedule"
+
+
+class PodGroup(NamedTuple):
+    """Workers that were created together for a gang. A queue such as Kueue admits all of them or none."""
+
+    name: str
+    size: int
+
+
 class DispatchRef(NamedTuple):
     namespace: str
     name: str
@@ -148,6 +161,8 @@ class HostsSeen:
     """All hosts that take pods, with their labels. Never sent if the operator may not read them."""
 
     hosts: dict[str, dict[str, str]]
+    taints: dict[str, tuple[Taint, ...]] = field(default_factory=dict)  # by host; a cordon is one too
+    deleting: frozenset[str] = frozenset()
 
 
 @dataclass(slots=True)
@@ -166,6 +181,8 @@ class WorkerSeen:
     problem: str | None = None  # why it cannot start, such as "ImagePullBackOff: ..."
     created: float | None = None
     image: str | None = None  # as given in `CreateWorker`
+    group: PodGroup | None = None  # likewise
+    gated: bool = False  # a scheduling gate holds it
 
 
 @dataclass(slots=True)
@@ -175,6 +192,7 @@ class WorkerEnded:
     worker: Key
     reason: str
     out_of_memory: bool = False
+    over_quota: bool = False  # a full ResourceQuota refused it
 
 
 @dataclass(slots=True)

@@ -81,6 +81,8 @@ class Pool:
     failure: str | None = None  # why its last worker did not start
     failures: int = 0
     retry_at: float = 0.0
+    over_quota_at: float | None = None  # when a ResourceQuota refused a pod, if none was created since
+    checked_at: float = 0.0  # when `feasibility` last looked at its queues
 
     written: WorkerPoolStatus | None = None
     write_due: float = 0.0

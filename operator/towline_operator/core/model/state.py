@@ -7,7 +7,7 @@ from towline.protocol import wire
 from towline.resources.pool import WorkerPoolSpec, worker_container
 from towline_operator.core.model.commands import Command
 from towline_operator.core.model.config import Config
-from towline_operator.core.model.events import Key
+from towline_operator.core.model.events import Key, Taint
 from towline_operator.core.model.job import Job
 from towline_operator.core.model.metrics import Metrics
 from towline_operator.core.model.node import Node
@@ -33,6 +33,7 @@ class State:
     pools: dict[Key, Pool] = field(default_factory=dict)
     workers: dict[Key, Worker] = field(default_factory=dict)
     hosts: dict[str, dict[str, str]] | None = None  # their labels; None if they cannot be read
+    disruptions: dict[str, list[Taint]] = field(default_factory=dict)  # of the hosts that are about to go
     gone: OrderedDict[Key | str, float] = field(
         default_factory=OrderedDict
     )  # late events of these are ignored

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING
 
 from towline_operator.core.model.commands import Location
-from towline_operator.core.model.events import Key
+from towline_operator.core.model.events import Key, PodGroup
 from towline_operator.core.model.job import Job
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ class WorkerHealth:
     phase: WorkerPhase = WorkerPhase.ACTIVE
     silence: float = 0.0  # seconds without a connection, in which it could have made one
     problem: str | None = None  # why its pod cannot start
+    gated: bool = False  # a scheduling gate holds its pod
     ready_at: float | None = None  # when it first was ready
     cached: set[str] = field(default_factory=set)  # the digests of the objects on its disk
 
@@ -91,10 +92,11 @@ class Worker:
     pool: Pool
     revision: str  # of its pool, when it was created
     slots: int
-    created_at: float
+    created_at: float  # or when its scheduling gates were removed
     dedicated: bool = False  # it serves one attempt
     image: str | None = None  # its task's own; the pool's requirements and setup do not apply then
     location: Location | None = None  # None if an earlier operator created it
+    group: PodGroup | None = None
     host: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
     address: str = ""

@@ -1,14 +1,16 @@
 """Starts and removes workers: up in one step, down only when they have long been idle."""
 
+from collections import Counter
+
 from towline.protocol import names
 from towline_operator.core.jobs import assignments
-from towline_operator.core.model.commands import CreateWorker, Location, ProtectWorker, RequestPool
-from towline_operator.core.model.events import Key
+from towline_operator.core.model.commands import CreateWorker, Location, ProtectWorker, RequestPool, Spread
+from towline_operator.core.model.events import Key, PodGroup
 from towline_operator.core.model.job import Job
 from towline_operator.core.model.pool import Pool
 from towline_operator.core.model.state import State
 from towline_operator.core.model.worker import Worker
-from towline_operator.core.pools import demand, workers
+from towline_operator.core.pools import demand, hosts, workers
 from towline_operator.core.queue import eligibility, holds, queues
 from towline_operator.core.telemetry import notices
 
@@ -25,6 +27,8 @@ def scale(state: State, pool: Pool) -> None:
     if pool.unreported or pool.invalid:
         return
     _replace_outdated(state, pool)
+    hosts.retire_disrupted(state, pool)
+    _retire_broken_groups(state, pool)
     if pool.missing_since is not None:
         return
     _start_dedicated(state, pool)
@@ -47,9 +51,8 @@ def _request_pool(state: State, pool: Pool) -> None:
 
 def _replace_outdated(state: State, pool: Pool) -> None:
     for worker in list(pool.workers.values()):
-        never_came = (
-            not worker.has_connected and state.now - worker.created_at > pool.spec.pending_timeout + 1
-        )
+        awaited = not (worker.has_connected or worker.health.gated)
+        never_came = awaited and state.now - worker.created_at > pool.spec.pending_timeout + 1
         lifetime = pool.spec.max_lifetime
         expired = (
             lifetime is not None and worker.availability.ready and state.now - worker.created_at > lifetime
@@ -61,6 +64,15 @@ def _replace_outdated(state: State, pool: Pool) -> None:
             or (worker.dedicated and _is_unneeded(state, worker))
         ):
             workers.retire(state, worker)
+
+
+def _retire_broken_groups(state: State, pool: Pool) -> None:
+    """Remove the gated pods of a group that lacks a member, since no queue would ever admit them."""
+    if gated := [worker for worker in pool.workers.values() if worker.health.gated]:
+        present = Counter(worker.group for worker in pool.workers.values() if not worker.retiring)
+        for worker in gated:
+            if worker.group and present[worker.group] < worker.group.size:
+                workers.retire(state, worker)
 
 
 def _is_unneeded(state: State, worker: Worker) -> bool:
@@ -79,15 +91,34 @@ def _may_create(state: State, pool: Pool) -> bool:
     return state.now >= pool.retry_at and not trying
 
 
-def _create(state: State, pool: Pool, name: str, location: Location, for_job: Job | None = None) -> Worker:
+def _create(
+    state: State,
+    pool: Pool,
+    name: str,
+    location: Location,
+    for_job: Job | None = None,
+    *,
+    group: PodGroup | None = None,
+    spread: Spread | None = None,
+) -> Worker:
     key = Key(pool.key.namespace, name)
     worker = workers.add(state, key, pool, pool.revision, dedicated=for_job is not None)
     worker.location, worker.image = location, for_job.node.task.image if for_job else None
+    worker.group = group
     notices.worker_created(state, worker)
     resources = dict(for_job.needs.amounts) if for_job else dict(pool.capacity)
     state.commands.append(
         CreateWorker(
-            key, pool.key.name, pool.spec, pool.revision, location, worker.dedicated, resources, worker.image
+            key,
+            pool.key.name,
+            pool.spec,
+            pool.revision,
+            location,
+            worker.dedicated,
+            resources,
+            worker.image,
+            group,
+            spread,
         )
     )
     return worker
@@ -126,15 +157,38 @@ def _start_dedicated(state: State, pool: Pool) -> None:
 
 
 def _grow(state: State, pool: Pool, wanted: demand.Demand, supply: list[Worker], room: int) -> None:
-    missing = wanted.missing + [Location()] * (pool.spec.min_workers - len(supply) - len(wanted.missing))
-    for location in missing[: max(room, 0)]:
+    lacking = len(wanted.missing) + sum(gang.count - len(gang.gated) for gang in wanted.gangs)
+    left = room
+    for gang in wanted.gangs:
+        left -= _create_group(state, pool, gang, left)
+    missing = wanted.missing + [Location()] * (pool.spec.min_workers - len(supply) - lacking)
+    for location in missing[: max(left, 0)]:
         if _may_create(state, pool):
-            _create(state, pool, f"{names.slug(pool.key.name, 36)}-worker-{state.new_id()}", location)
-    if room <= 0 and wanted.missing and not any(worker.retiring for worker in pool.workers.values()):
-        _make_room(state, pool, wanted, supply)
+            _create(state, pool, _new_name(state, pool), location)
+    if room <= 0 and lacking and not any(worker.retiring for worker in pool.workers.values()):
+        _make_room(state, pool, wanted, supply, lacking)
 
 
-def _make_room(state: State, pool: Pool, wanted: demand.Demand, supply: list[Worker]) -> None:
+def _new_name(state: State, pool: Pool) -> str:
+    return f"{names.slug(pool.key.name, 36)}-worker-{state.new_id()}"
+
+
+def _create_group(state: State, pool: Pool, gang: demand.GangDemand, room: int) -> int:
+    """Create as many of a gang's workers as there is room for, all in one step. Returns the room taken."""
+    size = min(gang.count, room)
+    if size <= 0 or not _may_create(state, pool):
+        return 0
+    for worker in gang.gated:  # a group cannot grow, so a larger one replaces it
+        workers.retire(state, worker)
+    # Gated pods that are being deleted are about to give their room back.
+    if size == gang.count or not any(w.health.gated and w.retiring for w in pool.workers.values()):
+        group = PodGroup(f"{gang.prefix}{state.new_id()}", size)
+        for _ in range(size):
+            _create(state, pool, _new_name(state, pool), gang.location, group=group, spread=gang.spread)
+    return size
+
+
+def _make_room(state: State, pool: Pool, wanted: demand.Demand, supply: list[Worker], lacking: int) -> None:
     """In a full pool, retire idle workers that suit no waiting job, so that suitable ones can start."""
     waiting = [queues.head(queue) for queue in pool.queues.values()]
     waiting += [
@@ -146,7 +200,7 @@ def _make_room(state: State, pool: Pool, wanted: demand.Demand, supply: list[Wor
     useless = [worker for worker in useless if not any(worker.setup.finished.values())]
     if useless and _may_create(state, pool):
         kept = demand.pinned_workers(pool)
-        for worker in [each for each in useless if each.name not in kept][: len(wanted.missing)]:
+        for worker in [each for each in useless if each.name not in kept][:lacking]:
             workers.retire(state, worker)
 
 

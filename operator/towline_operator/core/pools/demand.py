@@ -2,11 +2,12 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import islice
 
+from towline_operator.core.inputs import definitions
 from towline_operator.core.jobs import gangs
-from towline_operator.core.model.commands import Location
+from towline_operator.core.model.commands import Location, Spread
 from towline_operator.core.model.job import Job, Needs
 from towline_operator.core.model.job_states import JobState
 from towline_operator.core.model.pool import Pool
@@ -20,9 +21,21 @@ _SLACK = 1e-6
 
 
 @dataclass(slots=True)
+class GangDemand:
+    """The workers that one gang lacks. They are created together, as a pod group."""
+
+    prefix: str  # of the group's name
+    count: int
+    location: Location
+    spread: Spread | None
+    gated: list[Worker]  # its present group, which is too small
+
+
+@dataclass(slots=True)
 class Demand:
     needed: set[Worker] = field(default_factory=set)  # of the workers that it has
     missing: list[Location] = field(default_factory=list)  # one for each that it lacks
+    gangs: list[GangDemand] = field(default_factory=list)  # what gangs lack, besides
 
 
 def _share(pool: Pool, needs: Needs) -> float:
@@ -110,48 +123,74 @@ def assess(state: State, pool: Pool, supply: list[Worker]) -> Demand:
     lacking: dict[Location, float] = {}
     waiting = _waiting(state, pool, supply)
     for job, count in sorted(waiting, key=lambda each: each[0].needs == Needs()):  # jobs with needs go first
-        gang = None if job.teardown else job.node.task.gang
-        if gang and gang.spread:
-            _assess_spread(state, job, supply, demand)
+        if job.node.task.gang and not job.teardown:
+            _assess_gang(state, job, supply, spare, demand)
             continue
-        share, count = _share(pool, job.needs), gang.size if gang else count
-        for worker in list(spare):
-            if count <= 0:
-                break
-            if (taken := min(count, int(spare[worker] / share + _SLACK))) and might_run(state, worker, job):
-                count -= taken
-                demand.needed.add(worker)
-                spare[worker] -= taken * share
-                if spare[worker] < _SLACK:
-                    del spare[worker]
+        used, count = _take_spare(state, job, count, spare, gated=True)
+        demand.needed.update(used)
         if count > 0 and (location := eligibility.location_for(state, job)) is not None:
-            lacking[location] = lacking.get(location, 0.0) + count * share
+            lacking[location] = lacking.get(location, 0.0) + count * _share(pool, job.needs)
     for location, workers in lacking.items():
         demand.missing += [location] * min(math.ceil(workers - _SLACK), pool.spec.max_workers)
     return demand
 
 
-def _assess_spread(state: State, job: Job, supply: list[Worker], demand: Demand) -> None:
+def _take_spare(
+    state: State, job: Job, count: float, spare: dict[Worker, float], *, gated: bool
+) -> tuple[list[Worker], float]:
+    """Count jobs against the spare parts of workers. Returns the workers used, and the jobs left over."""
+    share, used = _share(job.node.pool, job.needs), []
+    for worker in list(spare):
+        if count <= 0:
+            break
+        if worker.health.gated and (worker.group or not gated):
+            continue
+        if (taken := min(count, int(spare[worker] / share + _SLACK))) and might_run(state, worker, job):
+            count -= taken
+            used.append(worker)
+            spare[worker] -= taken * share
+            if spare[worker] < _SLACK:
+                del spare[worker]
+    return used, count
+
+
+def _assess_gang(
+    state: State, job: Job, supply: list[Worker], spare: dict[Worker, float], demand: Demand
+) -> None:
+    """A gang that waits for capacity keeps no idle worker, or two could each hold half of a quota for ever.
+
+    Of gated pods it counts only on its own group, since any other may be admitted alone or never.
+    """
+    node, pool, gang = job.node, job.node.pool, job.node.task.gang
+    assert gang
+    prefix = f"gang-{definitions.fingerprint(node.run.ref.uid, node.task.name)[:16]}-"
+    gated = [w for w in supply if w.health.gated and w.group and w.group.name.startswith(prefix)]
+    if gang.spread:
+        used, lacking, spread = _spread_over(state, job, [w for w in supply if not w.health.gated])
+    else:
+        used, members = _take_spare(state, job, gang.size, spare, gated=False)
+        lacking, spread = math.ceil(members * _share(pool, job.needs) - _SLACK), None
+    if not lacking or not (gated or pool.over_quota_at):
+        demand.needed.update(used)
+    if lacking:
+        demand.needed.update(gated)
+    if lacking > len(gated) and (location := eligibility.location_for(state, job)) is not None:
+        demand.gangs.append(GangDemand(prefix, lacking, location, spread, gated))
+
+
+def _spread_over(state: State, job: Job, supply: list[Worker]) -> tuple[list[Worker], int, Spread | None]:
+    """The workers that a spread gang counts on, how many more it needs, and how those must keep apart."""
     gang = job.node.task.gang
     assert gang and gang.spread
     able = [worker for worker in supply if might_run(state, worker, job)]
     able.sort(key=lambda worker: worker.load >= worker.slots)
     chosen = gangs.choose_workers(state, job, able, lambda _: 1)
     unscheduled = [worker for worker in supply if worker.host is None and not worker.has_connected]
-    demand.needed.update(chosen, unscheduled)
-    location = eligibility.location_for(state, job)
-    if location is None:
-        return
     if gang.spread == "worker":
-        demand.missing += [location] * (gang.size - sum(worker.load < worker.slots for worker in chosen))
-    elif len(chosen) < gang.size and not unscheduled:  # one at a time, or two might be scheduled to one host
-        taken = {None, *(eligibility.domain(state, worker, gang.spread) for worker in chosen)}
-        avoid = {worker.host for worker in chosen if worker.host}
-        if gang.spread != "host":
-            avoid |= {
-                name for name, labels in (state.hosts or {}).items() if labels.get(gang.spread) in taken
-            }
-        demand.missing.append(replace(location, avoid_hosts=location.avoid_hosts | avoid))
+        return chosen + unscheduled, gang.size - sum(worker.load < worker.slots for worker in chosen), None
+    # An unscheduled pod may yet land where the gang needs it.
+    lacking = 0 if unscheduled else gang.size - len(chosen)
+    return chosen + unscheduled, lacking, Spread(gang.spread, tuple(sorted(worker.name for worker in able)))
 
 
 def upcoming(state: State, pool: Pool) -> int:

@@ -20,15 +20,27 @@ def check(state: State, pool: Pool) -> None:
         return
     if pool.revision and pool.missing_since is None:
         _check_ahead(state, pool)
+    checked_at, pool.checked_at = pool.checked_at, state.now
+    lacks_capacity = _lacks_capacity(pool)
     for queue in list(pool.queues.values()):
         with working_on(queue.run.ref.uid):
-            _check_queue(state, queue)
+            _check_queue(state, queue, checked_at, lacks_capacity)
 
 
-def _check_queue(state: State, queue: JobQueue) -> None:
+def _lacks_capacity(pool: Pool) -> bool:
+    """Whether a scheduling gate or a ResourceQuota holds pods back, and none that got past it is stuck."""
+    present = [worker.health for worker in pool.workers.values() if not worker.retiring]
+    held_back = pool.over_quota_at is not None or any(each.gated for each in present)
+    return held_back and not any(each.problem and not each.gated for each in present)
+
+
+def _check_queue(state: State, queue: JobQueue, checked_at: float, lacks_capacity: bool) -> None:
     stranded_since = None
     while queue.count:
         job = queues.head(queue)
+        if job.unschedulable_since and (job.pod.health.gated if job.pod else lacks_capacity):
+            # The clock is paused, not reset, so pods that always crash after a gate still fail the job.
+            job.unschedulable_since += state.now - max(checked_at, job.unschedulable_since)
         job.unschedulable_since = (
             job.unschedulable_since or stranded_since
         )  # the jobs behind a failed one have waited as long
@@ -164,11 +176,14 @@ def _why_gang_cannot_fit(state: State, job: Job) -> str | None:
             state, job, able, lambda worker: capacity.copies_when_empty(worker, job.needs)
         )
         bounds.append((len(chosen), "the workers that its placement allows can seat"))
-    if gang.spread not in (None, "worker") and hosts is not None and state.hosts is not None:
+    # Unless its hosts are named, a cluster autoscaler may bring more.
+    if gang.spread not in (None, "worker") and location and location.hosts and hosts and state.hosts:
         domains = {
             host if gang.spread == "host" else state.hosts[host].get(gang.spread or "") for host in hosts
         }
-        bounds.append((len(domains - {None}), f"spread over {gang.spread!r}, the cluster can seat"))
+        bounds.append(
+            (len(domains - {None}), f"spread over {gang.spread!r}, the hosts that it names can seat")
+        )
     most, what = min(bounds)
     return f"the gang has {gang.size} members, and {what} only {most}" if most < gang.size else None
 

@@ -45,6 +45,11 @@ def seen(state: State, event: WorkerSeen) -> None:
         worker.created_at = min(event.created or state.now, state.now)
     worker.host, worker.labels = event.host or worker.host, event.labels or worker.labels
     worker.health.problem = None if worker.has_connected else event.problem
+    if worker.health.gated and not event.gated:
+        worker.created_at = state.now  # the wait counts towards neither its start-up nor its lifetime
+    worker.health.gated, worker.group = event.gated, event.group
+    if worker.created_at > (worker.pool.over_quota_at or math.inf):
+        worker.pool.over_quota_at = None
     if event.terminating:
         _cordon(state, worker)
         worker.health.phase = WorkerPhase.DELETING
@@ -156,6 +161,12 @@ def _handle(state: State, worker: Worker, message: wire.FromWorker) -> None:
             counters.request(state, worker, message)
 
 
+def fail_to_start(state: State, worker: Worker, reason: str) -> None:
+    """Retire a worker that will never be of use, and back off before the next."""
+    _failed_to_start(state, worker, reason)
+    retire(state, worker)
+
+
 def note_problem(state: State, key: Key, problem: str | None) -> None:
     if worker := state.workers.get(key):
         worker.health.problem = problem
@@ -166,8 +177,7 @@ def _check_setup(state: State, worker: Worker) -> None:
     pool = worker.pool
     capacity.reindex(state, worker)
     if (error := worker.setup.finished.get(wire.POOL_SETUP)) and not worker.retiring:
-        _failed_to_start(state, worker, f"its setup failed: {error}")
-        retire(state, worker)
+        fail_to_start(state, worker, f"its setup failed: {error}")
     elif worker.availability.ready:
         pool.failure, pool.failures, pool.retry_at = None, 0, 0.0
         if worker.health.ready_at is None:
@@ -255,6 +265,7 @@ def ended(state: State, event: WorkerEnded) -> None:
     started_up = worker.unreported or (worker.has_connected and wire.POOL_SETUP not in worker.setup.running)
     if not started_up and not worker.retiring:
         _failed_to_start(state, worker, event.reason)
+        pool.over_quota_at = state.now if event.over_quota else None
     elif worker.assigned.held or not worker.retiring:
         pool.metrics.workers_lost += 1
         notices.worker_lost(state, worker, event.reason)
