@@ -226,13 +226,13 @@ def run_seed(seed):
         checkers.idle_slots.check()
 
     world.weather = Weather(pod_start=0.5, late_tick=0.45)
-    for _ in range(600):
-        if all(each.finished or each.deleted for each in world.dispatches.values()):
-            break
+    calm_since = world.now
+    while not all(each.finished or each.deleted for each in world.dispatches.values()):
+        # A spread gang that lacks a host waits out `pendingTimeout` for an autoscaler.
+        awaits_host = any(pod.create.spread and not pod.host for pod in world.created)
+        assert world.now - calm_since < (3000 if awaits_host else 600), "a Dispatch never finished"
         world.run_for(1)
         checkers.idle_slots.check()
-    else:
-        raise AssertionError("a Dispatch never finished")
     world.run_for(45)
     checkers.outcomes_are_real()
     checkers.counters_never_repeat()
