@@ -145,6 +145,10 @@ class Checkers:
             vertices = self.graph(uid).tasks
             if dispatch.status.phase == "Cancelled" and not dispatch.nodes:
                 continue  # before it began
+            earlier = self.world.dispatches.get(dispatch.spec.get("retryOf"))
+            if earlier and earlier.deleted and not dispatch.nodes:
+                assert "which does not exist" in dispatch.status.message
+                continue
             assert len(dispatch.nodes) == dispatch.status.tasks.total >= len(vertices), "a task has no Node"
             phases = Counter(status.phase for status, _ in dispatch.nodes.values())
             assert all(phase.terminal for phase in phases)
