@@ -384,6 +384,13 @@ spec:
                       - never
                       - onFailure
                       type: string
+                    ifSkipped:
+                      description: Whether it runs when a task that it depends on was skipped. A task with `runIf`
+                        ignores this.
+                      enum:
+                      - run
+                      - skip
+                      type: string
                     parse:
                       enum:
                       - json
@@ -406,8 +413,8 @@ spec:
                       description: A name by which other tasks can depend on this one together with the others of
                         its group.
                     when:
-                      description: A reference to a boolean. If false, the task is Skipped and yields null; its
-                        descendants still run.
+                      description: 'A reference to a boolean, or a condition such as `{gt: [A, B]}`. If false, it
+                        is Skipped and null.'
                       x-kubernetes-preserve-unknown-fields: true
                     runIf:
                       description: How its parents must have ended. With `failed` or `always` and no parents, it
@@ -811,6 +818,13 @@ spec:
                     enum:
                     - never
                     - onFailure
+                    type: string
+                  ifSkipped:
+                    description: Whether it runs when a task that it depends on was skipped. A task with `runIf`
+                      ignores this.
+                    enum:
+                    - run
+                    - skip
                     type: string
                 type: object
               setup:

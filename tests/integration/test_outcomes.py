@@ -42,6 +42,16 @@ SCRIPT = """
         fail.with_options(tolerated_failures=2).map([0, 1, 0, 2])
         return [kind.with_options(when=each)(yes) for each in (yes, no, numpy.True_, numpy.False_)]
 
+    @towline.task
+    def measure():
+        return {"score": numpy.float64(0.95), "loss": numpy.float32(0.5)}
+
+    @towline.workflow(workers=1, defaults={"if_skipped": "skip"})
+    def branches():
+        found = measure()
+        good = (found["score"] > 0.9) & ~(found["loss"] >= 1)
+        return [kind(kind.with_options(when=each)(1)) for each in (good, ~good)]
+
     if __name__ == "__main__":
         try:
             parent.run()
@@ -66,6 +76,12 @@ def test_numpy_booleans_are_conditions_and_tolerated_failures_show_in_every_view
     assert "2/4 items (2 failed)" in done.stderr
     assert "2/4 items (2 failed)" in shell.towline("get", "--local", "@latest").stdout
     assert "2 of 4 items failed" in shell.towline("list", "--local").stdout
+
+
+def test_a_comparison_of_numpy_floats_picks_one_branch_and_skips_the_other(shell):
+    done = shell.towline("run", f"{shell.write('flow.py', SCRIPT)}:branches")
+    assert done.stdout == '["builtins", null]\n'
+    assert "which was skipped" in shell.towline("get", "--local", "@latest").stdout
 
 
 def test_a_node_that_is_added_needs_no_dispatch(shell):

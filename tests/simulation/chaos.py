@@ -7,6 +7,7 @@ import hashlib
 import logging
 import sys
 
+from tests.simulation import control_flow
 from tests.simulation.checkers import Checkers
 from tests.simulation.leaks import assert_core_is_empty
 from tests.simulation.world import Weather, World, task
@@ -102,7 +103,7 @@ def _graph(rng, size, depth=0):
                 child["result"] = {"first": {"$from": "t0"}, "padding": "x" * 5000}  # too long to be inline
             behaviour["child"] = {"$literal": child}
         graph.append(task(f"t{number}", seconds, uses=parents, fields=fields, **behaviour))
-    return graph
+    return control_flow.add_to(graph)
 
 
 def random_dispatch(world):

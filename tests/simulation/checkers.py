@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 
+from tests.simulation import control_flow
 from tests.simulation.idle_slots import IdleSlots
 
 from towline.data import encoded
@@ -37,6 +38,7 @@ class Checkers:
     def started(self, attempt):
         if not attempt.teardown:
             self.parents_are_recorded(attempt)
+            self.its_condition_holds(attempt)
             self.a_second_start_has_a_cause(attempt)
             self.constraints_hold(attempt)
             self.one_run_has_the_turn(attempt)
@@ -103,6 +105,10 @@ class Checkers:
             else:
                 assert status.is_good if vertex.task.run_if == "succeeded" else status.phase.terminal, early
 
+    def its_condition_holds(self, attempt):
+        dispatch, graph = self.world.dispatches[attempt.dispatch], self.graph(attempt.dispatch)
+        assert control_flow.is_wanted(dispatch, graph, graph.vertex(attempt.node)), "a skipped task started"
+
     def one_run_has_the_turn(self, attempt):
         spec = self.world.dispatches[attempt.dispatch].spec
         key = None if "parent" in spec else spec.get("concurrencyKey")
@@ -158,6 +164,7 @@ class Checkers:
             assert dispatch.status.tasks.succeeded == phases["Succeeded"]
             for vertex in vertices:
                 self._check_outcome(uid, vertex, dispatch.nodes[vertex.id][0])
+                control_flow.check_outcome(dispatch, self.graph(uid), vertex, dispatch.nodes[vertex.id][0])
 
     def _check_outcome(self, uid, vertex, status):
         if vertex.task.service or status.reused_from or vertex.task.kwargs.get("child"):

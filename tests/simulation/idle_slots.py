@@ -66,7 +66,11 @@ class IdleSlots:
         task, graph = vertex.task, self.graph_of(dispatch.ref.uid)
         if task.gang or task.run_on or task.service or task.wants_pod or task.run_if != "succeeded":
             return False
-        if task.when is not None or dispatch.specs.get(vertex.id, {}).get("cancel"):
+        if (
+            task.when is not None
+            or task.if_skipped == "skip"
+            or dispatch.specs.get(vertex.id, {}).get("cancel")
+        ):
             return False
         rules = {each.task.name: each.task.placement.required for each in graph.tasks}
         for name, rule in rules.items():

@@ -3,7 +3,7 @@
 import inspect
 import json
 import os
-import sys
+import reprlib
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -17,7 +17,7 @@ from towline.authoring.commands import Program
 from towline.authoring.handles import Output, Secret
 from towline.authoring.naming import Names
 from towline.authoring.options import SetupStep, WorkflowOptions
-from towline.authoring.pending import Pending
+from towline.authoring.pending import Condition, Pending, plain_scalar
 from towline.authoring.stages import Block
 from towline.authoring.tasks import Task
 from towline.capture.decorated import building
@@ -25,7 +25,7 @@ from towline.data import encoded
 from towline.errors import InvalidWorkflow
 from towline.manifest.submission import Json, Submission
 from towline.manifest.templates import keys_survive, template_of
-from towline.protocol import limits
+from towline.protocol import limits, references
 from towline.resources import pool, task
 from towline.resources.problems import Invalid, validate
 from towline.store import file_stamps
@@ -157,14 +157,8 @@ class Builder:
             given["env"] = {key: self.template(value) for key, value in given["env"].items()}
         if isinstance(given.get("inputs"), Mapping):
             given["inputs"] = {os.fspath(path): self._input(each) for path, each in given["inputs"].items()}
-        if isinstance(given.get("when"), Pending):
-            given["when"] = self._reference(given["when"])
-        elif (numpy := sys.modules.get("numpy")) and isinstance(given.get("when"), numpy.bool_):
-            given["when"] = bool(given["when"])
-        elif not isinstance(given.get("when", True), bool):
-            raise InvalidWorkflow(
-                f"task {name!r}: when takes a bool or a task's result, not {given['when']!r}"
-            )
+        if "when" in given:
+            given["when"] = self._condition(name, plain_scalar(given["when"]))
         if "executor" in given:
             given["executor"] = self._executor(given["executor"])
         # The model writes durations and quantities as the API server wants them.
@@ -172,6 +166,30 @@ class Builder:
         kind |= {"forEach": []} if "forEach" in invocation else {}
         checked = validate(task.Task, given | kind | {"name": name}, subject=f"task {name!r}").to_json()
         return {key: value for key, value in checked.items() if key not in kind}
+
+    def _condition(self, name: str, when: Any) -> Any:
+        if isinstance(when, bool):
+            return when
+        if not isinstance(when, Pending):
+            raise InvalidWorkflow(f"task {name!r}: when takes a bool or a task's result, not {when!r}")
+        if not isinstance(when, Condition):
+            return self._reference(when)
+        if when._operator == "not":
+            return {"not": self._condition(name, when._operands[0])}
+        convert = self._condition if when._operator in ("all", "any") else self._operand
+        return {when._operator: [convert(name, each) for each in when._operands]}
+
+    def _operand(self, name: str, value: Any) -> Any:
+        """The operator compares the values, and it reads neither pickles nor the store."""
+        template = self.template(value)
+        for reference in references.find(template):
+            found = encoded.markers(json.loads(reference.target)) if reference.kind == "$value" else ()
+            if any(marker != encoded.LITERAL for marker, _ in found):
+                raise InvalidWorkflow(
+                    f"task {name!r}: when compares only small JSON values, not {reprlib.repr(value)}; "
+                    "decide in a task"
+                )
+        return template
 
     def _input(self, source: Any) -> Any:
         if isinstance(source, Output) and isinstance(source.result, Pending):
@@ -234,6 +252,8 @@ class Builder:
         return self.template(listed, split=True)
 
     def _reference(self, result: Pending) -> Json:
+        if isinstance(result, Condition):
+            result._refuse()
         if result._builder is not self:
             raise InvalidWorkflow(f"{result!r} belongs to another run; call its task in this workflow")
         return {"$from": result._task} | ({"path": list(result._path)} if result._path else {})

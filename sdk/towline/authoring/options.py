@@ -34,6 +34,7 @@ class Defaults(TypedDict, total=False):
     cache: bool
     cache_ttl: Duration | None
     keep_workdir: Literal["never", "onFailure", "on_failure"]
+    if_skipped: Literal["run", "skip"]
 
 
 class TaskOptions(Defaults, total=False):

@@ -30,16 +30,21 @@ class Task(Decorated, Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if builder := building.get():
             return cast(R, builder.call(self, args, kwargs))
-        return self.fn(*args, **kwargs) if self.fields.get("when", True) else cast(R, None)
+        return self.fn(*args, **kwargs) if self._is_wanted() else cast(R, None)
 
     def map(self, items: Iterable[Any], /, *args: Any, **kwargs: Any) -> list[R]:
         """Call it for each item, in parallel. The item is the first argument, and these follow it."""
         if builder := building.get():
             return cast(list[R], builder.map(self, items, args, kwargs))
-        if not self.fields.get("when", True):
+        if not self._is_wanted():
             return cast(list[R], None)
         function: Callable[..., R] = self.fn
         return [function(item, *args, **kwargs) for item in items]
+
+    def _is_wanted(self) -> bool:
+        """In a direct call a comparison gives a plain bool, and Python makes -2 of `~True`."""
+        when = self.fields.get("when", True)
+        return bool(when) and not (type(when) is int and when == -2)
 
     def after(self, *results: Any) -> Self:
         """A copy that waits for these results, stages, pipelines or named groups, without their values."""

@@ -13,7 +13,8 @@ items are a list of such markers, with null for an item that has none.
 
 The last two may have "length", if the value is a sequence that a forEach can walk, and "python" (such as
 "cpython-3.11"), if the pickle holds bytecode, which only that version can load. The pickle of a NumPy boolean
-or integer has its plain value in "scalar", for `when` and `range`.
+or integer has its plain value in "scalar", for `when` and `range`. That of a finite NumPy float has it in
+"$float", which is no part of any key.
 
 Three more notes tell the cache and a retry what a value is, since the operator never unpickles:
 
@@ -41,6 +42,7 @@ MARKERS = frozenset((LITERAL, PICKLE, STORED))
 KEY = "$key"
 PATHS = "$paths"
 PARTS = "$parts"
+FLOAT = "$float"
 
 NULL = "null"
 
@@ -156,14 +158,18 @@ def descend(tree: Any, path: tuple[str | int, ...]) -> tuple[Any, tuple[str | in
     return tree, path
 
 
+def _without_floats(text: str) -> str:
+    return re.sub(r'("\$key":"\w+"),"\$float":[-+.e0-9]+', r"\1", text) if FLOAT in text else text
+
+
 def canonical(text: str) -> str:
     """A form that is the same for equal values. It can be compared, but not decoded."""
-    return _BYTES_BEFORE_KEY.sub('{"$pickle":{', text) if KEY in text else text
+    return _BYTES_BEFORE_KEY.sub('{"$pickle":{', _without_floats(text)) if KEY in text else text
 
 
 def without_keys(text: str) -> str:
-    """A value as version 0.1 encoded it, if "$key" is the only note that it has gained."""
-    return re.sub(r',"\$key":"\w+"', "", text) if KEY in text else text
+    """A value as version 0.1 encoded it, if "$key" and "$float" are the only notes that it has gained."""
+    return re.sub(r',"\$key":"\w+"', "", _without_floats(text)) if KEY in text else text
 
 
 def has_paths(text: str) -> bool:
@@ -187,5 +193,6 @@ def length_of(tree: Any) -> int | None:
 
 
 def scalar_of(tree: Any) -> Any:
-    """The plain boolean or integer that a parsed value stands for, or else that value."""
-    return tree[PICKLE].get("scalar", tree) if marker_of(tree) == PICKLE else tree
+    """The plain boolean or number that a parsed value stands for, or else that value."""
+    notes = tree[PICKLE] if marker_of(tree) == PICKLE else {}
+    return notes.get("scalar", notes.get(FLOAT, tree))

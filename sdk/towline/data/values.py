@@ -157,8 +157,11 @@ def _length(value: Any) -> dict[str, int]:
 
 def _scalar(value: Any) -> dict[str, Any]:
     numpy = sys.modules.get("numpy")
-    is_scalar = numpy and isinstance(value, numpy.generic) and value.dtype.kind in "biu"
-    return {"scalar": value.item()} if is_scalar else {}
+    if not (numpy and isinstance(value, numpy.generic)):
+        return {}
+    if value.dtype.kind == "f" and math.isfinite(value):
+        return {encoded.FLOAT: float(value)}
+    return {"scalar": value.item()} if value.dtype.kind in "biu" else {}
 
 
 def _store_if_large(text: str, value: Any, directory: Path, objects: dict[str, Path]) -> str:

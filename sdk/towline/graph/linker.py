@@ -8,7 +8,7 @@ from typing import Any
 
 from towline.data import encoded
 from towline.graph.model import FileInput, Graph, Vertex
-from towline.protocol import limits, references, yaml_hints
+from towline.protocol import conditions, limits, references, yaml_hints
 from towline.protocol.references import BadReference, Reference, suggest
 from towline.resources.problems import MOST_PROBLEMS, Invalid, Location
 from towline.resources.task import Invocation, check_path
@@ -154,10 +154,11 @@ class Linker:
         return self.references("env", list(env.values()), "$secret", *allowed)
 
     def _when(self, condition: Any) -> list[int]:
-        if not (condition is None or isinstance(condition, bool) or references.key_of(condition)):
-            self.report(
-                "when", "when takes a reference to a boolean, such as {$from: task}; it has no expressions"
-            )
+        try:
+            if condition is not None:
+                conditions.check(condition)
+        except BadReference as error:
+            self.report("when", f"when: {error}")
         return self.evaluated("when", condition)
 
     def _for_each(self, vertex: Vertex) -> list[int]:

@@ -75,10 +75,13 @@ def check_items(spec: dict[str, Any]) -> None:
 def _check_items(spec: dict[str, Any]) -> None:
     packed = spec.get("packedTasks")
     listed = unpack_tasks(Payload.model_validate(packed)) if packed else spec.get("tasks", ())
+    if_skipped = spec.get("defaults", {}).get("ifSkipped", "run")
     tasks = {
         task["name"]: task
         for task in listed
-        if task.get("when") in (None, True) and task.get("runIf", "succeeded") == "succeeded"
+        if task.get("when") in (None, True)
+        and task.get("runIf", "succeeded") == "succeeded"
+        and task.get("ifSkipped", if_skipped) == "run"
     }
     counts: dict[str, int] = {}
     for name in tasks:

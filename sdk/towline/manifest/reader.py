@@ -20,7 +20,9 @@ from towline.resources.pool import WorkerPoolSpec
 from towline.resources.problems import Invalid, validate
 
 # Fields that take any JSON. In the others the schema gives the type, so `stealable: no` needs no warning.
-_FREE_FORM = frozenset(("parameters", "args", "kwargs", "command", "env", "forEach", "result", "options"))
+_FREE_FORM = frozenset(
+    ("parameters", "args", "kwargs", "command", "env", "when", "forEach", "result", "options")
+)
 _DURATIONS: tuple[str, ...] = (
     "timeout",
     "backoff",

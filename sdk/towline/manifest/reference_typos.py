@@ -5,7 +5,7 @@ from typing import Any
 
 from towline.manifest.documents import Location
 
-_FIELDS_WITH_REFERENCES = ("args", "kwargs", "command", "env")
+_FIELDS_WITH_REFERENCES = ("args", "kwargs", "command", "env", "when")
 
 
 def find(spec: dict[str, Any]) -> Iterator[tuple[Location, str]]:

@@ -166,6 +166,8 @@ class TaskOptions(Model):
     """How long a cached result is reused."""
     keep_workdir: Literal["never", "onFailure"] = "never"
     """Whether the working directory of a failed attempt is saved, for `towline download`."""
+    if_skipped: Literal["run", "skip"] = "run"
+    """Whether it runs when a task that it depends on was skipped. A task with `runIf` ignores this."""
 
 
 class Invocation(Model):
@@ -235,7 +237,7 @@ class TaskDefinition(TaskOptions, Invocation):
     group: Name | None = None
     """A name by which other tasks can depend on this one together with the others of its group."""
     when: Any = None
-    """A reference to a boolean. If false, the task is Skipped and yields null; its descendants still run."""
+    """A reference to a boolean, or a condition such as `{gt: [A, B]}`. If false, it is Skipped and null."""
     run_if: Literal["succeeded", "failed", "always"] = "succeeded"
     """How its parents must have ended. With `failed` or `always` and no parents, it follows all tasks."""
     for_each: Any = None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from towline.data import encoded
-from towline.protocol import limits, references
+from towline.protocol import conditions, limits, references
 from towline.protocol.references import BadReference, Path, Reference
 from towline.resources.node import Error, NodePhase, Record
 from towline_operator.core.model.node import ItemSet, Node
@@ -81,11 +81,24 @@ def _describe(tree: Any) -> str:
     return "a pickled or large value" if encoded.marker_of(tree) else limits.head(json.dumps(tree), 60)
 
 
+def _comparable(tree: Any) -> Any:
+    """A parsed value as plain data, with NumPy's scalars as the values that they stand for."""
+    tree = encoded.scalar_of(tree)
+    if marker := encoded.marker_of(tree):
+        if marker != encoded.LITERAL:
+            raise BadReference(
+                "it needs true or false, or small JSON values to compare, and got a pickled or large value; "
+                "decide in a task"
+            )
+        return tree[marker]
+    if isinstance(tree, dict):
+        return {name: _comparable(child) for name, child in tree.items()}
+    return [_comparable(child) for child in tree] if isinstance(tree, list) else tree
+
+
 def condition_holds(node: Node) -> bool:
-    verdict = True if node.task.when is None else encoded.scalar_of(_evaluate(node.run, node.task.when))
-    if not isinstance(verdict, bool):
-        raise BadReference(f"it needs true or false, and got {_describe(verdict)}")
-    return verdict
+    when = node.task.when
+    return when is None or conditions.holds(when, lambda tree: _comparable(_evaluate(node.run, tree)))
 
 
 def skipped_source(node: Node) -> Node | None:

@@ -75,6 +75,7 @@ class NodeFlow:
 
     unmet: int = 0  # parents that have not settled
     upstream_failed: bool = False  # a parent has settled without success
+    skipped_member: Node | None = None  # of a group, so that each task after it need not search its members
     joined: bool = False  # its edges are counted
     released_early: bool = False  # children that need only its address or its items no longer wait for it
     recorded: bool = False  # its outcome is in its Node
@@ -188,6 +189,13 @@ class Node:
     def is_good(self) -> bool:
         """Whether it has ended in a way that lets its children run."""
         return self.progress.outcome is not None and self.progress.outcome.is_good
+
+    def skipped_parent(self) -> Node | None:
+        """A task that it depends on, directly or through a group, and that was skipped."""
+        for parent in map(self.run.nodes.__getitem__, self.vertex.parents):
+            if found := parent if parent.phase is NodePhase.SKIPPED else parent.flow.skipped_member:
+                return found
+        return None
 
     def earlier(self, index: int | None) -> Iterator[tuple[str, Record]]:
         """What the Dispatches that this one retries recorded of a job, newest first."""

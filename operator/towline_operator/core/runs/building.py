@@ -43,7 +43,8 @@ def join(state: State, node: Node, stored: StoredNode | None) -> None:
     demanding = (
         task.resources.amounts() or task.placement.required or task.gang or task.image or node.vertex.secrets
     )
-    if node.flow.unmet and demanding and task.when is None and task.run_if != "failed":
+    sure_to_run = task.when is None and task.run_if != "failed" and task.if_skipped == "run"
+    if node.flow.unmet and demanding and sure_to_run:
         node.pool.unchecked.append(node)
 
 

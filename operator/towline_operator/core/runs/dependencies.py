@@ -62,6 +62,7 @@ def _advance(state: State, ready: list[Node]) -> None:
         if node.vertex.is_group:
             phase = NodePhase.SKIPPED if node.flow.upstream_failed else NodePhase.SUCCEEDED
             progress.end_group(node, Record(phase=phase, key=retry_keys.of_group(node)))
+            node.flow.skipped_member = node.skipped_parent()
             node.flow.recorded = True
         if node.flow.recorded:
             ready += _settle(node)

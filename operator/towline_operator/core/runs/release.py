@@ -36,6 +36,12 @@ def release(state: State, node: Node) -> None:
 def _why_skipped(node: Node) -> str | None:
     if node.task.run_if == "failed" and not node.flow.upstream_failed:
         return "it runs only after a failure, and there was none"
+    if (
+        node.task.if_skipped == "skip"
+        and node.task.run_if == "succeeded"
+        and (parent := node.skipped_parent())
+    ):
+        return limits.head(f"it depends on {parent.task.name!r}, which was skipped")
     if source := results.skipped_source(node):
         return limits.head(f"it goes over the items of {source.task.name!r}, which has none")
     return None if results.condition_holds(node) else "its condition is false"

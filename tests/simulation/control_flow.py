@@ -1,0 +1,61 @@
+"""Adds conditions and `ifSkipped` to random graphs, and checks what came of them."""
+
+import json
+import random
+
+
+def add_to(graph):
+    """It has a generator of its own, so that a seed's other choices do not depend on these."""
+    rng = random.Random(json.dumps(graph))
+    for position, task in enumerate(graph):
+        plain = [each["name"] for each in graph[:position] if _has_plain_result(each)]
+        if rng.random() < 0.3:
+            task["ifSkipped"] = "skip"
+        used = [each for each in task["args"] if each["$from"] in plain]
+        if used and rng.random() < 0.3:
+            compared = {rng.choice(["eq", "ne"]): [rng.choice(used), None]}
+            task["when"] = rng.choice([compared, {"not": compared}, {"all": [True, compared]}])
+    return graph
+
+
+def _has_plain_result(task):
+    behaviour = task.get("kwargs", {})
+    has_items = task.keys() & {"forEach", "gang", "runOn", "service"}
+    return not (has_items or behaviour.get("stores") or behaviour.get("child"))
+
+
+def _holds(dispatch, when):
+    match when:
+        case {"not": inner}:
+            return not _holds(dispatch, inner)
+        case {"all": parts}:
+            return all(_holds(dispatch, each) for each in parts)
+        case {"eq": [reference, None]}:
+            return dispatch.node(reference["$from"]).result in (None, "null")
+        case {"ne": operands}:
+            return not _holds(dispatch, {"eq": operands})
+    return when is not False
+
+
+def _follows_a_skipped_task(dispatch, graph, vertex):
+    for parent in map(graph.vertex, vertex.parents):
+        if parent.is_group:
+            if _follows_a_skipped_task(dispatch, graph, parent):
+                return True
+        elif (status := dispatch.node(parent.task.name)) and status.phase == "Skipped" and status.is_good:
+            return True
+    return False
+
+
+def is_wanted(dispatch, graph, vertex):
+    """Whether `when` and `ifSkipped` let a task run, going by the records of its parents."""
+    task = vertex.task
+    skips = task.if_skipped == "skip" and task.run_if == "succeeded"
+    return _holds(dispatch, task.when) and not (skips and _follows_a_skipped_task(dispatch, graph, vertex))
+
+
+def check_outcome(dispatch, graph, vertex, status):
+    task = vertex.task
+    has_no_other_cause = task.run_if == "succeeded" and not task.service and task.for_each is None
+    if status.phase == "Skipped" and status.is_good and has_no_other_cause:
+        assert not is_wanted(dispatch, graph, vertex), "a task was skipped for no reason"
