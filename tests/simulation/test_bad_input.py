@@ -205,6 +205,7 @@ def test_the_fuzzer_notices_a_missing_check(monkeypatch):
             fuzzing.run_worker(seed)
 
 
+@pytest.mark.slow
 def test_a_thousand_dispatches_are_live_at_once_and_outlast_the_operator(world):
     world.warm(10, slots=10)
     dispatches = [world.apply([task("a", 0.5), task("b", 0.5, uses=["a"])]) for _ in range(1000)]

@@ -101,6 +101,7 @@ def test_items_go_all_the_way_through_before_later_ones_start(world):
     assert started(world, dispatch).index(("b", 0)) < 5
 
 
+@pytest.mark.slow
 def test_a_group_is_a_barrier_that_costs_no_more_time_than_no_edges(world):
     world.warm(2)
     spans = []
@@ -115,6 +116,7 @@ def test_a_group_is_a_barrier_that_costs_no_more_time_than_no_edges(world):
 # Control
 
 
+@pytest.mark.slow
 def test_a_suspended_dispatch_starts_nothing_not_even_in_its_children_and_frees_its_workers(world):
     world.pool(maxWorkers=2, idleTimeout="5s")
     dispatch = world.apply([*tasks(6, 10), returning("parent", tasks(6, 10, "c"), fields={"priority": 1})])

@@ -78,6 +78,7 @@ def test_a_hundred_short_items_cost_less_than_a_write_and_each_two_messages():
     assert crowd.counts["messages"] <= 2.05 * 3000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("few", "many"),
     [
@@ -93,6 +94,7 @@ def test_an_event_costs_the_core_no_more_when_there_is_more_of_anything(few, man
     assert calls_per_event(*many) <= 1.3 * usual
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slots", [1, 4])
 def test_tasks_that_all_need_different_resources_cost_no_more_each_when_there_are_more(slots):
     def calls_per_task(count):

@@ -25,6 +25,7 @@ def test_a_short_task_costs_one_write_and_a_long_one_at_most_four(world):
     assert long.node_writes <= 4 * 8
 
 
+@pytest.mark.slow
 def test_short_items_share_writes(world):
     world.warm(2)
     dispatch = world.apply([task("map", 0.0005, fields={"forEach": {"range": 10_000}})])

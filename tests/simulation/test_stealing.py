@@ -68,6 +68,7 @@ def test_a_preference_does_not_keep_tasks_from_other_workers(world):
     assert sorted(shares(world).values()) == [10, 10]
 
 
+@pytest.mark.slow
 def test_very_short_tasks_end_up_evenly_spread(world):
     world.warm(4)
     world.finish(world.apply([task("map", 0.0005, fields={"forEach": {"range": 4000}})]))
@@ -83,6 +84,7 @@ def test_balancing_reaches_the_even_layout_without_overshoot(world, queued, work
     assert all(len(status.steals or ()) <= 1 for status, _ in dispatch.nodes.values())
 
 
+@pytest.mark.slow
 def test_a_task_behind_a_long_one_moves_though_other_queues_are_never_empty(world):
     world.warm(2)
     seconds = [0.01] * 50 + [60] + [0.01] * 2000
@@ -144,6 +146,7 @@ def test_started_tasks_stay_where_they_are(world):
     assert len(world.attempts) == 2
 
 
+@pytest.mark.slow
 def test_balancing_settles(world):
     backlog(world, tasks(12, FOREVER))
     world.warm(3)

@@ -163,6 +163,7 @@ def test_a_run_takes_pools_and_one_dispatch_with_a_new_name(read):
         read(f"{SQUARES}---\n{SQUARES}").submission()
 
 
+@pytest.mark.slow
 def test_a_graph_too_large_for_the_tasks_field_is_packed(read):
     count = limits.INLINE_TASKS + 1
     tasks = "".join(f"    - {{name: t{n}, command: [x]}}\n" for n in range(count))
@@ -232,6 +233,7 @@ DATA = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
 @given(DATA)
 def test_any_value_survives_the_yaml_that_we_write(value):

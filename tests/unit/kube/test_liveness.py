@@ -61,6 +61,7 @@ class Server(Objects):
         return await super().handle(request)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("event", "relist_seconds", "why"),
     [
