@@ -148,3 +148,14 @@ def test_an_idle_worker_runs_the_setup_when_the_prepared_ones_have_slots_but_no_
     chain = [task("first"), *tasks(2, 10, after=["first"], fields={"resources": {"custom": {"licence": 1}}})]
     world.finish(world.apply(chain, setup=[{"call": "sim:setup"}]), limit=12)
     assert len({each.worker for each in world.attempts}) == 2
+
+
+def test_a_placed_task_for_every_worker_runs_beside_many_distinct_needs(world):
+    world.warm(2, slots=2, capacity={"cpu": 4})
+    world.apply(tasks(2, 5, fields={"resources": {"cpu": 3}}))
+    world.run_for(1)
+    many = [task(f"t{n}", 1, fields={"resources": {"cpu": 2 + n / 100}}) for n in range(20)]
+    placed = {"resources": {"cpu": 3}, "placement": {"required": {"hosts": list(world.hosts)}}}
+    dispatch = world.apply([*many, task("all", fields={"runOn": "everyWorker", "priority": 1} | placed)])
+    world.finish(dispatch)
+    assert dispatch.node("all").items.succeeded == 2

@@ -50,7 +50,8 @@ def enqueue(state: State, job: Job) -> None:
     job.move_to(JobState.QUEUED)
     job.needs = eligibility.needs_of(job)
     key = (node.run.ref.uid, job.needs)
-    if job.needs.amounts and key not in pool.queues and _has_many_queues(pool, key[0]):
+    can_share = job.needs.amounts and job.needs.own is None
+    if can_share and key not in pool.queues and _has_many_queues(pool, key[0]):
         key = (key[0], _rounded(job.needs))
         pool.unchecked.append(node)  # only the first job of a queue is checked otherwise
     queue = pool.queues.get(key)
