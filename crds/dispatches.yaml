@@ -525,6 +525,12 @@ spec:
                       required:
                       - size
                       type: object
+                    sleep:
+                      minimum: 0
+                      pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                      x-kubernetes-int-or-string: true
+                      description: 'In place of `call` or `command`: wait this long, holding no worker. The result
+                        is null.'
                     name:
                       description: Any text, unique in the Dispatch.
                       maxLength: 253

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from towline.authoring.commands import command
     from towline.authoring.handles import output, secret
     from towline.authoring.options import setup_step
+    from towline.authoring.sleeps import sleep
     from towline.authoring.stages import Pipeline, Stage
     from towline.authoring.tasks import Task, task
     from towline.authoring.workflows import Workflow, workflow
@@ -33,6 +34,7 @@ else:
     _MODULES = {
         "command": "authoring.commands",
         "setup_step": "authoring.options",
+        "sleep": "authoring.sleeps",
         "output": "authoring.handles",
         "secret": "authoring.handles",
         "Pipeline": "authoring.stages",
@@ -81,6 +83,7 @@ __all__ = [
     "output",
     "secret",
     "setup_step",
+    "sleep",
     "task",
     "task_metadata",
     "workflow",

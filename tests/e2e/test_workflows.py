@@ -99,6 +99,21 @@ def test_a_failure_shows_on_its_node_and_the_dispatch_and_stops_only_its_descend
         assert "in inner" in error["traceback"]
 
 
+def test_conditions_skipped_branches_and_sleeps_pass_the_api_server_and_need_no_worker(kubectl):
+    tasks = [
+        {"name": "pause", "sleep": "1s"},
+        {"name": "never", "command": ["false"], "when": {"not": {"eq": [{"$from": "pause"}, None]}}},
+        {"name": "below", "command": ["false"], "dependsOn": ["never"]},
+        {"name": "join", "sleep": 1, "dependsOn": ["below"], "ifSkipped": "run"},
+    ]
+    kubectl.dispatch("branches", tasks=tasks, defaults={"ifSkipped": "skip"})
+
+    assert kubectl.finished("branches")["phase"] == "Succeeded"
+    phases = {task: node["phase"] for task, node in kubectl.nodes("branches").items()}
+    assert phases == {"pause": "Succeeded", "never": "Skipped", "below": "Skipped", "join": "Succeeded"}
+    assert not kubectl.workers()
+
+
 def test_a_reused_name_is_a_new_run(kubectl):
     kubectl.pool(maxWorkers=1)
     kubectl.dispatch("again", tasks=[{"name": "only", "command": ["sleep", "600"]}])

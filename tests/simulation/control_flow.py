@@ -1,4 +1,4 @@
-"""Adds conditions and `ifSkipped` to random graphs, and checks what came of them."""
+"""Adds conditions, `ifSkipped` and sleeps to random graphs, and checks what came of them."""
 
 import json
 import random
@@ -15,6 +15,10 @@ def add_to(graph):
         if used and rng.random() < 0.3:
             compared = {rng.choice(["eq", "ne"]): [rng.choice(used), None]}
             task["when"] = rng.choice([compared, {"not": compared}, {"all": [True, compared]}])
+        if _has_plain_result(task) and not task.keys() & {"inputs", "outputs"} and rng.random() < 0.1:
+            task["dependsOn"] = [*task["dependsOn"], *(each["$from"] for each in task.pop("args"))]
+            task["sleep"] = rng.choice([0, "200ms", "4s"])
+            del task["call"], task["kwargs"]
     return graph
 
 
@@ -56,6 +60,9 @@ def is_wanted(dispatch, graph, vertex):
 
 def check_outcome(dispatch, graph, vertex, status):
     task = vertex.task
+    if task.sleep is not None and status.phase == "Succeeded" and not status.reused_from:
+        assert status.finished_at - status.started_at >= task.sleep - 1e-5, "a sleep ended early"
+        assert is_wanted(dispatch, graph, vertex), "a skipped task slept"
     has_no_other_cause = task.run_if == "succeeded" and not task.service and task.for_each is None
     if status.phase == "Skipped" and status.is_good and has_no_other_cause:
         assert not is_wanted(dispatch, graph, vertex), "a task was skipped for no reason"

@@ -18,6 +18,7 @@ from towline.authoring.handles import Output, Secret
 from towline.authoring.naming import Names
 from towline.authoring.options import SetupStep, WorkflowOptions
 from towline.authoring.pending import Condition, Pending, plain_scalar
+from towline.authoring.sleeps import Sleep
 from towline.authoring.stages import Block
 from towline.authoring.tasks import Task
 from towline.capture.decorated import building
@@ -27,6 +28,7 @@ from towline.manifest.submission import Json, Submission
 from towline.manifest.templates import keys_survive, template_of
 from towline.protocol import limits, references
 from towline.resources import pool, task
+from towline.resources.fields import format_duration
 from towline.resources.problems import Invalid, validate
 from towline.store import file_stamps
 
@@ -163,6 +165,7 @@ class Builder:
             given["executor"] = self._executor(given["executor"])
         # The model writes durations and quantities as the API server wants them.
         kind: Json = {"call": "-"} if "call" in invocation else {"command": ["-"]}
+        kind = invocation if "sleep" in invocation else kind
         kind |= {"forEach": []} if "forEach" in invocation else {}
         checked = validate(task.Task, given | kind | {"name": name}, subject=f"task {name!r}").to_json()
         return {key: value for key, value in checked.items() if key not in kind}
@@ -222,6 +225,8 @@ class Builder:
     def _invocation(
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> Json:
+        if isinstance(function, Sleep):
+            return {"sleep": format_duration(function.seconds)}
         if isinstance(function, Program):
             if kwargs:
                 raise TypeError(f"a command takes no keyword arguments, but got {', '.join(kwargs)}")

@@ -31,7 +31,7 @@ _DURATIONS: tuple[str, ...] = (
     "idleTimeout",
     "pendingTimeout",
 )
-_DURATIONS += ("maxLifetime", "cacheTtl", "archiveAfter", "ttlAfterFinished")
+_DURATIONS += ("maxLifetime", "cacheTtl", "archiveAfter", "ttlAfterFinished", "sleep")
 _SHOWN = 50
 
 

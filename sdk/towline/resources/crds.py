@@ -58,15 +58,13 @@ _CANCEL_IS_FINAL = _rule(
     "!has(oldSelf.cancel) || !oldSelf.cancel || has(self.cancel) && self.cancel", "cancel cannot be unset"
 )
 _STATUS_IS_KEPT = _rule("!has(oldSelf.status) || has(self.status)", "the status cannot be removed")
-_INVOCATION = [
-    _rule("has(self.call) != has(dyn(self).command)", "exactly one of call and command must be set"),
-    _rule(
-        "!has(dyn(self).command) || "
-        "(!has(dyn(self).args) || size(dyn(self).args) == 0) && "
-        "(!has(dyn(self).kwargs) || size(dyn(self).kwargs) == 0)",
-        "args and kwargs go with call; put a command's arguments in command",
-    ),
-]
+_ONE_THING = _rule("has(self.call) != has(dyn(self).command)", "exactly one of call and command must be set")
+_ARGUMENTS = _rule(
+    "!has(dyn(self).command) || "
+    "(!has(dyn(self).args) || size(dyn(self).args) == 0) && "
+    "(!has(dyn(self).kwargs) || size(dyn(self).kwargs) == 0)",
+    "args and kwargs go with call; put a command's arguments in command",
+)
 
 # By model: what its validators check, and what an update may change.
 _RULES: dict[str, list[Schema]] = {
@@ -90,9 +88,15 @@ _RULES: dict[str, list[Schema]] = {
             " && ".join(f"({_same(name)})" for name in _fields(DispatchStatus, but=("archive",))),
         )
     ],
-    "SetupStep": _INVOCATION,
+    "SetupStep": [_ONE_THING, _ARGUMENTS],
     "TaskDefinition": [  # and, through `_tasks_policy`, each task of a Dispatch
-        *_INVOCATION,
+        _rule(f"has(dyn(self).sleep) || ({_ONE_THING['rule']})", _ONE_THING["message"]),
+        _ARGUMENTS,
+        _rule(
+            "!has(dyn(self).sleep) || !has(self.call) && !has(dyn(self).command) && "
+            "!has(dyn(self).forEach) && !has(self.runOn) && !has(self.gang) && !has(self.service)",
+            "sleep cannot have call, command, forEach, runOn, gang or service",
+        ),
         _rule("!has(self.parse) || has(dyn(self).command)", "parse goes with command"),
         _rule(
             "!has(self.stdout) || has(dyn(self).command) && !has(self.parse)",

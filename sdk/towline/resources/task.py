@@ -186,13 +186,16 @@ class Invocation(Model):
 
     @model_validator(mode="after")
     def _runs_one_thing(self) -> Self:
-        if (self.call is None) == (self.command is None):
+        if (self.call is None) == (self.command is None) and not self._needs_no_code():
             raise ValueError("exactly one of call and command must be set")
         if self.command is not None and (self.args or self.kwargs):
             raise ValueError("args and kwargs go with call; put a command's arguments in command")
         if self.keyword_order is not None and sorted(self.keyword_order) != sorted(self.kwargs):
             raise ValueError("keywordOrder must list each name in kwargs once")
         return self
+
+    def _needs_no_code(self) -> bool:
+        return False
 
     def keywords(self) -> dict[str, Any]:
         """`kwargs`, in the order in which the function gets them."""
@@ -256,9 +259,18 @@ class TaskDefinition(TaskOptions, Invocation):
     run_on: Literal["everyWorker", "everyHost"] | None = None
     """Run once on each worker or host of the pool. The result is the list of the results."""
     gang: Gang | None = None
+    sleep: Duration | None = None
+    """In place of `call` or `command`: wait this long, holding no worker. The result is null."""
+
+    def _needs_no_code(self) -> bool:
+        return self.sleep is not None
 
     @model_validator(mode="after")
     def _fields_agree(self) -> Self:
+        if self.sleep is not None and (self.call or self.command or self.service or self.has_items):
+            raise ValueError("sleep cannot have call, command, forEach, runOn, gang or service")
+        if self.sleep is not None and (self.args or self.kwargs or self.inputs or self.outputs):
+            raise ValueError("sleep cannot have args, kwargs, inputs or outputs")
         if any(len(name) > 253 for name in self.outputs):
             raise ValueError("the name of an output has at most 253 characters")
         if self.parse and self.command is None:

@@ -507,13 +507,22 @@ spec:
                     required:
                     - size
                     type: object
+                  sleep:
+                    minimum: 0
+                    pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                    x-kubernetes-int-or-string: true
+                    description: 'In place of `call` or `command`: wait this long, holding no worker. The result
+                      is null.'
                 type: object
                 x-kubernetes-validations:
-                - rule: has(self.call) != has(dyn(self).command)
+                - rule: has(dyn(self).sleep) || (has(self.call) != has(dyn(self).command))
                   message: exactly one of call and command must be set
                 - rule: '!has(dyn(self).command) || (!has(dyn(self).args) || size(dyn(self).args) == 0) && (!has(dyn(self).kwargs)
                     || size(dyn(self).kwargs) == 0)'
                   message: args and kwargs go with call; put a command's arguments in command
+                - rule: '!has(dyn(self).sleep) || !has(self.call) && !has(dyn(self).command) && !has(dyn(self).forEach)
+                    && !has(self.runOn) && !has(self.gang) && !has(self.service)'
+                  message: sleep cannot have call, command, forEach, runOn, gang or service
                 - rule: '!has(self.parse) || has(dyn(self).command)'
                   message: parse goes with command
                 - rule: '!has(self.stdout) || has(dyn(self).command) && !has(self.parse)'

@@ -89,6 +89,8 @@ def describe(state: State, node: Node, inputs: dict[str, str], files: dict[str, 
         files,
         *filter(None, (task.image, task.keyword_order)),
     ]
+    if task.sleep is not None:
+        parts.append({"sleep": task.sleep})
     return without_addresses(state, node.run, json.dumps(parts, sort_keys=True))
 
 

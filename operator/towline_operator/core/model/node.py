@@ -190,6 +190,12 @@ class Node:
         """Whether it has ended in a way that lets its children run."""
         return self.progress.outcome is not None and self.progress.outcome.is_good
 
+    @property
+    def wakes_at(self) -> float | None:
+        """The end time of a sleep that has started."""
+        started, sleep = self.history.started_at, self.task.sleep
+        return None if started is None or sleep is None else started + sleep
+
     def skipped_parent(self) -> Node | None:
         """A task that it depends on, directly or through a group, and that was skipped."""
         for parent in map(self.run.nodes.__getitem__, self.vertex.parents):

@@ -76,6 +76,8 @@ class RunControl:
     paused: bool = False  # it is suspended, or a Dispatch above it is
     halted: bool = False  # by a cancel, its timeout or `failFast`: only `runIf` tasks still start
     halted_while_open: bool = False
+    sleeping: list[tuple[float, int]] = field(default_factory=list)  # a heap of end times, with node ids
+    unstarted_sleeps: list[Node] = field(default_factory=list)  # released while it is paused
 
 
 @dataclass(slots=True)

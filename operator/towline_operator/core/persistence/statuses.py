@@ -5,7 +5,7 @@ from typing import Any
 
 from towline.protocol import limits, names
 from towline.resources.dispatch import DispatchPhase, DispatchStatus, ItemCounts, TaskCounts
-from towline.resources.fields import Condition
+from towline.resources.fields import Condition, format_time
 from towline.resources.node import USUAL_EVENTS, Error, Items, NodePhase, NodeStatus, Record, StoryEntry
 from towline.resources.pool import WorkerPoolStatus
 from towline_operator.core.inputs import retry_keys
@@ -108,6 +108,10 @@ def node_status(state: State, node: Node) -> NodeStatus:
         status.reuse = [_counted(node, reason, count) for reason, count in node.history.reuse.items()]
     elif node.writes.inherited and node.writes.inherited.reuse:
         status.reuse = node.writes.inherited.reuse
+    if node.task.sleep is not None and node.wakes_at is not None:
+        status.started_at = node.history.started_at
+        if not node.progress.outcome:
+            status.message = f"its sleep lasts until {format_time(node.wakes_at)}"
     if items:
         status.started_at = node.history.started_at
         status.items = Items(

@@ -24,6 +24,10 @@ def waiting_for(state: State, node: Node) -> list[str]:
         unmet = [_state_of(parent) for parent in parents if not parent.flow.settled]
         more = f" and {len(unmet) - _SHOWN} more" if len(unmet) > _SHOWN else ""
         return [f"its parents: {', '.join(unmet[:_SHOWN])}{more}" if unmet else "its Node to be taken in"]
+    if node.wakes_at is not None:
+        return [f"the end of its sleep: {max(0.0, node.wakes_at - state.now):.0f} s more"]
+    if node.task.sleep is not None:
+        return ["its Dispatch to be resumed"]
     if node.followed and not node.jobs:
         return [f"more items of {node.followed.task.name!r}"]
     examples = {job.state: job for job in reversed(node.jobs.values())}

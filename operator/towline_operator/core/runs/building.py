@@ -44,7 +44,7 @@ def join(state: State, node: Node, stored: StoredNode | None) -> None:
         task.resources.amounts() or task.placement.required or task.gang or task.image or node.vertex.secrets
     )
     sure_to_run = task.when is None and task.run_if != "failed" and task.if_skipped == "run"
-    if node.flow.unmet and demanding and sure_to_run:
+    if node.flow.unmet and demanding and sure_to_run and task.sleep is None:
         node.pool.unchecked.append(node)
 
 
@@ -66,7 +66,9 @@ def add_node(state: State, run: Run, vertex: Vertex) -> Node:
                 pool.missing_since = state.now
             pool.runs.add(run)
             run.pools.append(pool)
-    node.critical_path = 0.0 if vertex.is_group or task.service else estimates.duration(state, node)
+    node.critical_path = (
+        0.0 if vertex.is_group or task.service else task.sleep or estimates.duration(state, node)
+    )
     return node
 
 

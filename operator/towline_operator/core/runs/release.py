@@ -9,7 +9,7 @@ from towline_operator.core.jobs import progress, recovery
 from towline_operator.core.model.node import Node
 from towline_operator.core.model.state import State
 from towline_operator.core.persistence import recording
-from towline_operator.core.runs import item_streams, reuse
+from towline_operator.core.runs import item_streams, reuse, sleeps
 from towline_operator.core.telemetry import timeline
 
 
@@ -20,6 +20,9 @@ def release(state: State, node: Node) -> None:
         progress.stop(state, node, Record(phase=NodePhase.CANCELLED))
         return
     if not _evaluate(state, node):
+        return
+    if node.task.sleep is not None:
+        sleeps.release(state, node, stored.status.started_at if stored else None)
         return
     if stored and stored.status.phase is not NodePhase.WAITING:
         unfinished = recovery.restore_jobs(state, node, stored)
