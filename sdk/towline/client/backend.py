@@ -1,6 +1,6 @@
 """What the client needs from the place where runs are kept: a cluster, or this machine."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, Self
@@ -40,6 +40,22 @@ class Snapshot:
         return str(self.metadata["uid"])
 
 
+class Resources(Protocol):
+    """The templates, schedules and pools that are deployed, as manifests. A missing one raises `NotFound`."""
+
+    def apply(self, manifest: Json, uploads: Mapping[str, Path]) -> Json:
+        """Create or replace one. `uploads` are the objects that a template's spec lists, by digest."""
+
+    def get(self, kind: str, name: str) -> Json: ...
+
+    def all(self, kind: str) -> list[Json]: ...
+
+    def patch(self, kind: str, name: str, fields: Json) -> Json:
+        """Change fields of its spec."""
+
+    def delete(self, kind: str, name: str) -> None: ...
+
+
 class Backend(Protocol):
     """Where runs are kept. Methods raise `TowlineError`.
 
@@ -48,6 +64,9 @@ class Backend(Protocol):
 
     namespace: str
     is_local: bool
+
+    @property
+    def resources(self) -> Resources: ...
 
     def create(self, submission: Submission) -> Snapshot: ...
 

@@ -6,7 +6,7 @@ import re
 import secrets
 import time
 import uuid
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from urllib3 import BaseHTTPResponse
 
 from towline.client.api import Api, Conflict, Expired
 from towline.client.backend import NO_OPERATOR, Json, Snapshot
+from towline.client.cluster_resources import MERGE, NAME, OPERATOR_SECONDS, WRITE, ClusterResources
 from towline.client.gateway import Gateway
 from towline.data import encoded
 from towline.errors import DamagedData, Forbidden, NotFound, TowlineError, Unreachable
@@ -23,15 +24,11 @@ from towline.protocol import limits, names
 from towline.store import layout
 from towline.store.cache import Summary
 
-OPERATOR_SECONDS = 60.0  # how long an upload waits for the operator to see the Dispatch
 OUTAGE_SECONDS = 600.0  # how long a watch keeps retrying an API server that does not answer
 
-_WRITE = {"fieldValidation": "Strict", "fieldManager": "towline"}
-_MERGE = {"Content-Type": "application/merge-patch+json"}
 _VERIFIED_BYTES = 16 * limits.MIB
 _PARENTS_PER_QUERY = 50
 _SUBMISSION = f"{names.GROUP}/submission"
-_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
 _PROXY_PATH = re.compile(r"/api/v1/namespaces/[-a-z0-9]+/(services|pods)/[-a-z0-9.:]+/proxy")
 
 
@@ -45,12 +42,13 @@ class ClusterBackend:
     def __init__(self, namespace: str | None = None, context: str | None = None) -> None:
         self._api = Api(context)
         self.namespace = namespace or self._api.credentials.namespace
-        if not _NAME.fullmatch(self.namespace):
+        if not NAME.fullmatch(self.namespace):
             raise TowlineError(f"{self.namespace!r} cannot be the name of a namespace")
         self._root = f"/apis/{names.API_VERSION}/namespaces/{self.namespace}"
         self._dispatches = f"{self._root}/dispatches"
         self._nodes = f"{self._root}/dispatchnodes"
         self._gateways: dict[str, Gateway] = {}  # by the path of their proxy
+        self.resources = ClusterResources(self._api, self.namespace, self._upload)
 
     @property
     def api(self) -> Api:
@@ -58,7 +56,7 @@ class ClusterBackend:
 
     def create(self, submission: Submission) -> Snapshot:
         for pool in submission.pools:
-            self._apply(pool)
+            self.resources.apply(pool | {"kind": "WorkerPool"}, {})
         created = self._create_dispatch(submission)
         try:
             if submission.uploads:
@@ -71,22 +69,6 @@ class ClusterBackend:
             raise
         return created
 
-    def _apply(self, pool: Json) -> None:
-        metadata = {
-            key: pool["metadata"][key] for key in ("name", "labels", "annotations") & pool["metadata"].keys()
-        }
-        body = {"apiVersion": names.API_VERSION, "kind": "WorkerPool", "metadata": metadata}
-        # JSON is YAML, except for the surrogate pairs that escaping to ASCII would make.
-        data = json.dumps(body | {"spec": pool.get("spec", {})}, ensure_ascii=False).encode()
-        path, headers = (
-            f"{self._root}/workerpools/{metadata['name']}",
-            {"Content-Type": "application/apply-patch+yaml"},
-        )
-        try:
-            self._api.call("PATCH", path, params=_WRITE | {"force": "true"}, body=data, headers=headers)
-        except NotFound as error:
-            raise self._explain_not_found(error) from None
-
     def _create_dispatch(self, submission: Submission) -> Snapshot:
         # The client chooses the name, in place of generateName, so that a request sent twice starts one run.
         token = str(uuid.uuid4())
@@ -97,18 +79,12 @@ class ClusterBackend:
         while True:
             metadata["name"] = submission.new_name()
             try:
-                return Snapshot.of(self._api.call("POST", self._dispatches, params=_WRITE, json=body))
-            except NotFound as error:
-                raise self._explain_not_found(error) from None
+                with self.resources.explaining_not_found("Dispatch"):
+                    return Snapshot.of(self._api.call("POST", self._dispatches, params=WRITE, json=body))
             except Conflict:
                 found = self.find(metadata["name"])
                 if found.metadata.get("annotations", {}).get(_SUBMISSION) == token:
                     return found
-
-    def _explain_not_found(self, error: NotFound) -> NotFound:
-        if "namespaces" in str(error):
-            return NotFound(f"there is no namespace {self.namespace!r}; create it, or choose another")
-        return NotFound(f"Towline is not installed on {self._api.server}; install its Helm chart")
 
     def _wait_for_operator(self, dispatch: Snapshot) -> Snapshot:
         deadline = time.monotonic() + OPERATOR_SECONDS
@@ -121,7 +97,7 @@ class ClusterBackend:
                 dispatch = next(snapshots)
         return dispatch
 
-    def _upload(self, dispatch: Snapshot, uploads: dict[str, Path]) -> Snapshot:
+    def _upload(self, dispatch: Snapshot, uploads: Mapping[str, Path]) -> Snapshot:
         dispatch = self._wait_for_operator(dispatch)
         for digest, path in uploads.items() if not dispatch.status.phase.terminal else ():
             with self._data_request(
@@ -132,7 +108,7 @@ class ClusterBackend:
 
     def _get(self, name: str) -> Json:
         with suppress(NotFound):
-            if _NAME.fullmatch(name):
+            if NAME.fullmatch(name):
                 return dict(self._api.call("GET", f"{self._dispatches}/{name}"))
         raise NotFound(f"there is no run named {name!r} in the namespace {self.namespace!r}")
 
@@ -140,10 +116,8 @@ class ClusterBackend:
         return Snapshot.of(self._get(name))
 
     def dispatches(self) -> list[Snapshot]:
-        try:
+        with self.resources.explaining_not_found("Dispatch"):
             found = [Snapshot.of(each) for each in self._api.pages(self._dispatches)]
-        except NotFound as error:
-            raise self._explain_not_found(error) from None
         # Creation times are whole seconds, so the start time breaks ties.
         return sorted(
             found, key=lambda d: (d.metadata["creationTimestamp"], d.status.started_at or float("inf"))
@@ -202,10 +176,7 @@ class ClusterBackend:
         return []
 
     def worker_pools(self) -> list[Json]:
-        try:
-            return list(self._api.pages(f"{self._root}/workerpools"))
-        except NotFound as error:
-            raise self._explain_not_found(error) from None
+        return self.resources.all("WorkerPool")
 
     def nodes(self, dispatch: Snapshot, applied: bool) -> list[Json]:
         # Users' Nodes are listed first, so that one which the operator adopts between the requests is not
@@ -222,7 +193,7 @@ class ClusterBackend:
     def patch(self, dispatch: Snapshot, fields: Json) -> None:
         patch = {"metadata": {"uid": dispatch.uid}, "spec": fields}
         self._api.call(
-            "PATCH", f"{self._dispatches}/{dispatch.name}", params=_WRITE, json=patch, headers=_MERGE
+            "PATCH", f"{self._dispatches}/{dispatch.name}", params=WRITE, json=patch, headers=MERGE
         )
 
     def add_node(self, dispatch: Snapshot, task: str, fields: Json) -> None:
@@ -240,7 +211,7 @@ class ClusterBackend:
             with suppress(Conflict):  # the operator has written it meanwhile
                 return self._create_node(dispatch, task, fields)
         path = f"{self._nodes}/{name or names.node_name(dispatch.name, dispatch.uid, task)}"
-        self._api.call("PATCH", path, params=_WRITE, json={"spec": fields}, headers=_MERGE)
+        self._api.call("PATCH", path, params=WRITE, json={"spec": fields}, headers=MERGE)
 
     def _create_node(self, dispatch: Snapshot, task: str, fields: Json) -> None:
         owner = {
@@ -252,7 +223,7 @@ class ClusterBackend:
         metadata = {"name": names.node_name(dispatch.name, dispatch.uid, task), "ownerReferences": [owner]}
         spec = fields | {"dispatch": dispatch.name, "task": task}
         body = {"apiVersion": names.API_VERSION, "kind": "Node", "metadata": metadata, "spec": spec}
-        self._api.call("POST", self._nodes, params=_WRITE, json=body)
+        self._api.call("POST", self._nodes, params=WRITE, json=body)
 
     def is_stopping(self, dispatch: Snapshot) -> bool:
         return bool(self.spec(dispatch).get("cancel"))

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from towline.client import engine, orphans
 from towline.client.backend import Json, Snapshot
+from towline.client.local_resources import LocalResources
 from towline.errors import NewerFormat, NotFound, TowlineError, Unreachable
 from towline.local import pool_statuses
 from towline.local.home import ENGINE_STOPPED, WRITE_ADVICE, Home
@@ -38,6 +39,7 @@ class LocalBackend:
         self._lock = threading.RLock()
         with self._using_home():
             self._home = Home()
+        self.resources = LocalResources(self._home, self._using_home)
 
     @contextmanager
     def _using_home(self) -> Iterator[None]:

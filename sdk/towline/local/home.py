@@ -1,6 +1,7 @@
 """Local runs: what the engine and the client share under `TOWLINE_HOME`.
 
     towline.db     Dispatches and Nodes, as the API server would hold them
+    resources.db   templates, schedules and pools (`towline.local.resources`)
     store/         the store
     runs/UID/      the engine's lock, log, reason for stopping and workers' scratch space, while it runs
 
