@@ -14,8 +14,8 @@ COPY constraints.txt /tmp/
 # The last line of packages is for the command line, which a CronJob can run from this image.
 # The official image has no bytecode for the standard library, and a user who is not root cannot write any.
 RUN pip install --constraint /tmp/constraints.txt \
-        aiohttp cryptography kopf msgspec obstore opentelemetry-exporter-otlp-proto-grpc \
-        opentelemetry-exporter-otlp-proto-http opentelemetry-sdk prometheus-client pydantic python-json-logger uvloop \
+        aiohttp cronsim cryptography kopf msgspec obstore opentelemetry-exporter-otlp-proto-grpc \
+        opentelemetry-exporter-otlp-proto-http opentelemetry-sdk prometheus-client pydantic python-json-logger tzdata uvloop \
         cloudpickle kubernetes pathspec platformdirs pysocks pyyaml requests rich tenacity typer \
     && python -m compileall -q -x '/(test|tests|lib2to3|site-packages)/' \
         "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
