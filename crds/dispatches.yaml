@@ -531,6 +531,24 @@ spec:
                       x-kubernetes-int-or-string: true
                       description: 'In place of `call` or `command`: wait this long, holding no worker. The result
                         is null.'
+                    approval:
+                      description: 'In place of `call` or `command`: wait for a person, on no worker. The result
+                        is {by, at, value}.'
+                      properties:
+                        message:
+                          description: 'What the approver is asked: text, a reference, or a `$concat` of those.'
+                          x-kubernetes-preserve-unknown-fields: true
+                        approvers:
+                          description: The users and groups who may decide. If empty, anyone who may patch the task's
+                            Node.
+                          items:
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          maxItems: 64
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      type: object
                     name:
                       description: Any text, unique in the Dispatch.
                       maxLength: 253

@@ -56,7 +56,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: Which task this is. Only `cancel` and `priority` can be edited.
+            description: Which task this is. Only `cancel`, `priority` and `decision` can be edited.
             properties:
               dispatch:
                 description: The name of its Dispatch.
@@ -510,9 +510,27 @@ spec:
                     x-kubernetes-int-or-string: true
                     description: 'In place of `call` or `command`: wait this long, holding no worker. The result
                       is null.'
+                  approval:
+                    description: 'In place of `call` or `command`: wait for a person, on no worker. The result is
+                      {by, at, value}.'
+                    properties:
+                      message:
+                        description: 'What the approver is asked: text, a reference, or a `$concat` of those.'
+                        x-kubernetes-preserve-unknown-fields: true
+                      approvers:
+                        description: The users and groups who may decide. If empty, anyone who may patch the task's
+                          Node.
+                        items:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-list-type: atomic
+                    type: object
                 type: object
                 x-kubernetes-validations:
-                - rule: has(dyn(self).sleep) || (has(self.call) != has(dyn(self).command))
+                - rule: has(dyn(self).sleep) || has(self.approval) || (has(self.call) != has(dyn(self).command))
                   message: exactly one of call and command must be set
                 - rule: '!has(dyn(self).command) || (!has(dyn(self).args) || size(dyn(self).args) == 0) && (!has(dyn(self).kwargs)
                     || size(dyn(self).kwargs) == 0)'
@@ -520,6 +538,11 @@ spec:
                 - rule: '!has(dyn(self).sleep) || !has(self.call) && !has(dyn(self).command) && !has(dyn(self).forEach)
                     && !has(self.runOn) && !has(self.gang) && !has(self.service)'
                   message: sleep cannot have call, command, forEach, runOn, gang or service
+                - rule: '!has(dyn(self).approval) || !has(self.call) && !has(dyn(self).command) && !has(dyn(self).forEach)
+                    && !has(self.runOn) && !has(self.gang) && !has(self.service)'
+                  message: approval cannot have call, command, forEach, runOn, gang or service
+                - rule: '!has(dyn(self).sleep) || !has(self.approval)'
+                  message: at most one of sleep and approval may be set
                 - rule: '!has(self.parse) || has(dyn(self).command)'
                   message: parse goes with command
                 - rule: '!has(self.stdout) || has(dyn(self).command) && !has(self.parse)'
@@ -540,6 +563,29 @@ spec:
                 minimum: -1000000
                 type: integer
                 description: Set it to replace the task's priority.
+              decision:
+                description: The answer to an approval. It can be set once, while the task waits.
+                properties:
+                  approved:
+                    description: True lets the run go on, and false fails the task.
+                    type: boolean
+                  by:
+                    description: Your user name, as `kubectl auth whoami` prints it. The API server refuses any
+                      other.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  value:
+                    description: Any JSON of up to 2 KiB, which becomes `value` in the task's result.
+                    x-kubernetes-preserve-unknown-fields: true
+                  reason:
+                    maxLength: 1024
+                    type: string
+                    description: Why it is rejected.
+                required:
+                - approved
+                - by
+                type: object
             required:
             - dispatch
             - task
@@ -810,6 +856,28 @@ spec:
                 maxLength: 1024
                 type: string
                 description: Why it is in this phase.
+              approval:
+                description: What an approval asks, and whom. It is there from the moment at which the task starts
+                  to wait.
+                properties:
+                  message:
+                    maxLength: 1024
+                    type: string
+                    description: What the approver is asked.
+                  approvers:
+                    items:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                    description: The users and groups who may decide.
+                    x-kubernetes-list-type: atomic
+                  expiresAt:
+                    format: date-time
+                    type: string
+                    description: When the task fails, unless someone has decided.
+                type: object
               items:
                 description: The items of a forEach, a gang or a `runOn` task.
                 properties:

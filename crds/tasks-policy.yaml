@@ -19,9 +19,9 @@ spec:
   - expression: oldObject == null || object.spec.?tasks == oldObject.spec.?tasks
     message: tasks cannot change once the Dispatch is applied; create a new Dispatch
   - expression: oldObject != null || !has(object.spec.tasks) || size(object.spec.tasks.filter(self, !(has(dyn(self).sleep)
-      || (has(self.call) != has(dyn(self).command))))) == 0
-    messageExpression: '''task '' + object.spec.tasks.filter(self, !(has(dyn(self).sleep) || (has(self.call) !=
-      has(dyn(self).command))))[0].name + '': exactly one of call and command must be set'''
+      || has(self.approval) || (has(self.call) != has(dyn(self).command))))) == 0
+    messageExpression: '''task '' + object.spec.tasks.filter(self, !(has(dyn(self).sleep) || has(self.approval)
+      || (has(self.call) != has(dyn(self).command))))[0].name + '': exactly one of call and command must be set'''
     message: exactly one of call and command must be set
   - expression: oldObject != null || !has(object.spec.tasks) || size(object.spec.tasks.filter(self, !(!has(dyn(self).command)
       || (!has(dyn(self).args) || size(dyn(self).args) == 0) && (!has(dyn(self).kwargs) || size(dyn(self).kwargs)
@@ -37,6 +37,18 @@ spec:
       !has(dyn(self).command) && !has(dyn(self).forEach) && !has(self.runOn) && !has(self.gang) && !has(self.service)))[0].name
       + '': sleep cannot have call, command, forEach, runOn, gang or service'''
     message: sleep cannot have call, command, forEach, runOn, gang or service
+  - expression: oldObject != null || !has(object.spec.tasks) || size(object.spec.tasks.filter(self, !(!has(dyn(self).approval)
+      || !has(self.call) && !has(dyn(self).command) && !has(dyn(self).forEach) && !has(self.runOn) && !has(self.gang)
+      && !has(self.service)))) == 0
+    messageExpression: '''task '' + object.spec.tasks.filter(self, !(!has(dyn(self).approval) || !has(self.call)
+      && !has(dyn(self).command) && !has(dyn(self).forEach) && !has(self.runOn) && !has(self.gang) && !has(self.service)))[0].name
+      + '': approval cannot have call, command, forEach, runOn, gang or service'''
+    message: approval cannot have call, command, forEach, runOn, gang or service
+  - expression: oldObject != null || !has(object.spec.tasks) || size(object.spec.tasks.filter(self, !(!has(dyn(self).sleep)
+      || !has(self.approval)))) == 0
+    messageExpression: '''task '' + object.spec.tasks.filter(self, !(!has(dyn(self).sleep) || !has(self.approval)))[0].name
+      + '': at most one of sleep and approval may be set'''
+    message: at most one of sleep and approval may be set
   - expression: oldObject != null || !has(object.spec.tasks) || size(object.spec.tasks.filter(self, !(!has(self.parse)
       || has(dyn(self).command)))) == 0
     messageExpression: '''task '' + object.spec.tasks.filter(self, !(!has(self.parse) || has(dyn(self).command)))[0].name

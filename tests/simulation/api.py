@@ -118,6 +118,18 @@ class Api:
                     )
                 )
 
+    def decide(self, dispatch, task, approved=True, by="ann", **more):
+        """As the admission policy allows it: once, and only while the task waits."""
+        status = dispatch.node(task)
+        decided = any(each["task"] == task and "decision" in each for each in dispatch.specs.values())
+        if status and status.approval and not decided:
+            self.edit_node(dispatch, task, decision={"approved": approved, "by": by, **more})
+
+    def delete_node(self, dispatch, task):
+        (id,) = (id for id, spec in dispatch.specs.items() if spec["task"] == task)
+        del dispatch.nodes[id], dispatch.specs[id]
+        self.tell(events.NodeDeleted(dispatch.ref.uid, task))
+
     def items(self, dispatch, node_id):
         status = dispatch.nodes[node_id][0]
         node = events.StoredNode(node_id, status, "")

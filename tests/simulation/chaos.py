@@ -225,6 +225,7 @@ def run_seed(seed):
     for _ in range(STORM_SECONDS + 3):
         world.run_for(1)
         checkers.idle_slots.check()
+        control_flow.decide_some(world)
 
     world.weather = Weather(pod_start=0.5, late_tick=0.45)
     calm_since = world.now
@@ -234,6 +235,7 @@ def run_seed(seed):
         assert world.now - calm_since < (3000 if awaits_host else 600), "a Dispatch never finished"
         world.run_for(1)
         checkers.idle_slots.check()
+        control_flow.decide_some(world)
     world.run_for(45)
     checkers.outcomes_are_real()
     checkers.counters_never_repeat()

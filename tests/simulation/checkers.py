@@ -39,9 +39,8 @@ class Checkers:
         if not attempt.teardown:
             self.parents_are_recorded(attempt)
             self.its_condition_holds(attempt)
-            assert self.graph(attempt.dispatch).vertex(attempt.node).task.sleep is None, (
-                "a sleep took a worker"
-            )
+            task = self.graph(attempt.dispatch).vertex(attempt.node).task
+            assert not task.only_waits, "a sleep or an approval took a worker"
             self.a_second_start_has_a_cause(attempt)
             self.constraints_hold(attempt)
             self.one_run_has_the_turn(attempt)
@@ -170,7 +169,7 @@ class Checkers:
                 control_flow.check_outcome(dispatch, self.graph(uid), vertex, dispatch.nodes[vertex.id][0])
 
     def _check_outcome(self, uid, vertex, status):
-        if vertex.task.sleep is not None:
+        if vertex.task.only_waits:
             return
         if vertex.task.service or status.reused_from or vertex.task.kwargs.get("child"):
             return

@@ -1,4 +1,4 @@
-"""Adds conditions, `ifSkipped` and sleeps to random graphs, and checks what came of them."""
+"""Adds conditions, `ifSkipped`, sleeps and approvals to random graphs, and checks what came of them."""
 
 import json
 import random
@@ -18,8 +18,19 @@ def add_to(graph):
         if _has_plain_result(task) and not task.keys() & {"inputs", "outputs"} and rng.random() < 0.1:
             task["dependsOn"] = [*task["dependsOn"], *(each["$from"] for each in task.pop("args"))]
             task["sleep"] = rng.choice([0, "200ms", "4s"])
+            if rng.random() < 0.5:
+                del task["sleep"]
+                task |= {"approval": {"message": "Go on?"}, "timeout": rng.choice(["1s", "1h"])}
             del task["call"], task["kwargs"]
     return graph
+
+
+def decide_some(world):
+    """Call now and then, as the people who are asked would."""
+    for dispatch in world.dispatches.values():
+        for id, (status, _) in list(dispatch.nodes.items()):
+            if status.approval and status.phase == "Running" and world.random.random() < 0.6:
+                world.decide(dispatch, dispatch.specs[id]["task"], approved=world.random.random() < 0.8)
 
 
 def _has_plain_result(task):
@@ -63,6 +74,9 @@ def check_outcome(dispatch, graph, vertex, status):
     if task.sleep is not None and status.phase == "Succeeded" and not status.reused_from:
         assert status.finished_at - status.started_at >= task.sleep - 1e-5, "a sleep ended early"
         assert is_wanted(dispatch, graph, vertex), "a skipped task slept"
+    if task.approval and status.phase == "Succeeded":
+        assert dispatch.specs[vertex.id].get("decision", {}).get("approved"), "nobody approved it"
+        assert is_wanted(dispatch, graph, vertex), "a skipped task asked for approval"
     has_no_other_cause = task.run_if == "succeeded" and not task.service and task.for_each is None
     if status.phase == "Skipped" and status.is_good and has_no_other_cause:
         assert not is_wanted(dispatch, graph, vertex), "a task was skipped for no reason"

@@ -29,7 +29,15 @@ from towline_operator.core.pools import (
     workers,
 )
 from towline_operator.core.queue import queues
-from towline_operator.core.runs import added_nodes, admission, refusals, retention, reuse, write_results
+from towline_operator.core.runs import (
+    added_nodes,
+    admission,
+    approvals,
+    refusals,
+    retention,
+    reuse,
+    write_results,
+)
 from towline_operator.core.telemetry import spans
 
 TICK_SECONDS = 0.05
@@ -156,6 +164,8 @@ class Scheduler:
                 admission.deleted(state, event.uid)
             case events.NodeSeen():
                 added_nodes.seen(state, event)
+            case events.NodeDeleted():
+                approvals.node_deleted(state, event)
             case events.AppliedListed():
                 added_nodes.listed(state, event)
             case events.LookedUp():

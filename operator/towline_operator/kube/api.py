@@ -193,6 +193,10 @@ class ApiClient:
             method, path, query, _METADATA if metadata_only else _JSON, body, content_type
         )
 
+    async def try_create(self, path: str, body: Object) -> None:
+        """A dry run: the request goes through admission, and nothing is stored."""
+        await self._request("POST", path, {"dryRun": "All"}, _METADATA, body)
+
     async def delete(self, path: str, **options: Any) -> None:
         await self._request("DELETE", path, {}, _JSON, options)
 

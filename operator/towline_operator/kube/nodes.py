@@ -5,9 +5,10 @@ from collections.abc import Callable
 from pydantic import ValidationError
 
 from towline.protocol import names
-from towline.resources.node import NodeStatus
+from towline.resources import approvals_policy
+from towline.resources.node import NodePhase, NodeStatus
 from towline_operator.core.model.commands import RefuseNode, WriteNode
-from towline_operator.core.model.events import DispatchRef, Event, NodeSeen, StoredNode
+from towline_operator.core.model.events import DispatchRef, Event, Key, NodeDeleted, NodeSeen, StoredNode
 from towline_operator.engine.platform import Conflict, Rejected, Unavailable
 from towline_operator.kube.api import NODES, ApiClient, ApiError, Object, owner_reference
 from towline_operator.kube.informer import Informer, key_of
@@ -19,12 +20,42 @@ class KubeNodes:
     """The half of `Records` that is about Nodes.
 
     Only unfinished ones are watched, for what users apply and edit. A short task's Node is created finished,
-    so it never comes back as an event. If one is deleted, its next write finds that out.
+    so it never comes back as an event. If one is deleted, its next write finds that out; an approval has
+    no next write while it waits, so the deletion of its Node is reported.
     """
 
     def __init__(self, api: ApiClient, node_api: ApiClient, submit: Callable[[Event], None]) -> None:
         self._api, self._node_api, self._submit = api, node_api, submit
-        self.nodes = Informer(NODES, lambda node: submit(_seen(node)), lambda *_: None, _UNFINISHED)
+        self._approvals: dict[Key, NodeDeleted] = {}
+        self.nodes = Informer(NODES, self._node_changed, self._node_gone, _UNFINISHED)
+
+    def _node_changed(self, node: Object) -> None:
+        seen = _seen(node)
+        if seen.uid and _has_asked(node):
+            self._approvals[seen.node] = NodeDeleted(seen.uid, seen.spec["task"])
+        self._submit(seen)
+
+    def _node_gone(self, key: Key, _: str) -> None:
+        if event := self._approvals.pop(key, None):
+            self._submit(event)
+
+    async def _require_approvals_policy(self, namespace: str) -> None:
+        """Without the policy anyone could approve in any name, so no approval starts or succeeds.
+
+        A dry run of a forgery shows that it is enforced, and takes no right to read policies.
+        """
+        spec = {"dispatch": "-", "task": "-", "decision": {"approved": True, "by": "-"}}
+        metadata = {"generateName": "dry-run-"}
+        forgery = {"apiVersion": names.API_VERSION, "kind": "Node", "metadata": metadata, "spec": spec}
+        try:
+            await self._api.try_create(NODES.path(namespace), forgery)
+        except ApiError as error:
+            if error.status == 403 and approvals_policy.NAME in str(error):
+                return
+            raise
+        raise Unavailable(
+            f"approvals need the admission policy {approvals_policy.NAME}; upgrade the chart, or apply crds/"
+        )
 
     async def read_nodes(self, dispatch: DispatchRef) -> list[StoredNode]:
         found = self._api.list(NODES, dispatch.namespace, labelSelector=_nodes_of(dispatch.uid))
@@ -45,6 +76,8 @@ class KubeNodes:
     async def write_node(self, write: WriteNode) -> str:
         node, namespace = node_manifest(write), write.dispatch.namespace
         path = NODES.path(namespace, node["metadata"]["name"])
+        if write.status.approval and write.status.phase in (NodePhase.RUNNING, NodePhase.SUCCEEDED):
+            await self._require_approvals_policy(namespace)
         try:
             if write.version is None:
                 written = await self._node_api.write("POST", NODES.path(namespace), node, metadata_only=True)
@@ -88,7 +121,7 @@ def node_manifest(write: WriteNode) -> Object:
             "labels": labels,
             "ownerReferences": [owner_reference("Dispatch", dispatch.name, dispatch.uid)],
         },
-        "spec": spec | {"dispatch": dispatch.name, "task": write.task, "nodeId": write.node_id},
+        "spec": _undecided(spec) | {"dispatch": dispatch.name, "task": write.task, "nodeId": write.node_id},
         "status": write.status.to_json(),
     }
 
@@ -97,8 +130,21 @@ def _merged(found: Object, ours: Object) -> Object:
     """The operator's fields, merged into the existing Node so that users' labels and spec are kept."""
     metadata = {name: value for name, value in found["metadata"].items() if name != "managedFields"}
     labels = metadata.get("labels", {}) | ours["metadata"]["labels"]
-    spec = found["spec"] | {"nodeId": ours["spec"]["nodeId"]}
+    spec = _spec_of(found) | {"nodeId": ours["spec"]["nodeId"]}
     return ours | {"metadata": metadata | ours["metadata"] | {"labels": labels}, "spec": spec}
+
+
+def _has_asked(node: Object) -> bool:
+    return "approval" in node.get("status", {})
+
+
+def _undecided(spec: Object) -> Object:
+    return {name: value for name, value in spec.items() if name != "decision"}
+
+
+def _spec_of(node: Object) -> Object:
+    """A decision that is older than the request was set while no policy checked it, so it is dropped."""
+    return dict(node["spec"]) if _has_asked(node) else _undecided(node["spec"])
 
 
 def _belongs(node: Object, dispatch: DispatchRef) -> bool:
@@ -117,7 +163,7 @@ def _nodes_of(dispatch_uid: str) -> str:
 
 def _seen(node: Object) -> NodeSeen:
     uid = node["metadata"].get("labels", {}).get(names.DISPATCH_UID_LABEL)
-    return NodeSeen(key_of(node), node["spec"], node["metadata"]["resourceVersion"], uid)
+    return NodeSeen(key_of(node), _spec_of(node), node["metadata"]["resourceVersion"], uid)
 
 
 def _stored(node: Object, node_id: int) -> StoredNode:
@@ -126,4 +172,4 @@ def _stored(node: Object, node_id: int) -> StoredNode:
         status = NodeStatus.model_validate(node.get("status") or {"phase": "Waiting"})
     except ValidationError as error:
         raise Unavailable(f"Node {name} cannot be read ({error.errors()[0]['msg']}); delete it") from None
-    return StoredNode(node_id, status, node["metadata"]["resourceVersion"], node["spec"], name)
+    return StoredNode(node_id, status, node["metadata"]["resourceVersion"], _spec_of(node), name)

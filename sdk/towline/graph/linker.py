@@ -77,6 +77,7 @@ class Linker:
             producer.picks.add(reference.path)
         whole = [*vertex.inputs, *self._depends_on(task.depends_on), *self._when(task.when)]
         whole += self._for_each(vertex)
+        whole += self._approval_message(task.approval.message) if task.approval else []
         whole += [parent for parent in self._files(vertex) if parent != vertex.each]
         vertex.streams = vertex.each is not None and vertex.each not in whole
         vertex.parents = tuple(dict.fromkeys(whole + ([] if vertex.each is None else [vertex.each])))
@@ -160,6 +161,11 @@ class Linker:
         except BadReference as error:
             self.report("when", f"when: {error}")
         return self.evaluated("when", condition)
+
+    def _approval_message(self, message: Any) -> list[int]:
+        if not (isinstance(message, str) or references.key_of(message)):
+            self.report("approval", "approval.message takes text, a reference or a $concat")
+        return self.evaluated("approval", message)
 
     def _for_each(self, vertex: Vertex) -> list[int]:
         items = vertex.task.for_each

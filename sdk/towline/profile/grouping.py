@@ -16,8 +16,8 @@ def base_name(name: str) -> str:
 
 
 def function_of(task: Task) -> str:
-    if task.sleep is not None:
-        return "sleep"
+    if task.only_waits:
+        return "approval" if task.approval else "sleep"
     if task.command:
         return os.path.basename(str(task.command[0]))
     return (task.call or "").rpartition(":")[2]

@@ -12,6 +12,7 @@ import yaml
 from pydantic import BaseModel
 
 from towline.protocol import names
+from towline.resources import approvals_policy
 from towline.resources.descriptions import Described
 from towline.resources.dispatch import Dispatch, DispatchPhase, DispatchSpec, DispatchStatus
 from towline.resources.node import Node, NodePhase
@@ -90,13 +91,17 @@ _RULES: dict[str, list[Schema]] = {
     ],
     "SetupStep": [_ONE_THING, _ARGUMENTS],
     "TaskDefinition": [  # and, through `_tasks_policy`, each task of a Dispatch
-        _rule(f"has(dyn(self).sleep) || ({_ONE_THING['rule']})", _ONE_THING["message"]),
+        _rule(f"has(dyn(self).sleep) || has(self.approval) || ({_ONE_THING['rule']})", _ONE_THING["message"]),
         _ARGUMENTS,
-        _rule(
-            "!has(dyn(self).sleep) || !has(self.call) && !has(dyn(self).command) && "
-            "!has(dyn(self).forEach) && !has(self.runOn) && !has(self.gang) && !has(self.service)",
-            "sleep cannot have call, command, forEach, runOn, gang or service",
+        *(
+            _rule(
+                f"!has(dyn(self).{kind}) || !has(self.call) && !has(dyn(self).command) && "
+                "!has(dyn(self).forEach) && !has(self.runOn) && !has(self.gang) && !has(self.service)",
+                f"{kind} cannot have call, command, forEach, runOn, gang or service",
+            )
+            for kind in ("sleep", "approval")
         ),
+        _rule("!has(dyn(self).sleep) || !has(self.approval)", "at most one of sleep and approval may be set"),
         _rule("!has(self.parse) || has(dyn(self).command)", "parse goes with command"),
         _rule(
             "!has(self.stdout) || has(dyn(self).command) && !has(self.parse)",
@@ -327,17 +332,21 @@ def _for_each_task(rule: Schema) -> Schema:
 def _tasks_policy() -> list[Schema]:
     """The rules for `spec.tasks`. In the CRD they would cost the API server seconds for 10,000 tasks, at each
     write of the status too, since it rebuilds the schema for every field that a rule reads."""
-    name = f"tasks.{names.GROUP}"
     dispatches = {"apiGroups": [names.GROUP], "apiVersions": ["*"], "resources": ["dispatches"]}
     fixed = {
         "expression": "oldObject == null || object.spec.?tasks == oldObject.spec.?tasks",
         "message": _cannot_change("tasks"),
     }
+    spec = {
+        "matchConstraints": {"resourceRules": [dispatches | {"operations": ["CREATE", "UPDATE"]}]},
+        "validations": [fixed, *map(_for_each_task, _RULES["TaskDefinition"])],
+    }
+    return _bound_policy(f"tasks.{names.GROUP}", spec)
+
+
+def _bound_policy(name: str, policy: Schema) -> list[Schema]:
     specs = {
-        "ValidatingAdmissionPolicy": {
-            "matchConstraints": {"resourceRules": [dispatches | {"operations": ["CREATE", "UPDATE"]}]},
-            "validations": [fixed, *map(_for_each_task, _RULES["TaskDefinition"])],
-        },
+        "ValidatingAdmissionPolicy": policy,
         "ValidatingAdmissionPolicyBinding": {"policyName": name, "validationActions": ["Deny"]},
     }
     return [
@@ -363,7 +372,9 @@ def _yaml(documents: list[Schema]) -> str:
 def files() -> dict[str, str]:
     """The text of each generated file, by its path in the repository."""
     texts, definitions = {}, {kind.plural: [definition(kind)] for kind in KINDS}
-    for name, documents in (definitions | {"tasks-policy": _tasks_policy()}).items():
+    definitions["tasks-policy"] = _tasks_policy()
+    definitions["approvals-policy"] = _bound_policy(approvals_policy.NAME, approvals_policy.spec())
+    for name, documents in definitions.items():
         texts[f"crds/{name}.yaml"] = _yaml(documents)
         for document in documents:
             document["metadata"]["annotations"] = {"helm.sh/resource-policy": "keep"}

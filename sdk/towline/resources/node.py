@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from towline.protocol import formats, limits
+from towline.resources.approval import ApprovalRequest, Decision
 from towline.resources.fields import Condition, Digest, Message, Metadata, Model, Name, Quantity, Status, Time
 from towline.resources.task import TaskDefinition
 
@@ -220,7 +221,7 @@ class Items(Status):
 
 
 class NodeSpec(Model):
-    """Which task this is. Only `cancel` and `priority` can be edited."""
+    """Which task this is. Only `cancel`, `priority` and `decision` can be edited."""
 
     dispatch: Name
     """The name of its Dispatch."""
@@ -234,6 +235,7 @@ class NodeSpec(Model):
     """Set it to stop this task."""
     priority: Annotated[int, Field(ge=-1_000_000, le=1_000_000)] | None = None
     """Set it to replace the task's priority."""
+    decision: Decision | None = None
 
 
 class NodeStatus(Record):
@@ -241,6 +243,7 @@ class NodeStatus(Record):
 
     message: Message | None = None
     """Why it is in this phase."""
+    approval: ApprovalRequest | None = None
     items: Items | None = None
     reuse: Annotated[list[Message], Field(max_length=limits.REUSE_ENTRIES)] | None = None
     """Why it, or its items, did or did not take an outcome from the cache or from the run that is retried."""

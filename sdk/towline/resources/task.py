@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
 from towline.protocol import limits
+from towline.resources.approval import Approval
 from towline.resources.fields import Duration, Model, Name, ObjectName, Quantity
 
 
@@ -261,16 +262,21 @@ class TaskDefinition(TaskOptions, Invocation):
     gang: Gang | None = None
     sleep: Duration | None = None
     """In place of `call` or `command`: wait this long, holding no worker. The result is null."""
+    approval: Approval | None = None
 
     def _needs_no_code(self) -> bool:
-        return self.sleep is not None
+        return self.only_waits
 
     @model_validator(mode="after")
     def _fields_agree(self) -> Self:
-        if self.sleep is not None and (self.call or self.command or self.service or self.has_items):
-            raise ValueError("sleep cannot have call, command, forEach, runOn, gang or service")
-        if self.sleep is not None and (self.args or self.kwargs or self.inputs or self.outputs):
-            raise ValueError("sleep cannot have args, kwargs, inputs or outputs")
+        if self.only_waits:
+            kind = "approval" if self.approval else "sleep"
+            if self.approval and self.sleep is not None:
+                raise ValueError("at most one of sleep and approval may be set")
+            if self.call or self.command or self.service or self.has_items:
+                raise ValueError(f"{kind} cannot have call, command, forEach, runOn, gang or service")
+            if self.args or self.kwargs or self.inputs or self.outputs:
+                raise ValueError(f"{kind} cannot have args, kwargs, inputs or outputs")
         if any(len(name) > 253 for name in self.outputs):
             raise ValueError("the name of an output has at most 253 characters")
         if self.parse and self.command is None:
@@ -288,6 +294,11 @@ class TaskDefinition(TaskOptions, Invocation):
                 "runOn and gang use the pool's workers, so they cannot have isolation: pod or an image"
             )
         return self
+
+    @property
+    def only_waits(self) -> bool:
+        """Whether it is a sleep or an approval, which no worker runs."""
+        return self.sleep is not None or self.approval is not None
 
     @property
     def wants_pod(self) -> bool:

@@ -27,8 +27,8 @@ def why_uncacheable(node: Node) -> str | None:
     for field, is_set in (("gang", task.gang), ("runOn", task.run_on), ("service", task.service)):
         if is_set:
             return f"it has {field}"
-    if task.sleep is not None:
-        return "it has sleep"
+    if task.only_waits:
+        return "it has approval" if task.approval else "it has sleep"
     if task.run_if != "succeeded":
         return "it has runIf"
     if any(relation.together for relation in node.placement.required):

@@ -101,6 +101,10 @@ def condition_holds(node: Node) -> bool:
     return when is None or conditions.holds(when, lambda tree: _comparable(_evaluate(node.run, tree)))
 
 
+def text_of(run: Run, template: Any) -> str:
+    return str(_evaluate(run, {"$concat": [template]}))
+
+
 def skipped_source(node: Node) -> Node | None:
     """The task that a forEach would have walked, if that task was skipped."""
     template, graph = node.task.for_each, node.run.graph

@@ -91,6 +91,8 @@ def describe(state: State, node: Node, inputs: dict[str, str], files: dict[str, 
     ]
     if task.sleep is not None:
         parts.append({"sleep": task.sleep})
+    if task.approval:
+        parts.append({"approval": task.approval.to_json()})
     return without_addresses(state, node.run, json.dumps(parts, sort_keys=True))
 
 

@@ -92,6 +92,14 @@ class NodeSeen:
 
 
 @dataclass(slots=True)
+class NodeDeleted:
+    """The Node of an approval that was waiting is no longer among the unfinished ones."""
+
+    uid: str
+    task: str
+
+
+@dataclass(slots=True)
 class AppliedListed:
     """Answers `ListApplied`, after a `NodeSeen` for each Node found."""
 
@@ -256,6 +264,7 @@ Event = (
     | DispatchDeleted
     | DispatchLoaded
     | NodeSeen
+    | NodeDeleted
     | AppliedListed
     | LookedUp
     | ChildRefused

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from towline.graph import Vertex
 from towline.protocol import wire
+from towline.resources.approval import ApprovalRequest
 from towline.resources.node import Error, NodePhase, NodeStatus, Record, Steal
 from towline.resources.task import Task
 from towline_operator.core.model.commands import CacheEntry, EmitSpan, KeyPart
@@ -81,6 +82,7 @@ class NodeFlow:
     recorded: bool = False  # its outcome is in its Node
     settled: bool = False  # it is recorded, and all its parents have settled
     follows_refreshed: bool = False
+    request: ApprovalRequest | None = None  # of an approval, once it is released
     stored: StoredNode | None = None  # what was on record when it joined, until it is released
     applied: tuple[str, dict[str, Any]] | None = None  # the name and spec of its Node, if a user applied that
     awaits_first_write: bool = False  # of such a Node, which records its id
@@ -195,6 +197,10 @@ class Node:
         """The end time of a sleep that has started."""
         started, sleep = self.history.started_at, self.task.sleep
         return None if started is None or sleep is None else started + sleep
+
+    @property
+    def awaits_decision(self) -> bool:
+        return self.task.approval is not None and self.phase is NodePhase.RUNNING
 
     def skipped_parent(self) -> Node | None:
         """A task that it depends on, directly or through a group, and that was skipped."""

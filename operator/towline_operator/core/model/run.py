@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, deque
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -78,6 +78,15 @@ class RunControl:
     halted_while_open: bool = False
     sleeping: list[tuple[float, int]] = field(default_factory=list)  # a heap of end times, with node ids
     unstarted_sleeps: list[Node] = field(default_factory=list)  # released while it is paused
+
+
+@dataclass(slots=True)
+class RunApprovals:
+    """A run's released approvals. Each collection may hold some that have ended. Owned by `runs`."""
+
+    unasked: list[Node] = field(default_factory=list)  # released while it is paused
+    asked: deque[Node] = field(default_factory=deque)  # oldest first
+    deadlines: list[tuple[float, int]] = field(default_factory=list)  # a heap, with node ids
 
 
 @dataclass(slots=True)
@@ -176,6 +185,7 @@ class Run:
     unrecorded: int = 0  # tasks
 
     control: RunControl = field(default_factory=RunControl)
+    approvals: RunApprovals = field(default_factory=RunApprovals)
     added: RunAdditions = field(default_factory=RunAdditions)
     totals: RunTotals = field(default_factory=RunTotals)
     setup: RunSetup = field(default_factory=RunSetup)

@@ -83,6 +83,11 @@ def _counted(node: Node, reason: str, count: int) -> str:
     return limits.head(f"{count:,} item{'s' * (count > 1)}: {reason}" if is_of_items else reason)
 
 
+def _waits_for_approval(subject: str, node: Node) -> str:
+    question = node.flow.request and node.flow.request.message
+    return limits.head(f"{subject} waits for approval" + (f": {question}" if question else ""))
+
+
 def node_status(state: State, node: Node) -> NodeStatus:
     items, job = node.progress.items, node.jobs.get(None)
     record = node.progress.outcome or (
@@ -112,6 +117,10 @@ def node_status(state: State, node: Node) -> NodeStatus:
         status.started_at = node.history.started_at
         if not node.progress.outcome:
             status.message = f"its sleep lasts until {format_time(node.wakes_at)}"
+    if node.flow.request and node.history.started_at is not None:
+        status.started_at, status.approval = node.history.started_at, node.flow.request
+        if node.awaits_decision:
+            status.message = _waits_for_approval("it", node)
     if items:
         status.started_at = node.history.started_at
         status.items = Items(
@@ -154,6 +163,9 @@ def _blocker(state: State, run: Run) -> str | None:
         problem = pool_problem(pool) or ("its maxWorkers is 0" if not pool.spec.max_workers else None)
         if problem and run.ref.uid in pool.run_queues:
             return f"WorkerPool {pool.key.name!r}: {problem}"
+    for node in run.approvals.asked:
+        if node.awaits_decision:
+            return _waits_for_approval(f"task {node.task.name!r}", node)
     return None
 
 

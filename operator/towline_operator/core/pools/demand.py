@@ -207,7 +207,7 @@ def upcoming(state: State, pool: Pool) -> int:
     slots = sum(
         math.inf if child.task.has_items else 1
         for child in children
-        if child.pool is pool and child.flow.unmet and child.task.sleep is None
+        if child.pool is pool and child.flow.unmet and not child.task.only_waits
     )
     return math.ceil(min(slots / pool.spec.slots, pool.spec.max_workers))
 

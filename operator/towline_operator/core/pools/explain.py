@@ -26,7 +26,11 @@ def waiting_for(state: State, node: Node) -> list[str]:
         return [f"its parents: {', '.join(unmet[:_SHOWN])}{more}" if unmet else "its Node to be taken in"]
     if node.wakes_at is not None:
         return [f"the end of its sleep: {max(0.0, node.wakes_at - state.now):.0f} s more"]
-    if node.task.sleep is not None:
+    if node.awaits_decision and (request := node.flow.request):
+        who = " or ".join(request.approvers or ["anyone who may edit its Node"])
+        left = f", for {max(0.0, request.expires_at - state.now):.0f} s more" if request.expires_at else ""
+        return [node.run.blockers.get(node, f"`towline approve` or `towline reject`, from {who}{left}")]
+    if node.task.only_waits:
         return ["its Dispatch to be resumed"]
     if node.followed and not node.jobs:
         return [f"more items of {node.followed.task.name!r}"]

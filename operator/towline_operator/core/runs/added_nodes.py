@@ -14,7 +14,7 @@ from towline_operator.core.model.run import AddedNode, Run
 from towline_operator.core.model.state import State
 from towline_operator.core.persistence import recording
 from towline_operator.core.queue import queues
-from towline_operator.core.runs import building, dependencies, termination
+from towline_operator.core.runs import approvals, building, dependencies, termination
 
 _WAITING = "applied"
 
@@ -73,7 +73,7 @@ def _refuse(state: State, event: NodeSeen, reason: str) -> None:
 
 
 def edit(state: State, node: Node, spec: dict[str, Any]) -> None:
-    """Apply `priority` and `cancel` from a Node's spec."""
+    """Apply `priority`, `cancel` and `decision` from a Node's spec."""
     if node.progress.outcome:
         return
     priority = spec.get("priority", node.task.priority)
@@ -85,6 +85,8 @@ def edit(state: State, node: Node, spec: dict[str, Any]) -> None:
     if spec.get("cancel") and not node.progress.stopping:
         error = progress.error_in(node, "Cancelled", "it was cancelled")
         progress.stop(state, node, Record(phase=NodePhase.CANCELLED, error=error))
+    if decision := spec.get("decision"):
+        approvals.decide(state, node, decision)
 
 
 def restore(state: State, run: Run, stored: list[StoredNode]) -> None:

@@ -13,7 +13,15 @@ from towline_operator.core.model.events import DispatchLoaded, DispatchSeen, Key
 from towline_operator.core.model.run import Run, RunHistory, RunShare
 from towline_operator.core.model.state import State
 from towline_operator.core.persistence import counters, recording
-from towline_operator.core.runs import added_nodes, building, retention, sleeps, suspension, termination
+from towline_operator.core.runs import (
+    added_nodes,
+    approvals,
+    building,
+    retention,
+    sleeps,
+    suspension,
+    termination,
+)
 from towline_operator.core.telemetry import notices, spans
 
 _READ_FIRST = ("parent", "packedTasks", "uploads", "parallelism", "retryOf")
@@ -200,7 +208,7 @@ def start(state: State, run: Run) -> None:
 
 
 def tick(state: State, run: Run) -> None:
-    """Apply a cancel that came before the start and the run's timeout, and end sleeps."""
+    """Apply a cancel that came before the start and the run's timeout, and end sleeps and approvals."""
     if run.status.phase.terminal:
         return
     if run.graph is None and run.control.cancel and run.status.phase is DispatchPhase.PENDING:
@@ -210,6 +218,8 @@ def tick(state: State, run: Run) -> None:
     termination.check_deadline(state, run)
     if run.control.sleeping or run.control.unstarted_sleeps:
         sleeps.tick(state, run)
+    if run.approvals.asked or run.approvals.unasked:
+        approvals.tick(state, run)
     if run.control.halted:
         added_nodes.close(state, run)
 

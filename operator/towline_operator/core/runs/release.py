@@ -9,7 +9,7 @@ from towline_operator.core.jobs import progress, recovery
 from towline_operator.core.model.node import Node
 from towline_operator.core.model.state import State
 from towline_operator.core.persistence import recording
-from towline_operator.core.runs import item_streams, reuse, sleeps
+from towline_operator.core.runs import approvals, item_streams, reuse, sleeps
 from towline_operator.core.telemetry import timeline
 
 
@@ -21,8 +21,9 @@ def release(state: State, node: Node) -> None:
         return
     if not _evaluate(state, node):
         return
-    if node.task.sleep is not None:
-        sleeps.release(state, node, stored.status.started_at if stored else None)
+    if node.task.only_waits:
+        start = approvals.release if node.task.approval else sleeps.release
+        start(state, node, stored.status.started_at if stored else None)
         return
     if stored and stored.status.phase is not NodePhase.WAITING:
         unfinished = recovery.restore_jobs(state, node, stored)
@@ -58,6 +59,9 @@ def _evaluate(state: State, node: Node) -> bool:
             progress.set_message(node, reason)
             progress.end(state, node, Record(phase=NodePhase.SKIPPED, result=encoded.NULL))
             return False
+        if task.approval:
+            field = "approval.message"
+            approvals.prepare(node)
         field = "forEach"
         values, files = definitions.values_for(node), definitions.files_for(node)
         definitions.find_stored_inputs(node, [*values.values(), *files.values()])

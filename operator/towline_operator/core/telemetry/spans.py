@@ -78,7 +78,7 @@ def _dependencies(node: Node) -> Iterator[str]:
         elif parent.task.has_items:
             if parent.phase is not NodePhase.SKIPPED:
                 yield _items_key(parent)
-        elif parent.task.sleep is not None:
+        elif parent.task.only_waits:
             outcome = parent.progress.outcome
             if outcome and outcome.phase is NodePhase.SUCCEEDED and not outcome.reused_from:
                 yield _items_key(parent)
@@ -187,9 +187,11 @@ def replay(state: State, run: Run, stored: list[StoredNode]) -> None:
 
 
 def node_ended(state: State, node: Node) -> None:
-    """A task with items has a span that holds theirs, and a sleep has one in place of an attempt's."""
+    """A task with items has a span that holds theirs, and a sleep or an approval has one in all."""
     run, items, outcome = node.run, node.progress.items, node.progress.outcome
-    if not (is_on(state, run) and (node.task.has_items or node.wakes_at is not None)):
+    if not (
+        is_on(state, run) and (node.task.has_items or (node.task.only_waits and node.history.started_at))
+    ):
         return
     if node.task.sleep is not None and outcome and outcome.reused_from:
         return
