@@ -95,7 +95,7 @@ hooks:
     limits: {memory: 512Mi}
   podAnnotations: {}  # besides those that keep out the sidecars of Istio, Linkerd, Kuma and Consul
 
-# The chart installs and upgrades the CRDs and their admission policy, and never deletes them.
+# The chart installs and upgrades the CRDs and their admission policies, and never deletes them.
 # If false, apply crds/ yourself.
 crds:
   install: true

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from towline.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from towline.authoring.approvals import approval
     from towline.authoring.commands import command
     from towline.authoring.handles import output, secret
     from towline.authoring.options import setup_step
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from towline.executors import Executor
 else:
     _MODULES = {
+        "approval": "authoring.approvals",
         "command": "authoring.commands",
         "setup_step": "authoring.options",
         "sleep": "authoring.sleeps",
@@ -77,6 +79,7 @@ __all__ = [
     "Unreachable",
     "Workflow",
     "__version__",
+    "approval",
     "command",
     "counter",
     "get_run",

@@ -118,6 +118,39 @@ def test_the_theme_follows_the_system_until_it_is_chosen(page, visit, failed):
     assert not is_dark()
 
 
+def test_approvals_are_decided_on_the_page(page, visit, shell):
+    tasks = [
+        {"name": "first", "approval": {"message": MARKUP}},
+        {"name": "second", "approval": {"message": {"$from": "first", "path": ["value", "note"]}}},
+    ]
+    with shell.started("run", shell.manifest("asks", tasks=tasks)) as job:
+        name = wait_until(lambda: re.search(r"asks-\w+", shell.towline("list", "--local").stdout))[0]
+        visit(name)
+        waiting, panel, dialog = (
+            region(page, "Waiting for approval"),
+            page.locator("aside"),
+            page.get_by_role("dialog"),
+        )
+        waiting.get_by_role("button", name="first").click()
+        panel.get_by_role("button", name="Approve").click()
+        expect(dialog).to_contain_text(MARKUP)
+        dialog.get_by_label("Value").fill("fine")
+        dialog.get_by_role("button", name="Approve").click()
+        expect(dialog).to_contain_text("the value is not JSON")
+        dialog.get_by_label("Value").fill('{"note": "a&b=c"}')
+        dialog.get_by_role("button", name="Approve").click()
+        expect(panel).to_contain_text("approved by")
+        expect(panel.get_by_role("button", name="Approve")).to_have_count(0)
+
+        expect(waiting).to_contain_text("a&b=c")
+        waiting.get_by_role("button", name="second").click()
+        panel.get_by_role("button", name="Reject").click()
+        dialog.get_by_label("Reason").fill("not today")
+        dialog.get_by_role("button", name="Reject").click()
+        expect(region(page, "Error")).to_contain_text(re.compile("rejected by .*: not today"))
+        assert job.wait(60) == 1
+
+
 def test_a_live_run_is_followed_cancelled_and_retried(page, served, shell):
     gates = [shell.folder / name for name in ("first", "second")]
     tasks = [

@@ -25,7 +25,7 @@ CLIENTS = "/apis/rbac.authorization.k8s.io/v1/namespaces/towline-system/rolebind
 GROUP = "/apis/towline.dev/v1alpha1"
 POOLS, DISPATCHES = f"{GROUP}/namespaces/lab/workerpools", f"{GROUP}/namespaces/lab/dispatches"
 CRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}.towline.dev"
-POLICY = "/apis/admissionregistration.k8s.io/v1/validatingadmission{}/tasks.towline.dev"
+POLICY = "/apis/admissionregistration.k8s.io/v1/validatingadmission{}/{}.towline.dev"
 OWN_REVIEW = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 REVIEW = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 
@@ -76,7 +76,11 @@ SOUND = {
     "/version": {"gitVersion": "v1.34.1+k3s1"},
     GROUP: {"resources": [{"name": kind.plural} for kind in crds.KINDS]},
     **{CRD.format(kind.plural): crds.definition(kind) for kind in crds.KINDS},
-    **{POLICY.format(ending): {} for ending in ("policies", "policybindings")},
+    **{
+        POLICY.format(ending, name): {}
+        for ending in ("policies", "policybindings")
+        for name in ("tasks", "approvals")
+    },
     "/api/v1/namespaces/lab": {"status": {"phase": "Active"}},
     DEPLOYMENTS: listed(deployment()),
     CLAIM: {"status": {"phase": "Bound", "capacity": {"storage": "10Gi"}}},
@@ -187,7 +191,8 @@ def test_a_fault_is_one_problem_with_its_fix(doctor, changes, said, fix):
     ("changes", "said"),
     [
         ({CRD.format("dispatches"): older("dispatches")}, "Dispatch.spec.tasks.priority"),
-        ({POLICY.format("policybindings"): 404}, "tasks.towline.dev"),
+        ({POLICY.format("policybindings", "tasks"): 404}, "tasks.towline.dev"),
+        ({POLICY.format("policies", "approvals"): 404}, "approvals.towline.dev"),
         ({GATEWAY: {"version": "0.0.1"}}, "is Towline 0.0.1"),
         ({"/version": {"gitVersion": "v1.34.1-gke.100"}}, "anyone with a Google account"),
         ({PODS: pod(READY, lastState=OOM)}, "for its memory"),

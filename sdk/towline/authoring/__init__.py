@@ -1,8 +1,8 @@
 """Turns a workflow written in Python into a Dispatch.
 
-Users call `tasks`, `commands`, `sleeps`, `workflows`, `stages`, `handles` and `options`, and get `pending`
-results. Workers import these too, so they need only the standard library. The rest loads when a workflow is
-built:
+Users call `tasks`, `commands`, `sleeps`, `approvals`, `workflows`, `stages`, `handles` and `options`, and get
+`pending` results. Workers import these too, so they need only the standard library. The rest loads when a
+workflow is built:
 
 - `dispatches` runs the workflow's body, and `builder` records each call as a task (`additions`, for an open
   run).

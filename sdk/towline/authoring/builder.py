@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from towline.authoring import options as fields
+from towline.authoring.approvals import Approval
 from towline.authoring.code import Code
 from towline.authoring.commands import Program
 from towline.authoring.handles import Output, Secret
@@ -165,7 +166,7 @@ class Builder:
             given["executor"] = self._executor(given["executor"])
         # The model writes durations and quantities as the API server wants them.
         kind: Json = {"call": "-"} if "call" in invocation else {"command": ["-"]}
-        kind = invocation if "sleep" in invocation else kind
+        kind = invocation if invocation.keys() & {"sleep", "approval"} else kind
         kind |= {"forEach": []} if "forEach" in invocation else {}
         checked = validate(task.Task, given | kind | {"name": name}, subject=f"task {name!r}").to_json()
         return {key: value for key, value in checked.items() if key not in kind}
@@ -227,6 +228,11 @@ class Builder:
     ) -> Json:
         if isinstance(function, Sleep):
             return {"sleep": format_duration(function.seconds)}
+        if isinstance(function, Approval):
+            message = function.message
+            parts = [self.template(each) for each in (message if isinstance(message, list) else [message])]
+            text = parts[0] if isinstance(message, str) else {"$concat": parts}
+            return {"approval": {"message": text, "approvers": function.approvers}}
         if isinstance(function, Program):
             if kwargs:
                 raise TypeError(f"a command takes no keyword arguments, but got {', '.join(kwargs)}")

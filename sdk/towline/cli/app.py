@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from towline.cli.commands import cache, control, doctor, show, start, visualize
+from towline.cli.commands import approvals, cache, control, doctor, show, start, visualize
 from towline.cli.options import (
     Exit,
 )
@@ -46,6 +46,7 @@ def towline(
 app.add_typer(start.commands)
 app.add_typer(show.commands)
 app.add_typer(control.commands)
+app.add_typer(approvals.commands)
 app.add_typer(visualize.commands)
 app.add_typer(cache.commands, name="cache")
 app.add_typer(doctor.commands)

@@ -103,6 +103,12 @@ class Backend(Protocol):
     def edit_node(self, dispatch: Snapshot, task: str, fields: Json, name: str | None) -> None:
         """Set fields of a task's Node. `name` is the Node's object name, or None if it does not exist yet."""
 
+    def user(self) -> str:
+        """The name under which this client's decisions are recorded."""
+
+    def decide(self, dispatch: Snapshot, node: Json, decision: Json) -> None:
+        """Set `spec.decision` of one of its `nodes`. Raises if it has another already."""
+
     def is_stopping(self, dispatch: Snapshot) -> bool:
         """Whether the run has been cancelled, though it may not have ended yet."""
 

@@ -213,6 +213,23 @@ class ClusterBackend:
         path = f"{self._nodes}/{name or names.node_name(dispatch.name, dispatch.uid, task)}"
         self._api.call("PATCH", path, params=WRITE, json={"spec": fields}, headers=MERGE)
 
+    def user(self) -> str:
+        review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+        answer = self._api.call("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", json=review)
+        return str(answer["status"]["userInfo"]["username"])
+
+    def decide(self, dispatch: Snapshot, node: Json, decision: Json) -> None:
+        # A merge patch would drop the nulls inside a value.
+        patch = [
+            {"op": "test", "path": "/metadata/uid", "value": node["metadata"]["uid"]},
+            {"op": "add", "path": "/spec/decision", "value": decision},
+        ]
+        path, headers = (
+            f"{self._nodes}/{node['metadata']['name']}",
+            {"Content-Type": "application/json-patch+json"},
+        )
+        self._api.call("PATCH", path, params=WRITE, json=patch, headers=headers)
+
     def _create_node(self, dispatch: Snapshot, task: str, fields: Json) -> None:
         owner = {
             "apiVersion": names.API_VERSION,

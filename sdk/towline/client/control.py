@@ -1,4 +1,4 @@
-"""Edits and adds tasks in an unfinished run."""
+"""Edits, approves and adds tasks in an unfinished run."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -6,6 +6,7 @@ from towline.client import tasks
 from towline.client.backend import Json
 from towline.errors import InvalidWorkflow, TowlineError
 from towline.graph import names_needed
+from towline.resources.approval import Decision
 from towline.resources.node import NodeSpec
 from towline.resources.problems import Invalid, validate
 
@@ -24,6 +25,28 @@ def edit_task(run: "Run[Any]", task: str, fields: Json) -> bool:
     found = (node["metadata"]["name"] for node in run.nodes() if node["spec"]["task"] == task)
     run.backend.edit_node(run.snapshot, task, fields, next(found, None))
     return True
+
+
+def decide(run: "Run[Any]", task: str, fields: Json) -> None:
+    """Approve or reject a task that waits for it, in the caller's name."""
+    subject = f"task {task!r} of {run.name}"
+    if run.vertex(task).task.approval is None:
+        raise TowlineError(f"{subject} is not an approval")
+    decision = {name: value for name, value in fields.items() if value is not None}
+    decision["by"] = run.backend.user()
+    try:
+        validate(Decision, decision)
+    except Invalid as invalid:
+        raise TowlineError(str(invalid)) from None
+    if (phase := run.status().phase).terminal:
+        raise TowlineError(f"{run.name} has already ended: {phase}")
+    node = next((each for each in run.nodes() if each["spec"]["task"] == task), {})
+    status = node.get("status") or {}
+    if "finishedAt" in status:
+        raise TowlineError(f"{subject} has already ended: {status.get('message') or status['phase']}")
+    if "approval" not in status:
+        raise TowlineError(f"{subject} does not wait for approval yet; `towline explain` says why")
+    run.backend.decide(run.snapshot, node, decision)
 
 
 def add_nodes(run: "Run[Any]", specs: dict[str, Json]) -> None:

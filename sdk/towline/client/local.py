@@ -1,5 +1,6 @@
 """Runs on this machine, kept under `TOWLINE_HOME`."""
 
+import getpass
 import hashlib
 import os
 import shutil
@@ -179,6 +180,18 @@ class LocalBackend:
 
     def edit_node(self, dispatch: Snapshot, task: str, fields: Json, name: str | None) -> None:
         self.add_node(dispatch, task, fields)
+
+    def user(self) -> str:
+        try:
+            return getpass.getuser()
+        except (KeyError, OSError):  # a container's UID may have no name
+            return str(os.getuid())
+
+    def decide(self, dispatch: Snapshot, node: Json, decision: Json) -> None:
+        task = node["spec"]["task"]
+        with self._using_home():
+            if not self._home.apply(dispatch.uid, task, {"decision": decision}, replace=False):
+                raise TowlineError(f"task {task!r} of {dispatch.name} has been decided already")
 
     def is_stopping(self, dispatch: Snapshot) -> bool:
         with self._using_home():

@@ -112,6 +112,14 @@ class Run(Generic[R]):
         """Among the tasks that are ready, a higher priority starts first."""
         control.edit_task(self, task, {"priority": priority})
 
+    def approve(self, task: str, value: Any = None) -> None:
+        """Approve a task that waits for it. `value`, any JSON, goes into the task's result."""
+        control.decide(self, task, {"approved": True, "value": value})
+
+    def reject(self, task: str, reason: str | None = None) -> None:
+        """Fail a task that waits for approval."""
+        control.decide(self, task, {"approved": False, "reason": reason})
+
     def add(self, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a task, or a function that calls tasks, in an open run. Gives the pending result."""
         taken = [*self.graph.groups, *(each.name for each in self.tasks())]

@@ -52,18 +52,19 @@ def definitions(api: Api) -> Iterator[Finding]:
 
 
 def policy(api: Api) -> Iterator[Finding]:
-    """Check the admission policy.
+    """Check the admission policies.
 
-    Without it, the API server accepts invalid tasks, and edits to those of a running Dispatch.
+    Without the first, the API server accepts invalid tasks, and edits to those of a running Dispatch. Without
+    the second, no approval starts.
     """
-    name = f"tasks.{names.GROUP}"
-    try:
-        for plural in ("validatingadmissionpolicies", "validatingadmissionpolicybindings"):
-            api.call("GET", f"/apis/admissionregistration.k8s.io/v1/{plural}/{name}")
-    except NotFound:
-        yield warning(f"the admission policy {name}, or its binding, is missing", _RENEW)
-    except Forbidden:
-        return  # the check of the CRDs has already reported the missing permission
+    for name in (f"tasks.{names.GROUP}", f"approvals.{names.GROUP}"):
+        try:
+            for plural in ("validatingadmissionpolicies", "validatingadmissionpolicybindings"):
+                api.call("GET", f"/apis/admissionregistration.k8s.io/v1/{plural}/{name}")
+        except NotFound:
+            yield warning(f"the admission policy {name}, or its binding, is missing", _RENEW)
+        except Forbidden:
+            return  # the check of the CRDs has already reported the missing permission
 
 
 def _unknown_fields(api: Api, kind: crds.Kind) -> list[str]:

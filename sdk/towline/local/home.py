@@ -183,14 +183,21 @@ class Home:
         """Change fields of a Dispatch's spec, such as `cancel`, `suspend` or `open`."""
         self.apply(uid, _DISPATCH, fields)
 
-    def apply(self, uid: str, task: str, fields: Json) -> None:
-        """Set fields of a Node's spec: `definition` to add a task, or `cancel` or `priority`."""
+    def apply(self, uid: str, task: str, fields: Json, *, replace: bool = True) -> bool:
+        """Set fields of a Node's spec: `definition` to add a task, or `cancel`, `priority` or `decision`.
+
+        Without `replace`, it changes nothing and returns False if one of them is set already.
+        """
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
+            earlier = self._edit(uid, task)
+            if not replace and earlier.keys() & fields.keys():
+                return False
             self._db.execute(
                 "REPLACE INTO edits (uid, task, spec) SELECT uid, ?, ? FROM dispatches WHERE uid = ?",
-                (task, json.dumps(self._edit(uid, task) | fields), uid),
+                (task, json.dumps(earlier | fields), uid),
             )
+        return True
 
     def _edit(self, uid: str, task: str) -> Json:
         row = self._db.execute("SELECT spec FROM edits WHERE uid = ? AND task = ?", (uid, task)).fetchone()

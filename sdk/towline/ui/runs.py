@@ -1,5 +1,6 @@
 """Answers the page's requests through a backend. Each call blocks, and runs in its own thread."""
 
+import json
 import threading
 import time
 from collections import deque
@@ -125,6 +126,18 @@ class Runs:
 
     def cancel(self, name: str, uid: str, task: str | None) -> Json:
         self._find_with_uid(name, uid).cancel(task)
+        return {}
+
+    def approve(self, name: str, uid: str, task: str, value: str) -> Json:
+        try:
+            parsed = json.loads(value)
+        except (ValueError, RecursionError) as error:
+            raise TowlineError(f'the value is not JSON ({error}); text needs quotes, as in "yes"') from None
+        self._find_with_uid(name, uid).approve(task, parsed)
+        return {}
+
+    def reject(self, name: str, uid: str, task: str, reason: str | None) -> Json:
+        self._find_with_uid(name, uid).reject(task, reason)
         return {}
 
     def retry(self, name: str, uid: str) -> Json:

@@ -49,6 +49,10 @@ def _job_of(request: web.Request) -> tuple[str, str, int | None]:
     return request.match_info["run"], _required(request, "task"), None if index is None else int(index)
 
 
+def _task_of(request: web.Request) -> tuple[str, str, str]:
+    return request.match_info["run"], _required(request, "uid"), _required(request, "task")
+
+
 def make_app(backend: Backend, runs: Runs, secret: str, trace_url: str | None) -> web.Application:
     files = {path.name: path for path in STATIC.iterdir() if path.suffix in _TYPES}
 
@@ -70,6 +74,8 @@ def make_app(backend: Backend, runs: Runs, secret: str, trace_url: str | None) -
         "cancel": lambda request: runs.cancel(
             request.match_info["run"], _required(request, "uid"), request.query.get("task")
         ),
+        "approve": lambda request: runs.approve(*_task_of(request), request.query.get("value", "null")),
+        "reject": lambda request: runs.reject(*_task_of(request), request.query.get("reason")),
         "retry": lambda request: runs.retry(request.match_info["run"], _required(request, "uid")),
     }
     app = web.Application(middlewares=[auth.require_secret(secret)])

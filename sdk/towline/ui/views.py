@@ -35,6 +35,11 @@ class RunView:
             "report": data | {"criticalPath": condensed(data["criticalPath"], _PATH_ROWS)},
             "parent": graph.spec.parent.name if graph and graph.spec.parent else None,
             "retryOf": graph.spec.retry_of if graph else None,
+            "approvals": [
+                {"id": each.id, "message": status.approval.message}
+                for each in self.history.tasks
+                if (status := each.state.status).approval and not status.phase.terminal
+            ][:_ITEMS],
             "timeline": timeline(self._report),
             "tasks": [self._row(each) for each in self.history.tasks],
         }
@@ -125,6 +130,8 @@ class RunView:
         return {
             "phase": (item or status).phase.value,
             "message": None if item or status.error else status.message,
+            "approval": status.approval and status.approval.to_json(),
+            "run": {"name": dispatch, "uid": task.dispatch_uid},
             "queued": self._time(queued),
             "host": job and job.host,
             "pool": task.pool,

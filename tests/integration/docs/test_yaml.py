@@ -62,7 +62,7 @@ def complaint(model, data):
 def test_a_fragment_is_part_of_a_task_a_spec_or_the_charts_values(block):
     data = yaml.safe_load(block.text)
     for part in data if isinstance(data, list) else [data.get("spec", data)]:
-        task = {"name": "a"} | ({} if "command" in part else {"call": "builtins:int"})
+        task = {"name": "a"} | ({} if part.keys() & {"command", "approval"} else {"call": "builtins:int"})
         complaints = [
             complaint(Task, task | part),
             complaint(WorkerPoolSpec, part),

@@ -34,6 +34,7 @@ class ApiServer(Objects):
         self.reviews = {}  # by token
         self.failing = set()  # methods
         self.requests = []
+        self.denial = None  # the message with which admission refuses a dry run
         self._uids = itertools.count()
 
     def add(self, collection, body):
@@ -55,6 +56,8 @@ class ApiServer(Objects):
         self.requests.append((method, body))
         if method in self.failing:
             return web.json_response({"message": "etcd is down"}, status=500)
+        if "dryRun" in request.query:
+            return web.json_response({"message": self.denial}, status=403 if self.denial else 201)
         if path.endswith("/tokenreviews"):
             return web.json_response({"status": self.reviews.get(body["spec"]["token"], {})})
         if "limit" in request.query:

@@ -5,8 +5,8 @@ import pytest
 from towline.protocol import names
 from towline.resources.node import NodeStatus
 from towline_operator.core.model.commands import RefuseNode, WriteNode
-from towline_operator.core.model.events import DispatchRef
-from towline_operator.engine.platform import Conflict, Rejected
+from towline_operator.core.model.events import DispatchRef, NodeDeleted
+from towline_operator.engine.platform import Conflict, Rejected, Unavailable
 from towline_operator.kube.api import NODES
 from towline_operator.kube.nodes import KubeNodes
 
@@ -77,6 +77,44 @@ async def test_an_applied_node_is_listed_until_its_current_version_is_refused(no
     await nodes.refuse_node(RefuseNode(DISPATCH, seen.node, seen.version, NodeStatus(phase="Failed")))
     assert await nodes.read_applied(DISPATCH) == []
     assert api_server[NODES.path("team", "ours")]["status"]["phase"] == "Failed"
+
+
+DENIAL = "ValidatingAdmissionPolicy 'approvals.towline.dev' denied request"
+
+
+def approval(phase, version=None):
+    return WriteNode(DISPATCH, 7, "a", NodeStatus(phase=phase, approval={}), version)
+
+
+@pytest.mark.parametrize("phase", ["Running", "Succeeded"])
+@pytest.mark.parametrize(
+    ("denial", "said"), [(None, "need the admission policy"), ("over quota", "over quota")]
+)
+async def test_no_approval_starts_or_succeeds_unless_the_policy_refuses_a_forgery(
+    nodes, api_server, phase, denial, said
+):
+    api_server.denial = denial
+    with pytest.raises(Unavailable, match=said):
+        await nodes.write_node(approval(phase))
+    assert PATH not in api_server
+    await nodes.write_node(approval("Cancelled"))
+
+
+async def test_a_decision_from_before_the_request_is_dropped(nodes, api_server):
+    version = await nodes.write_node(write("Waiting"))
+    api_server[PATH]["spec"]["decision"] = {"approved": True, "by": "ann"}
+    assert "decision" not in (await nodes.read_nodes(DISPATCH))[0].spec
+    api_server.denial = DENIAL
+    await nodes.write_node(approval("Running", version))
+    assert "decision" not in api_server[PATH]["spec"]
+
+
+async def test_the_deletion_of_a_waiting_approvals_node_is_reported(client, api_server):
+    events, api_server.denial = [], DENIAL
+    nodes = KubeNodes(client, client, events.append)
+    await nodes.write_node(approval("Running"))
+    nodes.nodes.watched(api_server[PATH], deleted=True)
+    assert events[-1] == NodeDeleted("dispatch-uid", "a")
 
 
 async def test_deletion_takes_every_page_of_one_dispatchs_nodes(nodes, api_server):

@@ -1,6 +1,7 @@
 // The page of `towline ui`: finds the view for the address.
 
 import { call, query, takeKey } from "./api.js";
+import { decide } from "./approval.js";
 import { confirm } from "./confirm.js";
 import { h, show } from "./dom.js";
 import { frame } from "./frame.js";
@@ -32,6 +33,8 @@ function source(name) {
         task == null ? "Cancel run" : "Cancel task",
         () => call(`${path(run.name)}/cancel`, { uid: run.uid, task }, "POST"),
       ),
+    decide: (run, task, message, approves) =>
+      decide(task, message, approves, (verb, answer) => call(`${path(run.name)}/${verb}`, { uid: run.uid, task, ...answer }, "POST")),
     retry: (run) =>
       confirm(
         `Retry ${run.name}?`,

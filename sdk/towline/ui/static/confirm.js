@@ -4,11 +4,11 @@ import { h, show } from "./dom.js";
 import { button, problem } from "./parts.js";
 
 /** Resolves when the dialog has closed. If `act` fails, the dialog stays and says why. */
-export function confirm(question, consequence, verb, act) {
+export function confirm(question, consequence, verb, act, field) {
   const failure = h("div");
   const yes = button(verb, accept, { class: "primary" });
   const no = button("Go back", () => dialog.close(), { autofocus: true });
-  const dialog = h("dialog", { "aria-label": question }, h("h2", question), h("p", consequence), failure, h("footer", no, yes));
+  const dialog = h("dialog", { "aria-label": question }, h("h2", question), h("p", consequence), field, failure, h("footer", no, yes));
   async function accept() {
     yes.disabled = true;
     try {

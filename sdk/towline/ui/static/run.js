@@ -2,7 +2,7 @@
 
 import { h, show } from "./dom.js";
 import { graphCard } from "./graph.js";
-import { badge, button, empty, loading, problem } from "./parts.js";
+import { badge, button, card, empty, loading, problem } from "./parts.js";
 import { poll } from "./polling.js";
 import { adviceCard, failuresCard, nowCard, pathCard, timeCard } from "./profile.js";
 import { taskPanel, traceLink } from "./task.js";
@@ -38,6 +38,14 @@ function origins({ report: { dispatch }, parent, retryOf }, source) {
   );
 }
 
+function approvalsCard({ approvals, tasks }, open) {
+  const row = ({ id, message }) => {
+    const { task, child } = tasks[id];
+    return h("li.named", button(task, () => open({ task, child }), { class: "link" }), h("span.remark", message));
+  };
+  return approvals.length > 0 && card("Waiting for approval", null, h("div.body.now", h("ul", approvals.map(row))));
+}
+
 export function runView(source, signal, selected) {
   let run;
   const unfolded = new Set();
@@ -68,7 +76,7 @@ export function runView(source, signal, selected) {
     show(trouble);
     show(title, h("div.title", h("h1", dispatch.name), badge(dispatch.phase), action(dispatch)), origins(run, source));
     show(facts, figures(report));
-    show(failures, failuresCard(report, panel.open));
+    show(failures, approvalsCard(run, panel.open), failuresCard(report, panel.open));
     show(summary, timeCard(report), hasEnded(dispatch.phase) ? adviceCard(report) : nowCard(run, panel.open));
     show(path, pathCard(report, panel.open));
     for (const each of [timeline, graph, tasks]) each.update(run);

@@ -48,6 +48,8 @@ function facts(task, source, dispatch) {
   const others = task.parentCount - task.parents.length;
   const shown = {
     Ready: task.queued != null && `at ${duration(task.queued)}`,
+    Approvers: task.approval?.approvers?.join(", "),
+    Expires: task.approval?.expiresAt && new Date(task.approval.expiresAt).toLocaleString(),
     Pool: task.pool,
     Host: task.host,
     After: task.parents.join(", ") + (others > 0 ? ` and ${number(others)} more` : ""),
@@ -111,7 +113,10 @@ export function taskPanel(source, signal, dispatchOf, changed) {
       const mayCancel = source.cancel && !hasEnded(phase) && job.index == null && !job.child;
       const cancel = mayCancel && button("Cancel task", () => source.cancel(dispatchOf(), job.task).then(changed));
       const whole = job.index != null && button("All items", () => open({ ...job, index: null }));
-      show(state, phase && badge(phase), cancel, whole);
+      const decide = (approves) => () => source.decide(task.run, job.task, task.approval.message, approves).then(changed);
+      const mayDecide = source.decide && task.approval && !hasEnded(phase);
+      const decisions = mayDecide && [button("Approve", decide(true), { class: "primary" }), button("Reject", decide(false))];
+      show(state, phase && badge(phase), decisions, cancel, whole);
       show(
         before,
         task.message && h("p.notice", task.message),
