@@ -47,6 +47,7 @@ class Resource:
 DISPATCHES = Resource(f"/apis/{names.API_VERSION}", "dispatches", page=50)  # each may be a megabyte
 NODES = Resource(f"/apis/{names.API_VERSION}", "dispatchnodes")
 POOLS = Resource(f"/apis/{names.API_VERSION}", "workerpools")
+SCHEDULES = Resource(f"/apis/{names.API_VERSION}", "dispatchschedules", page=50)
 PODS = Resource("/api/v1", "pods")
 HOSTS = Resource("/api/v1", "nodes")
 EVENTS = Resource("/api/v1", "events")

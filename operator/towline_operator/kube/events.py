@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from towline.protocol import limits, names
 from towline.resources.fields import format_time
 from towline_operator.core.model.commands import Notice
-from towline_operator.core.model.events import DispatchRef, Key
+from towline_operator.core.model.events import DispatchRef, Key, ScheduleRef
 from towline_operator.engine.platform import Unavailable
 from towline_operator.kube.api import EVENTS, MERGE_PATCH, ApiClient, ApiError, Object, ignoring
 
@@ -26,6 +26,7 @@ REMEMBERED = 1_000  # Events of each type; the least recent is forgotten first
 _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 60.0  # between writes of one Event
 _TICK_SECONDS = 0.25
 _MESSAGE_CHARS = 512
+_KINDS = {DispatchRef: "Dispatch", ScheduleRef: "DispatchSchedule", Key: "WorkerPool"}
 
 
 @dataclass(slots=True)
@@ -54,7 +55,7 @@ class Events:
 
     def notify(self, notice: Notice) -> None:
         subject, now = notice.subject, time.time()
-        uid = subject.uid if isinstance(subject, DispatchRef) else self._pool_uids.get(subject)
+        uid = self._pool_uids.get(subject) if isinstance(subject, Key) else subject.uid
         if uid is None:
             return
         known, key = self._warnings if notice.warning else self._others, (uid, notice.reason)
@@ -116,7 +117,7 @@ class Events:
 
 def _manifest(series: _Series) -> Object:
     notice, subject = series.latest, series.latest.subject
-    kind = "Dispatch" if isinstance(subject, DispatchRef) else "WorkerPool"
+    kind = _KINDS[type(subject)]
     place = {"namespace": subject.namespace}
     return {
         "apiVersion": "v1",
@@ -141,5 +142,5 @@ def _log(notice: Notice, count: int) -> None:
     if isinstance(subject, DispatchRef):
         fields |= {"dispatch": subject.name, "trace_id": notice.trace_id}
     else:
-        fields["pool"] = subject.name
+        fields["pool" if isinstance(subject, Key) else "schedule"] = subject.name
     logger.log(logging.WARNING if notice.warning else logging.INFO, "%s", notice.message, extra=fields)

@@ -41,6 +41,13 @@ def label_value(object_name: str) -> str:
     return f"{object_name[:52]}-{_hash(object_name, 10)}"
 
 
+def shortened(object_name: str, length: int) -> str:
+    """An object's name, as the start of another's. Names that differ stay different."""
+    if len(object_name) <= length:
+        return object_name
+    return f"{object_name[: length - 11].rstrip('.-')}-{_hash(object_name, 10)}"
+
+
 def node_name(dispatch_name: str, dispatch_id: str, task_name: str) -> str:
     """A Node's object name. The UID keeps it apart from an earlier run of the same name."""
     return f"{slug(dispatch_name, 40)}-{slug(task_name, 60)}-{_hash(f'{dispatch_id}/{task_name}', 12)}"

@@ -69,8 +69,6 @@ def five_fields(expression: str) -> str:
         first = next(CronSim(fields, datetime(2000, 1, 1)), None)
     except CronSimError as error:
         raise ValueError(f"{expression!r} is not a cron expression: {str(error).lower()}") from None
-    except (AssertionError, TypeError):  # cronsim's answer to a step after MON#2 or 5L
-        raise ValueError(f"{expression!r} is not a cron expression") from None
     if first is None:
         raise ValueError(f"{expression!r} names no day that exists")
     return fields
@@ -119,6 +117,7 @@ class Timetable:
     def latest(self, after: int, until: int, most: int) -> list[int]:
         """The last `most` of `between`, found without going through the others."""
         found, span = list[int](), 3600
+        after = next(self.between(after, until), until + 1) - 1
         while until > after and len(found) < most:
             start = max(after, until - span)
             found[:0] = deque(self.between(start, until), most)

@@ -11,7 +11,7 @@ from towline.protocol.references import Path
 from towline.resources.dispatch import Archive, DispatchStatus
 from towline.resources.node import NodeStatus, Record, Stages
 from towline.resources.pool import WorkerPoolSpec, WorkerPoolStatus
-from towline_operator.core.model.events import DispatchRef, Key, PodGroup
+from towline_operator.core.model.events import DispatchRef, Key, PodGroup, ScheduleRef
 
 
 @dataclass(slots=True)
@@ -273,9 +273,9 @@ class EmitSpan:
 
 @dataclass(slots=True)
 class Notice:
-    """Tell people of something that has happened to a Dispatch or a pool. It may be dropped."""
+    """Tell people of something that has happened to a Dispatch, a schedule or a pool. It may be dropped."""
 
-    subject: DispatchRef | Key
+    subject: DispatchRef | ScheduleRef | Key
     reason: str
     message: str
     warning: bool = False

@@ -36,6 +36,12 @@ class DispatchRef(NamedTuple):
     root: str = ""  # `spec.parent.root`; `DispatchSeen` fills it in
 
 
+class ScheduleRef(NamedTuple):
+    namespace: str
+    name: str
+    uid: str
+
+
 @dataclass(slots=True)
 class StoredNode:
     """A Node as it was read. `version` is what the next write must replace."""
