@@ -15,7 +15,7 @@ ARG PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore
 COPY constraints.txt /tmp/
 # The official image has no bytecode for the standard library, and a user who is not root cannot write any.
 RUN pip install --constraint /tmp/constraints.txt \
-        aiohttp cloudpickle cronsim msgspec opentelemetry-exporter-otlp-proto-grpc \
+        aiohttp cloudpickle cronsim msgspec obstore opentelemetry-exporter-otlp-proto-grpc \
         opentelemetry-exporter-otlp-proto-http opentelemetry-sdk pathspec pydantic pyyaml tenacity tzdata uvloop \
     && python -m compileall -q -x '/(test|tests|lib2to3|site-packages)/' \
         "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \

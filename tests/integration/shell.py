@@ -50,6 +50,11 @@ class Shell:
     def towline(self, *arguments, **options):
         return self.run(*TOWLINE, *arguments, **options)
 
+    def statuses(self, run="@latest"):
+        """Of each task of a local run, by name."""
+        shown = json.loads(self.towline("get", "--local", run, "-o", "json").stdout)
+        return {each["name"]: each["status"] for each in shown["tasks"]}
+
     def python(self, *arguments, **options):
         return self.run(sys.executable, *arguments, **options)
 

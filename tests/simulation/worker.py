@@ -3,7 +3,7 @@
 A task's behaviour is in its keyword arguments: `seconds` (one number, or one for each item), `fails` (how
 many attempts raise), `memory` (what it really uses), `bytes` (the size of its result), `returns`,
 `stores` ("object" or "nested": a result that refers to the store), `counts` and `child` (the spec of a
-workflow to return).
+workflow to return). The version of the object at a URL is in `world.objects`.
 """
 
 import json
@@ -40,6 +40,7 @@ class Attempt:
     item: str | None = None
     files: dict[str, str] = field(default_factory=dict)
     child: bool = False
+    reused: wire.Reusable | None = None
     counted: list[int] = field(default_factory=list)
 
 
@@ -52,6 +53,7 @@ class Held:
     cancelled: bool = False
     address: str | None = None
     stalled: bool = False
+    versions: str | None = None
 
     def behaviour(self, name, default=None):
         value = json.loads(self.task.invocation.kwargs.get(name, "null"))
@@ -70,7 +72,7 @@ class SimulatedWorker:
         self.alive = self.admitted = self.draining = self.terminating = self.protected = False
         self.lost = False  # it died, or was given up, while it might hold something
         self.lies = False  # it does not keep to the protocol
-        self.problem = None
+        self.problem, self.protocol = None, world.protocol
         self.connection = None
         self.epoch = 0
         self.held, self.tasks, self.dispatches = {}, {}, {}
@@ -112,7 +114,7 @@ class SimulatedWorker:
         ]
         self.tasks, self.dispatches = {}, {}
         return wire.Hello(
-            protocol=wire.PROTOCOL,
+            protocol=self.protocol,
             slots=self.slots,
             epoch=self.epoch,
             address="10.0.0.1",
@@ -152,6 +154,7 @@ class SimulatedWorker:
         assert message.id not in self.world.assignment_ids, "an assignment id was used twice"
         self.world.assignment_ids.add(message.id)
         task = self.tasks[message.dispatch, message.node]
+        assert self.protocol >= 2 or not (task.urls or task.publish), "an old worker would ignore a field"
         if self.dispatches[message.dispatch].setup:
             assert self.prepared[message.dispatch] is None, "a task came before its Dispatch's setup"
         if (self.create.spec.setup or self.create.spec.requirements) and not self.create.image:
@@ -258,7 +261,15 @@ class SimulatedWorker:
         elif held.task.service:
             world.after(0.1, self._serve, held)
         else:
+            self._check_urls(held)
             self._work(held)
+
+    def _check_urls(self, held):
+        if held.task.urls or held.task.publish:
+            found = [self.world.objects[json.loads(url)] for url in held.task.urls.values()]
+            held.versions = encoded.digest_of(repr(found).encode())[:32]
+            fits = (each for each in held.assign.reusable if each.versions == held.versions or not found)
+            held.attempt.reused = next(fits, None)
 
     def _serve(self, held):
         if held.assign.attempt <= held.behaviour("fails", 0):
@@ -303,6 +314,12 @@ class SimulatedWorker:
             if failure:
                 outcome.failure = wire.Failure(failure, f"{failure} in attempt {attempt.number}")
                 outcome.shared = len(self.running) > 1
+            elif reused := attempt.reused:
+                outcome.result, outcome.files, outcome.reused_from = (
+                    reused.result,
+                    reused.files,
+                    reused.source,
+                )
             elif (child := held.behaviour("child")) and not attempt.teardown:
                 text = encoded.dumps(child["$literal"])
                 outcome.child = (
@@ -317,6 +334,10 @@ class SimulatedWorker:
             self.say(wire.Stalled(attempt.id, str(error)))
             self.world.after(0.2, self._finish, held, failure, fetch)
             return
+        if not failure:
+            outcome.versions = held.versions
+            for name, url in held.task.publish.items():
+                self.world.objects[json.loads(url)] = outcome.files[name]
         if held.stalled:
             self.say(wire.Stalled(attempt.id))
         held.outcome, attempt.ended, attempt.failure = outcome, self.world.now, failure

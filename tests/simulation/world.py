@@ -110,6 +110,8 @@ class World(Api):
         self.messages = self.revokes = self.epoch = 0
         self.unreachable = set()  # workers that are cut off
         self.pod_problem = None
+        self.protocol = wire.PROTOCOL  # of new workers
+        self.objects = {}  # what is at each of the users' URLs
         self.taints, self.deleting_hosts = {}, set()
         self.gates = False  # new pods wait for `ungate`
         self.quota = None  # the most pods that may exist

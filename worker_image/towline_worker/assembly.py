@@ -31,7 +31,7 @@ _NOT_RUN = shutil.ignore_patterns("__pycache__", "*.c", "*.h", "*.pyx", "*.pxd",
 _LIST_IMPORTS = """
 import sys
 before = set(sys.modules)
-import towline_worker.agent.main, uvloop
+import towline_worker.agent.main, towline_worker.storage.buckets, uvloop
 added = (name for name in set(sys.modules) - before if getattr(sys.modules[name], "__file__", None))
 print(*{name.partition(".")[0] for name in added})
 """
@@ -46,7 +46,8 @@ def assemble(root: Path, pip: Path) -> None:
     shutil.copyfile(pip, root / runtime.PIP)
     authorities = ssl.create_default_context().get_ca_certs(binary_form=True)
     (root / runtime.AUTHORITIES).write_text("".join(map(ssl.DER_cert_to_PEM_cert, authorities)))
-    subprocess.run(runtime.python(str(root), "-c", "import towline_worker.agent.main, uvloop"), check=True)
+    imports = "import towline_worker.agent.main, towline_worker.storage.buckets, uvloop"
+    subprocess.run(runtime.python(str(root), "-c", imports), check=True)
 
 
 def _add_python(root: Path) -> None:

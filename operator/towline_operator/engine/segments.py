@@ -29,11 +29,12 @@ class _Summary(msgspec.Struct, rename="camel"):
     files: object = None
     reused_from: object = None
     arrival: object = None
+    versions: object = None
 
     @property
     def is_only_a_result(self) -> bool:
         return self.phase == "Succeeded" and not (
-            self.parts or self.files or self.reused_from or self.arrival
+            self.parts or self.files or self.reused_from or self.arrival or self.versions
         )
 
 

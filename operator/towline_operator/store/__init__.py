@@ -11,7 +11,7 @@ __all__ = ["Store", "open_store"]
 def open_store(url: str) -> Store:
     """`url` is a directory, or a bucket and a prefix in it."""
     if url.startswith(("s3://", "gs://", "az://")):
-        from towline_operator.store.bucket import BucketStore  # obstore comes with the [operator] extra
+        from towline_operator.store.bucket import BucketStore  # a local run need not load obstore
 
         return BucketStore(url)
     if "://" in url:

@@ -25,9 +25,10 @@ from towline.authoring.tasks import Task
 from towline.capture.decorated import building
 from towline.data import encoded
 from towline.errors import InvalidWorkflow
+from towline.manifest import inputs
 from towline.manifest.submission import Json, Submission
 from towline.manifest.templates import keys_survive, template_of
-from towline.protocol import limits, references
+from towline.protocol import limits, references, urls
 from towline.resources import pool, task
 from towline.resources.fields import format_duration
 from towline.resources.problems import Invalid, validate
@@ -158,6 +159,10 @@ class Builder:
             return {}
         if isinstance(given.get("env"), Mapping):
             given["env"] = {key: self.template(value) for key, value in given["env"].items()}
+        if invocation.keys() & {"sleep", "approval"} and given.get("inputs") is self._defaults.get("inputs"):
+            given.pop("inputs", None)  # it has no working directory
+        if isinstance(given.get("publish"), Mapping):
+            given["publish"] = {key: self._target(each) for key, each in given["publish"].items()}
         if isinstance(given.get("inputs"), Mapping):
             given["inputs"] = {os.fspath(path): self._input(each) for path, each in given["inputs"].items()}
         if "when" in given:
@@ -198,13 +203,20 @@ class Builder:
     def _input(self, source: Any) -> Any:
         if isinstance(source, Output) and isinstance(source.result, Pending):
             return {"$from": self._reference(source.result)["$from"], "file": source.name}
-        if isinstance(source, str) and source.startswith("store:"):
+        if isinstance(source, Pending):
+            return {"$concat": [self._reference(source)]}  # a bare `$from` looks like a forgotten `file`
+        if isinstance(source, str) and (source.startswith("store:") or "://" in source):
             return source
         if isinstance(source, str | os.PathLike):
             return self.submission.upload(Path(source))
         raise InvalidWorkflow(
-            f"an input is a path on this machine or towline.output(result, NAME), not {source!r}"
+            f"an input is a path on this machine, a URL or towline.output(result, NAME), not {source!r}"
         )
+
+    def _target(self, target: Any) -> Any:
+        if isinstance(target, os.PathLike):
+            target = urls.FILE + os.fspath(target)
+        return self._reference(target) if isinstance(target, Pending) else inputs.anchored(target, Path())
 
     def _executor(self, choice: Json) -> Json:
         try:

@@ -13,7 +13,18 @@ Duration = float | str | timedelta
 Per = Literal["process", "worker", "host"]
 
 # The keys inside these options are the user's own, so they are not converted to camelCase.
-_USERS_KEYS = ("env", "custom", "labels", "options", "template", "capacity", "args", "kwargs", "inputs")
+_USERS_KEYS = (
+    "env",
+    "custom",
+    "labels",
+    "options",
+    "template",
+    "capacity",
+    "args",
+    "kwargs",
+    "inputs",
+    "publish",
+)
 
 
 class Defaults(TypedDict, total=False):
@@ -33,6 +44,7 @@ class Defaults(TypedDict, total=False):
     stealable: bool
     cache: bool
     cache_ttl: Duration | None
+    inputs: Mapping[str, Any]
     keep_workdir: Literal["never", "onFailure", "on_failure"]
     if_skipped: Literal["run", "skip"]
 
@@ -47,8 +59,8 @@ class TaskOptions(Defaults, total=False):
     when: bool | None
     run_if: Literal["succeeded", "failed", "always"]
     tolerated_failures: int | str
-    inputs: Mapping[str, Any]
     outputs: Mapping[str, str | os.PathLike[str]]
+    publish: Mapping[str, Any]
     stdout: str | os.PathLike[str] | None
     service: bool | Mapping[str, Any] | None
     version: str | None

@@ -81,6 +81,8 @@ def _tasks(spec: DispatchSpec, raw_spec: dict[str, Any], stored: bytes | None) -
 
 def _task(raw: Any, defaults: dict[str, Any], at: Location) -> Task:
     name = raw.get("name", at[-1]) if isinstance(raw, dict) else at[-1]
+    if "inputs" in defaults and isinstance(raw, dict) and raw.keys() & {"sleep", "approval"}:
+        defaults = defaults | {"inputs": {}}  # it has no working directory
     return validate(Task, _merge(defaults, raw), at, f"task {name!r}")
 
 

@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from itertools import chain
 from typing import Any
 
 from towline.data import encoded
 from towline.graph.model import FileInput, Graph, Vertex
-from towline.protocol import conditions, limits, references, yaml_hints
+from towline.protocol import conditions, limits, references, urls, yaml_hints
 from towline.protocol.references import BadReference, Reference, suggest
 from towline.resources.problems import MOST_PROBLEMS, Invalid, Location
 from towline.resources.task import Invocation, check_path
@@ -70,6 +70,7 @@ class Linker:
         task = vertex.task
         allowed = ("$param", "$from") + (("$item",) if task.for_each is not None else ())
         used = self.invocation(task, *allowed) + self._env(task.env, *allowed)
+        used += self._urls(vertex, *allowed)
         vertex.inputs = tuple(dict.fromkeys(self.graph.ids[reference.target] for reference in used))
         for reference in (each for each in used if each.path) if task.cache else ():
             producer = self.graph.vertex(self.graph.ids[reference.target])
@@ -219,13 +220,49 @@ class Linker:
             producer.splits += (path,)
         return producer.id
 
+    def _urls(self, vertex: Vertex, *allowed: str) -> list[Reference]:
+        """Check the URLs in `inputs` and `publish`, and return their references to other tasks."""
+        task, found = vertex.task, []
+        for path, source in task.inputs.items():
+            if self._is_url(source):
+                vertex.urls[path] = source
+                found += self._url("inputs", f"input {path!r}", source, urls.check_source, *allowed)
+        for name, target in task.publish.items():
+            if name not in task.outputs:
+                hint = yaml_hints.lost_key(name, task.outputs) or self._suggest(name, task.outputs)
+                self.report("publish", f"publish names {name!r}, which is not among its outputs{hint}")
+            found += self._url("publish", f"publish {name!r}", target, urls.check_target, *allowed)
+        return found
+
+    def _is_url(self, source: Any) -> bool:
+        if isinstance(source, str):
+            return "://" in source and not source.startswith(urls.FILE)
+        if not references.key_of(source) or "file" in source:
+            return False
+        # Of a task with outputs, it is more likely that `file` was forgotten.
+        producer = self.graph.ids.get(str(source["$from"])) if source.keys() == {"$from"} else None
+        return producer is None or not self.graph.vertex(producer).task.outputs
+
+    def _url(
+        self, field: str, subject: str, url: Any, check: Callable[[str], None], *allowed: str
+    ) -> list[Reference]:
+        if references.key_of(url):
+            return self.references(field, url, *allowed)
+        try:
+            if not isinstance(url, str):
+                raise urls.BadUrl("a URL is text, a reference or a $concat")
+            check(url)
+        except urls.BadUrl as error:
+            self.report(field, f"{subject}: {error}")
+        return []
+
     def _files(self, vertex: Vertex) -> list[int]:
         for path, source in vertex.task.inputs.items():
             try:
                 check_path(path)
             except ValueError as error:
                 self.report("inputs", f"inputs: {error}")
-            if found := self._file(path, source):
+            if path not in vertex.urls and (found := self._file(path, source)):
                 vertex.files[path] = found
         return [each.parent for each in vertex.files.values() if each.parent is not None]
 
@@ -237,9 +274,7 @@ class Linker:
                 "inputs", f"input {path!r} is a local file; send it with `towline run` or `towline submit`"
             )
         elif not (isinstance(source, dict) and source.keys() == {"$from", "file"}):
-            self.report(
-                "inputs", f"input {path!r} must be {{$from: TASK, file: NAME}}, file:PATH or a store: URL"
-            )
+            self.report("inputs", f"input {path!r} must be {{$from: TASK, file: NAME}}, file:PATH or a URL")
         elif producer := self._task("inputs", source["$from"]):
             name, outputs = str(source["file"]), producer.task.outputs
             if name in outputs:

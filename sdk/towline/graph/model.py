@@ -35,6 +35,7 @@ class Vertex:
     parameters: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()
     files: dict[str, FileInput] = field(default_factory=dict)  # by path
+    urls: dict[str, Any] = field(default_factory=dict)  # the inputs that a worker fetches, by path
     each: int | None = None  # the parent that it follows item by item
     streams: bool = False  # it uses only that parent's items, so it need not wait for the parent to end
     epilogue: bool = False  # it runs after the group ALL_TASKS, and so is not a member
@@ -46,6 +47,10 @@ class Vertex:
     @property
     def is_group(self) -> bool:
         return self.id < 0
+
+    @property
+    def uses_urls(self) -> bool:
+        return bool(self.urls or self.task.publish)
 
 
 def is_named(task: Task, pattern: str) -> bool:

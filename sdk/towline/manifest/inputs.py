@@ -1,4 +1,4 @@
-"""`inputs: {PATH: "file:..."}`: files of this machine, which become uploads."""
+"""`inputs: {PATH: "file:..."}`: files of this machine, which become uploads. `publish` may name some too."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -8,8 +8,8 @@ from typing import Any
 from towline.graph import store_url
 from towline.manifest.documents import Location
 from towline.manifest.submission import Submission
+from towline.protocol import urls
 
-_SCHEME = "file:"
 _PLACEHOLDER = store_url("0" * 64, 0)
 
 
@@ -17,8 +17,8 @@ def local_files(task: Any) -> Iterator[tuple[str, Path]]:
     """Yield (path in the working directory, local file) for each `file:` input of a task."""
     inputs = task.get("inputs") if isinstance(task, dict) else None
     for path, source in inputs.items() if isinstance(inputs, dict) else ():
-        if isinstance(source, str) and source.startswith(_SCHEME):
-            yield path, Path(source.removeprefix(_SCHEME).removeprefix("//"))
+        if isinstance(source, str) and source.startswith(urls.FILE):
+            yield path, Path(urls.local_path(source))
 
 
 def with_placeholders(spec: Any, folder: Path) -> tuple[Any, list[tuple[Location, str]]]:
@@ -39,8 +39,9 @@ def with_placeholders(spec: Any, folder: Path) -> tuple[Any, list[tuple[Location
         spec = spec | {
             "tasks": [replaced(each, ("spec", "tasks", at)) for at, each in enumerate(spec["tasks"])]
         }
-    elif isinstance(spec, dict) and "definition" in spec:
-        spec = spec | {"definition": replaced(spec["definition"], ("spec", "definition"))}
+    for field in ("definition", "defaults"):
+        if isinstance(spec, dict) and field in spec:
+            spec = spec | {field: replaced(spec[field], ("spec", field))}
     return spec, missing
 
 
@@ -49,3 +50,19 @@ def upload(tasks: Iterable[Any], folder: Path, submission: Submission) -> None:
     for task in tasks:
         for path, file in list(local_files(task)):
             task["inputs"][path] = submission.upload(folder / file)
+        anchor_targets(task, folder)
+
+
+def anchor_targets(task: Any, folder: Path) -> None:
+    """Make the paths in `publish` absolute, since a worker has a working directory of its own."""
+    if isinstance(task, dict) and isinstance(targets := task.get("publish"), dict):
+        task["publish"] = {name: anchored(target, folder) for name, target in targets.items()}
+
+
+def anchored(target: Any, folder: Path) -> Any:
+    """A `file:` URL, or a `$concat` that begins with one, with its path made absolute."""
+    if isinstance(target, dict) and isinstance(parts := target.get("$concat"), list) and parts:
+        return target | {"$concat": [anchored(parts[0], folder), *parts[1:]]}
+    if isinstance(target, str) and target.startswith(urls.FILE) and (path := urls.local_path(target)):
+        return urls.FILE + os.path.join(folder.absolute(), path)
+    return target

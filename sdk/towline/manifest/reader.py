@@ -85,6 +85,7 @@ class Manifest:
         submission = Submission(self.dispatches[0].data, [pool.data for pool in self.pools])
         submission.nodes = self.node_specs()
         tasks = [
+            submission.spec.get("defaults"),
             *submission.spec.get("tasks", ()),
             *(each.get("definition") for each in submission.nodes.values()),
         ]

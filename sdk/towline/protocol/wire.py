@@ -12,8 +12,9 @@ from typing import Literal
 
 import msgspec
 
-PROTOCOL = 1
+PROTOCOL = 2
 OLDEST_PROTOCOL = 1  # the operator speaks each from this one on, and a worker only the latest that it knows
+URLS_PROTOCOL = 2  # the first with `DefineTask.urls` and `publish`, and `Assign.reusable`
 
 LINK_ROUTE = "/v1/link"
 LOCATE_ROUTE = "/v1/locate"
@@ -107,6 +108,8 @@ class Outcome(Struct):
     teardown_seconds: float = 0.0
     store_seconds: float = 0.0  # spent putting the result, files and output in the store
     ignored_index: bool = False  # answers `watch_index`: the item's code never looked at its index
+    versions: str | None = None  # of a task with `urls` or `publish`: a digest of its inputs' versions
+    reused_from: str | None = None  # the `source` of the `Reusable` that this repeats
 
 
 class Holding(Struct):
@@ -179,6 +182,8 @@ class DefineTask(Message):
     files: dict[str, Value] = {}  # to stage, by path; a list becomes a directory with entries 0, 1, ...
     outputs: dict[str, str] = {}  # paths, by name
     stdout: str | None = None
+    urls: dict[str, Template] = {}  # to fetch and stage, by path
+    publish: dict[str, Template] = {}  # URLs, by the name of an output
     keep_workdir: bool = False  # after a failure
     service: Service | None = None
     failures: str | None = None  # JSON, for the metadata of a `runIf` task: [{task, index, reason, message}]
@@ -206,6 +211,16 @@ class Teardown(Struct):
     host: str | None = None
 
 
+class Reusable(Struct):
+    """An earlier outcome. If the inputs still have these versions, the worker publishes and reports it."""
+
+    source: str  # the Dispatch that ran it
+    versions: str | None
+    result: Value
+    parts: dict[str, Value] = {}
+    files: dict[str, Value] = {}
+
+
 class Assign(Message):
     """Start this when a slot is free, in the order of arrival."""
 
@@ -221,6 +236,7 @@ class Assign(Message):
     files: dict[str, Value] = {}  # stage these too
     brief: bool = False  # it may start in a batch, and finish with no `Started`
     untraced: bool = False  # an item that the trace's sample leaves out
+    reusable: list[Reusable] = []
 
 
 class Revoke(Message):

@@ -208,6 +208,8 @@ class DispatchStatus(Status):
     """The id of its OpenTelemetry trace."""
     counters: Digest | None = None
     """The object in the store that holds its counters."""
+    uses_urls: bool | None = None
+    """Whether a task has read or published a URL. The result of such a child is never reused unchecked."""
     operator_faults: int | None = None
     """How often the operator has crashed while it worked on this Dispatch. The second time fails it."""
     archive: Archive | None = None

@@ -168,6 +168,8 @@ class Record(Status):
     child: Child | None = None
     key: str | None = None
     """A digest of its code and inputs. An outcome is reused only under the same one."""
+    versions: Annotated[str, Field(max_length=32)] | None = None
+    """Set if it used URLs: a digest of the versions of the objects that it read."""
     reused_from: str | None = None
     """The Dispatch that ran it, if this one reused the outcome."""
     error: Error | None = None

@@ -165,6 +165,8 @@ class TaskOptions(Model):
     """Reuse the result of the same code, image and inputs from any Dispatch in the namespace."""
     cache_ttl: Duration = 7 * 86400.0
     """How long a cached result is reused."""
+    inputs: dict[str, Any] = Field({}, max_length=limits.INLINE_TASKS)
+    """Files and directories to stage, by path: `{$from: task, file: NAME}`, `file:PATH` or a URL."""
     keep_workdir: Literal["never", "onFailure"] = "never"
     """Whether the working directory of a failed attempt is saved, for `towline download`."""
     if_skipped: Literal["run", "skip"] = "run"
@@ -248,10 +250,10 @@ class TaskDefinition(TaskOptions, Invocation):
     """A list, a reference to one, `{range: N}` or `{$each: task}`. The result is the list of the results."""
     tolerated_failures: CountOrPercent = 0
     """How many items may fail, or what share of them, such as "5%". They yield null."""
-    inputs: dict[str, Any] = Field({}, max_length=limits.INLINE_TASKS)
-    """Files and directories to stage, by path: `{$from: task, file: NAME}`, `file:PATH` or `store:...`."""
     outputs: dict[str, RelativePath] = Field({}, max_length=64)
     """Files and directories that the task must leave in its working directory, by name."""
+    publish: dict[str, Any] = Field({}, max_length=64)
+    """A URL for each of these outputs, to which it is copied before the task counts as done."""
     stdout: RelativePath | None = None
     """A file in the working directory for a command's standard output. The result is then null."""
     service: Service | None = None

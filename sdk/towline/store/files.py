@@ -39,7 +39,7 @@ def publish(draft: Path, target: Path) -> None:
 
 
 @contextmanager
-def _drafting(target: Path) -> Iterator[Path]:
+def drafting(target: Path) -> Iterator[Path]:
     draft = draft_for(target)
     try:
         yield draft
@@ -49,13 +49,13 @@ def _drafting(target: Path) -> Iterator[Path]:
 
 
 def write(target: Path, data: bytes) -> None:
-    with _drafting(target) as draft:
+    with drafting(target) as draft:
         draft.write_bytes(data)
 
 
 def link_or_copy(source: Path, target: Path) -> None:
     """Publish `source` as `target`. It may be hard-linked, so it must never change afterwards."""
-    with _drafting(target) as draft:
+    with drafting(target) as draft:
         try:
             draft.hardlink_to(source)
         except OSError:

@@ -127,6 +127,12 @@ class Bucket:
     def keys(self):
         return sorted(each["path"] for each in self._client.list().collect())
 
+    def put(self, key, data):
+        self._client.put(key, data)
+
+    def get(self, key):
+        return bytes(self._client.get(key).bytes())
+
     def fill(self):
         self._set_quota(1)
 

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from tests.integration.shell import Shell
 from tests.integration.store.test_runs import Run
 
 from towline_operator.store import open_store
@@ -32,3 +33,12 @@ def check_a_value_passes_between_workers(directory, bucket):
         assert json.loads(run.finish()) == {"size": 20 * 10**6, "intact": True, "moved": True}
     finally:
         run.close()
+
+
+def check_a_task_reads_what_another_published(directory, bucket):
+    write = {"command": ["sh", "-c", "mkdir -p out/deep; printf a > out/a; printf b > out/deep/b"]}
+    write |= {"name": "write", "outputs": {"out": "out"}, "publish": {"out": bucket.url}}
+    read = {"name": "read", "command": ["cat", "one", "all/deep/b"], "dependsOn": ["write"]}
+    read |= {"inputs": {"one": f"{bucket.url}/a", "all": bucket.url}}
+    shell = Shell(directory)
+    assert json.loads(shell.towline("run", shell.manifest("urls", tasks=[write, read])).stdout) == "ab"

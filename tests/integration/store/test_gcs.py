@@ -84,3 +84,7 @@ async def test_objects_are_stored_listed_copied_and_deleted(bucket):
 def test_workers_pass_a_value_by_signed_urls(bucket, tmp_path):
     clouds.check_a_value_passes_between_workers(tmp_path, bucket)
     assert bucket.signed == {"GET", "PUT"}
+
+
+def test_a_task_reads_what_another_published(bucket, tmp_path):
+    clouds.check_a_task_reads_what_another_published(tmp_path, bucket)

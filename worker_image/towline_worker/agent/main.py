@@ -28,6 +28,7 @@ from towline_worker.settings import Settings
 from towline_worker.storage.bundles import Bundles
 from towline_worker.storage.cache import Cache
 from towline_worker.storage.logs import Logs
+from towline_worker.storage.sources import Sources
 from towline_worker.storage.store import Store
 
 log = logging.getLogger(__name__)
@@ -57,8 +58,10 @@ async def serve(settings: Settings, directory: Path) -> int:
         )
         async with (
             make_session(connector=aiohttp.TCPConnector(limit=0)) as session,
-            # The operator is inside the cluster. Only a bucket is reached through HTTPS_PROXY.
-            make_session(connector=aiohttp.TCPConnector(limit=0), trust_env=True) as bucket_session,
+            # The operator is inside the cluster. Only buckets and users' URLs go through HTTPS_PROXY.
+            make_session(
+                connector=aiohttp.TCPConnector(limit=0), trust_env=True, cookie_jar=aiohttp.DummyCookieJar()
+            ) as bucket_session,
         ):
             return await _run(_assemble(settings, directory, children, session, bucket_session))
     finally:
@@ -82,6 +85,7 @@ def _assemble(
         link=link,
         processes=ProcessManager(children, settings.slots, directory / "work"),
         cache=cache,
+        sources=Sources(directory / "downloads", cache, bucket_session),
         bundles=Bundles(directory / "code", cache),
         logs=Logs(settings, store, link),
         counters=Counters(link),

@@ -24,6 +24,7 @@ from towline_worker.settings import Settings
 from towline_worker.storage.bundles import BadBundle, Bundles
 from towline_worker.storage.cache import Cache
 from towline_worker.storage.logs import Logs
+from towline_worker.storage.sources import Sources
 from towline_worker.storage.store import TransferRejected, transfer_concurrently
 
 
@@ -37,6 +38,7 @@ class Components:
     link: Link
     processes: ProcessManager
     cache: Cache
+    sources: Sources
     bundles: Bundles
     logs: Logs
     counters: Counters

@@ -1,6 +1,7 @@
 """One assignment, from its start to its outcome."""
 
 import asyncio
+import json
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +11,7 @@ from towline.protocol import wire
 from towline_worker.execution.activity import Activity, ActivityFailed, Components
 from towline_worker.execution.readiness import Probe, claim_port
 from towline_worker.execution.secrets import MissingSecret, read_secrets
+from towline_worker.execution.url_files import UrlFiles, constant_urls
 from towline_worker.processes import environments
 from towline_worker.processes.owners import Owner
 from towline_worker.runner.directories import remove_directory
@@ -39,6 +41,8 @@ class Attempt(Activity):
         self._deadline: asyncio.Timeout | None = None
         self._cancelled = False
         self._stall_reason: str | None = None
+        self._url_files: UrlFiles | None = None
+        self._reused: wire.Reusable | None = None
         self._knows_environment = True
         if environments.affects_process(task):
             self._resolve_environment()
@@ -106,11 +110,17 @@ class Attempt(Activity):
         self._note_stages(outcome)
         self.unpin()
         objects = done.get("objects") if outcome.failure is None else self._objects_of(outcome.failure)
-        if stores := objects or self._output or (outcome.failure and self._keeps_workdir):
+        publishes = self._url_files if self.task.publish and not outcome.failure else None
+        if stores := objects or publishes or self._output or (outcome.failure and self._keeps_workdir):
             free_slot(self)
         try:
             if objects:
                 await self._upload(objects, "results")
+            if publishes:
+                await self._publish(publishes, done["files"])
+            if self._url_files and not outcome.failure:
+                outcome.versions = self._url_files.versions
+                outcome.reused_from = self._reused.source if self._reused else None
             outcome.result, outcome.parts = done.get("result"), done.get("parts", {})
             outcome.child, outcome.files = done.get("child"), done.get("files", {})
             outcome.ignored_index = done.get("ignored_index", False)
@@ -159,7 +169,11 @@ class Attempt(Activity):
         try:
             try:
                 async with self._until_stopped(self.task.timeout):
-                    self._reply = self._reply or await self._begin()
+                    if not self._reply:
+                        await self._prepare()
+                        if reused := self._reused:
+                            return {"result": reused.result, "parts": reused.parts, "files": reused.files}
+                        self._reply = await self._begin()
                     if service := self._service:
                         self._probing = asyncio.create_task(self._announce_when_ready(service))
                     done = await asyncio.shield(self._reply)
@@ -193,8 +207,8 @@ class Attempt(Activity):
         self._deadline = asyncio.timeout(0 if self._cancelled else seconds)
         return self._deadline
 
-    async def _begin(self) -> asyncio.Future[Done | None]:
-        """Wait for setup, acquire a process and send it the task. Returns the future reply."""
+    async def _prepare(self) -> None:
+        """Wait for setup, and gather what the task's process is to be given."""
         if len(self.devices) < self.task.gpus and not self.assign.teardown:
             has = len(self.components.settings.devices)
             raise ActivityFailed(
@@ -208,20 +222,30 @@ class Attempt(Activity):
         if self.task.env or self.task.service or self._keeps_workdir:
             await self._gather_extras()
         if not self._knows_environment:
-            await self._ask_for_environment()
+            self.environment = await self._resolve({"resolve_env": True})
+        if (self.task.urls or self.task.publish) and not self.assign.teardown:
+            given = constant_urls(self.task) or json.loads(await self._resolve({"resolve_urls": True}))
+            self._url_files = UrlFiles(self.components, self.task, self.assign, given, self._pins)
+            self._reused = await self._url_files.find_reusable()
+            if not self._reused:
+                self._extras["fetched"] = await self._url_files.fetch()
+
+    async def _begin(self) -> asyncio.Future[Done | None]:
+        """Acquire a process and send it the task. Returns the future reply."""
         process = self.acquire_process(fresh=self.task.fresh_process)
         order = await self._order(self)
         if self._cancelled:
             raise TimeoutError
         return process.ask(order)
 
-    async def _ask_for_environment(self) -> None:
-        """Have a runner resolve an `env` that uses pickled or stored values, which the agent never loads."""
+    async def _resolve(self, request: Order) -> str:
+        """Have a runner resolve references to pickled or stored values, which the agent never loads."""
         process = self.acquire_process()
-        order = await self._order(self)
-        order["resolve_env"] = order["keep"] = True  # the task's own process uses the directory next
-        self.environment = self.check(process, await asyncio.shield(process.ask(order)))["result"]
+        order = await self._order(self) | request
+        order["keep"] = True  # the task's own process uses the directory next
+        result = self.check(process, await asyncio.shield(process.ask(order)))["result"]
         self.release_process(reusable=True)
+        return result
 
     async def _gather_extras(self) -> None:
         if self._keeps_workdir:
@@ -353,6 +377,17 @@ class Attempt(Activity):
             self._deadline = None
             self.unpin()
             self._remove(kind)
+
+    async def _publish(self, url_files: UrlFiles, files: dict[str, str]) -> None:
+        try:
+            async with self._until_stopped(None):
+                await url_files.publish(files, Path(self._path("published")), self.stalled)
+        except TimeoutError:
+            raise ActivityFailed("Cancelled", "it was cancelled while its outputs were published") from None
+        finally:
+            self._deadline = None
+            self.unpin()
+            self._remove("published")
 
     def _with_last_lines(self, failure: wire.Failure) -> wire.Failure:
         if failure.traceback is None and self._output and failure.reason != "Cancelled":

@@ -6,7 +6,7 @@ from typing import Any
 from towline.data import encoded, values
 from towline.protocol import references
 from towline.protocol.references import Reference
-from towline_worker.runner.protocol import Order, WireDict
+from towline_worker.runner.protocol import Order, Urls, WireDict
 
 
 class Templates:
@@ -52,6 +52,13 @@ class Resolver:
         if "\0" in text:
             raise references.BadReference(f"{subject} holds a NUL character, which a process cannot be given")
         return text
+
+    def urls(self) -> Urls:
+        def resolve(field: str, subject: str) -> dict[str, str]:
+            templates = self._task.get(field, {}).items()
+            return {name: self.text(json.loads(each), f"{subject} {name!r}") for name, each in templates}
+
+        return {"inputs": resolve("urls", "the input"), "publish": resolve("publish", "publish")}
 
     def _resolve(self, reference: Reference) -> Any:
         kind, target, path = reference.kind, reference.target, reference.path

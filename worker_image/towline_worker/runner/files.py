@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +21,31 @@ def inside(directory: str, path: str) -> Path:
     return found
 
 
-def stage(files: dict[str, str], directory: str, fetch: values.Prefetcher) -> None:
-    """Copy the input files from the worker's cache into `directory`, where the task may change them."""
+def stage(files: dict[str, str], fetched: dict[str, str], directory: str, fetch: values.Prefetcher) -> None:
+    """Copy the input files from the worker's cache into `directory`, where the task may change them.
+
+    `files` are encoded values, and `fetched` are the paths of what came from URLs.
+    """
     fetch.expect([digest for text in files.values() for digest in encoded.stored_objects(text)])
-    for path in sorted(files, key=lambda each: Path(each).parts):  # a directory before what goes into it
+    for path in sorted(
+        files | fetched, key=lambda each: Path(each).parts
+    ):  # a directory before what goes into it
         try:
-            _place(json.loads(files[path]), inside(directory, path), fetch)
+            if path in fetched:
+                _copy(Path(fetched[path]), inside(directory, path))
+            else:
+                _place(json.loads(files[path]), inside(directory, path), fetch)
         except FileExistsError:
             raise values.BadValue(f"the input {path!r} cannot be staged: another is in its place") from None
         except (archives.BadArchive, values.BadValue, OSError) as error:
             raise values.BadValue(f"the input {path!r} cannot be staged: {error}") from None
+
+
+def _copy(source: Path, target: Path) -> None:
+    if source.is_dir():
+        shutil.copytree(source, target, copy_function=shutil.copyfile)
+    else:
+        archives.unpack(source, archives.FILE, target)
 
 
 def _place(tree: Any, target: Path, fetch: values.Prefetcher) -> None:

@@ -45,6 +45,11 @@ class OwnerInfo(TypedDict):
     code: Code
 
 
+class Urls(TypedDict):
+    inputs: dict[str, str]  # by path
+    publish: dict[str, str]  # by the name of an output
+
+
 class Order(TypedDict, total=False):
     """A request to a runner, with one of `ping`, `steps`, `assign` and `batch`.
 
@@ -65,6 +70,8 @@ class Order(TypedDict, total=False):
     secrets: dict[str, str]  # by "NAME/KEY"
     port: int  # of a service
     resolve_env: bool  # only work out the task's `env`, and give it as the result
+    resolve_urls: bool  # only work out the task's `Urls`, and give them as the result
+    fetched: dict[str, str]  # the agent's copy of each URL input, by its path in the working directory
     probe: list[str]  # only run this command, as the task would be run
     clean_up: Literal["teardown", "cancel"]  # only tear down the executor of a process that died
 

@@ -194,6 +194,9 @@ class Server:
         if "resolve_env" in order:
             done["result"] = json.dumps(env, sort_keys=True)
             return
+        if "resolve_urls" in order:
+            done["result"] = json.dumps(resolver.urls())
+            return
         env = self._without_devices(env)
         if "probe" in order:
             self._reason = "Exception"
@@ -216,8 +219,9 @@ class Server:
 
         self._reason = "BadInput"
         resolver.prefetch_inputs(templates)
-        if "files" in task or "files" in assign:
-            files.stage(task.get("files", {}) | assign.get("files", {}), order["directory"], self._fetch)
+        if "files" in task or "files" in assign or "fetched" in order:
+            stored = task.get("files", {}) | assign.get("files", {})
+            files.stage(stored, order.get("fetched", {}), order["directory"], self._fetch)
         if "watch_index" in task:
             task_metadata = IndexWatch(task_metadata)
         call = _bind(function, templates, resolver, task_metadata, env, task)

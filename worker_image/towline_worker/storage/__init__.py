@@ -1,4 +1,5 @@
 """The worker's data. `store` transfers objects, and `cache` keeps copies of them on the local disk.
 
-`bundles` unpacks users' code from the cache, and `logs` uploads what tasks print.
+`bundles` unpacks users' code from the cache, and `logs` uploads what tasks print. `sources` fetches
+users' URLs and `targets` publishes to them, through `https` and `buckets`.
 """

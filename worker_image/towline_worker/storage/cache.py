@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 
 from towline.protocol import limits, wire
 from towline.store import layout
+from towline_worker.runner.directories import remove_directory
 from towline_worker.storage.store import OnStall, Store, TransferRejected, retry_transfer
 
 _DOWNLOADS = 3  # tries for an object that arrives damaged
@@ -54,6 +55,20 @@ class Cache:
         self._pin(digest, pins)
         if digest not in self._entries:
             self._add(digest, file)
+
+    def find(self, name: str, pins: set[str]) -> Path | None:
+        """What `keep` was given under this name, if it is still here."""
+        self._pin(name, pins)
+        return self._directory / name if name in self._entries else None
+
+    def keep(self, name: str, path: Path, size: int, pins: set[str]) -> Path:
+        """Move a file or directory that is not of the store into the cache. The name looks like a digest."""
+        self._pin(name, pins)
+        kept = path.replace(self._directory / name)
+        self._entries[name] = _Entry(size)
+        self._size += size
+        self._evict(self._bound)
+        return kept
 
     async def upload(self, dispatch: str, digest: str, on_stall: OnStall) -> None:
         """Put a pinned object in the store, waiting while the store is unavailable."""
@@ -119,7 +134,14 @@ class Cache:
                 self._size -= entry.size
         for digest in removed:
             del self._entries[digest]
-            (self._directory / digest).unlink(missing_ok=True)
+            self._delete(self._directory / digest)
         if listed := [digest for digest in removed if digest in self._listed]:
             self._listed.difference_update(listed)
             self._report(wire.Cached(removed=listed))
+
+    def _delete(self, path: Path) -> None:
+        if path.is_dir():  # it may hold many files, and its name may be needed again at once
+            aside = path.replace(self._directory / f"{os.urandom(16).hex()}.evicted")
+            asyncio.get_running_loop().run_in_executor(None, remove_directory, aside)
+        else:
+            path.unlink(missing_ok=True)

@@ -381,6 +381,15 @@ spec:
                       minimum: 0
                       pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
                       x-kubernetes-int-or-string: true
+                    inputs:
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      description: 'Files and directories to stage, by path: `{$from: task, file: NAME}`, `file:PATH`
+                        or a URL.'
+                      maxProperties: 10000
+                      type: object
+                      x-kubernetes-map-type: atomic
                     keepWorkdir:
                       description: Whether the working directory of a failed attempt is saved, for `towline download`.
                       enum:
@@ -436,20 +445,20 @@ spec:
                       minimum: 0
                       pattern: ^(100|[0-9]{1,2}(\.[0-9]+)?)%$
                       x-kubernetes-int-or-string: true
-                    inputs:
-                      additionalProperties:
-                        x-kubernetes-preserve-unknown-fields: true
-                        nullable: true
-                      description: 'Files and directories to stage, by path: `{$from: task, file: NAME}`, `file:PATH`
-                        or `store:...`.'
-                      maxProperties: 10000
-                      type: object
-                      x-kubernetes-map-type: atomic
                     outputs:
                       additionalProperties:
                         maxLength: 1024
                         type: string
                       description: Files and directories that the task must leave in its working directory, by name.
+                      maxProperties: 64
+                      type: object
+                      x-kubernetes-map-type: atomic
+                    publish:
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      description: A URL for each of these outputs, to which it is copied before the task counts
+                        as done.
                       maxProperties: 64
                       type: object
                       x-kubernetes-map-type: atomic
@@ -840,6 +849,15 @@ spec:
                     minimum: 0
                     pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
                     x-kubernetes-int-or-string: true
+                  inputs:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
+                    description: 'Files and directories to stage, by path: `{$from: task, file: NAME}`, `file:PATH`
+                      or a URL.'
+                    maxProperties: 10000
+                    type: object
+                    x-kubernetes-map-type: atomic
                   keepWorkdir:
                     description: Whether the working directory of a failed attempt is saved, for `towline download`.
                     enum:
@@ -1385,6 +1403,10 @@ spec:
                 pattern: ^[0-9a-f]{64}$
                 type: string
                 description: The object in the store that holds its counters.
+              usesUrls:
+                type: boolean
+                description: Whether a task has read or published a URL. The result of such a child is never reused
+                  unchecked.
               operatorFaults:
                 type: integer
                 description: How often the operator has crashed while it worked on this Dispatch. The second time
@@ -1468,11 +1490,13 @@ spec:
                 && (has(dyn(self).error) ? has(dyn(oldSelf).error) && [dyn(self).error] == [dyn(oldSelf).error]
                 : !has(dyn(oldSelf).error)) && (has(dyn(self).traceId) ? has(dyn(oldSelf).traceId) && [dyn(self).traceId]
                 == [dyn(oldSelf).traceId] : !has(dyn(oldSelf).traceId)) && (has(dyn(self).counters) ? has(dyn(oldSelf).counters)
-                && [dyn(self).counters] == [dyn(oldSelf).counters] : !has(dyn(oldSelf).counters)) && (has(dyn(self).operatorFaults)
-                ? has(dyn(oldSelf).operatorFaults) && [dyn(self).operatorFaults] == [dyn(oldSelf).operatorFaults]
-                : !has(dyn(oldSelf).operatorFaults)) && (has(dyn(self).access) ? has(dyn(oldSelf).access) && [dyn(self).access]
-                == [dyn(oldSelf).access] : !has(dyn(oldSelf).access)) && (has(dyn(self).conditions) ? has(dyn(oldSelf).conditions)
-                && [dyn(self).conditions] == [dyn(oldSelf).conditions] : !has(dyn(oldSelf).conditions))'
+                && [dyn(self).counters] == [dyn(oldSelf).counters] : !has(dyn(oldSelf).counters)) && (has(dyn(self).usesUrls)
+                ? has(dyn(oldSelf).usesUrls) && [dyn(self).usesUrls] == [dyn(oldSelf).usesUrls] : !has(dyn(oldSelf).usesUrls))
+                && (has(dyn(self).operatorFaults) ? has(dyn(oldSelf).operatorFaults) && [dyn(self).operatorFaults]
+                == [dyn(oldSelf).operatorFaults] : !has(dyn(oldSelf).operatorFaults)) && (has(dyn(self).access)
+                ? has(dyn(oldSelf).access) && [dyn(self).access] == [dyn(oldSelf).access] : !has(dyn(oldSelf).access))
+                && (has(dyn(self).conditions) ? has(dyn(oldSelf).conditions) && [dyn(self).conditions] == [dyn(oldSelf).conditions]
+                : !has(dyn(oldSelf).conditions))'
               message: a terminal status is final
         required:
         - spec

@@ -361,6 +361,15 @@ spec:
                     minimum: 0
                     pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
                     x-kubernetes-int-or-string: true
+                  inputs:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
+                    description: 'Files and directories to stage, by path: `{$from: task, file: NAME}`, `file:PATH`
+                      or a URL.'
+                    maxProperties: 10000
+                    type: object
+                    x-kubernetes-map-type: atomic
                   keepWorkdir:
                     description: Whether the working directory of a failed attempt is saved, for `towline download`.
                     enum:
@@ -416,20 +425,20 @@ spec:
                     minimum: 0
                     pattern: ^(100|[0-9]{1,2}(\.[0-9]+)?)%$
                     x-kubernetes-int-or-string: true
-                  inputs:
-                    additionalProperties:
-                      x-kubernetes-preserve-unknown-fields: true
-                      nullable: true
-                    description: 'Files and directories to stage, by path: `{$from: task, file: NAME}`, `file:PATH`
-                      or `store:...`.'
-                    maxProperties: 10000
-                    type: object
-                    x-kubernetes-map-type: atomic
                   outputs:
                     additionalProperties:
                       maxLength: 1024
                       type: string
                     description: Files and directories that the task must leave in its working directory, by name.
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  publish:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
+                    description: A URL for each of these outputs, to which it is copied before the task counts as
+                      done.
                     maxProperties: 64
                     type: object
                     x-kubernetes-map-type: atomic
@@ -683,6 +692,10 @@ spec:
               key:
                 type: string
                 description: A digest of its code and inputs. An outcome is reused only under the same one.
+              versions:
+                maxLength: 32
+                type: string
+                description: 'Set if it used URLs: a digest of the versions of the objects that it read.'
               reusedFrom:
                 type: string
                 description: The Dispatch that ran it, if this one reused the outcome.

@@ -52,6 +52,15 @@ def needs_stamp(state: State, node: Node, index: int | None) -> bool:
     return state.config.sees_files and is_looked_up and retry_keys.takes_paths(node, index)
 
 
+def needs_look_up(state: State, node: Node, index: int | None) -> bool:
+    """Whether a new job may have an earlier outcome that cannot be taken at once."""
+    task = node.task
+    is_retried = node.vertex.uses_urls and task.name in node.run.previous
+    if is_retried and not (task.gang or task.run_on or task.service):
+        return True
+    return is_cached(node) or needs_stamp(state, node, index)
+
+
 def prepare(state: State, node: Node, values: dict[str, str], files: dict[str, str]) -> None:
     """Work out the keys of a node that opens."""
     graph = node.run.graph
@@ -68,7 +77,9 @@ def prepare(state: State, node: Node, values: dict[str, str], files: dict[str, s
     if may_take_paths or is_cached(node):
         node.inputs.key_parts = _shared_parts(state, node, files)
         node.inputs.takes_paths = may_take_paths and _takes_paths(node.inputs.key_parts)
-    if node.inputs.takes_paths and (node.task.service or node.task.gang or node.task.run_on):
+    if (node.inputs.takes_paths or node.vertex.urls) and (
+        node.task.service or node.task.gang or node.task.run_on
+    ):
         node.inputs.retry_key = digest(
             node.inputs.retry_key, node.run.ref.uid
         )  # nobody checks its files, and others build on it
@@ -99,6 +110,9 @@ def entry_for(state: State, job: Job, record: Record) -> CacheEntry | None:
     node = job.node
     stamp = job.stamp if retry_keys.takes_paths(node, job.index) else NO_PATHS
     if not is_cached(node) or stamp is None or not (node.task.image or job.revision == node.pool.revision):
+        return None
+    if record.versions == retry_keys.OF_CHILD:
+        timeline.note_reuse(node, "not cacheable: the workflow that it returned uses URLs")
         return None
     is_first, node.inputs.has_cached = not node.inputs.has_cached, True
     return CacheEntry(
@@ -180,6 +194,7 @@ def _shared_parts(state: State, node: Node, files: dict[str, str]) -> tuple[KeyP
     arguments += [(f"argument {name!r}", each) for name, each in task.kwargs.items()]
     if len(arguments) > _NAMED_ARGUMENTS:
         arguments = [("its arguments", _call(task))]
+    urls = node.vertex.urls
     return (
         templates.part("its code", None, [task.version or _code(graph, task), task.call]),
         templates.part("its command", task.command),
@@ -187,6 +202,7 @@ def _shared_parts(state: State, node: Node, files: dict[str, str]) -> tuple[KeyP
         templates.part("the names or the order of its keyword arguments", None, list(task.keywords())),
         templates.part("its env", [[name, task.env[name]] for name in sorted(task.env)]),
         templates.part("its input files", None, files),
+        *([templates.part("its input URLs", sorted(map(list, urls.items())))] if urls else ()),
         templates.part("its executor, parse, stdout or outputs", None, settings),
         templates.part("its setup", [_call(step) for step in graph.spec.setup], steps),
     )
@@ -204,7 +220,8 @@ def _takes_paths(parts: tuple[KeyPart, ...]) -> bool:
 def _item(state: State, node: Node, index: int) -> KeyPart:
     task, items, followed = node.task, node.progress.items, node.followed
     assert items
-    used = references.find([task.args, [*task.kwargs.values(), *task.env.values()], task.command], depth=-1)
+    named = [*task.kwargs.values(), *task.env.values(), *node.vertex.urls.values()]
+    used = references.find([task.args, named, task.command], depth=-1)
     uses = [each for each in used if each.kind == "$item"]
     files = None
     if followed and followed.progress.items:
@@ -245,6 +262,8 @@ def _inputs(state: State, node: Node, index: int | None) -> JobInputs:
 
 def _released_key(state: State, node: Node, index: int | None) -> str | None:
     """The key under which version 0.1 cached the job, unless its entry could be of other inputs."""
+    if node.vertex.urls:
+        return None
     if len(node.task.kwargs) > 1 or retry_keys.takes_paths(node, index) or not node.inputs.released_key:
         return None
     key = retry_keys.positioned(node, index, node.inputs.released_key, encoded.without_keys)

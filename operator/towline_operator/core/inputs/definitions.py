@@ -123,6 +123,8 @@ def of_task(node: Node) -> wire.DefineTask:
         files=files_for(node),
         outputs=task.outputs,
         stdout=task.stdout,
+        urls=_templates(node.vertex.urls),
+        publish=_templates(task.publish),
         keep_workdir=task.keep_workdir == "onFailure",
         service=_service(task),
         failures=None if task.run_if == "succeeded" else _failures(node.run),

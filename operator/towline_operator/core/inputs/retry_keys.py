@@ -20,6 +20,8 @@ from towline_operator.core.model.state import State
 
 Respell = Callable[[str], str]
 
+OF_CHILD = "child"  # `Record.versions` of a task whose child Dispatch used URLs, which nobody can check
+
 
 def code_of(graph: Graph, invocation: Invocation) -> Any:
     call, spec = invocation.call, graph.spec
@@ -89,6 +91,8 @@ def describe(state: State, node: Node, inputs: dict[str, str], files: dict[str, 
         files,
         *filter(None, (task.image, task.keyword_order)),
     ]
+    if vertex.urls:
+        parts.append({"urls": vertex.urls})
     if task.sleep is not None:
         parts.append({"sleep": task.sleep})
     if task.approval:
@@ -144,11 +148,18 @@ def positioned(node: Node, index: int | None, key: str, respell: Respell = encod
     return hashlib.sha256(f"{key}/{index}/{item}".encode()).hexdigest()[:32]
 
 
-def of_job(node: Node, index: int | None, stamp: str | None = None) -> str | None:
-    """A job that takes a `Path` has a key of this run alone, unless the `stamp` of its files is known."""
+def of_job(
+    node: Node, index: int | None, stamp: str | None = None, versions: str | None = None
+) -> str | None:
+    """A job that takes a `Path` has a key of this run alone, unless the `stamp` of its files is known.
+
+    So has one with URL inputs, unless their `versions` are.
+    """
     if node.inputs.retry_key is None:
         return None
     key = positioned(node, index, node.inputs.retry_key)
+    if node.vertex.urls:
+        key = digest(key, versions or node.run.ref.uid)
     return digest(key, stamp or node.run.ref.uid) if takes_paths(node, index) else key
 
 

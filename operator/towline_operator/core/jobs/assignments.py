@@ -141,6 +141,8 @@ def send(state: State, job: Job) -> None:
         message.parts = results.item_paths(node, job.index)
     if job.index is not None and node.followed:
         definitions.add_item(node, job.index, message)
+    if job.reusable and not job.teardown:
+        message.reusable = list(job.reusable)
     if lost := job.teardown:
         message.teardown = wire.Teardown(lost.assignment, lost.attempt, lost.worker, lost.host)
     state.send(worker, message)

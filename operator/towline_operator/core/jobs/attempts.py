@@ -15,6 +15,7 @@ from towline_operator.core.queue import eligibility, estimates, queues
 from towline_operator.core.telemetry import spans, timeline
 
 _TEARDOWN_LOSSES = 3  # a teardown that keeps killing its workers is given up
+_VERSIONS_CHARS = 32
 
 
 def _error_in(job: Job, outcome: wire.Outcome) -> Error | None:
@@ -59,7 +60,7 @@ def finished(state: State, job: Job, outcome: wire.Outcome) -> None:
     timeline.note_first_start(node, outcome.started)
     timeline.note_start(job, outcome.started)
     error = _error_in(job, outcome)
-    if error is None:
+    if error is None and not outcome.reused_from:
         transfer = outcome.fetch_seconds + outcome.store_seconds
         estimates.learn(state, node, max(0.0, outcome.ended - outcome.started - transfer))
     worker.assigned.unrecorded.add(assignment)
@@ -127,6 +128,8 @@ def _end_attempt(
     node, worker = job.node, job.worker
     assert worker and job.assignment
     timeline.add_event(state, job, error.reason if error else "Succeeded", error.message if error else None)
+    if error is None and node.vertex.uses_urls:
+        job.versions = outcome.versions and outcome.versions[:_VERSIONS_CHARS]
     record = statuses.record_of(
         job, NodePhase.FAILED if error else NodePhase.SUCCEEDED, finished_at=outcome.ended
     )
@@ -134,6 +137,8 @@ def _end_attempt(
         record.result = outcome.result
         record.parts, record.files = outcome.parts or None, outcome.files or None
         job.ignored_index, job.revision = outcome.ignored_index, worker.revision
+        if node.vertex.uses_urls:
+            _note_reuse(job, outcome, record)
     _record_telemetry(state, job, outcome, record, error)
     if gone and node.task.executor:
         job.teardown = LostAttempt(
@@ -162,6 +167,15 @@ def _end_attempt(
         retries.wait_for_write(state, job)
     else:
         _fail(state, job, timeline.with_worker_arrival(node.run, worker, record))
+
+
+def _note_reuse(job: Job, outcome: wire.Outcome, record: Record) -> None:
+    """The worker has decided whether an earlier outcome still holds."""
+    if outcome.reused_from:
+        record.reused_from = source = limits.head(outcome.reused_from, 253)
+        timeline.note_reuse(job.node, f"reused: {source} had the same code and inputs")
+    elif job.reusable:
+        timeline.note_reuse(job.node, "not reused: an object at one of its input URLs has changed")
 
 
 def _record_telemetry(

@@ -6,8 +6,9 @@ from towline.data import encoded
 from towline.protocol import limits, names
 from towline.resources.dispatch import DispatchPhase, DispatchStatus, Parent
 from towline.resources.node import Child, Error, NodePhase, Record
+from towline_operator.core.inputs import retry_keys
 from towline_operator.core.jobs import progress, retries
-from towline_operator.core.model.commands import CancelDispatch, CreateChild, DeleteDispatch
+from towline_operator.core.model.commands import CancelDispatch, CreateChild, DeleteDispatch, digest
 from towline_operator.core.model.events import ChildRefused, Key
 from towline_operator.core.model.faults import working_on
 from towline_operator.core.model.job import Job
@@ -119,6 +120,8 @@ def _ended(state: State, job: Job, status: DispatchStatus) -> None:
     if status.phase is DispatchPhase.SUCCEEDED:
         record = _record(state, job, NodePhase.SUCCEEDED)
         record.result = status.result or encoded.NULL
+        if status.uses_urls:
+            record.versions, record.key = retry_keys.OF_CHILD, digest(record.key, job.node.run.ref.uid)
         del state.delegations[job.child_key]
         progress.finish_job(state, job, record)
         return

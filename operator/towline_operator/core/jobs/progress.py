@@ -50,7 +50,8 @@ def count_item(node: Node, index: int, record: Record) -> None:
         items.succeeded += 1
         items.reused += record.reused_from is not None
         node.run.totals.items_reused += record.reused_from is not None
-        if record.key and retry_keys.takes_paths(node, index):
+        items.uses_urls |= record.versions is not None
+        if record.key and (record.versions or retry_keys.takes_paths(node, index)):
             items.stamps += int(record.key, 16)
     elif record.phase is NodePhase.SKIPPED:
         items.skipped += 1
@@ -127,6 +128,7 @@ def end_if_done(state: State, node: Node) -> None:
         node.progress.objects = []
         outcome = results.gather(node, node.progress.objects)
         outcome.key = retry_keys.of_all_items(node)
+        outcome.versions = outcome.key if items.uses_urls else None
         if items.reused == len(items.results) > 0:
             outcome.reused_from = (node.run.graph and node.run.graph.spec.retry_of) or "the cache"
         end(state, node, outcome)
@@ -154,6 +156,8 @@ def set_outcome(node: Node, outcome: Record, item_errors: list[Error] | None = N
     node.set_phase(outcome.phase)
     node.run.totals.reused += (outcome.reused_from is not None) - bool(known and known.reused_from)
     eligibility.note_place(node, outcome)
+    if outcome.versions:
+        node.run.status.uses_urls = True
     if not outcome.is_good:
         node.run.status.error = node.run.status.error or outcome.error
         if outcome.error and not known:

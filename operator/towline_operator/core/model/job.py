@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+from towline.protocol import wire
 from towline.resources.node import Error, LostAttempt, PastAttempt, Record, Steal
 from towline_operator.core.model.events import Key
 from towline_operator.core.model.job_states import TRANSITIONS, JobState
@@ -28,6 +29,7 @@ class Needs(NamedTuple):
     image: str | None = None
     secrets: frozenset[str] = frozenset()
     services: tuple[int, ...] = ()
+    protocol: int = wire.OLDEST_PROTOCOL  # the lowest in which it can be described to a worker
     own: tuple[int, int | str | None] | None = None  # set if it has rules that no other job shares
 
 
@@ -86,6 +88,8 @@ class Job:
 
     # For the cache
     stamp: str | None = None  # of the files at its Paths, before it ran
+    versions: str | None = None  # of the objects at its URLs, as its worker found them
+    reusable: tuple[wire.Reusable, ...] = ()  # earlier outcomes, for its worker to check
     revision: str | None = None  # of the worker on which it succeeded
     ignored_index: bool = False  # its result would have been the same at any position
 

@@ -100,6 +100,7 @@ class Worker:
     host: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
     address: str = ""
+    protocol: int | None = None  # of its `Hello`
     capacity: dict[str, float] = field(default_factory=dict)  # as it has measured it
 
     health: WorkerHealth = field(default_factory=WorkerHealth)

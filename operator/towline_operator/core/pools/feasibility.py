@@ -1,5 +1,6 @@
 """Fails work that no worker will ever run: at once where that is certain, else after `pendingTimeout`."""
 
+from towline.protocol import urls, wire
 from towline.resources.fields import format_duration, format_quantity
 from towline.resources.node import NodePhase, Record
 from towline_operator.core.jobs import gangs, progress, setups
@@ -72,6 +73,8 @@ def _why_impossible(state: State, job: Job) -> str | None:
     if eligibility.has_refused_image(state, job.node):
         pool, image = job.node.pool.key.name, job.node.task.image
         return f"WorkerPool {pool!r} does not list the image {image!r} in spec.taskImages"
+    if reason := _why_too_old(job) or _why_not_publishable(state, job):
+        return reason
     gpus, most = job.node.task.resources.gpu, state.config.pod_gpus
     if most is not None and gpus > most:
         return f"it needs {gpus} gpu, and this machine has {most}"
@@ -116,6 +119,28 @@ def _setup_failure(state: State, job: Job) -> str | None:
         elif not worker.retiring and (worker in run.setup.failures or demand.might_run(state, worker, job)):
             return None
     return failure
+
+
+def _why_too_old(job: Job) -> str | None:
+    """Workers of an earlier revision do not count, since they are being replaced."""
+    pool = job.node.pool
+    if job.needs.protocol == wire.OLDEST_PROTOCOL:
+        return None
+    known = [each for each in pool.workers.values() if each.revision == pool.revision and each.protocol]
+    alike = [each for each in known if each.image == job.needs.image]
+    if not alike or not all(eligibility.is_too_old(each, job) for each in alike):
+        return None
+    return (
+        f"it needs a worker that speaks protocol {job.needs.protocol}, and those of WorkerPool "
+        f"{pool.key.name!r} speak {alike[0].protocol}; upgrade Towline in the pool's image"
+    )
+
+
+def _why_not_publishable(state: State, job: Job) -> str | None:
+    for name, url in () if state.config.sees_files else job.node.task.publish.items():
+        if isinstance(url, str) and url.startswith(urls.FILE):
+            return f"publish {name!r}: file: works only in a local run; publish to a bucket"
+    return None
 
 
 def _why_too_big(job: Job) -> str | None:

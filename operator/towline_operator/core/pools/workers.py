@@ -85,7 +85,7 @@ def _handle_hello(state: State, worker: Worker, hello: wire.Hello) -> None:
     worker.capacity = {
         name: has for name, has in hello.capacity.items() if name in capacity.MEASURED and 0 < has < math.inf
     }
-    worker.health.cached = set()
+    worker.protocol, worker.health.cached = hello.protocol, set()
     _note_cached(worker, hello.cached)
     state.send(worker, wire.Welcome(state.config.epoch, hello.protocol))
     if hello.draining and not worker.retiring:

@@ -3,6 +3,7 @@
 import json
 from fnmatch import fnmatchcase
 
+from towline.protocol import wire
 from towline.resources.node import Record
 from towline.resources.task import PlacementRule
 from towline_operator.core.model.commands import Location
@@ -41,7 +42,8 @@ def needs_of(job: Job) -> Needs:
         node.placement.required or node.progress.services
     )  # whether it may start depends on other tasks
     free_slot = bound or job.alone or task.wants_pod or records_start(node)
-    if not (amounts or rule or free_slot or node.vertex.secrets):
+    protocol = wire.URLS_PROTOCOL if node.vertex.uses_urls else PLAIN.protocol
+    if protocol == PLAIN.protocol and not (amounts or rule or free_slot or node.vertex.secrets):
         node.placement.plain = True
         return PLAIN
     rule = rule or PlacementRule()
@@ -63,6 +65,7 @@ def needs_of(job: Job) -> Needs:
         secrets=frozenset(node.vertex.secrets),
         image=task.image,
         services=tuple(service.id for service in node.progress.services),
+        protocol=protocol,
         own=own,
     )
 
@@ -156,6 +159,10 @@ def rank_holder(state: State, job: Job) -> str | None:
     return member if worker and not worker.retiring else None
 
 
+def is_too_old(worker: Worker, job: Job) -> bool:
+    return worker.protocol is not None and worker.protocol < job.needs.protocol
+
+
 def why_ineligible(state: State, worker: Worker, job: Job) -> str | None:
     """Why a job must not run on a worker, however idle; None if it may."""
     needs, node = job.needs, job.node
@@ -167,6 +174,8 @@ def why_ineligible(state: State, worker: Worker, job: Job) -> str | None:
         return "its pool does not allow the task's image"
     if needs is PLAIN or job.teardown:
         return None
+    if is_too_old(worker, job):
+        return "it is of an earlier release, which lacks a feature that the task uses"
     if needs.secrets and node.pool.refused_secrets(needs):
         return "its pool does not allow a Secret that the task uses"
     if needs.workers and worker.name not in needs.workers:

@@ -29,7 +29,7 @@ def admit(state: State, job: Job) -> None:
     if node.progress.items and job.index in node.progress.items.stamped:
         job.stamp = node.progress.items.stamped.pop(job.index)
         enqueue(state, job)
-    elif cache_keys.is_cached(node) or cache_keys.needs_stamp(state, node, job.index):
+    elif cache_keys.needs_look_up(state, node, job.index):
         job.move_to(JobState.CHECKING_CACHE)
         pool.cache_lookups.append(job)
         state.changed_pools[pool] = None

@@ -42,7 +42,7 @@ def join(state: State, node: Node, stored: StoredNode | None) -> None:
     task = node.task
     demanding = (
         task.resources.amounts() or task.placement.required or task.gang or task.image or node.vertex.secrets
-    )
+    ) or node.vertex.uses_urls
     sure_to_run = task.when is None and task.run_if != "failed" and task.if_skipped == "run"
     if node.flow.unmet and demanding and sure_to_run and not task.only_waits:
         node.pool.unchecked.append(node)

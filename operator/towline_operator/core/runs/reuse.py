@@ -1,7 +1,12 @@
-"""Reuses outcomes from the Dispatch that is retried, and from the cache."""
+"""Reuses outcomes from the Dispatch that is retried, and from the cache.
+
+The operator never contacts a user's URL. So a task that reads or publishes one goes to a worker even so, with
+its earlier outcomes, and the worker reports one of those if the objects have not changed.
+"""
 
 from collections.abc import Iterator
 
+from towline.protocol import wire
 from towline.resources.node import NodePhase, Record
 from towline_operator.core.inputs import cache_keys, results, retry_keys
 from towline_operator.core.jobs import children, progress
@@ -50,10 +55,10 @@ def _companions_succeeded(node: Node) -> bool:
 
 
 def _matching(node: Node, index: int | None, stamp: str | None = None) -> Iterator[tuple[str, Record]]:
-    key = retry_keys.of_job(node, index, stamp)
     for source, record in (
         node.earlier(index) if _companions_succeeded(node) and not _must_rerun(node) else ()
     ):
+        key = retry_keys.of_job(node, index, stamp, record.versions)
         if record.key == key and (record.result is None or results.has_parts(node, index, record)):
             yield source, record
 
@@ -70,7 +75,9 @@ def _why_not_reused(node: Node, index: int | None, stamp: str | None) -> str | N
         reason = "its outcome there is damaged, or has lost an object"
     elif not _companions_succeeded(node):
         reason = "a task with which it must share a place runs again"
-    elif record.key == retry_keys.of_job(node, index, stamp):
+    elif record.versions == retry_keys.OF_CHILD:
+        reason = "the workflow that it returned uses URLs, which its tasks check again"
+    elif record.key == retry_keys.of_job(node, index, stamp, record.versions):
         reason = "its outcome there lacks a part that this run picks"
     elif retry_keys.takes_paths(node, index) and stamp is None:
         reason = "it takes a Path, whose files cannot be checked"
@@ -99,7 +106,7 @@ def take_earlier_outcomes(state: State, node: Node) -> None:
 
 def take(state: State, node: Node, index: int | None) -> bool:
     """Give a job that does not exist yet its earlier outcome, or else the workflow that it had returned."""
-    if not _is_reusable(node) or cache_keys.needs_stamp(state, node, index):
+    if not _is_reusable(node) or node.vertex.uses_urls or cache_keys.needs_stamp(state, node, index):
         return False
     return _take(state, Job(node, index))
 
@@ -134,10 +141,13 @@ def looked_up(state: State, event: LookedUp) -> None:
     node, (cached, job.stamp, reason, ahead) = job.node, event.finding
     if node.progress.items and ahead:
         node.progress.items.stamped = ahead
-    if _is_reusable(node) and cache_keys.needs_stamp(state, node, job.index) and _take(state, job):
-        return
     if cached and not results.has_parts(node, job.index, cached):
         cached, reason = None, "cache miss: its entry lacks a part that this run picks"
+    if node.vertex.uses_urls:
+        _leave_to_worker(state, job, cached, reason)
+        return
+    if _is_reusable(node) and cache_keys.needs_stamp(state, node, job.index) and _take(state, job):
+        return
     timeline.note_reuse(node, reason if cache_keys.is_cached(node) else None)
     if cached is None:
         queues.enqueue(state, job)
@@ -146,3 +156,23 @@ def looked_up(state: State, event: LookedUp) -> None:
     record.key, record.child = retry_keys.of_job(node, job.index, job.stamp), None
     queues.dequeue(state, job)
     progress.finish_job(state, job, record)
+
+
+def _leave_to_worker(state: State, job: Job, cached: Record | None, reason: str | None) -> None:
+    node = job.node
+    earlier = _matching(node, job.index, job.stamp) if _is_reusable(node) else ()
+    found = [each for each in earlier if each[1].phase is NodePhase.SUCCEEDED][:1]
+    if _is_reusable(node) and not found:
+        timeline.note_reuse(node, _why_not_reused(node, job.index, job.stamp))
+    if cached:
+        found.append(("the cache", cached))
+    elif cache_keys.is_cached(node):
+        timeline.note_reuse(node, reason)
+    job.reusable = tuple(
+        wire.Reusable(
+            each.reused_from or source, each.versions, each.result, each.parts or {}, each.files or {}
+        )
+        for source, each in found
+        if each.result is not None
+    )
+    queues.enqueue(state, job)
