@@ -49,7 +49,7 @@ function approvalsCard({ approvals, tasks }, open) {
 export function runView(source, signal, selected) {
   let run;
   const unfolded = new Set();
-  const [title, facts, trouble, failures, summary, path] = ["", "", "", "", ".pair", ""].map((more) => h(`div${more}`));
+  const [title, facts, trouble, approvals, failures, summary, path] = ["", "", "", "", "", ".pair", ""].map((more) => h(`div${more}`));
   const panel = taskPanel(source, signal, () => run.report.dispatch, () => refresh());
   const tasks = tasksCard(panel.open);
   const timeline = timelineCard(panel.open, signal);
@@ -71,12 +71,13 @@ export function runView(source, signal, selected) {
     ));
     if (isFirst) {
       const cards = [timeline.element, graph.element, path, tasks.element, panel.element];
-      view.replaceChildren(h("div.heading", title, facts), trouble, failures, summary, ...cards);
+      view.replaceChildren(h("div.heading", title, facts), trouble, approvals, failures, summary, ...cards);
     }
     show(trouble);
     show(title, h("div.title", h("h1", dispatch.name), badge(dispatch.phase), action(dispatch)), origins(run, source));
     show(facts, figures(report));
-    show(failures, approvalsCard(run, panel.open), failuresCard(report, panel.open));
+    show(approvals, approvalsCard(run, panel.open));
+    show(failures, failuresCard(report, panel.open));
     show(summary, timeCard(report), hasEnded(dispatch.phase) ? adviceCard(report) : nowCard(run, panel.open));
     show(path, pathCard(report, panel.open));
     for (const each of [timeline, graph, tasks]) each.update(run);
