@@ -76,6 +76,8 @@ async def watch(
         registry=registry,
         settings=settings,
         standalone=True,
+        # Without one, kopf asks for the name of the user, which an assigned UID does not have.
+        identity=cast(Any, "towline"),
         clusterwide=not namespaces,
         namespaces=namespaces,
         ready_flag=ready,
