@@ -144,7 +144,8 @@ def test_with_assigned_uids_tasks_have_a_home_and_the_store_stays_readable(
         with chart_values({"assignedUsers": True, "test": {"namespace": kubectl.namespace}}), policies:
             identity = operator.kubectl("exec", "deployment/towline", "--", *say["command"])
             assert identity.strip() == f"user {admission.ASSIGNED_ID}"
-            kubectl.dispatch("after", tasks=[say, say | {"name": "foreign", "image": BUSYBOX}])
+            who = {"name": "who", "call": "getpass:getuser"}
+            kubectl.dispatch("after", tasks=[say, who, say | {"name": "foreign", "image": BUSYBOX}])
             succeeds(kubectl, "after")
             assert "user 65532" in succeed("logs", "before", "a")
             for task in ("a", "foreign"):
