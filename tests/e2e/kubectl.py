@@ -89,7 +89,7 @@ def fresh_namespace():
         yield kubectl
     finally:
         # Deleting a namespace starts only after some seconds, in which its tasks would go on using the CPU.
-        kubectl.run("delete", "dispatches,workerpools", "--all", "--wait=false")
+        kubectl.run("delete", "dispatchschedules,dispatches,workerpools", "--all", "--wait=false")
         kubectl.run("delete", "namespace", kubectl.namespace, "--wait=false")
 
 

@@ -53,6 +53,28 @@ groups:
         labels: {severity: info}
         annotations:
           summary: Most attempts in {{ $labels.namespace }}/{{ $labels.pool }} fail.
+      - alert: TowlineScheduleIsLate
+        expr: max by (namespace, schedule) (towline_schedule_late_seconds) > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A run of {{ $labels.namespace }}/{{ $labels.schedule }} is overdue. The schedule's status says why.
+      - alert: TowlineScheduleKeepsFailing
+        expr: >-
+          max by (namespace, schedule) (towline_schedule_consecutive_failures) >= 2
+          or min by (namespace, schedule) (towline_schedule_valid) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The schedule {{ $labels.namespace }}/{{ $labels.schedule }} is invalid, or its last runs have failed.
+      # Not increase(): the count outlives the operator, and the new leader's series starts with what was missed.
+      - alert: TowlineSchedulePassesOver
+        expr: >-
+          max by (namespace, schedule, reason) (towline_schedule_passed_over_total{reason!="suspended"})
+          > min by (namespace, schedule, reason) (min_over_time(towline_schedule_passed_over_total[6h]))
+        labels: {severity: info}
+        annotations:
+          summary: An instant of {{ $labels.namespace }}/{{ $labels.schedule }} got no run ({{ $labels.reason }}).
       - alert: TowlineSpansAreDropped
         expr: sum by (job) (increase(towline_spans_total{outcome="dropped"}[15m])) > 0
         labels: {severity: info}

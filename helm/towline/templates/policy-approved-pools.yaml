@@ -15,6 +15,7 @@ spec:
     {{- end }}
     resourceRules:
       - {apiGroups: [towline.dev], apiVersions: ["*"], resources: [dispatches], operations: [CREATE]}
+      - {apiGroups: [towline.dev], apiVersions: ["*"], resources: [dispatchschedules], operations: [CREATE, UPDATE]}
       - apiGroups: [towline.dev]
         apiVersions: ["*"]
         resources: [workerpools, workerpools/scale]
@@ -35,6 +36,12 @@ spec:
     # For the operator too, which creates child Dispatches from what tasks return.
     - expression: variables.isPool || !has(object.spec.workers)
       message: this namespace runs only approved pools, so remove spec.workers and name one (kubectl get workerpools)
+      reason: Invalid
+    # The rule above would refuse each of its runs. This one says so when the schedule is applied.
+    - expression: >-
+        request.resource.resource != 'dispatchschedules' || !has(object.spec.dispatch.workers)
+        || (oldObject != null && has(oldObject.spec.dispatch.workers))
+      message: this namespace runs only approved pools, so remove spec.dispatch.workers and name one (kubectl get workerpools)
       reason: Invalid
     - expression: >-
         !variables.isPool || variables.isDefault || variables.isCleanUp

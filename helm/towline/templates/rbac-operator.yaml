@@ -1,9 +1,11 @@
 {{- define "towline.workloadRules" }}
-  # It creates children, patches `cancel` into them, and deletes Dispatches whose time is up.
+  # It creates children and the runs of schedules, patches `cancel` into them, and deletes Dispatches whose time is up.
   - {apiGroups: [towline.dev], resources: [dispatches], verbs: [get, list, watch, create, patch, delete]}
   # It creates the default pool and private ones, and deletes the private ones.
   - {apiGroups: [towline.dev], resources: [workerpools], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [towline.dev], resources: [dispatches/status, workerpools/status], verbs: [patch]}
+  - {apiGroups: [towline.dev], resources: [dispatchschedules], verbs: [get, list, watch]}
+  - {apiGroups: [towline.dev], resources: [dispatchschedules/status], verbs: [patch]}
   # With OwnerReferencesPermissionEnforcement, setting an object's owner takes the right to delete the object.
   - {apiGroups: [towline.dev], resources: [dispatchnodes], verbs: [get, list, watch, create, update, delete, deletecollection]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}

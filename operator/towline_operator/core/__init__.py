@@ -3,6 +3,7 @@ commands.
 
 Each package imports only those after it:
 
+    schedules     which instants of a DispatchSchedule get a run; it has a `step` of its own
     runs          a Dispatch, from admission through its dependencies to its end
     pools         workers: which one gets a job, work stealing, and autoscaling
     jobs          what a slot runs: assignment, attempts, retries, and recovery after a restart

@@ -1,8 +1,9 @@
 """The route that Prometheus scrapes. Everything is read from the engine at that moment.
 
-No label holds the name of a Dispatch, a task or a worker, so the series grow only with the pools that exist.
+No label holds the name of a Dispatch, a task or a worker, so series grow only with pools and schedules.
 """
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from itertools import accumulate
@@ -13,21 +14,24 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from towline.resources.dispatch import DispatchPhase
+from towline.resources.schedule import SchedulePhase
 from towline.version import VERSION
 from towline_operator.core.model.metrics import Histogram, PoolMetrics, PoolSnapshot, Snapshot
+from towline_operator.core.schedules.timekeeper import Reading, Timekeeper
 from towline_operator.engine.engine import Engine
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _POOL = ("namespace", "pool")
+_SCHEDULE = ("namespace", "schedule")
 
 Labels = tuple[str, ...]
 
 
-def route(leading: Callable[[], Engine | None]) -> web.RouteDef:
+def route(leading: Callable[[], Engine | None], schedules: Timekeeper) -> web.RouteDef:
     """`leading` gives the engine, or None while this operator does not lead."""
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(_Collector(leading))
+    registry.register(_Collector(leading, schedules))
 
     async def scrape(_: web.Request) -> web.Response:
         async with engine.state_lock if (engine := leading()) else nullcontext():
@@ -37,8 +41,8 @@ def route(leading: Callable[[], Engine | None]) -> web.RouteDef:
 
 
 class _Collector(Collector):
-    def __init__(self, leading: Callable[[], Engine | None]) -> None:
-        self._leading = leading
+    def __init__(self, leading: Callable[[], Engine | None], schedules: Timekeeper) -> None:
+        self._leading, self._schedules = leading, schedules
 
     def collect(self) -> Iterator[Metric]:
         engine = self._leading()
@@ -51,6 +55,9 @@ class _Collector(Collector):
             yield from _of_pools(pools)
             yield from _of_totals({key: each.totals for key, each in pools.items()})
             yield from _of_engine(engine, snapshot)
+            yield from _of_schedules(
+                {each.schedule[:2]: each for each in self._schedules.readings(time.time())}
+            )
 
 
 def _gauge(name: str, about: str, labels: Labels, values: dict[Labels, int]) -> Metric:
@@ -112,6 +119,29 @@ def _of_totals(meters: dict[Labels, PoolMetrics]) -> Iterator[Metric]:
     yield outcomes("steals", "Requests to a worker to give up a task that waits there.", lambda m: m.steals)
     lost = {key: meter.workers_lost for key, meter in meters.items()}
     yield _counter("workers_lost", "Workers that ended or fell silent without being retired.", _POOL, lost)
+
+
+def _of_schedules(schedules: dict[Labels, Reading]) -> Iterator[Metric]:
+    def gauge(name: str, about: str, of: Callable[[Reading], int]) -> Metric:
+        return _gauge(
+            f"schedule_{name}", about, _SCHEDULE, {key: of(each) for key, each in schedules.items()}
+        )
+
+    yield gauge(
+        "valid", "0 while its spec is invalid.", lambda s: s.status.phase is not SchedulePhase.INVALID
+    )
+    yield gauge(
+        "late_seconds", "Since the oldest instant that waits for its run.", lambda s: int(s.late_seconds)
+    )
+    yield gauge(
+        "consecutive_failures",
+        "Runs that failed or were refused since one succeeded.",
+        lambda s: s.status.consecutive_failures,
+    )
+    started = {key: each.status.started for key, each in schedules.items()}
+    yield _counter("schedule_runs", "Instants that got a run.", _SCHEDULE, started)
+    passed = {(*key, why): count for key, each in schedules.items() for why, count in each.status.passed_over}
+    yield _counter("schedule_passed_over", "Instants that got no run.", (*_SCHEDULE, "reason"), passed)
 
 
 def _of_engine(engine: Engine, snapshot: Snapshot) -> Iterator[Metric]:

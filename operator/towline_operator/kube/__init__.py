@@ -1,5 +1,5 @@
 """The Kubernetes shell: it turns objects into events, and commands into requests. It decides nothing.
 
 `service` starts everything once `lease` has won the leader election. `watching` and `informer` follow the
-objects, `records` and `nodes` write statuses, and `pods` manages workers.
+objects, `records` and `nodes` write statuses, `schedules` creates runs, and `pods` manages workers.
 """

@@ -18,6 +18,7 @@ from towline_operator.engine import tracing
 from towline_operator.engine.engine import Engine, SteppedDown
 from towline_operator.engine.platform import Unavailable
 from towline_operator.engine.retries import retry_forever
+from towline_operator.engine.schedules import ScheduleLoop
 from towline_operator.gateway import metrics
 from towline_operator.gateway.access_keys import AccessKeys
 from towline_operator.gateway.app import make_app
@@ -31,6 +32,7 @@ from towline_operator.kube.lease import Lease, LeaseLost
 from towline_operator.kube.namespaces import NamespacesChanged, permitted_namespaces, watch_permissions
 from towline_operator.kube.pods import Pods
 from towline_operator.kube.records import KubeRecords
+from towline_operator.kube.schedules import KubeSchedules
 from towline_operator.kube.secret import load_secret
 from towline_operator.kube.settings import Settings
 from towline_operator.kube.tls import Tls
@@ -66,6 +68,7 @@ class _Operator:
             settings.lease_seconds,
         )
         self._engine: Engine | None = None
+        self._schedules = ScheduleLoop()
         self._tasks: list[asyncio.Task[None]] = []
         self._watching: asyncio.Task[None] | None = None
         self._exit_status: asyncio.Future[int] = asyncio.get_running_loop().create_future()
@@ -106,14 +109,14 @@ class _Operator:
         )
         secret = await retry_forever(partial(load_secret, api, settings.namespace, f"{settings.service}-key"))
         keys, store = AccessKeys(secret), open_store(settings.store_url)
-        records = KubeRecords(api, node_api, self._submit, settings.default_pool)
+        records = KubeSchedules(api, node_api, self._submit, settings.default_pool, self._schedules.submit)
         pods = Pods(api, tokens, self._submit, settings, secret, records.pool_uids)
         tls = Tls(api, settings, pods.trust)
         events = Events(client(1, timeout=10), records.pool_uids)
         self._engine = engine = self._make_engine(records, pods, store, keys, events)
 
         hosts = [Hosts(client(1), self._submit)] if settings.read_hosts else []
-        recovered = (records.pools, pods.informer, records.dispatches)
+        recovered = (records.pools, pods.informer, records.dispatches, records.schedules)
         for each in hosts:
             await retry_forever(each.relist)
         for informer in recovered:
@@ -126,6 +129,7 @@ class _Operator:
         informers = (*recovered, records.nodes)
         for work in (
             engine.run(),
+            self._schedules.run(records, events.notify),
             events.run(),
             records.remove_nodes_of_deleted(),
             self._pause_while_lease_is_lapsed(engine),
@@ -237,7 +241,9 @@ class _Operator:
 
         app = web.Application()
         app.add_routes([web.get("/healthz", alive), web.get("/readyz", ready)])
-        app.add_routes([metrics.route(lambda: self._engine if self._is_leading() else None)])
+        app.add_routes(
+            [metrics.route(lambda: self._engine if self._is_leading() else None, self._schedules.core)]
+        )
         return app
 
     @staticmethod

@@ -1,9 +1,9 @@
 """The command line.
 
 `commands/` declares the commands (start there to add one), and `app` puts them together. The longer ones do
-their work in `starting`, `following`, `listing`, `results`, `explaining`, `controlling` and `reporting`.
-`loading`, `python_files` and `arguments` turn FILE and `-p` into a submission. `progress`, `live`, `tree` and
-`terminal` draw.
+their work in `starting`, `following`, `listing`, `results`, `explaining`, `controlling`, `scheduling` and
+`reporting`. `loading`, `python_files` and `arguments` turn FILE and `-p` into a submission. `progress`,
+`live`, `tree` and `terminal` draw.
 """
 
 import atexit

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from towline.cli.commands import approvals, cache, control, doctor, show, start, visualize
+from towline.cli.commands import approvals, cache, control, doctor, schedule, show, start, visualize
 from towline.cli.options import (
     Exit,
 )
@@ -48,6 +48,7 @@ app.add_typer(show.commands)
 app.add_typer(control.commands)
 app.add_typer(approvals.commands)
 app.add_typer(visualize.commands)
+app.add_typer(schedule.commands, name="schedule")
 app.add_typer(cache.commands, name="cache")
 app.add_typer(doctor.commands)
 

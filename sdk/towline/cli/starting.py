@@ -7,6 +7,7 @@ from towline.cli import following, loading, results
 from towline.cli.options import Format
 from towline.cli.terminal import print_data
 from towline.client import retrying
+from towline.client.backend import Backend
 from towline.client.cache import CacheOptions
 from towline.client.connecting import connect
 from towline.client.local import LocalBackend
@@ -98,6 +99,14 @@ def retry(
             _run_locally(submission, workers, slots, output)
         else:
             _print_started(Run.start(earlier.backend, submission), watch, output)
+
+
+def start_on(backend: Backend, submission: Submission, watch: bool, output: Format | None) -> None:
+    """Start a run as `run` or `submit` would, whichever fits the backend."""
+    if backend.is_local:
+        _run_locally(submission, None, None, output)
+    else:
+        _print_started(Run.start(backend, submission), watch, output)
 
 
 def _print_started(started: Run[Any], watch: bool, output: Format | None) -> None:

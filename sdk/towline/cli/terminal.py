@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from towline.cli.options import Format
@@ -24,6 +25,12 @@ def elapsed(started: float | None, finished: float | None, ended: bool) -> str:
     if started is None or (ended and finished is None):
         return ""
     return duration((finished if ended and finished else time.time()) - started)
+
+
+def print_table(rows: Sequence[tuple[str, ...]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def print_data(data: Any, output: Format | None) -> None:

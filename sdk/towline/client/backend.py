@@ -50,8 +50,8 @@ class Resources(Protocol):
 
     def all(self, kind: str) -> list[Json]: ...
 
-    def patch(self, kind: str, name: str, fields: Json) -> Json:
-        """Change fields of its spec."""
+    def patch(self, kind: str, name: str, fields: Json, annotations: Json | None = None) -> Json:
+        """Change fields of its spec, and with them some of its annotations."""
 
     def delete(self, kind: str, name: str) -> None: ...
 

@@ -83,7 +83,7 @@ class ClusterBackend:
                     return Snapshot.of(self._api.call("POST", self._dispatches, params=WRITE, json=body))
             except Conflict:
                 found = self.find(metadata["name"])
-                if found.metadata.get("annotations", {}).get(_SUBMISSION) == token:
+                if submission.keeps_name or found.metadata.get("annotations", {}).get(_SUBMISSION) == token:
                     return found
 
     def _wait_for_operator(self, dispatch: Snapshot) -> Snapshot:

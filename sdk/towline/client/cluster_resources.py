@@ -88,10 +88,11 @@ class ClusterResources:
         with self.explaining_not_found(kind):
             return list(self._api.pages(self._path(kind)))
 
-    def patch(self, kind: str, name: str, fields: Json) -> Json:
+    def patch(self, kind: str, name: str, fields: Json, annotations: Json | None = None) -> Json:
         self.get(kind, name)
         path = f"{self._path(kind)}/{name}"
-        return dict(self._api.call("PATCH", path, params=WRITE, json={"spec": fields}, headers=MERGE))
+        patch = {"spec": fields} | ({"metadata": {"annotations": annotations}} if annotations else {})
+        return dict(self._api.call("PATCH", path, params=WRITE, json=patch, headers=MERGE))
 
     def delete(self, kind: str, name: str) -> None:
         self.get(kind, name)

@@ -55,6 +55,10 @@ class LocalBackend:
             raise TowlineError(f"local runs cannot be kept: {error}; {fix}") from error
 
     def create(self, submission: Submission) -> Snapshot:
+        if submission.keeps_name:
+            with self._using_home():
+                for found in self._home.dispatches(name=submission.new_name()):
+                    return self._snapshot_of(found)
         spec = submission.sendable_spec()
         metadata: Json = submission.sendable_metadata() | {"namespace": self.namespace}
         if "ttlAfterFinished" in spec:
@@ -64,7 +68,8 @@ class LocalBackend:
             print(problem, file=sys.stderr)
         self._remove_expired(keep=spec.get("retryOf"))
         with self._using_home(), engine.starting(self._home, self._workers, self._slots) as uid:
-            while "name" not in metadata or self._home.dispatches(name=metadata["name"]):
+            metadata["name"] = submission.new_name()
+            while not submission.keeps_name and self._home.dispatches(name=metadata["name"]):
                 metadata["name"] = submission.new_name()
             metadata |= {"uid": uid, "creationTimestamp": format_time(time.time())}
             self._home.add(metadata, spec, submission.pools)

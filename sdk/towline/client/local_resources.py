@@ -43,9 +43,9 @@ class LocalResources:
         with self._using_home():
             return self._table.all(kind)
 
-    def patch(self, kind: str, name: str, fields: Json) -> Json:
+    def patch(self, kind: str, name: str, fields: Json, annotations: Json | None = None) -> Json:
         with self._using_home():
-            return self._table.patch(kind, name, fields) or self.get(kind, name)
+            return self._table.patch(kind, name, fields, annotations or {}) or self.get(kind, name)
 
     def delete(self, kind: str, name: str) -> None:
         found = self.get(kind, name)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from towline.client import tasks
 from towline.client.backend import Json
 from towline.errors import InvalidWorkflow, TowlineError
-from towline.graph import compile_graph, unpack_tasks
+from towline.graph import compile_graph, scheduled_runs, unpack_tasks
 from towline.manifest.submission import Submission, name_stem
 from towline.protocol.source_index import SourceIndex
 from towline.resources.dispatch import Payload
@@ -52,6 +52,8 @@ def _check_uploads(run: "Run[Any]", digests: list[str]) -> None:
 def mark_as_retry(run: "Run[Any]", submission: Submission) -> Submission:
     """Change `submission` into a retry of `run`, and return it."""
     submission.spec["retryOf"] = run.name
+    if instant := run.backend.spec(run.snapshot).get("scheduledTime"):
+        scheduled_runs.keep_instant(run.snapshot.metadata, instant, submission.dispatch)
     if submission.match_legacy_keys:
         submission.match_legacy_keys(run)
     elif submission.spec.get("source"):

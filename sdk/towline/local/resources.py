@@ -68,16 +68,19 @@ class ResourceTable:
             kept = {key: body.get("metadata", first)[key] for key in first}
             metadata = {key: given[key] for key in ("name", "labels", "annotations") if key in given}
             body |= {"apiVersion": names.API_VERSION, "kind": kind}
+            earlier = body.get("metadata", {}).get("annotations", {})
             body["metadata"] = metadata | kept | {"namespace": layout.LOCAL_NAMESPACE}
+            _annotate(body, {key: value for key, value in earlier.items() if key == names.RESUMED_ANNOTATION})
             suspend = {key: value for key, value in body.get("spec", {}).items() if key == "suspend"}
             _set_spec(body, suspend | manifest.get("spec", {}))
         return body
 
-    def patch(self, kind: str, name: str, fields: Json) -> Json | None:
+    def patch(self, kind: str, name: str, fields: Json, annotations: Json) -> Json | None:
         """Set fields of a spec. Returns the resource, or None if there is none."""
         with self._editing(kind, name) as body:
             if body:
                 _set_spec(body, body["spec"] | fields)
+                _annotate(body, annotations)
         return body or None
 
     def write_status(self, kind: str, name: str, uid: str, status: Json) -> None:
@@ -96,6 +99,11 @@ def _read(db: sqlite3.Connection, kind: str, name: str) -> Json | None:
         return None
     row = db.execute("SELECT body FROM resources WHERE kind = ? AND name = ?", (kind, name)).fetchone()
     return dict(json.loads(row[0])) if row else None
+
+
+def _annotate(body: Json, annotations: Json) -> None:
+    if annotations:
+        body["metadata"]["annotations"] = body["metadata"].get("annotations", {}) | annotations
 
 
 def _set_spec(body: Json, spec: Json) -> None:

@@ -9,7 +9,7 @@ from towline.protocol.references import suggest
 from towline.resources.fields import Metadata
 from towline.resources.problems import Invalid, Location, validate
 
-KINDS = ("Dispatch", "WorkerPool", "Node")
+KINDS = ("Dispatch", "DispatchSchedule", "WorkerPool", "Node")
 
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
 _METADATA = (
@@ -29,9 +29,8 @@ def problems(data: dict[str, Any]) -> list[Problem]:
     kind, version = data.get("kind"), str(data.get("apiVersion"))
     if kind not in KINDS:
         hint = suggest(str(kind).title(), KINDS) or ("; apply other kinds with kubectl" if kind else "")
-        return [
-            (("kind",), f"kind must be Dispatch, WorkerPool or Node{f', not {kind!r}' if kind else ''}{hint}")
-        ]
+        given = f", not {kind!r}" if kind else ""
+        return [(("kind",), f"kind must be {', '.join(KINDS[:-1])} or {KINDS[-1]}{given}{hint}")]
     found = _unknown(data, _TOP_LEVEL, ())
     if version != names.API_VERSION:
         later = f"; if {version} is meant, upgrade Towline" * version.startswith(f"{names.GROUP}/v")
@@ -53,7 +52,7 @@ def _is_object_name(name: str) -> bool:
 
 
 def _name_problems(kind: str, metadata: Metadata) -> Iterator[Problem]:
-    prefix = None if kind == "WorkerPool" or metadata.name else metadata.generate_name
+    prefix = None if kind in ("WorkerPool", "DispatchSchedule") or metadata.name else metadata.generate_name
     key, given = ("generateName", prefix) if prefix else ("name", metadata.name)
     if not given:
         yield ("metadata",), f"a {kind} needs metadata.name"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from towline.errors import InvalidWorkflow
 from towline.graph import compile_graph
-from towline.manifest import documents, inputs, object_meta, reference_typos
+from towline.manifest import documents, inputs, object_meta, reference_typos, schedules
 from towline.manifest.decoding import Unreadable
 from towline.manifest.documents import Document, Location, Place, Remark
 from towline.manifest.submission import Submission
@@ -53,6 +53,7 @@ class Manifest:
     dispatches: list[Document] = field(default_factory=list)
     pools: list[Document] = field(default_factory=list)
     nodes: list[Document] = field(default_factory=list)
+    schedules: list[Document] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
     @property
@@ -78,6 +79,10 @@ class Manifest:
             raise InvalidWorkflow(self.report())
         if self.nodes and not self.dispatches:
             raise InvalidWorkflow(f"{self.file} has only Nodes; give them to an open run with `towline add`")
+        if self.schedules and not self.dispatches:
+            raise InvalidWorkflow(
+                f"{self.file} has a schedule and no Dispatch; store it with `towline deploy`"
+            )
         if len(self.dispatches) != 1:
             raise InvalidWorkflow(f"{self.file} has {len(self.dispatches)} Dispatches; a run needs just one")
         if self.dispatches[0].data["spec"].get("uploads"):
@@ -166,7 +171,12 @@ def _check(manifest: Manifest, document: Document, syntax: str) -> None:
         return
     document.data = data = _without_nulls(document.data)
     problems = object_meta.problems(data)
-    if data.get("kind") in object_meta.KINDS:
+    if data.get("kind") == "DispatchSchedule":
+        manifest.schedules.append(document)
+        spec = data.get("spec", {})
+        problems += _spec_problems(data["kind"], spec) or list(_fractional_durations(spec, ("spec",)))
+        _check_source(manifest, document, syntax, ("spec", "dispatch"))
+    elif data.get("kind") in object_meta.KINDS:
         kinds = {"Dispatch": manifest.dispatches, "WorkerPool": manifest.pools, "Node": manifest.nodes}
         kinds[data["kind"]].append(document)
         spec, missing = inputs.with_placeholders(data.get("spec", {}), manifest.folder)
@@ -226,6 +236,8 @@ def _spec_problems(kind: str, spec: Any) -> list[tuple[Location, str]]:
             validate(NodeSpec, spec, ("spec",), "spec")
             if problem := limits.oversized(limits.stored_size(spec), limits.NODE_SPEC_BYTES):
                 return [(("spec",), problem)]
+        elif kind == "DispatchSchedule":
+            schedules.check(spec)
         elif kind == "WorkerPool":
             validate(WorkerPoolSpec, spec, ("spec",), "spec")
         else:
@@ -248,8 +260,10 @@ def _fractional_durations(data: Any, at: Location) -> Iterator[tuple[Location, s
             yield from _fractional_durations(value, (*at, key))
 
 
-def _check_source(manifest: Manifest, document: Document, severity: str) -> None:
-    spec = document.data.get("spec")
+def _check_source(manifest: Manifest, document: Document, severity: str, at: Location = ("spec",)) -> None:
+    spec = document.data
+    for key in at:
+        spec = spec.get(key) if isinstance(spec, dict) else None
     if not isinstance(spec, dict) or not isinstance(source := spec.get("source"), str):
         return
     try:
@@ -257,6 +271,6 @@ def _check_source(manifest: Manifest, document: Document, severity: str) -> None
             compile(ast.parse(source), "spec.source", "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         number = getattr(error, "lineno", None) or 1
-        place: Place = document.place(("spec", "source"))
+        place: Place = document.place((*at, "source"))
         text = f"spec.source, line {number}: {type(error).__name__}: {getattr(error, 'msg', error)}"
         manifest.add(place.line + number if place.is_block else place.line, text, severity)

@@ -51,6 +51,7 @@ class Submission:
     given_directory: Path | None = None  # for the uploads, if they must outlast this object
     # For a retry: takes the earlier Run, and rewrites unchanged tasks to match what release 0.1 recorded.
     match_legacy_keys: Callable[[Any], None] | None = None
+    keeps_name: bool = False  # the run gets exactly `metadata.name`; if that one exists, none is created
     _urls: dict[Path, str] = field(default_factory=dict)
 
     @property
@@ -66,6 +67,8 @@ class Submission:
     def new_name(self) -> str:
         """Every submission is a new run, named as `generateName` would name it."""
         metadata = self.dispatch["metadata"]
+        if self.keeps_name:
+            return str(metadata["name"])
         prefix = f"{metadata['name']}-" if metadata.get("name") else str(metadata["generateName"])
         return prefix[:_PREFIX_LENGTH] + "".join(secrets.choice(_SUFFIX_LETTERS) for _ in range(5))
 

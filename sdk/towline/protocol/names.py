@@ -14,6 +14,10 @@ DISPATCH_UID_LABEL = f"{GROUP}/dispatch-uid"
 FINISHED_LABEL = f"{GROUP}/finished"
 POOL_LABEL = f"{GROUP}/pool"
 PARENT_UID_LABEL = f"{GROUP}/parent-uid"  # on a child Dispatch
+SCHEDULE_LABEL = f"{GROUP}/schedule"
+ORIGIN_LABEL = f"{GROUP}/started-by"
+INSTANT_ANNOTATION = f"{GROUP}/scheduled-time"  # repeats the spec, so that a listing need not read that
+RESUMED_ANNOTATION = f"{GROUP}/resumed-at"  # on a schedule, for an operator that was away at the time
 
 TRACEPARENT = "^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$"
 

@@ -157,6 +157,14 @@ class Timetable:
         seconds = str(int(time.timestamp()))
         return time.strftime(_DIRECTIVE.sub(lambda found: seconds if found[1] == "s" else found[0], format))
 
+    def instants_at(self, wall: datetime) -> tuple[int, int]:
+        """The first and the last time that the clocks show this. If they skip it, both are the change."""
+        early, late = self._placed(wall)
+        if early <= late:
+            return early, late
+        later = (self._placed(wall.replace(second=0) + minutes * _MINUTE) for minutes in itertools.count(1))
+        return next(each for each in later if each[0] <= each[1])
+
     def _wall(self, instant: int) -> datetime:
         return self.local(instant).replace(tzinfo=None)
 
@@ -171,7 +179,7 @@ class Timetable:
         start = self._wall(after)
         early, late = self._placed(start)
         start -= timedelta(seconds=late - early)  # earlier wall times may be about to come again
-        repeats, year = deque[int](), start.year
+        repeats, year, change = deque[int](), start.year, after
         for wall in CronSim(expression, start):
             early, late = self._placed(wall)
             if early > late and not is_fixed:
@@ -179,8 +187,9 @@ class Timetable:
                     break
                 continue
             if early > late:
-                later = (self._placed(wall + minutes * _MINUTE) for minutes in itertools.count(1))
-                early = late = next(first for first, second in later if first <= second)
+                if wall < self._wall(change):  # another time that the same change skips
+                    continue
+                early = late = change = self.instants_at(wall)[0]
             while repeats and repeats[0] < early:
                 yield repeats.popleft()
             yield early

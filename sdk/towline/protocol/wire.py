@@ -149,6 +149,7 @@ class DefineDispatch(Message):
     trace: str = ""  # its id; if empty, it is derived from `root` or the UID
     sampled: bool = True
     otel: dict[str, str] = {}  # the operator's `OTEL_*` variables; the worker's own win
+    scheduled_time: str | None = None
 
 
 class Service(Struct):

@@ -17,6 +17,7 @@ from towline.resources.descriptions import Described
 from towline.resources.dispatch import Dispatch, DispatchPhase, DispatchSpec, DispatchStatus
 from towline.resources.node import Node, NodePhase
 from towline.resources.pool import WorkerPool, WorkerPoolSpec
+from towline.resources.schedule import DispatchSchedule
 
 Schema = dict[str, Any]
 
@@ -123,6 +124,7 @@ _RULES: dict[str, list[Schema]] = {
             "runOn and gang use the pool's workers, so they cannot have isolation: pod or an image",
         ),
     ],
+    "DispatchSchedule": [_STATUS_IS_KEPT],
     "Node": [_STATUS_IS_KEPT],
     "NodeSpec": [
         *(_unchanged(name, "Node") for name in ("dispatch", "task", "definition")),
@@ -217,6 +219,24 @@ KINDS = (
             },
         },
     ),
+    Kind(
+        DispatchSchedule,
+        "dispatchschedules",
+        "dispatchschedule",
+        "dps",
+        [
+            _column("Cron", ".spec.cron"),
+            _column("Timezone", ".status.times.timezone"),
+            _column("Phase", ".status.phase"),
+            _column("Active", ".status.active", "integer"),
+            _column("Last", ".status.lastTime"),
+            _column("Next", ".status.nextTime"),
+            _AGE,
+            _column("Message", ".status.message"),
+            _column("Passed over", ".status.lastPassedOver", wide=True),
+        ],
+        {"status": {}},
+    ),
 )
 
 
@@ -270,6 +290,15 @@ def _schema(model: type[BaseModel]) -> Schema:
     schema = _with_rules(model.__name__, _structural(whole, definitions))
     if model is WorkerPool:
         _complete_pool(schema["properties"]["spec"])
+    # A Dispatch's schema would double the CRDs' size, and its rules forbid edits. The operator checks this
+    # spec, and the API server checks each run that is made of it.
+    if model is DispatchSchedule:
+        fields = schema["properties"]["spec"]["properties"]
+        fields["dispatch"] = {
+            "type": "object",
+            "description": fields["dispatch"]["description"],
+            _ANYTHING: True,
+        }
     # The operator writes a whole Node at once, so managedFields for each field would only waste time.
     if model is Node:
         for part in ("spec", "status"):

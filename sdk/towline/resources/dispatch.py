@@ -22,6 +22,8 @@ from towline.resources.node import Error
 from towline.resources.pool import WorkerPoolSpec
 from towline.resources.task import SetupStep, Task, TaskOptions
 
+_RFC_3339 = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(Z|[-+][0-9:]{5,8})$"
+
 Uid = Annotated[str, Field(max_length=64, pattern=r"^[a-z0-9][-a-z0-9]*$")]
 
 
@@ -119,6 +121,8 @@ class DispatchSpec(Model):
     """How long after the end it is deleted, with its data. Unset, as installed."""
     traceparent: Annotated[str, Field(max_length=55, pattern=names.TRACEPARENT)] | None = None
     """The W3C trace context of the submitter, whose trace the run continues."""
+    scheduled_time: Annotated[str, Field(max_length=32, pattern=_RFC_3339)] | None = None
+    """The instant that a schedule made this run for. Tasks find it in `task_metadata`."""
     parent: Parent | None = None
 
     @model_validator(mode="after")

@@ -15,6 +15,7 @@ _EXPRESSIONS, _EXPRESSION_CHARS = 32, 256
 _NOT_SCHEDULED = {
     "cancel": "to stop a schedule, set its suspend",
     "parent": "the operator sets it, on child workflows",
+    "scheduled_time": "each run gets its own",
     "cache_token": "it belongs to towline cache clear",
     "uploads": "nobody would upload them for each run, so name a template that holds the code",
 }
@@ -115,9 +116,9 @@ class DispatchScheduleSpec(Model):
 class Times(Status):
     """The fields of a schedule that decide its instants."""
 
-    cron: list[Expression]
+    cron: Annotated[list[Expression], Field(max_length=_EXPRESSIONS), BeforeValidator(_as_list)]
     """Its cron expressions."""
-    timezone: Annotated[str, AfterValidator(_check_zone)]
+    timezone: Annotated[str, AfterValidator(_check_zone)] = "UTC"
     """Its zone."""
     start_at: Time | None = None
     """Its `startAt`."""

@@ -5,6 +5,7 @@ import json
 import math
 import re
 import subprocess
+import time
 
 import yaml
 from aiohttp import web
@@ -14,7 +15,9 @@ from tests.integration.telemetry.prometheus import Prometheus, find_promtool
 from tests.waiting import wait_until
 
 from towline.local.home import Home
-from towline_operator.core.model.events import Key, PoolDeleted, PoolSeen
+from towline_operator.core.model.events import Key, PoolDeleted, PoolSeen, ScheduleRef
+from towline_operator.core.schedules.messages import Listed, ScheduleSeen
+from towline_operator.core.schedules.timekeeper import Timekeeper
 from towline_operator.gateway import metrics
 from towline_operator.local.pools import Sizing
 from towline_operator.local.shell import LocalShell
@@ -23,6 +26,7 @@ ALERTS = ROOT / "helm/towline/files/alerts.yaml"
 RULES = {rule["alert"]: rule for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]}
 DASHBOARD = json.loads((ROOT / "helm/towline/files/dashboard.json").read_text())
 MAIN = 'namespace="local",pool="main"'
+NIGHTLY = 'namespace="local",schedule="nightly"'
 
 # For each alert, series that must set it off. With the values on the right, it must stay silent.
 TROUBLES = {
@@ -44,13 +48,24 @@ TROUBLES = {
         (f'towline_task_attempts_total{{{MAIN},outcome="failed"}}', "0+9x30", "0+1x30"),
         (f'towline_task_attempts_total{{{MAIN},outcome="succeeded"}}', "0+5x30", "0+5x30"),
     ],
+    "TowlineScheduleIsLate": [(f"towline_schedule_late_seconds{{{NIGHTLY}}}", "0+60x30", "0x20 60+60x4 0x5")],
+    "TowlineScheduleKeepsFailing": [
+        (f"towline_schedule_consecutive_failures{{{NIGHTLY}}}", "1x10 2x20", "2x10 1x20"),
+        (f"towline_schedule_valid{{{NIGHTLY}}}", "1x30", "1x30"),
+    ],
+    "TowlineSchedulePassesOver": [
+        (f'towline_schedule_passed_over_total{{{NIGHTLY},reason="missed"}}', "7x5 _x10 8x15", "7x30"),
+        (f'towline_schedule_passed_over_total{{{NIGHTLY},reason="suspended"}}', "0x30", "0x10 9x20"),
+    ],
     "TowlineSpansAreDropped": [('towline_spans_total{outcome="dropped"}', "0+1x30", "7x30")],
 }
 
 
 def application(leading):
-    app = web.Application()
-    app.add_routes([metrics.route(leading)])
+    app, schedules, now = web.Application(), Timekeeper(), time.time()
+    spec = {"cron": "@yearly", "dispatch": {"open": True}}
+    schedules.step(now, [ScheduleSeen(ScheduleRef("local", "nightly", "uid"), spec, None, now), Listed()])
+    app.add_routes([metrics.route(leading, schedules)])
     return app
 
 
@@ -100,7 +115,7 @@ async def test_prometheus_sees_a_run_and_every_query_of_the_chart_finds_its_data
             assert prometheus.value(f"towline_{name}_seconds_count{{{MAIN}}}") == 6
         labels = {name for found, _ in prometheus.query('{__name__=~"towline_.+"}') for name in found}
         assert labels - {"__name__", "job", "instance", "le"} == {
-            *("namespace", "pool", "state", "outcome", "phase", "kind", "version")
+            *("namespace", "pool", "state", "outcome", "phase", "kind", "version", "schedule", "reason")
         }
         for query in (target["expr"] for panel in DASHBOARD["panels"] for target in panel["targets"]):
             found = prometheus.query(re.sub(r"\$\w+", ".*", query.replace("$__rate_interval", "5m")))

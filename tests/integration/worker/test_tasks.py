@@ -70,6 +70,7 @@ async def test_a_task_gets_its_metadata_by_parameter_and_from_any_thread(linked)
         "local_rank": None,
         "size": None,
         "leader_address": None,
+        "scheduled_time": None,
         "service_port": None,
         "failures": [],
         "traceparent": names.traceparent(DISPATCH, assignment),

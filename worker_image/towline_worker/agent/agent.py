@@ -116,6 +116,7 @@ class Agent:
                 given.parameters,
                 given.trace or names.trace_id(given.root or given.dispatch),
                 given.sampled,
+                given.scheduled_time,
             )
 
     def _runnable(self, steps: list[wire.SetupStep]) -> list[wire.SetupStep]:

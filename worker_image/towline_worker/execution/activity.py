@@ -171,6 +171,7 @@ class Activity:
             "tracing": self.components.spans.tracing,
             "name": owner.name,
             "namespace": owner.namespace,
+            "scheduled_time": owner.scheduled_time,
             "worker": settings.worker,
             "host": settings.host,
             "parameters": owner.parameters,

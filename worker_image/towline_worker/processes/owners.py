@@ -21,6 +21,7 @@ class Owner:
     parameters: dict[str, str] = field(default_factory=dict)
     trace: str = ""
     sampled: bool = True
+    scheduled_time: str | None = None
     requirements: list[str] = field(default_factory=list)  # only the pool has any
 
     tasks: dict[int, wire.DefineTask] = field(default_factory=dict)

@@ -18,6 +18,7 @@ def for_setup(owner: OwnerInfo, directory: str) -> TaskMetadata:
         "results_dir": directory,
         "dispatch_name": owner["name"],
         "namespace": owner["namespace"],
+        "scheduled_time": owner["scheduled_time"],
         "task_name": None,
         "index": None,
         "attempt": None,

@@ -39,6 +39,7 @@ class OwnerInfo(TypedDict):
     tracing: Tracing | None
     name: str | None
     namespace: str | None
+    scheduled_time: str | None
     worker: str
     host: str | None
     parameters: dict[str, str]

@@ -1158,6 +1158,11 @@ spec:
                 pattern: ^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$
                 type: string
                 description: The W3C trace context of the submitter, whose trace the run continues.
+              scheduledTime:
+                maxLength: 32
+                pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(Z|[-+][0-9:]{5,8})$
+                type: string
+                description: The instant that a schedule made this run for. Tasks find it in `task_metadata`.
               parent:
                 description: Where a child Dispatch comes from. The operator sets it.
                 properties:
@@ -1273,6 +1278,10 @@ spec:
                 : !has(dyn(oldSelf).traceparent)'
               message: traceparent cannot change once the Dispatch is applied; create a new Dispatch
               fieldPath: .traceparent
+            - rule: 'has(dyn(self).scheduledTime) ? has(dyn(oldSelf).scheduledTime) && [dyn(self).scheduledTime]
+                == [dyn(oldSelf).scheduledTime] : !has(dyn(oldSelf).scheduledTime)'
+              message: scheduledTime cannot change once the Dispatch is applied; create a new Dispatch
+              fieldPath: .scheduledTime
             - rule: 'has(dyn(self).parent) ? has(dyn(oldSelf).parent) && [dyn(self).parent] == [dyn(oldSelf).parent]
                 : !has(dyn(oldSelf).parent)'
               message: parent cannot change once the Dispatch is applied; create a new Dispatch

@@ -47,7 +47,14 @@ def of_dispatch(ref: DispatchRef, graph: Graph) -> wire.DefineDispatch:
         functions=spec.functions,
     )
     return wire.DefineDispatch(
-        ref.uid, ref.name, ref.namespace, code, _templates(spec.parameters), ref.root, _steps(spec.setup)
+        ref.uid,
+        ref.name,
+        ref.namespace,
+        code,
+        _templates(spec.parameters),
+        ref.root,
+        _steps(spec.setup),
+        scheduled_time=spec.scheduled_time,
     )
 
 

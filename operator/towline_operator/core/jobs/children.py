@@ -89,6 +89,8 @@ def _creation(job: Job) -> CreateChild:
     )
     if run.graph.spec.no_cache:
         imposed["noCache"] = True
+    if run.graph.spec.scheduled_time:
+        imposed["scheduledTime"] = run.graph.spec.scheduled_time
     if run.graph.refreshes(node.task):
         imposed["refresh"] = ["*"]
     if earlier := next((record.child for _, record in node.earlier(job.index) if record.child), None):

@@ -21,7 +21,7 @@ def list_entries(
     output: Output = None,
 ) -> None:
     """List the cache's entries, oldest first."""
-    from towline.cli.terminal import print_data
+    from towline.cli.terminal import print_data, print_table
     from towline.text import duration, one_line, say
 
     backend = backend_of(local, namespace, context)
@@ -40,9 +40,7 @@ def list_entries(
         names = one_line(each.task or "-"), one_line(each.run or "-")
         times = duration(max(0, now - each.cached_at)), duration(each.expires_at - now)
         rows.append((one_line(each.key[:12]), *names, *times, "-" if each.size is None else f"{each.size:,}"))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print_table(rows)
 
 
 @commands.command()
