@@ -952,6 +952,100 @@ spec:
                 pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
                 x-kubernetes-int-or-string: true
                 description: The time limit for the whole run, from its start.
+              notify:
+                description: Webhooks to tell of the run's end, and of its approvals.
+                items:
+                  description: A webhook to which a worker posts JSON. If that fails, the run's outcome stays as
+                    it is.
+                  properties:
+                    'on':
+                      description: 'When: the run has failed or succeeded, or a task has begun to wait for approval.'
+                      items:
+                        enum:
+                        - failed
+                        - succeeded
+                        - approval
+                        type: string
+                      maxItems: 3
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    urlFrom:
+                      description: 'Where a worker finds the webhook''s URL: `secret` and `key`, or else `env`.'
+                      properties:
+                        secret:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                          description: A Secret that the pool's `secrets` lists.
+                        key:
+                          maxLength: 253
+                          pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                          type: string
+                          description: The key in that Secret. A local run reads the environment variable of this
+                            name.
+                        env:
+                          maxLength: 253
+                          pattern: ^[-._a-zA-Z0-9]+$
+                          type: string
+                          description: An environment variable of the pool's workers.
+                      type: object
+                      x-kubernetes-validations:
+                      - rule: has(self.secret) == has(self.key) && has(self.secret) != has(self.env)
+                        message: urlFrom takes either secret and key, or env
+                    format:
+                      description: Towline's own JSON, or a message for one of Slack's incoming webhooks.
+                      enum:
+                      - json
+                      - slack
+                      type: string
+                    pool:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                      description: The WorkerPool that posts it. Unset, that of a task that names none.
+                    retries:
+                      description: As for a task, but `onError` is 4 unless it is set.
+                      properties:
+                        onError:
+                          description: Retries after an exception, a crash, a timeout or running out of memory.
+                          maximum: 1000
+                          minimum: 0
+                          type: integer
+                        onLoss:
+                          description: Retries after a lost or evicted worker. With 0 the task runs at most once.
+                          maximum: 1000
+                          minimum: 0
+                          type: integer
+                        backoff:
+                          description: The wait before the first retry after an error. It doubles each time.
+                          minimum: 0
+                          pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                          x-kubernetes-int-or-string: true
+                        maxBackoff:
+                          description: The longest wait before a retry.
+                          minimum: 0
+                          pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                          x-kubernetes-int-or-string: true
+                      type: object
+                    'true':
+                      description: The same as `on`, which YAML reads as true unless it is quoted.
+                      items:
+                        enum:
+                        - failed
+                        - succeeded
+                        - approval
+                        type: string
+                      maxItems: 3
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: atomic
+                  required:
+                  - urlFrom
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-type: atomic
               workers:
                 description: A pool for this Dispatch alone, removed when it ends. Tasks that name no pool run on
                   it.
@@ -1247,6 +1341,10 @@ spec:
                 : !has(dyn(oldSelf).failFast)'
               message: failFast cannot change once the Dispatch is applied; create a new Dispatch
               fieldPath: .failFast
+            - rule: 'has(dyn(self).notify) ? has(dyn(oldSelf).notify) && [dyn(self).notify] == [dyn(oldSelf).notify]
+                : !has(dyn(oldSelf).notify)'
+              message: notify cannot change once the Dispatch is applied; create a new Dispatch
+              fieldPath: .notify
             - rule: 'has(dyn(self).workers) ? has(dyn(oldSelf).workers) && [dyn(self).workers] == [dyn(oldSelf).workers]
                 : !has(dyn(oldSelf).workers)'
               message: workers cannot change once the Dispatch is applied; create a new Dispatch
@@ -1409,6 +1507,100 @@ spec:
                 pattern: ^[0-9a-f]{64}$
                 type: string
                 description: The object in the store that holds its counters.
+              notify:
+                items:
+                  description: A webhook to which a worker posts JSON. If that fails, the run's outcome stays as
+                    it is.
+                  properties:
+                    'on':
+                      description: 'When: the run has failed or succeeded, or a task has begun to wait for approval.'
+                      items:
+                        enum:
+                        - failed
+                        - succeeded
+                        - approval
+                        type: string
+                      maxItems: 3
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    urlFrom:
+                      description: 'Where a worker finds the webhook''s URL: `secret` and `key`, or else `env`.'
+                      properties:
+                        secret:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                          description: A Secret that the pool's `secrets` lists.
+                        key:
+                          maxLength: 253
+                          pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                          type: string
+                          description: The key in that Secret. A local run reads the environment variable of this
+                            name.
+                        env:
+                          maxLength: 253
+                          pattern: ^[-._a-zA-Z0-9]+$
+                          type: string
+                          description: An environment variable of the pool's workers.
+                      type: object
+                      x-kubernetes-validations:
+                      - rule: has(self.secret) == has(self.key) && has(self.secret) != has(self.env)
+                        message: urlFrom takes either secret and key, or env
+                    format:
+                      description: Towline's own JSON, or a message for one of Slack's incoming webhooks.
+                      enum:
+                      - json
+                      - slack
+                      type: string
+                    pool:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                      description: The WorkerPool that posts it. Unset, that of a task that names none.
+                    retries:
+                      description: As for a task, but `onError` is 4 unless it is set.
+                      properties:
+                        onError:
+                          description: Retries after an exception, a crash, a timeout or running out of memory.
+                          maximum: 1000
+                          minimum: 0
+                          type: integer
+                        onLoss:
+                          description: Retries after a lost or evicted worker. With 0 the task runs at most once.
+                          maximum: 1000
+                          minimum: 0
+                          type: integer
+                        backoff:
+                          description: The wait before the first retry after an error. It doubles each time.
+                          minimum: 0
+                          pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                          x-kubernetes-int-or-string: true
+                        maxBackoff:
+                          description: The longest wait before a retry.
+                          minimum: 0
+                          pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                          x-kubernetes-int-or-string: true
+                      type: object
+                    'true':
+                      description: The same as `on`, which YAML reads as true unless it is quoted.
+                      items:
+                        enum:
+                        - failed
+                        - succeeded
+                        - approval
+                        type: string
+                      maxItems: 3
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: atomic
+                  required:
+                  - urlFrom
+                  type: object
+                maxItems: 8
+                type: array
+                description: 'Set if it could not start: the notifications that it sent of that, as its only tasks.'
+                x-kubernetes-list-type: atomic
               usesUrls:
                 type: boolean
                 description: Whether a task has read or published a URL. The result of such a child is never reused
@@ -1496,13 +1688,14 @@ spec:
                 && (has(dyn(self).error) ? has(dyn(oldSelf).error) && [dyn(self).error] == [dyn(oldSelf).error]
                 : !has(dyn(oldSelf).error)) && (has(dyn(self).traceId) ? has(dyn(oldSelf).traceId) && [dyn(self).traceId]
                 == [dyn(oldSelf).traceId] : !has(dyn(oldSelf).traceId)) && (has(dyn(self).counters) ? has(dyn(oldSelf).counters)
-                && [dyn(self).counters] == [dyn(oldSelf).counters] : !has(dyn(oldSelf).counters)) && (has(dyn(self).usesUrls)
-                ? has(dyn(oldSelf).usesUrls) && [dyn(self).usesUrls] == [dyn(oldSelf).usesUrls] : !has(dyn(oldSelf).usesUrls))
-                && (has(dyn(self).operatorFaults) ? has(dyn(oldSelf).operatorFaults) && [dyn(self).operatorFaults]
-                == [dyn(oldSelf).operatorFaults] : !has(dyn(oldSelf).operatorFaults)) && (has(dyn(self).access)
-                ? has(dyn(oldSelf).access) && [dyn(self).access] == [dyn(oldSelf).access] : !has(dyn(oldSelf).access))
-                && (has(dyn(self).conditions) ? has(dyn(oldSelf).conditions) && [dyn(self).conditions] == [dyn(oldSelf).conditions]
-                : !has(dyn(oldSelf).conditions))'
+                && [dyn(self).counters] == [dyn(oldSelf).counters] : !has(dyn(oldSelf).counters)) && (has(dyn(self).notify)
+                ? has(dyn(oldSelf).notify) && [dyn(self).notify] == [dyn(oldSelf).notify] : !has(dyn(oldSelf).notify))
+                && (has(dyn(self).usesUrls) ? has(dyn(oldSelf).usesUrls) && [dyn(self).usesUrls] == [dyn(oldSelf).usesUrls]
+                : !has(dyn(oldSelf).usesUrls)) && (has(dyn(self).operatorFaults) ? has(dyn(oldSelf).operatorFaults)
+                && [dyn(self).operatorFaults] == [dyn(oldSelf).operatorFaults] : !has(dyn(oldSelf).operatorFaults))
+                && (has(dyn(self).access) ? has(dyn(oldSelf).access) && [dyn(self).access] == [dyn(oldSelf).access]
+                : !has(dyn(oldSelf).access)) && (has(dyn(self).conditions) ? has(dyn(oldSelf).conditions) && [dyn(self).conditions]
+                == [dyn(oldSelf).conditions] : !has(dyn(oldSelf).conditions))'
               message: a terminal status is final
         required:
         - spec

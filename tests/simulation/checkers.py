@@ -8,6 +8,7 @@ from tests.simulation.idle_slots import IdleSlots
 
 from towline.data import encoded
 from towline.graph import compile_graph, extend, names_needed
+from towline.graph.notifications import only_notifications
 from towline.resources.node import Segment
 
 
@@ -21,6 +22,8 @@ class Checkers:
 
     def graph(self, uid):
         dispatch = self.world.dispatches[uid]
+        if dispatch.status and dispatch.status.notify:
+            return only_notifications(dispatch.status.notify, None)
         if uid not in self._graphs:
             self._graphs[uid] = compile_graph(dispatch.spec)
         graph = self._graphs[uid]

@@ -56,6 +56,8 @@ class Held:
     versions: str | None = None
 
     def behaviour(self, name, default=None):
+        if self.task.webhook:
+            return self.attempt.worker.world.webhook.get(name, default)
         value = json.loads(self.task.invocation.kwargs.get(name, "null"))
         if isinstance(value, list) and name != "returns":
             return value[(self.assign.index or 0) % len(value)]
@@ -154,8 +156,10 @@ class SimulatedWorker:
         assert message.id not in self.world.assignment_ids, "an assignment id was used twice"
         self.world.assignment_ids.add(message.id)
         task = self.tasks[message.dispatch, message.node]
-        assert self.protocol >= 2 or not (task.urls or task.publish), "an old worker would ignore a field"
-        if self.dispatches[message.dispatch].setup:
+        assert self.protocol >= 2 or not (task.urls or task.publish or task.webhook), (
+            "an old worker would ignore a field"
+        )
+        if self.dispatches[message.dispatch].setup and not task.webhook:
             assert self.prepared[message.dispatch] is None, "a task came before its Dispatch's setup"
         if (self.create.spec.setup or self.create.spec.requirements) and not self.create.image:
             assert self.prepared[wire.POOL_SETUP] is None, "a task came before its pool's setup"

@@ -111,6 +111,7 @@ class World(Api):
         self.unreachable = set()  # workers that are cut off
         self.pod_problem = None
         self.protocol = wire.PROTOCOL  # of new workers
+        self.webhook = {}  # the behaviour of notifications, as of a task
         self.objects = {}  # what is at each of the users' URLs
         self.taints, self.deleting_hosts = {}, set()
         self.gates = False  # new pods wait for `ungate`

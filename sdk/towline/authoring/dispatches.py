@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _OF_ANY_RUN = ("parallelism", "fail_fast", "timeout", "no_cache", "refresh")
 # A workflow that calls itself would otherwise queue behind itself, and take a new allocation at each level.
-_OF_THE_TOPMOST_RUN = ("open", "suspend", "concurrency_key", "ttl_after_finished", "archive_after")
+_OF_THE_TOPMOST_RUN = ("open", "suspend", "concurrency_key", "ttl_after_finished", "archive_after", "notify")
 
 
 def build(
@@ -96,6 +96,11 @@ def _settings(options: WorkflowOptions, wanted: tuple[str, ...]) -> Json:
     given = as_fields(
         {name: value for name, value in options.items() if name in wanted and value is not False}
     )
+    if (pool := options.get("defaults", {}).get("pool")) and isinstance(given.get("notify"), list):
+        # The builder applies `defaults` to each task, so the spec has none.
+        given["notify"] = [
+            {"pool": pool} | each if isinstance(each, dict) else each for each in given["notify"]
+        ]
     checked = validate(DispatchSpec, given | {"open": True}, subject="the workflow").to_json()
     return {name: checked[name] for name in given}
 

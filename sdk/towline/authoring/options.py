@@ -93,6 +93,7 @@ class WorkflowOptions(TypedDict, total=False):
     archive_after: Duration | None
     no_cache: bool
     refresh: Sequence[str]
+    notify: Sequence[Mapping[str, Any]]
     defaults: Defaults
     setup: Sequence[Callable[..., Any] | SetupStep]
     pools: Mapping[str, Mapping[str, Any]]

@@ -20,7 +20,7 @@ from towline.data import encoded
 from towline.errors import DamagedData, NotFound, TowlineError
 from towline.protocol import limits
 from towline.resources.dispatch import DispatchPhase
-from towline.text import say
+from towline.text import one_line, say
 
 _LONGEST_ARRAY = 100_000  # a larger one is shown by its repr
 
@@ -37,6 +37,8 @@ def print_conclusion(run: Run[Any], output: Format | None) -> None:
     if status.phase == DispatchPhase.SUCCEEDED:
         took = elapsed(status.started_at, status.finished_at, True)
         say(f"{run.name} Succeeded{f' in {took}' if took else ''}: {counts(status)}")
+        if status.message and status.tasks.failed:  # in such a run, only a notification can have failed
+            say(one_line(status.message))
     _print_outcome(run, output)
 
 

@@ -84,6 +84,8 @@ def _implied_phase(graph: Graph, vertex: Vertex, statuses: dict[int, NodeStatus]
     bad = any(each.phase in (NodePhase.FAILED, NodePhase.SKIPPED) and not each.is_good for each in parents)
     if vertex.is_group:
         return NodePhase.WAITING if not ended else NodePhase.FAILED if bad else NodePhase.SUCCEEDED
+    if vertex.notification:
+        return NodePhase.WAITING
     if vertex.task.run_if != "succeeded":
         return NodePhase.PENDING if ended else NodePhase.WAITING
     if bad and not vertex.streams:

@@ -9,6 +9,7 @@ from typing import Any
 from towline.errors import NewerFormat
 from towline.graph.linker import Linker
 from towline.graph.model import ALL_TASKS, Graph, Vertex, is_named
+from towline.graph.notifications import add_notifications
 from towline.graph.packing import check_size, unpack_tasks
 from towline.protocol import formats, limits, references
 from towline.protocol.source_index import SourceIndex
@@ -34,6 +35,8 @@ def compile_graph(raw_spec: Any, stored_tasks: bytes | None = None) -> Graph:
     _check_spec_fields(graph, linker)
     _link_children(graph, [*vertices, *graph.others.values()])
     _add_epilogue(graph)
+    if not linker.problems:
+        add_notifications(graph)
     _sort(graph, linker)
     if linker.problems:
         raise Invalid(linker.problems)
@@ -251,6 +254,8 @@ def _linked(graph: Graph, node_id: int, name: str, definition: dict[str, Any]) -
     ):
         if used:
             linker.report(field, f"{field} works only in spec.tasks, where the whole graph is known")
+    if any(graph.vertex(parent).notification for parent in vertex.parents):
+        linker.report("dependsOn", "no task can depend on a notification")
     if linker.problems:
         raise Invalid(linker.problems)
     return vertex

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from towline.protocol.references import Path
 from towline.protocol.source_index import SourceIndex
 from towline.resources.dispatch import DispatchSpec
+from towline.resources.notification import Notification
 from towline.resources.task import Task
 
 ALL_TASKS = "(all tasks)"  # the group that a `runIf` task with no parents follows
@@ -43,6 +44,8 @@ class Vertex:
     splits: tuple[Path, ...] = ()  # the parts of its result that a forEach walks
     picks: set[Path] | None = None  # the parts of its result that cached tasks use
     by_item: bool = False  # a cached forEach walks one of `splits`
+    notification: Notification | None = None  # the entry of `spec.notify` that it was made for
+    announces: int | None = None  # of a notification: the approval that it tells of, if not of the run's end
 
     @property
     def is_group(self) -> bool:
@@ -63,13 +66,14 @@ def is_named(task: Task, pattern: str) -> bool:
 class Graph:
     spec: DispatchSpec
     source: SourceIndex
-    vertices: list[Vertex]  # the tasks of the spec
+    vertices: list[Vertex]  # the tasks of the spec, and then its notifications
     defaults: dict[str, Any]  # as written
     others: dict[int, Vertex] = field(default_factory=dict)  # groups, and tasks that were applied later
     ids: dict[str, int] = field(default_factory=dict)  # of tasks
     groups: dict[str, int] = field(default_factory=dict)
     setup_parameters: list[str] = field(default_factory=list)
     order: list[int] = field(default_factory=list)  # of all vertices, parents first
+    notifications: dict[int | None, list[int]] = field(default_factory=dict)  # by what each `announces`
 
     def refreshes(self, task: Task) -> bool:
         return any(is_named(task, pattern) for pattern in self.spec.refresh)

@@ -209,6 +209,8 @@ class _Composer:
         text, spelling = scalars.as_key(key), getattr(event, "value", None)
         if spelling in (text, None):
             return text
+        if spelling == "on" and at[-3:-1] in (("spec", "notify"), ("dispatch", "notify")):
+            return "on"  # the schema takes it in either spelling
         problem = f'kubectl reads the key {spelling} as "{text}"; write "{spelling}", in quotes'
         self.remarks.append(Remark((*at, spelling), line, problem, loses_data=True))
         return str(spelling)

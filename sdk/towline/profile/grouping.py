@@ -20,7 +20,7 @@ def function_of(task: Task) -> str:
         return "approval" if task.approval else "sleep"
     if task.command:
         return os.path.basename(str(task.command[0]))
-    return (task.call or "").rpartition(":")[2]
+    return (task.call or "notify").rpartition(":")[2]
 
 
 def kind_of(task: Task) -> tuple[str, str]:

@@ -14,7 +14,7 @@ import msgspec
 
 PROTOCOL = 2
 OLDEST_PROTOCOL = 1  # the operator speaks each from this one on, and a worker only the latest that it knows
-URLS_PROTOCOL = 2  # the first with `DefineTask.urls` and `publish`, and `Assign.reusable`
+URLS_PROTOCOL = 2  # the first with `DefineTask.urls`, `publish` and `webhook`, and `Assign.reusable`
 
 LINK_ROUTE = "/v1/link"
 LOCATE_ROUTE = "/v1/locate"
@@ -35,6 +35,8 @@ CACHE_BYTES_VARIABLE = "TOWLINE_CACHE_BYTES"
 DISK_BYTES_VARIABLE = "TOWLINE_DISK_BYTES"  # its limit of ephemeral storage, as admitted; 0 if unknown
 SECRETS_VARIABLE = "TOWLINE_SECRETS"  # a directory of NAME/KEY files; unset, `$secret` reads the variable KEY
 PARENT_VARIABLE = "TOWLINE_WATCH_STDIN"  # if set, the worker stops its tasks and exits when stdin closes
+
+UNDELIVERABLE = "Undeliverable"  # a `Failure.reason`
 
 Value = str
 Template = str
@@ -82,6 +84,7 @@ class Failure(Struct):
     MissingOutput  a declared output is not there, or leads out of the working directory
     NotReady       a service did not become ready in time
     SetupFailed    a `process` setup step failed
+    Undeliverable  a notification cannot be posted, and a retry would not help
     Timeout, Cancelled, Crashed, OutOfMemory
     """
 
@@ -161,6 +164,13 @@ class Service(Struct):
     command: list[str] | None = None
 
 
+class Webhook(Struct):
+    """The URL is in the worker's environment `variable`, or else is the one secret of the task's `env`."""
+
+    body: str  # JSON
+    variable: str | None = None
+
+
 class DefineTask(Message):
     """Comes before the first assignment of a task with items, and before every assignment of any other.
 
@@ -185,6 +195,7 @@ class DefineTask(Message):
     stdout: str | None = None
     urls: dict[str, Template] = {}  # to fetch and stage, by path
     publish: dict[str, Template] = {}  # URLs, by the name of an output
+    webhook: Webhook | None = None  # post this, in place of the invocation and with no setup
     keep_workdir: bool = False  # after a failure
     service: Service | None = None
     failures: str | None = None  # JSON, for the metadata of a `runIf` task: [{task, index, reason, message}]

@@ -23,7 +23,9 @@ def lost_key(name: str, keys: Collection[str]) -> str:
 
 def in_spec(spec: dict[str, Any]) -> Iterator[str]:
     """Yield a warning for each boolean that may have been meant as text. The spec must not be too deep."""
-    yield from _warnings("spec", {key: value for key, value in spec.items() if key != "tasks"}, ())
+    yield from _warnings(
+        "spec", {key: value for key, value in spec.items() if key not in ("tasks", "notify")}, ()
+    )
     for task in spec.get("tasks", ()):
         yield from _warnings(f"task {task['name']!r}", task, ())
 

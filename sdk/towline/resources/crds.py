@@ -16,6 +16,7 @@ from towline.resources import approvals_policy
 from towline.resources.descriptions import Described
 from towline.resources.dispatch import Dispatch, DispatchPhase, DispatchSpec, DispatchStatus
 from towline.resources.node import Node, NodePhase
+from towline.resources.notification import ON_IN_YAML
 from towline.resources.pool import WorkerPool, WorkerPoolSpec
 from towline.resources.schedule import DispatchSchedule
 
@@ -88,6 +89,12 @@ _RULES: dict[str, list[Schema]] = {
         _final(
             DispatchPhase,
             " && ".join(f"({_same(name)})" for name in _fields(DispatchStatus, but=("archive",))),
+        )
+    ],
+    "UrlSource": [
+        _rule(
+            "has(self.secret) == has(self.key) && has(self.secret) != has(self.env)",
+            "urlFrom takes either secret and key, or env",
         )
     ],
     "SetupStep": [_ONE_THING, _ARGUMENTS],
@@ -276,6 +283,12 @@ def _structural(schema: Schema, definitions: dict[str, Schema]) -> Schema:
 
 
 def _with_rules(model: str, schema: Schema) -> Schema:
+    if model == "Notification":
+        fields, meaning = (
+            schema["properties"],
+            "The same as `on`, which YAML reads as true unless it is quoted.",
+        )
+        fields[ON_IN_YAML] = fields["on"] | {"description": meaning}
     return schema | ({"x-kubernetes-validations": _RULES[model]} if model in _RULES else {})
 
 

@@ -19,6 +19,7 @@ from towline.resources.fields import (
     Time,
 )
 from towline.resources.node import Error
+from towline.resources.notification import Notification
 from towline.resources.pool import WorkerPoolSpec
 from towline.resources.task import SetupStep, Task, TaskOptions
 
@@ -101,6 +102,8 @@ class DispatchSpec(Model):
     """Stop all other tasks when one fails. Tasks with `runIf` still run."""
     timeout: Duration | None = None
     """The time limit for the whole run, from its start."""
+    notify: list[Notification] = Field([], max_length=8)
+    """Webhooks to tell of the run's end, and of its approvals."""
     workers: WorkerPoolSpec | None = None
     """A pool for this Dispatch alone, removed when it ends. Tasks that name no pool run on it."""
     open: bool | None = None
@@ -212,6 +215,8 @@ class DispatchStatus(Status):
     """The id of its OpenTelemetry trace."""
     counters: Digest | None = None
     """The object in the store that holds its counters."""
+    notify: Annotated[list[Notification], Field(max_length=8)] | None = None
+    """Set if it could not start: the notifications that it sent of that, as its only tasks."""
     uses_urls: bool | None = None
     """Whether a task has read or published a URL. The result of such a child is never reused unchecked."""
     operator_faults: int | None = None

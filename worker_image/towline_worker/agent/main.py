@@ -82,6 +82,7 @@ def _assemble(
         settings=settings,
         directory=directory,
         session=session,
+        outside_session=bucket_session,
         link=link,
         processes=ProcessManager(children, settings.slots, directory / "work"),
         cache=cache,

@@ -35,6 +35,7 @@ class Components:
     settings: Settings
     directory: Path
     session: aiohttp.ClientSession
+    outside_session: aiohttp.ClientSession  # for buckets and users' URLs
     link: Link
     processes: ProcessManager
     cache: Cache

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from towline.data import archives, encoded
 from towline.protocol import wire
+from towline_worker.execution import webhooks
 from towline_worker.execution.activity import Activity, ActivityFailed, Components
 from towline_worker.execution.readiness import Probe, claim_port
 from towline_worker.execution.secrets import MissingSecret, read_secrets
@@ -169,6 +170,10 @@ class Attempt(Activity):
         try:
             try:
                 async with self._until_stopped(self.task.timeout):
+                    if webhook := self.task.webhook:
+                        await self.components.link.flushed()
+                        await webhooks.post(self.components, self.task, webhook)
+                        return {"result": encoded.NULL}
                     if not self._reply:
                         await self._prepare()
                         if reused := self._reused:

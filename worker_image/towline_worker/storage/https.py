@@ -29,6 +29,11 @@ class Download:
     conditions: dict[str, str]  # the headers that ask whether it has changed; empty if there is no way
 
 
+def verbatim(url: str) -> URL:
+    """Encoding a signed URL again would invalidate it."""
+    return URL(url, encoded=url.isascii() and " " not in url)
+
+
 def describe(error: Exception) -> str:
     """Why a request failed. The error's own text may contain the URL."""
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
@@ -72,8 +77,7 @@ async def _get(
 ) -> AsyncIterator[aiohttp.ClientResponse]:
     try:
         async with session.get(
-            # Re-encoding a signed URL would invalidate it.
-            URL(url, encoded=url.isascii() and " " not in url),
+            verbatim(url),
             headers=headers | {"Accept-Encoding": "identity"},
             timeout=_TIMEOUT,
             ssl=tls_context(),

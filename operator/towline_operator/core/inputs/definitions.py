@@ -9,7 +9,7 @@ from towline.graph import Graph
 from towline.protocol import limits, references, wire
 from towline.resources.node import Error
 from towline.resources.task import Invocation, SetupStep, Task
-from towline_operator.core.inputs import results
+from towline_operator.core.inputs import results, webhooks
 from towline_operator.core.model.events import DispatchRef
 from towline_operator.core.model.node import Node
 from towline_operator.core.model.pool import Pool
@@ -132,6 +132,7 @@ def of_task(node: Node) -> wire.DefineTask:
         stdout=task.stdout,
         urls=_templates(node.vertex.urls),
         publish=_templates(task.publish),
+        webhook=webhooks.of_notification(node),
         keep_workdir=task.keep_workdir == "onFailure",
         service=_service(task),
         failures=None if task.run_if == "succeeded" else _failures(node.run),

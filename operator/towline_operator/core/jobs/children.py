@@ -1,11 +1,14 @@
 """A task that returns a workflow waits for a child Dispatch, and holds no slot meanwhile."""
 
 import heapq
+from typing import Any
 
 from towline.data import encoded
+from towline.graph import Graph, notifications
 from towline.protocol import limits, names
 from towline.resources.dispatch import DispatchPhase, DispatchStatus, Parent
 from towline.resources.node import Child, Error, NodePhase, Record
+from towline.resources.notification import Notification
 from towline_operator.core.inputs import retry_keys
 from towline_operator.core.jobs import progress, retries
 from towline_operator.core.model.commands import CancelDispatch, CreateChild, DeleteDispatch, digest
@@ -97,7 +100,15 @@ def _creation(job: Job) -> CreateChild:
         imposed["retryOf"] = earlier.name
     inherited = run.graph.spec.model_dump(mode="json", by_alias=True, exclude_unset=True, include=_INHERITED)
     inherited["parameters"] = {name: run.graph.spec.parameters[name] for name in run.graph.setup_parameters}
+    if notify := [_for_approvals(run.graph, each) for each in run.graph.spec.notify if "approval" in each.on]:
+        inherited["notify"] = notify
     return CreateChild(run.ref, child.name, child.spec, inherited, imposed)
+
+
+def _for_approvals(graph: Graph, entry: Notification) -> dict[str, Any]:
+    """A child tells of its approvals as its parent would. Only the parent tells of the end."""
+    pool = notifications.pool_of(graph, entry)
+    return entry.to_json() | {"on": ["approval"]} | ({"pool": pool} if pool else {})
 
 
 def refused(state: State, event: ChildRefused) -> None:

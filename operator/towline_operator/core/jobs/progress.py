@@ -158,7 +158,7 @@ def set_outcome(node: Node, outcome: Record, item_errors: list[Error] | None = N
     eligibility.note_place(node, outcome)
     if outcome.versions:
         node.run.status.uses_urls = True
-    if not outcome.is_good:
+    if not (outcome.is_good or node.vertex.notification):
         node.run.status.error = node.run.status.error or outcome.error
         if outcome.error and not known:
             errors = _errors(

@@ -2,6 +2,7 @@
 
 import heapq
 
+from towline.protocol import wire
 from towline.resources.node import Error, NodePhase, Record
 from towline_operator.core.jobs import progress
 from towline_operator.core.model.job import Job
@@ -23,7 +24,7 @@ def charge(state: State, job: Job, error: Error) -> bool:
         job.losses += 1
         return job.losses <= retries.on_loss
     job.errors += 1
-    if job.errors > retries.on_error:
+    if job.errors > retries.on_error or error.reason == wire.UNDELIVERABLE:
         return False
     back_off(state, job)
     return True

@@ -39,8 +39,7 @@ def prepare_pool(state: State, pool: Pool) -> None:
 
 
 def is_prepared(worker: Worker, job: Job) -> bool:
-    run = job.node.run
-    return not _has_setup(run) or run.ref.uid in worker.setup.finished
+    return not job.node.needs_setup or job.node.run.ref.uid in worker.setup.finished
 
 
 def prepare_for(state: State, workers: list[Worker], job: Job, wanted: int) -> None:
@@ -139,7 +138,8 @@ def worker_ended(state: State, worker: Worker, reason: str) -> None:
         run.setup.workers_lost += 1
         for queue in [queue for queue in worker.pool.queues.values() if queue.run is run]:
             for node in {entry[5].node for entry in queue.heap if entry[5].queue is queue}:
-                if run.setup.workers_lost > max(node.task.retries.on_loss, worker.pool.spec.max_workers):
+                most = max(node.task.retries.on_loss, worker.pool.spec.max_workers)
+                if node.needs_setup and run.setup.workers_lost > most:
                     progress.fail(
                         state, node, "SetupFailed", f"workers keep ending during its setup: {reason}"
                     )

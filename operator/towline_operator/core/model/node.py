@@ -11,6 +11,7 @@ from towline.graph import Vertex
 from towline.protocol import wire
 from towline.resources.approval import ApprovalRequest
 from towline.resources.node import Error, NodePhase, NodeStatus, Record, Steal
+from towline.resources.notification import Event
 from towline.resources.task import Task
 from towline_operator.core.model.commands import CacheEntry, EmitSpan, KeyPart
 from towline_operator.core.model.events import StoredNode
@@ -83,6 +84,7 @@ class NodeFlow:
     recorded: bool = False  # its outcome is in its Node
     settled: bool = False  # it is recorded, and all its parents have settled
     follows_refreshed: bool = False
+    event: Event | None = None  # of a notification, once that has happened
     request: ApprovalRequest | None = None  # of an approval, once it is released
     stored: StoredNode | None = None  # what was on record when it joined, until it is released
     applied: tuple[str, dict[str, Any]] | None = None  # the name and spec of its Node, if a user applied that
@@ -198,6 +200,11 @@ class Node:
         """The end time of a sleep that has started."""
         started, sleep = self.history.started_at, self.task.sleep
         return None if started is None or sleep is None else started + sleep
+
+    @property
+    def needs_setup(self) -> bool:
+        """Whether its worker must have run the Dispatch's setup, of whose failure a notification may tell."""
+        return bool(self.run.definition and self.run.definition.setup) and not self.vertex.notification
 
     @property
     def awaits_decision(self) -> bool:

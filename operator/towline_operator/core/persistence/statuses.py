@@ -170,6 +170,15 @@ def _blocker(state: State, run: Run) -> str | None:
     return None
 
 
+def _unsent(run: Run) -> Error | None:
+    """Why a notification has failed, if one has."""
+    for ids in run.graph.notifications.values() if run.graph else ():
+        for outcome in (run.nodes[each].progress.outcome for each in ids):
+            if outcome and outcome.phase is NodePhase.FAILED:
+                return outcome.error
+    return None
+
+
 def dispatch_status(state: State, run: Run) -> DispatchStatus:
     status = run.status.model_copy()
     if run.graph:
@@ -194,6 +203,9 @@ def dispatch_status(state: State, run: Run) -> DispatchStatus:
         status.message = (
             f"{run.totals.items_failed:,} of {run.totals.items_total:,} items failed, which was tolerated"
         )
+    if status.phase.terminal and (error := _unsent(run)):
+        unsent = f"{error.task} was not sent: {error.message}"
+        status.message = limits.head(f"{status.message}; {unsent}" if status.message else unsent)
     since = status.finished_at or status.started_at or run.created or state.now
     status.conditions = outcome_conditions(status.phase, status.message, since)
     return status

@@ -24,6 +24,10 @@ def waiting_for(state: State, node: Node) -> list[str]:
         unmet = [_state_of(parent) for parent in parents if not parent.flow.settled]
         more = f" and {len(unmet) - _SHOWN} more" if len(unmet) > _SHOWN else ""
         return [f"its parents: {', '.join(unmet[:_SHOWN])}{more}" if unmet else "its Node to be taken in"]
+    if (entry := node.vertex.notification) and not node.flow.event:
+        if node.vertex.announces is not None:
+            return [f"task {node.run.nodes[node.vertex.announces].task.name!r} to ask for approval"]
+        return [f"its run to have {' or '.join(each for each in entry.on if each != 'approval')}"]
     if node.wakes_at is not None:
         return [f"the end of its sleep: {max(0.0, node.wakes_at - state.now):.0f} s more"]
     if node.awaits_decision and (request := node.flow.request):

@@ -109,7 +109,7 @@ def _failure(state: State, job: Job) -> tuple[str, str] | None:
 def _setup_failure(state: State, job: Job) -> str | None:
     """The error, once the Dispatch's setup has used up its tries on every worker that might run the job."""
     run = job.node.run
-    if not run.setup.failures:
+    if not (run.setup.failures and job.node.needs_setup):
         return None
     if failure := setups.endless_failure(run, job.node.pool):
         return failure

@@ -82,7 +82,7 @@ def _eligible(
     """The workers among these that may run a job. Starts the Dispatch's setup on others if it must."""
     node = job.node
     allowed = (w for w in workers if w not in reserved and eligibility.why_ineligible(state, w, job) is None)
-    has_setup = bool(node.run.definition and node.run.definition.setup)
+    has_setup = node.needs_setup
     selective = (
         everyone or has_setup or node.inputs.objects or node.task.placement.preferred or job.needs.amounts
     )

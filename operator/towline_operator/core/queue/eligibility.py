@@ -42,7 +42,7 @@ def needs_of(job: Job) -> Needs:
         node.placement.required or node.progress.services
     )  # whether it may start depends on other tasks
     free_slot = bound or job.alone or task.wants_pod or records_start(node)
-    protocol = wire.URLS_PROTOCOL if node.vertex.uses_urls else PLAIN.protocol
+    protocol = wire.URLS_PROTOCOL if node.vertex.uses_urls or node.vertex.notification else PLAIN.protocol
     if protocol == PLAIN.protocol and not (amounts or rule or free_slot or node.vertex.secrets):
         node.placement.plain = True
         return PLAIN
@@ -52,7 +52,7 @@ def needs_of(job: Job) -> Needs:
     own: tuple[int, int | None] | None = None
     if job.pod or task.run_on:
         own = (node.id, job.index)
-    elif node.placement.required or task.gang or task.service:
+    elif node.placement.required or task.gang or task.service or node.vertex.notification:
         own = (node.id, None)
     return Needs(
         amounts=tuple(sorted(amounts.items())),
@@ -168,7 +168,7 @@ def why_ineligible(state: State, worker: Worker, job: Job) -> str | None:
     needs, node = job.needs, job.node
     if (worker.dedicated or needs.pod) and worker.assigned.reserved_for is not job:
         return "it serves one other task" if worker.dedicated else "the task gets a pod of its own"
-    if failure := worker.setup.finished.get(node.run.ref.uid):
+    if (failure := worker.setup.finished.get(node.run.ref.uid)) and node.needs_setup:
         return f"the Dispatch's setup failed there: {failure}"
     if needs.pod and has_refused_image(state, node):
         return "its pool does not allow the task's image"

@@ -2,6 +2,7 @@
 
 from towline.errors import NewerFormat
 from towline.graph import compile_graph
+from towline.graph.notifications import only_notifications
 from towline.protocol import limits, wire, yaml_hints
 from towline.resources.dispatch import DispatchPhase, DispatchSpec, DispatchStatus
 from towline.resources.node import NodePhase, Record
@@ -77,7 +78,11 @@ def _admit(state: State, event: DispatchSeen) -> Run | None:
     run = Run(ref, spec, status, event.created, trace, share, history)
     state.runs[ref.uid] = run
     begun = status.phase is not DispatchPhase.PENDING
-    if problem := _read_early_fields(state, run, begun):
+    problem = _read_early_fields(state, run, begun)
+    if status.notify:  # an earlier operator has refused it, and may not have told of that yet
+        state.commands.append(LoadDispatch(ref, [], [], not state.opened, None, False, begun))
+        return run
+    if problem:
         termination.reject(state, run, "Invalid", problem)
         return run
     if begun:
@@ -129,7 +134,7 @@ def loaded(state: State, event: DispatchLoaded) -> None:
 
 def _concurrency_key(state: State, run: Run) -> Key | None:
     """The `concurrencyKey` that a run must wait for. A child need not wait for one that an ancestor holds."""
-    key, above = run.spec.get("concurrencyKey"), run
+    key, above = None if run.status.notify else run.spec.get("concurrencyKey"), run
     for _ in range(run.parent.depth if key and run.parent else 0):
         above = state.runs.get(above.parent.uid, above) if above.parent else above
         if above is not run and above.spec.get("concurrencyKey") == key:
@@ -161,7 +166,11 @@ def start(state: State, run: Run) -> None:
     event, run.loaded = run.loaded, None
     assert event
     try:
-        graph = compile_graph(run.spec, event.objects.get(_stored_tasks(run) or ""))
+        if run.status.notify:
+            graph = only_notifications(run.status.notify, run.spec.get("workers"))
+            event.nodes = [each for each in event.nodes if each.spec.get("task") in graph.ids]
+        else:
+            graph = compile_graph(run.spec, event.objects.get(_stored_tasks(run) or ""))
         run.definition = definitions.of_dispatch(run.ref, graph)
         run.definition.trace, run.definition.sampled = run.trace.id, run.trace.sampled
         run.definition.otel = dict(state.config.otel_variables)
@@ -172,7 +181,8 @@ def start(state: State, run: Run) -> None:
         text = str(error) if isinstance(error, Invalid | NewerFormat) else f"it cannot be read: {error!r}"
         termination.reject(state, run, "Invalid", text)
         return
-    if not run.parent and not run.status.started_at and (trace := next(yaml_hints.in_spec(run.spec), None)):
+    is_new = not (run.parent or run.status.started_at or run.status.notify)
+    if is_new and (trace := next(yaml_hints.in_spec(run.spec), None)):
         notices.suspicious_yaml(state, run, trace)
     run.spec = {name: run.spec.get(name) for name in _READ_LATER}
     run.status.phase, run.status.started_at = DispatchPhase.RUNNING, run.status.started_at or state.now
@@ -191,9 +201,8 @@ def start(state: State, run: Run) -> None:
     for node in (*run.added.seen_early.values(), *(event.applied or ())):
         added_nodes.seen(state, node)
     run.added.seen_early.clear()
-    if run.control.cancel or (
-        graph.spec.fail_fast and any(n.flow.recorded and n.phase is NodePhase.FAILED for n in run.tasks)
-    ):
+    failed = (n for n in run.tasks if n.flow.recorded and n.phase is NodePhase.FAILED)
+    if run.control.cancel or (graph.spec.fail_fast and any(not n.vertex.notification for n in failed)):
         termination.halt(state, run)
     termination.check_deadline(state, run)
     if (

@@ -20,6 +20,7 @@ from towline_operator.core.model.node import Node
 from towline_operator.core.model.run import Run
 from towline_operator.core.model.state import State
 from towline_operator.core.persistence import recording
+from towline_operator.core.runs import notifications
 from towline_operator.core.telemetry import timeline
 
 
@@ -37,6 +38,7 @@ def release(state: State, node: Node, started_at: float | None) -> None:
         recording.cancel_show_later(state, node)
         progress.set_message(node, None)  # each status derives it, until there is a decision
         _wait_from(node, started_at)
+        notifications.approval_asked(state, node)
         return
     timeline.note_queued(state, node)
     node.run.approvals.unasked.append(node)
@@ -70,6 +72,7 @@ def _ask(state: State, node: Node) -> None:
     _wait_from(node, state.now)
     recording.cancel_show_later(state, node)
     recording.request_write(state, node)
+    notifications.approval_asked(state, node)
 
 
 def _wait_from(node: Node, started_at: float) -> None:

@@ -111,7 +111,12 @@ def recorded(state: State, node: Node) -> None:
     progress.free_memory(node)
     definitions.free_memory(node)
     timeline.free_memory(node)
-    if node.phase is NodePhase.FAILED and run.graph and run.graph.spec.fail_fast:
+    if (
+        node.phase is NodePhase.FAILED
+        and run.graph
+        and run.graph.spec.fail_fast
+        and not node.vertex.notification
+    ):
         termination.halt(state, run)
     if not node.is_good:
         _skip(

@@ -9,12 +9,15 @@ from towline_operator.core.jobs import progress, recovery
 from towline_operator.core.model.node import Node
 from towline_operator.core.model.state import State
 from towline_operator.core.persistence import recording
-from towline_operator.core.runs import approvals, item_streams, reuse, sleeps
+from towline_operator.core.runs import approvals, item_streams, notifications, reuse, sleeps
 from towline_operator.core.telemetry import timeline
 
 
 def release(state: State, node: Node) -> None:
     """Skip a node whose dependencies are met, give it an earlier outcome, or queue its jobs."""
+    if node.vertex.notification:
+        notifications.join(state, node)
+        return
     stored, node.flow.stored = node.flow.stored, None
     if node.run.control.halted and node.task.run_if == "succeeded":
         progress.stop(state, node, Record(phase=NodePhase.CANCELLED))
