@@ -537,6 +537,28 @@ spec:
                         type: array
                         x-kubernetes-list-type: atomic
                     type: object
+                  throttle:
+                    description: Bounds the attempts of this task's items or, with a `key`, of all tasks that name
+                      it.
+                    properties:
+                      key:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                        description: Shared by the whole namespace. The strictest figures of its unfinished tasks
+                          hold.
+                      concurrency:
+                        maximum: 100000
+                        minimum: 1
+                        type: integer
+                        description: The most attempts that run at once.
+                      rate:
+                        maxLength: 16
+                        pattern: ^([1-9][0-9]{0,5})/([smhd])$
+                        type: string
+                        description: The most attempts that start in any second, minute, hour or day, such as 10/s
+                          or 100/m.
+                    type: object
                 type: object
                 x-kubernetes-validations:
                 - rule: has(dyn(self).sleep) || has(self.approval) || (has(self.call) != has(dyn(self).command))
@@ -552,6 +574,11 @@ spec:
                   message: approval cannot have call, command, forEach, runOn, gang or service
                 - rule: '!has(dyn(self).sleep) || !has(self.approval)'
                   message: at most one of sleep and approval may be set
+                - rule: '!has(self.throttle) || !has(self.gang) && !has(self.runOn) && !has(self.service) && !has(dyn(self).sleep)
+                    && !has(self.approval)'
+                  message: throttle cannot go with gang, runOn, service, sleep or approval
+                - rule: '!has(self.throttle) || has(self.throttle.concurrency) || has(self.throttle.rate)'
+                  message: a throttle needs concurrency or rate
                 - rule: '!has(self.parse) || has(dyn(self).command)'
                   message: parse goes with command
                 - rule: '!has(self.stdout) || has(dyn(self).command) && !has(self.parse)'

@@ -7,7 +7,7 @@ import hashlib
 import logging
 import sys
 
-from tests.simulation import control_flow
+from tests.simulation import control_flow, throttles
 from tests.simulation.checkers import Checkers
 from tests.simulation.leaks import assert_core_is_empty
 from tests.simulation.world import Weather, World, task
@@ -103,7 +103,7 @@ def _graph(rng, size, depth=0):
                 child["result"] = {"first": {"$from": "t0"}, "padding": "x" * 5000}  # too long to be inline
             behaviour["child"] = {"$literal": child}
         graph.append(task(f"t{number}", seconds, uses=parents, fields=fields, **behaviour))
-    return control_flow.add_to(graph)
+    return throttles.add_to(control_flow.add_to(graph))
 
 
 def random_dispatch(world):
@@ -199,7 +199,7 @@ def _fault(world):
             )()
 
 
-def run_seed(seed):
+def run_seed(seed, submit=random_dispatch):
     late_tick = 0.0 if seed % 3 == 0 else 0.15
     faults = {"write_fails": 0.05, "write_unanswered": 0.05, "store_fails": 0.02, "store_unanswered": 0.02}
     world = World(
@@ -219,7 +219,7 @@ def run_seed(seed):
         }
         world.pool(name, idleTimeout="2s", capacity={"cpu": 4, "licence": 1}, setup=setup, **shape)
     for _ in range(rng.randint(1, 4)):
-        world.after(rng.random() * STORM_SECONDS / 2, random_dispatch, world)
+        world.after(rng.random() * STORM_SECONDS / 2, submit, world)
     for _ in range(rng.choice([0, 3, 10, 25])):
         world.after(rng.random() * STORM_SECONDS, _fault, world)
     for _ in range(STORM_SECONDS + 3):

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 
 from tests.simulation import control_flow
 from tests.simulation.idle_slots import IdleSlots
+from tests.simulation.throttles import ThrottleChecker
 
 from towline.data import encoded
 from towline.graph import compile_graph, extend, names_needed
@@ -18,6 +19,7 @@ class Checkers:
         self._graphs = {}
         self._attempts = defaultdict(list)
         self.idle_slots = IdleSlots(world, self.graph)
+        self._throttles = ThrottleChecker()
         world.observers.append(self)
 
     def graph(self, uid):
@@ -44,6 +46,7 @@ class Checkers:
             self.its_condition_holds(attempt)
             task = self.graph(attempt.dispatch).vertex(attempt.node).task
             assert not task.only_waits, "a sleep or an approval took a worker"
+            self._throttles.started(attempt, task.throttle)
             self.a_second_start_has_a_cause(attempt)
             self.constraints_hold(attempt)
             self.one_run_has_the_turn(attempt)

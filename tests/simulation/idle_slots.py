@@ -64,7 +64,7 @@ class IdleSlots:
 
     def _is_released(self, dispatch, vertex):
         task, graph = vertex.task, self.graph_of(dispatch.ref.uid)
-        if task.only_waits:
+        if task.only_waits or task.throttle:
             return False
         if task.gang or task.run_on or task.service or task.wants_pod or task.run_if != "succeeded":
             return False

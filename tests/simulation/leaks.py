@@ -4,6 +4,7 @@
 def assert_core_is_empty(world):
     state = world.operator.core.state
     assert not state.delegations
+    assert not (state.throttles.by_key or state.throttles.in_use or state.throttles.unaccounted)
     assert not state.runs and not state.writes and not state.active_nodes and not state.idle_nodes
     for pool in state.pools.values():
         assert not (pool.queues or pool.runs or pool.unreported)

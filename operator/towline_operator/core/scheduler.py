@@ -26,6 +26,7 @@ from towline_operator.core.pools import (
     placement,
     specs,
     stealing,
+    throttling,
     workers,
 )
 from towline_operator.core.queue import queues
@@ -192,6 +193,7 @@ class Scheduler:
                 state.accepting = event.accepting
             case events.Recovered():
                 state.opened = state.accepting = True
+                state.throttles.took_over_at = state.now if state.config.epoch > 1 else 0.0
 
     def _answered(self, uid: str, node_id: int) -> Node | None:
         self.state.writes -= 1
@@ -226,6 +228,7 @@ class Scheduler:
                 admission.tick(state, run)
                 setups.retry_failed(state, run)
         admission.apply_concurrency_keys(state)
+        throttling.tick(state)
         retention.tick(state)
         recording.write_early(state, elapsed)
         for pool in list(state.pools.values()):
@@ -236,6 +239,8 @@ class Scheduler:
 
     def _schedule(self, ticking: bool) -> None:
         state = self.state
+        if state.throttles.changed:
+            throttling.let_through(state)
         changed, state.changed_pools = state.changed_pools, {}
         for pool in changed:
             if pool.unreported:

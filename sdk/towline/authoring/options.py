@@ -12,6 +12,8 @@ from typing import Any, Literal, TypedDict
 Duration = float | str | timedelta
 Per = Literal["process", "worker", "host"]
 
+_SHORT_FORMS = {"retries": "on_error", "gang": "size", "executor": "use", "throttle": "concurrency"}
+
 # The keys inside these options are the user's own, so they are not converted to camelCase.
 _USERS_KEYS = (
     "env",
@@ -55,6 +57,7 @@ class TaskOptions(Defaults, total=False):
     name: str
     run_on: Literal["everyWorker", "everyHost", "every_worker", "every_host"] | None
     gang: int | Mapping[str, Any] | None
+    throttle: int | Mapping[str, Any] | None
     group: str | None
     when: bool | None
     run_if: Literal["succeeded", "failed", "always"]
@@ -118,7 +121,7 @@ def check_names(given: Iterable[str], kind: type, subject: str) -> None:
 def as_fields(options: Mapping[str, Any]) -> dict[str, Any]:
     """Convert options to the fields of a manifest, with the short forms written out."""
     fields = dict(options)
-    for name, key in (("retries", "on_error"), ("gang", "size"), ("executor", "use")):
+    for name, key in _SHORT_FORMS.items():
         if fields.get(name) is not None and not isinstance(fields[name], Mapping):
             fields[name] = {key: fields[name]}
     for name in ("run_on", "keep_workdir"):

@@ -110,6 +110,15 @@ _RULES: dict[str, list[Schema]] = {
             for kind in ("sleep", "approval")
         ),
         _rule("!has(dyn(self).sleep) || !has(self.approval)", "at most one of sleep and approval may be set"),
+        _rule(
+            "!has(self.throttle) || !has(self.gang) && !has(self.runOn) && !has(self.service) && "
+            "!has(dyn(self).sleep) && !has(self.approval)",
+            "throttle cannot go with gang, runOn, service, sleep or approval",
+        ),
+        _rule(
+            "!has(self.throttle) || has(self.throttle.concurrency) || has(self.throttle.rate)",
+            "a throttle needs concurrency or rate",
+        ),
         _rule("!has(self.parse) || has(dyn(self).command)", "parse goes with command"),
         _rule(
             "!has(self.stdout) || has(dyn(self).command) && !has(self.parse)",

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 from towline.protocol import limits
 from towline.resources.approval import Approval
 from towline.resources.fields import Duration, Model, Name, ObjectName, Quantity
+from towline.resources.throttle import Throttle
 
 
 def check_path(path: str) -> str:
@@ -265,6 +266,7 @@ class TaskDefinition(TaskOptions, Invocation):
     sleep: Duration | None = None
     """In place of `call` or `command`: wait this long, holding no worker. The result is null."""
     approval: Approval | None = None
+    throttle: Throttle | None = None
 
     def _needs_no_code(self) -> bool:
         return self.only_waits
@@ -279,6 +281,8 @@ class TaskDefinition(TaskOptions, Invocation):
                 raise ValueError(f"{kind} cannot have call, command, forEach, runOn, gang or service")
             if self.args or self.kwargs or self.inputs or self.outputs:
                 raise ValueError(f"{kind} cannot have args, kwargs, inputs or outputs")
+        if self.throttle and (self.gang or self.run_on or self.service or self.only_waits):
+            raise ValueError("throttle cannot go with gang, runOn, service, sleep or approval")
         if any(len(name) > 253 for name in self.outputs):
             raise ValueError("the name of an output has at most 253 characters")
         if self.parse and self.command is None:

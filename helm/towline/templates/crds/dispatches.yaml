@@ -561,6 +561,28 @@ spec:
                           type: array
                           x-kubernetes-list-type: atomic
                       type: object
+                    throttle:
+                      description: Bounds the attempts of this task's items or, with a `key`, of all tasks that
+                        name it.
+                      properties:
+                        key:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                          description: Shared by the whole namespace. The strictest figures of its unfinished tasks
+                            hold.
+                        concurrency:
+                          maximum: 100000
+                          minimum: 1
+                          type: integer
+                          description: The most attempts that run at once.
+                        rate:
+                          maxLength: 16
+                          pattern: ^([1-9][0-9]{0,5})/([smhd])$
+                          type: string
+                          description: The most attempts that start in any second, minute, hour or day, such as
+                            10/s or 100/m.
+                      type: object
                     name:
                       description: Any text, unique in the Dispatch.
                       maxLength: 253

@@ -52,6 +52,18 @@ spec:
     messageExpression: '''task '' + object.spec.tasks.filter(self, !(!has(dyn(self).sleep) || !has(self.approval)))[0].name
       + '': at most one of sleep and approval may be set'''
     message: at most one of sleep and approval may be set
+  - expression: oldObject != null || !has(object.spec.tasks) || size(object.spec.tasks.filter(self, !(!has(self.throttle)
+      || !has(self.gang) && !has(self.runOn) && !has(self.service) && !has(dyn(self).sleep) && !has(self.approval))))
+      == 0
+    messageExpression: '''task '' + object.spec.tasks.filter(self, !(!has(self.throttle) || !has(self.gang) && !has(self.runOn)
+      && !has(self.service) && !has(dyn(self).sleep) && !has(self.approval)))[0].name + '': throttle cannot go with
+      gang, runOn, service, sleep or approval'''
+    message: throttle cannot go with gang, runOn, service, sleep or approval
+  - expression: oldObject != null || !has(object.spec.tasks) || size(object.spec.tasks.filter(self, !(!has(self.throttle)
+      || has(self.throttle.concurrency) || has(self.throttle.rate)))) == 0
+    messageExpression: '''task '' + object.spec.tasks.filter(self, !(!has(self.throttle) || has(self.throttle.concurrency)
+      || has(self.throttle.rate)))[0].name + '': a throttle needs concurrency or rate'''
+    message: a throttle needs concurrency or rate
   - expression: oldObject != null || !has(object.spec.tasks) || size(object.spec.tasks.filter(self, !(!has(self.parse)
       || has(dyn(self).command)))) == 0
     messageExpression: '''task '' + object.spec.tasks.filter(self, !(!has(self.parse) || has(dyn(self).command)))[0].name

@@ -11,7 +11,7 @@ from towline_operator.core.model.node import Node
 from towline_operator.core.model.state import State
 from towline_operator.core.model.worker import Worker
 from towline_operator.core.persistence import recording
-from towline_operator.core.queue import capacity, eligibility, estimates, queues
+from towline_operator.core.queue import capacity, eligibility, estimates, queues, throttles
 from towline_operator.core.telemetry import spans, timeline
 
 _GANG_PORTS = range(20_000, 30_000)  # below Linux's ephemeral ports
@@ -29,6 +29,8 @@ def attach(state: State, job: Job, worker: Worker, assignment: str, step: JobSta
     worker.assigned.work += job.cost
     run.share.held += not job.node.task.service
     run.share.served = job.sequence
+    if job.node.throttle:
+        throttles.take(state, job)
     capacity.reindex(state, worker)
 
 
@@ -37,6 +39,8 @@ def detach(state: State, job: Job) -> None:
     worker, run = job.worker, job.node.run
     assert worker and job.assignment
     release_thief(state, job)
+    if job.node.throttle:
+        throttles.release(state, job)
     del worker.assigned.held[job.assignment]
     worker.assigned.work = worker.assigned.work - job.cost if worker.load else 0.0
     worker.assigned.freed_at = state.now
@@ -176,6 +180,8 @@ def started(state: State, job: Job, at: float) -> None:
         refuse_steal(state, job)
     job.move_to(JobState.RUNNING)
     job.started, job.running_since = at, state.now
+    if node.throttle:
+        throttles.note_start(state, job)
     worker.assigned.has_worked = True
     worker.pool.last_started = max(worker.pool.last_started, job.sequence)
     if node.run.control.deleted:

@@ -9,7 +9,7 @@ from towline_operator.core.model.job_states import JobState
 from towline_operator.core.model.node import ItemSet, Node
 from towline_operator.core.model.state import State
 from towline_operator.core.persistence import recording
-from towline_operator.core.queue import eligibility, queues
+from towline_operator.core.queue import eligibility, queues, throttles
 from towline_operator.core.telemetry import notices
 
 
@@ -217,5 +217,6 @@ def stop(state: State, node: Node, outcome: Record, *, tear_down: bool = True) -
             if job.worker:
                 assignments.detach(state, job)
             queues.dequeue(state, job)
+            throttles.release(state, job)
             _forget(job)
     end_if_done(state, node)

@@ -14,7 +14,7 @@ from towline_operator.core.model.node import ItemSet, Node
 from towline_operator.core.model.state import State
 from towline_operator.core.model.worker import Worker
 from towline_operator.core.persistence import recording
-from towline_operator.core.queue import eligibility, queues
+from towline_operator.core.queue import eligibility, queues, throttles
 from towline_operator.core.telemetry import timeline
 
 _ID_CHARS = 32
@@ -130,6 +130,8 @@ def _resume(state: State, job: Job, record: Record) -> Job | None:
     worker = state.workers.get(key) or Worker(key, pool, "", 1, state.now, host=record.host)
     _attach(state, job, worker, record.assignment, JobState.RUNNING)
     job.started = record.started_at
+    if job.started:
+        throttles.note_start(state, job)
     return None if key in state.workers else job
 
 
@@ -184,6 +186,7 @@ def _adopt(state: State, worker: Worker, holding: wire.Holding) -> Job | None:
     if job is None or job.state not in (
         JobState.NEW,
         JobState.CHECKING_CACHE,
+        JobState.THROTTLED,
         JobState.QUEUED,
         JobState.BACKOFF,
     ):
@@ -225,4 +228,5 @@ def _discard(state: State, worker: Worker, holding: wire.Holding) -> None:
         assignments.acknowledge(state, worker, holding.id)
     else:
         worker.assigned.superseded.add(holding.id)
+        throttles.note_unaccounted(state, worker)
         state.send(worker, wire.Cancel([holding.id]))

@@ -8,6 +8,7 @@ class JobState(Enum):
 
     NEW = auto()
     CHECKING_CACHE = auto()
+    THROTTLED = auto()
     QUEUED = auto()
     RESERVED = auto()  # it has a slot, and is sent once its start is recorded
     SENT = auto()  # a worker has it, and has not said that it has started
@@ -45,7 +46,13 @@ TRANSITIONS: dict[JobState, dict[JobState, str]] = {
     },
     JobState.QUEUED: {
         JobState.SENT: "a worker has a free slot, or room in its queue",
+        JobState.THROTTLED: "it has yet to pass its `throttle`, or its run cannot start it for now",
         JobState.RESERVED: "its start must be recorded first: `onLoss: 0`, an executor, a rank or a service",
+        JobState.FINISHED: _STOPPED,
+    },
+    JobState.THROTTLED: {
+        JobState.QUEUED: "its throttle has room, and no older job waits",
+        JobState.SENT: _ADOPTED,
         JobState.FINISHED: _STOPPED,
     },
     JobState.RESERVED: {

@@ -20,6 +20,7 @@ from towline_operator.core.model.job import Job
 if TYPE_CHECKING:
     from towline_operator.core.model.pool import Pool
     from towline_operator.core.model.run import Run
+    from towline_operator.core.model.throttle import Throttle
     from towline_operator.core.model.worker import Worker
 
 
@@ -164,6 +165,7 @@ class Node:
     priority: int
     critical_path: float = 0.0  # the expected seconds from its start to the end of the graph
     followed: Node | None = None  # through `$each`
+    throttle: Throttle | None = None
     phase: NodePhase = NodePhase.WAITING  # changed only by `set_phase`
     jobs: dict[int | None, Job] = field(default_factory=dict)  # changed only by `add_job` and `Job.move_to`
 

@@ -13,6 +13,7 @@ from towline_operator.core.model.metrics import Metrics
 from towline_operator.core.model.node import Node
 from towline_operator.core.model.pool import Pool
 from towline_operator.core.model.run import FinishedRun, Run
+from towline_operator.core.model.throttle import Throttles
 from towline_operator.core.model.worker import Link, Worker
 
 _MERGED = (wire.Recorded, wire.Revoke, wire.Cancel)
@@ -38,6 +39,7 @@ class State:
         default_factory=OrderedDict
     )  # late events of these are ignored
 
+    throttles: Throttles = field(default_factory=Throttles)
     archiving: set[str] = field(default_factory=set)
     retention_due: float = 0.0
     durations: OrderedDict[str, float] = field(default_factory=OrderedDict)  # by `Node.function`

@@ -15,7 +15,7 @@ from towline_operator.core.model.node import Node
 from towline_operator.core.model.pool import Pool
 from towline_operator.core.model.run import Run
 from towline_operator.core.model.state import State
-from towline_operator.core.queue import eligibility, queues
+from towline_operator.core.queue import eligibility, queues, throttles
 
 
 def error_of(job: Job, reason: str, message: str, **more: Any) -> Error:
@@ -122,6 +122,8 @@ def node_status(state: State, node: Node) -> NodeStatus:
         status.started_at, status.approval = node.history.started_at, node.flow.request
         if node.awaits_decision:
             status.message = _waits_for_approval("it", node)
+    if node.throttle and job and job.state is JobState.THROTTLED:
+        status.message = limits.head(f"it waits for {throttles.name_of(node.throttle)}")
     if items:
         status.started_at = node.history.started_at
         status.items = Items(

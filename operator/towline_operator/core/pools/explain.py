@@ -10,7 +10,7 @@ from towline_operator.core.model.node import Node
 from towline_operator.core.model.state import State
 from towline_operator.core.model.worker import Worker
 from towline_operator.core.persistence import statuses
-from towline_operator.core.pools import stealing
+from towline_operator.core.pools import stealing, throttling
 from towline_operator.core.queue import capacity, eligibility, estimates, holds, queues
 
 _SHOWN = 5
@@ -60,6 +60,8 @@ def reasons(state: State, job: Job) -> list[str]:
     match job.state:
         case JobState.QUEUED:
             return _queued(state, job)
+        case JobState.THROTTLED:
+            return throttling.reasons(state, job)
         case JobState.SENT:
             return _sent(state, job)
         case JobState.CHECKING_CACHE:

@@ -13,7 +13,7 @@ from towline_operator.core.model.state import State
 from towline_operator.core.model.worker import Link, Worker, WorkerPhase
 from towline_operator.core.persistence import counters
 from towline_operator.core.pools import stealing
-from towline_operator.core.queue import capacity, estimates, queues
+from towline_operator.core.queue import capacity, estimates, queues, throttles
 from towline_operator.core.telemetry import notices
 
 SILENCE_SECONDS = 30.0
@@ -42,6 +42,8 @@ def seen(state: State, event: WorkerSeen) -> None:
         worker.health.link = Link.UNREPORTED if event.admitted else Link.STARTING
         worker.scaling.protected, worker.image = event.protected, event.image
         pool.unreported += event.admitted
+        if event.admitted:
+            throttles.note_unaccounted(state, worker)
         worker.created_at = min(event.created or state.now, state.now)
     worker.host, worker.labels = event.host or worker.host, event.labels or worker.labels
     worker.health.problem = None if worker.has_connected else event.problem

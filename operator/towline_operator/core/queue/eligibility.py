@@ -41,7 +41,8 @@ def needs_of(job: Job) -> Needs:
     bound = bool(
         node.placement.required or node.progress.services
     )  # whether it may start depends on other tasks
-    free_slot = bound or job.alone or task.wants_pod or records_start(node)
+    # A job that waited behind another on a worker would keep its throttle from jobs that could run.
+    free_slot = bound or job.alone or task.wants_pod or records_start(node) or task.throttle is not None
     protocol = wire.URLS_PROTOCOL if node.vertex.uses_urls or node.vertex.notification else PLAIN.protocol
     if protocol == PLAIN.protocol and not (amounts or rule or free_slot or node.vertex.secrets):
         node.placement.plain = True

@@ -9,7 +9,7 @@ from towline_operator.core.model.job_states import JobState
 from towline_operator.core.model.node import Node
 from towline_operator.core.model.pool import JobQueue, Pool, RunQueues
 from towline_operator.core.model.state import State
-from towline_operator.core.queue import eligibility
+from towline_operator.core.queue import eligibility, throttles
 
 _POOL_SECONDS = 5.0
 _EXACT_QUEUES = 16  # of one run in one pool
@@ -48,6 +48,9 @@ def look_up(state: State, pool: Pool) -> None:
 def enqueue(state: State, job: Job) -> None:
     node, pool = job.node, job.node.pool
     job.move_to(JobState.QUEUED)
+    if node.throttle and throttles.must_wait(job):
+        throttles.hold_back(state, job, rank(job))
+        return
     job.needs = eligibility.needs_of(job)
     key = (node.run.ref.uid, job.needs)
     can_share = job.needs.amounts and job.needs.own is None

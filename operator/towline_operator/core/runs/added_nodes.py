@@ -13,7 +13,7 @@ from towline_operator.core.model.node import Node
 from towline_operator.core.model.run import AddedNode, Run
 from towline_operator.core.model.state import State
 from towline_operator.core.persistence import recording
-from towline_operator.core.queue import queues
+from towline_operator.core.queue import queues, throttles
 from towline_operator.core.runs import approvals, building, dependencies, termination
 
 _WAITING = "applied"
@@ -82,6 +82,8 @@ def edit(state: State, node: Node, spec: dict[str, Any]) -> None:
         for job in node.jobs.values():
             if job.state is JobState.QUEUED:
                 queues.rerank(state, job)
+            elif job.state is JobState.THROTTLED:
+                throttles.hold_back(state, job, queues.rank(job))
     if spec.get("cancel") and not node.progress.stopping:
         error = progress.error_in(node, "Cancelled", "it was cancelled")
         progress.stop(state, node, Record(phase=NodePhase.CANCELLED, error=error))

@@ -14,6 +14,7 @@ from towline_operator.core.model.events import DispatchLoaded, DispatchSeen, Key
 from towline_operator.core.model.run import Run, RunHistory, RunShare
 from towline_operator.core.model.state import State
 from towline_operator.core.persistence import counters, recording
+from towline_operator.core.queue import throttles
 from towline_operator.core.runs import (
     added_nodes,
     approvals,
@@ -248,6 +249,7 @@ def deleted(state: State, uid: str) -> None:
         for node in run.tasks:
             progress.stop(state, node, Record(phase=NodePhase.CANCELLED), tear_down=False)
             recording.cancel_show_later(state, node)
+            throttles.leave(state, node)
         forget(state, run)
 
 

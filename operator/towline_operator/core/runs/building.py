@@ -3,12 +3,13 @@
 from towline.graph import ALL_TASKS, Graph, Vertex
 from towline.protocol import names
 from towline.resources.node import NodePhase
+from towline_operator.core.jobs import progress
 from towline_operator.core.model.events import Key, StoredNode
 from towline_operator.core.model.node import Node
 from towline_operator.core.model.pool import Pool
 from towline_operator.core.model.run import Run
 from towline_operator.core.model.state import State
-from towline_operator.core.queue import eligibility, estimates
+from towline_operator.core.queue import eligibility, estimates, throttles
 from towline_operator.core.runs import dependencies, reuse
 
 _NUDGE = 1e-6
@@ -38,6 +39,9 @@ def build(state: State, run: Run, graph: Graph, stored: dict[int, StoredNode]) -
 
 def join(state: State, node: Node, stored: StoredNode | None) -> None:
     """Connect a node to its parents, and have the pool check early whether its needs can be met."""
+    if node.task.throttle and not node.flow.recorded:
+        node.throttle = throttles.join(state, node)
+        progress.set_message(node, None)  # an earlier operator's would say that it still waits
     dependencies.join(state, node, stored)
     task = node.task
     demanding = (

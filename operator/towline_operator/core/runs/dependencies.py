@@ -13,6 +13,7 @@ from towline_operator.core.model.events import StoredNode
 from towline_operator.core.model.node import Node
 from towline_operator.core.model.state import State
 from towline_operator.core.persistence import recording
+from towline_operator.core.queue import throttles
 from towline_operator.core.runs import item_streams, release, termination
 from towline_operator.core.telemetry import spans, timeline
 
@@ -104,6 +105,8 @@ def recorded(state: State, node: Node) -> None:
     run = node.run
     node.flow.recorded = True
     run.unrecorded -= 1
+    if node.throttle:
+        throttles.leave(state, node)
     spans.node_ended(state, node)
     if node.progress.items:
         assignments.forget_task(state, node)
