@@ -115,6 +115,8 @@ def parent():
     table.apply(manifest(dispatch={"source": source, "tasks": [{"name": "parent", "call": "parent"}]}))
     seen = json.loads(shell.towline("schedule", "trigger", "nightly", "--local").stdout)
     runs = json.loads(shell.towline("list", "--all", "--local", "-o", "json").stdout)
+    shown = shell.towline("get", "@latest", "--local").stdout
+    assert f"Schedule:  nightly\nInstant:   {seen}\n" in shown
     assert len(runs) == 2 and seen == runs[0]["metadata"]["annotations"]["towline.dev/scheduled-time"]
 
 

@@ -24,6 +24,7 @@ GATEWAY = f"{HOME}/services/https:towline:8443/proxy/healthz"
 CLIENTS = "/apis/rbac.authorization.k8s.io/v1/namespaces/towline-system/rolebindings/towline-client"
 GROUP = "/apis/towline.dev/v1alpha1"
 POOLS, DISPATCHES = f"{GROUP}/namespaces/lab/workerpools", f"{GROUP}/namespaces/lab/dispatches"
+SCHEDULES = f"{GROUP}/namespaces/lab/dispatchschedules"
 CRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}.towline.dev"
 POLICY = "/apis/admissionregistration.k8s.io/v1/validatingadmission{}/{}.towline.dev"
 OWN_REVIEW = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
@@ -63,6 +64,10 @@ def pool(message):
     return listed({"metadata": {"name": "gpu"}, "status": {"message": message}})
 
 
+def schedule(**status):
+    return listed({"metadata": {"name": "nightly"}, "status": status})
+
+
 def older(kind):
     definition = copy.deepcopy(SOUND[CRD.format(kind)])
     spec = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
@@ -91,6 +96,7 @@ SOUND = {
     REVIEW: {"status": {"allowed": True}},
     POOLS: listed(),
     DISPATCHES: listed(),
+    SCHEDULES: listed(),
 }
 
 
@@ -178,6 +184,8 @@ UNSEEN = {"metadata": {"name": "old", "creationTimestamp": "2020-01-01T00:00:00Z
         ({POOLS: pool('w-1: FailedMount: secret "image-key" not found')}, "of gpu", "create what it names"),
         ({POOLS: pool("w-1: its setup failed: fetch-image: not found")}, "of gpu", "setup step"),
         ({DISPATCHES: listed(UNSEEN)}, "taken up old", "has lab"),
+        ({SCHEDULES: schedule(phase="Invalid", message="bad hour")}, "bad hour", "correct it"),
+        ({SCHEDULES: schedule(nextTime="2020-01-01T02:30:00+01:00")}, "was due at 2020", "an operator runs"),
     ],
 )
 def test_a_fault_is_one_problem_with_its_fix(doctor, changes, said, fix):

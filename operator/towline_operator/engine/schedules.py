@@ -25,8 +25,7 @@ class ScheduleRecords(Protocol):
     async def create_run(self, create: messages.CreateRun) -> None:
         """Create the run unless it exists, and report it before returning. May raise `Rejected`."""
 
-    async def write_schedule(self, write: messages.WriteSchedule) -> None:
-        """Raises if that UID is gone, since a success means that the status is on record."""
+    async def write_schedule(self, write: messages.WriteSchedule) -> None: ...
 
     def release_run(self, uid: str) -> None: ...
 

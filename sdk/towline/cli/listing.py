@@ -16,7 +16,7 @@ from towline.client.failures import describe_failure
 from towline.client.run import Run
 from towline.client.tasks import TaskState
 from towline.errors import NotFound
-from towline.protocol import limits
+from towline.protocol import limits, names
 from towline.resources.fields import parse_time
 from towline.resources.node import NodePhase, NodeStatus
 from towline.text import duration, one_line, printable, say
@@ -77,6 +77,8 @@ def get(run: Run[Any], every: bool, output: Format | None) -> None:
         "Namespace": run.namespace,
         "Parent": spec.parent.name if spec and spec.parent else None,
         "Retry of": spec.retry_of if spec else None,
+        "Schedule": run.snapshot.metadata.get("labels", {}).get(names.SCHEDULE_LABEL),
+        "Instant": spec.scheduled_time if spec else None,
         "Phase": status.phase,
         "Progress": counts(status),
         "Items": f"{status.items.reused} reused" if status.items and status.items.reused else None,

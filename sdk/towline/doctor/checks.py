@@ -52,6 +52,7 @@ def run_checks(
     healthy &= yield from _check("rights", namespace.own_rights(api, name, release))
     yield from _check("pools", namespace.pools(backend, release))
     yield from _check("runs", namespace.dispatches(backend))
+    yield from _check("schedules", namespace.schedules(backend))
     if wanted:
         not_yet = [skipped("mend the problems above first")]
         yield from _check("trial", trial(backend, wanted.pool, wanted.seconds) if healthy else not_yet)

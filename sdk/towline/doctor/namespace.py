@@ -1,4 +1,4 @@
-"""Checks of the namespace that workflows run in: rights, pools, and Dispatches that nobody takes up."""
+"""Checks of the namespace that workflows run in: rights, pools, schedules, and unseen Dispatches."""
 
 import re
 import time
@@ -127,3 +127,22 @@ def dispatches(backend: ClusterBackend) -> Iterator[Finding]:
         )
     else:
         yield ok(f"{len(found)} here, and none waits for an operator")
+
+
+def schedules(backend: ClusterBackend) -> Iterator[Finding]:
+    found = {
+        each["metadata"]["name"]: each.get("status", {}) for each in backend.resources.all("DispatchSchedule")
+    }
+    describe, findings = f"kubectl -n {backend.namespace} describe dispatchschedule", []
+    for name, status in found.items():
+        if status.get("phase") == "Invalid":
+            findings.append(
+                problem(f"{name} is invalid: {status.get('message')}", f"correct it ({describe} {name})")
+            )
+        elif (due := status.get("nextTime")) and time.time() - parse_time(due) > _NO_STATUS_SECONDS:
+            findings.append(
+                problem(f"{name} was due at {due}", f"see that an operator runs ({describe} {name})")
+            )
+        elif message := status.get("message"):
+            findings.append(warning(f"{name}: {message}", f"{describe} {name}"))
+    yield from findings or [ok(f"{len(found)} here, and none is invalid or overdue")]

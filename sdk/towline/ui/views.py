@@ -35,6 +35,7 @@ class RunView:
             "report": data | {"criticalPath": condensed(data["criticalPath"], _PATH_ROWS)},
             "parent": graph.spec.parent.name if graph and graph.spec.parent else None,
             "retryOf": graph.spec.retry_of if graph else None,
+            "scheduledTime": graph.spec.scheduled_time if graph else None,
             "approvals": [
                 {"id": each.id, "message": status.approval.message}
                 for each in self.history.tasks
