@@ -559,9 +559,15 @@ spec:
                         description: The most attempts that start in any second, minute, hour or day, such as 10/s
                           or 100/m.
                     type: object
+                  template:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: 'In place of `call` or `command`: run this DispatchTemplate as a child, with `kwargs`
+                      as parameters.'
                 type: object
                 x-kubernetes-validations:
-                - rule: has(dyn(self).sleep) || has(self.approval) || (has(self.call) != has(dyn(self).command))
+                - rule: has(dyn(self).sleep) || has(self.approval) || has(self.template) || (has(self.call) != has(dyn(self).command))
                   message: exactly one of call and command must be set
                 - rule: '!has(dyn(self).command) || (!has(dyn(self).args) || size(dyn(self).args) == 0) && (!has(dyn(self).kwargs)
                     || size(dyn(self).kwargs) == 0)'
@@ -579,6 +585,9 @@ spec:
                   message: throttle cannot go with gang, runOn, service, sleep or approval
                 - rule: '!has(self.throttle) || has(self.throttle.concurrency) || has(self.throttle.rate)'
                   message: a throttle needs concurrency or rate
+                - rule: '!has(self.template) || !has(self.call) && !has(dyn(self).command) && !has(dyn(self).sleep)
+                    && !has(self.approval)'
+                  message: template cannot have call, command, sleep or approval
                 - rule: '!has(self.parse) || has(dyn(self).command)'
                   message: parse goes with command
                 - rule: '!has(self.stdout) || has(dyn(self).command) && !has(self.parse)'

@@ -19,9 +19,10 @@ spec:
   - expression: oldObject == null || object.spec.?tasks == oldObject.spec.?tasks
     message: tasks cannot change once the Dispatch is applied; create a new Dispatch
   - expression: oldObject != null || !has(object.spec.tasks) || size(object.spec.tasks.filter(self, !(has(dyn(self).sleep)
-      || has(self.approval) || (has(self.call) != has(dyn(self).command))))) == 0
+      || has(self.approval) || has(self.template) || (has(self.call) != has(dyn(self).command))))) == 0
     messageExpression: '''task '' + object.spec.tasks.filter(self, !(has(dyn(self).sleep) || has(self.approval)
-      || (has(self.call) != has(dyn(self).command))))[0].name + '': exactly one of call and command must be set'''
+      || has(self.template) || (has(self.call) != has(dyn(self).command))))[0].name + '': exactly one of call and
+      command must be set'''
     message: exactly one of call and command must be set
   - expression: oldObject != null || !has(object.spec.tasks) || size(object.spec.tasks.filter(self, !(!has(dyn(self).command)
       || (!has(dyn(self).args) || size(dyn(self).args) == 0) && (!has(dyn(self).kwargs) || size(dyn(self).kwargs)
@@ -61,6 +62,12 @@ spec:
     messageExpression: '''task '' + object.spec.tasks.filter(self, !(!has(self.throttle) || has(self.throttle.concurrency)
       || has(self.throttle.rate)))[0].name + '': a throttle needs concurrency or rate'''
     message: a throttle needs concurrency or rate
+  - expression: oldObject != null || !has(object.spec.tasks) || size(object.spec.tasks.filter(self, !(!has(self.template)
+      || !has(self.call) && !has(dyn(self).command) && !has(dyn(self).sleep) && !has(self.approval)))) == 0
+    messageExpression: '''task '' + object.spec.tasks.filter(self, !(!has(self.template) || !has(self.call) && !has(dyn(self).command)
+      && !has(dyn(self).sleep) && !has(self.approval)))[0].name + '': template cannot have call, command, sleep
+      or approval'''
+    message: template cannot have call, command, sleep or approval
   - expression: oldObject != null || !has(object.spec.tasks) || size(object.spec.tasks.filter(self, !(!has(self.parse)
       || has(dyn(self).command)))) == 0
     messageExpression: '''task '' + object.spec.tasks.filter(self, !(!has(self.parse) || has(dyn(self).command)))[0].name

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from towline.authoring.sleeps import sleep
     from towline.authoring.stages import Pipeline, Stage
     from towline.authoring.tasks import Task, task
+    from towline.authoring.templates import template
     from towline.authoring.workflows import Workflow, workflow
     from towline.client.run import Run, get_run
     from towline.context import counter, task_metadata
@@ -43,6 +44,7 @@ else:
         "Stage": "authoring.stages",
         "Task": "authoring.tasks",
         "task": "authoring.tasks",
+        "template": "authoring.templates",
         "Workflow": "authoring.workflows",
         "workflow": "authoring.workflows",
         "Run": "client.run",
@@ -89,5 +91,6 @@ __all__ = [
     "sleep",
     "task",
     "task_metadata",
+    "template",
     "workflow",
 ]

@@ -102,6 +102,8 @@ def test_the_operator_has_the_rights_that_it_needs_and_no_more(operator):
         "dispatchnodes": {"get", "list", "watch", "create", "update", "delete", "deletecollection"},
         "dispatchschedules": {"get", "list", "watch"},
         "dispatchschedules/status": {"patch"},
+        "dispatchtemplates": {"get", "list", "watch"},
+        "dispatchtemplates/status": {"patch"},
         "workerpools": {"get", "list", "watch", "create", "delete"},
         "workerpools/status": {"patch"},
         "pods": {"get", "list", "watch", "create", "patch", "delete"},

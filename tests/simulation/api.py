@@ -12,7 +12,7 @@ from towline.resources.node import NodeStatus
 from towline.store import layout
 from towline_operator.core.model import events
 from towline_operator.core.model.events import DispatchRef, Key
-from towline_operator.engine import archiving, cache, children, loading, segments
+from towline_operator.engine import archiving, cache, children, loading, segments, template_loading
 from towline_operator.engine.platform import Forbidden, Rejected
 from towline_operator.store.base import StoreError
 
@@ -53,7 +53,7 @@ class Api:
     def __init__(self):
         self.dispatches, self.pools, self.store = {}, {}, MemoryStore(self)
         self.applied, self.refused = {}, {}  # Nodes that no Dispatch has taken, by name
-        self.private_pools = {}
+        self.private_pools, self.templates = {}, {}
         self.forbids = None  # the answer to each request to create a pool or a Dispatch
 
     # What users do
@@ -62,10 +62,15 @@ class Api:
         self.pools[name] = self.pools.get(name, {}) | spec
         self.tell(events.PoolSeen(Key(NAMESPACE, name), self.pools[name]))
 
+    def template(self, name, spec):
+        generation = self.templates[name]["metadata"]["generation"] + 1 if name in self.templates else 1
+        self.templates[name] = {"metadata": {"uid": f"uid-{name}", "generation": generation}, "spec": spec}
+
     def apply(self, tasks, name=None, **spec):
         uid = f"uid-{len(self.dispatches)}"
         ref = DispatchRef(NAMESPACE, name or uid, uid, spec.get("parent", {}).get("root", ""))
-        dispatch = self.dispatches[uid] = StoredDispatch(ref, {"tasks": tasks} | spec, self.now)
+        spec = spec if "template" in spec else {"tasks": tasks} | spec
+        dispatch = self.dispatches[uid] = StoredDispatch(ref, spec, self.now)
         self.patch(dispatch)
         return dispatch
 
@@ -155,6 +160,9 @@ class Api:
     async def read_dispatch(self, namespace, name):
         return self.named(name) and self.named(name).seen()
 
+    async def read_template(self, key):
+        return self.templates.get(key.name)
+
     async def create_child(self, parent, name, spec):
         if self.forbids:
             raise Forbidden(self.forbids)
@@ -222,13 +230,19 @@ class Api:
         async def load():
             try:
                 retried = await loading.find_retried(self, self.store, command)
-                return await loading.read(self, self.store, command, retried)
+                loaded = await loading.read(self, self.store, command, retried)
+                await template_loading.add_templates(self, self.store, command, retried, loaded)
+                return loaded
+            except template_loading.TemplateMissing as missing:
+                return events.DispatchHeld(uid, str(missing))
             except Rejected as error:
                 return events.DispatchLoaded(uid, error=str(error))
 
         def answer(loaded):
             operator.submit(loaded)
             operator.loading.discard(uid)
+            if isinstance(loaded, events.DispatchHeld) and not self.dispatches[uid].finished:
+                self.after(1, self._retrying, operator, (uid, "load"), load, answer)
 
         if command.resumed:
             operator.loading.add(uid)

@@ -8,7 +8,7 @@ from tests.simulation.idle_slots import IdleSlots
 from tests.simulation.throttles import ThrottleChecker
 
 from towline.data import encoded
-from towline.graph import compile_graph, extend, names_needed
+from towline.graph import compile_graph, extend, names_needed, templates
 from towline.graph.notifications import only_notifications
 from towline.resources.node import Segment
 
@@ -27,7 +27,12 @@ class Checkers:
         if dispatch.status and dispatch.status.notify:
             return only_notifications(dispatch.status.notify, None)
         if uid not in self._graphs:
-            self._graphs[uid] = compile_graph(dispatch.spec)
+            versions = dispatch.status and dispatch.status.templates
+            recorded = (
+                templates.unpack(self.world.stored_object(dispatch, versions.digest)) if versions else {}
+            )
+            assert versions or "template" not in dispatch.spec, "it has started with no template on record"
+            self._graphs[uid] = compile_graph(templates.expand(dispatch.spec, recorded))
         graph = self._graphs[uid]
         added = {id: spec for id, spec in dispatch.specs.items() if id >= len(graph.vertices)}
         while ready := [

@@ -324,6 +324,9 @@ class SimulatedWorker:
                     reused.files,
                     reused.source,
                 )
+            elif str(held.task.invocation.call).endswith(":as_child"):
+                (name,) = json.loads(held.task.invocation.args)
+                outcome.child = encoded.dumps({"template": name})
             elif (child := held.behaviour("child")) and not attempt.teardown:
                 text = encoded.dumps(child["$literal"])
                 outcome.child = (

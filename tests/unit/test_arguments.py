@@ -11,7 +11,7 @@ from typing import Literal, Optional  # noqa: F401
 
 import pytest
 
-from towline.cli import arguments
+from towline.authoring import arguments
 from towline.errors import InvalidWorkflow
 
 DAY = dt.date(2026, 3, 4)

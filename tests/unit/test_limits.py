@@ -141,7 +141,7 @@ def test_lint_counts_the_items_that_are_sure_to_exist(tmp_path, capsys):
     def passes(*tasks, assignments=()):
         spec = {"parameters": {"n": limits.ITEMS, "on": True}, "tasks": tasks}
         (tmp_path / "m.yaml").write_text(f"{HEAD}  {json.dumps(spec)}")
-        return loading.lint(str(tmp_path / "m.yaml"), list(assignments), strict=False)
+        return loading.lint([str(tmp_path / "m.yaml")], list(assignments), strict=False)
 
     full = [
         task("c", forEach={"$each": "b"}),
@@ -168,7 +168,7 @@ def test_lint_counts_the_items_of_packed_tasks(tmp_path, capsys):
         }
     }
     (tmp_path / "m.yaml").write_text(f"{HEAD}  {json.dumps(spec)}")
-    assert not loading.lint(str(tmp_path / "m.yaml"), [], strict=False)
+    assert not loading.lint([str(tmp_path / "m.yaml")], [], strict=False)
     assert "25,000,000 items in all" in capsys.readouterr().err
 
 

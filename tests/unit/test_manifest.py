@@ -12,8 +12,8 @@ from towline import InvalidWorkflow
 from towline.data import values
 from towline.graph import compile_graph
 from towline.manifest import documents, parameters, reader, writer
+from towline.manifest.literals import literal_of
 from towline.manifest.submission import Submission
-from towline.manifest.templates import template_of
 from towline.protocol import limits, references
 
 SQUARES = (Path(__file__).parents[2] / "examples" / "squares.yaml").read_text()
@@ -238,7 +238,7 @@ DATA = st.recursive(
 @given(DATA)
 def test_any_value_survives_the_yaml_that_we_write(value):
     submission = Submission({})
-    assert repr(arriving(template_of(value, submission), submission)) == repr(value)
+    assert repr(arriving(literal_of(value, submission), submission)) == repr(value)
     submission.close()
 
 

@@ -15,7 +15,7 @@ spec:
     {{- end }}
     resourceRules:
       - {apiGroups: [towline.dev], apiVersions: ["*"], resources: [dispatches], operations: [CREATE]}
-      - {apiGroups: [towline.dev], apiVersions: ["*"], resources: [dispatchschedules], operations: [CREATE, UPDATE]}
+      - {apiGroups: [towline.dev], apiVersions: ["*"], resources: [dispatchschedules, dispatchtemplates], operations: [CREATE, UPDATE]}
       - apiGroups: [towline.dev]
         apiVersions: ["*"]
         resources: [workerpools, workerpools/scale]

@@ -6,6 +6,8 @@
   - {apiGroups: [towline.dev], resources: [dispatches/status, workerpools/status], verbs: [patch]}
   - {apiGroups: [towline.dev], resources: [dispatchschedules], verbs: [get, list, watch]}
   - {apiGroups: [towline.dev], resources: [dispatchschedules/status], verbs: [patch]}
+  - {apiGroups: [towline.dev], resources: [dispatchtemplates], verbs: [get, list, watch]}
+  - {apiGroups: [towline.dev], resources: [dispatchtemplates/status], verbs: [patch]}
   # With OwnerReferencesPermissionEnforcement, setting an object's owner takes the right to delete the object.
   - {apiGroups: [towline.dev], resources: [dispatchnodes], verbs: [get, list, watch, create, update, delete, deletecollection]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}

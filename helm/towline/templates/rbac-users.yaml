@@ -8,7 +8,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
     {{- end }}
 rules:
-  - {apiGroups: [towline.dev], resources: [dispatches, dispatchnodes, dispatchschedules, workerpools], verbs: [get, list, watch]}
+  - {apiGroups: [towline.dev], resources: [dispatches, dispatchnodes, dispatchschedules, dispatchtemplates, workerpools], verbs: [get, list, watch]}
 ---
 # For approvers, who start nothing. A decision is a patch of a Node.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -17,10 +17,10 @@ metadata:
   name: {{ include "towline.clusterName" . }}-decide
   labels: {{- include "towline.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [towline.dev], resources: [dispatches, dispatchschedules, workerpools], verbs: [get, list, watch]}
+  - {apiGroups: [towline.dev], resources: [dispatches, dispatchschedules, dispatchtemplates, workerpools], verbs: [get, list, watch]}
   - {apiGroups: [towline.dev], resources: [dispatchnodes], verbs: [get, list, watch, patch]}
 ---
-# The right to create a Dispatch, a schedule or a pool is the right to run code in that namespace.
+# The right to create a Dispatch, a template, a schedule or a pool is the right to run code in that namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -159,6 +159,8 @@ class Scheduler:
                 write_results.run_written(state, run)
             case events.DispatchSeen():
                 admission.seen(state, event)
+            case events.DispatchHeld():
+                admission.held(state, event)
             case events.DispatchLoaded():
                 admission.loaded(state, event)
             case events.DispatchDeleted():

@@ -33,6 +33,10 @@ async def create_child(records: Records, store: Store, create: CreateChild) -> N
 
 def _completed(spec: dict[str, Any], create: CreateChild) -> dict[str, Any]:
     """The child's spec, with the defaults that it inherits and the fields that its parent imposes."""
+    if "template" in spec:  # it brings its own code and setup
+        return (
+            {key: each for key, each in create.inherited.items() if key == "notify"} | spec | create.imposed
+        )
     inherited = dict(create.inherited)
     if spec.get("source") is not None:
         inherited.pop("setup", None)  # its steps are functions of the parent's source

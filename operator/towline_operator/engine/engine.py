@@ -17,12 +17,13 @@ from towline_operator.core.model import commands, events, faults
 from towline_operator.core.model.config import Config
 from towline_operator.core.model.events import DispatchRef, Key
 from towline_operator.core.scheduler import Scheduler
-from towline_operator.engine import archiving, cache, children, loading, sweeping
+from towline_operator.engine import archiving, cache, children, loading, sweeping, template_loading
 from towline_operator.engine.input_digests import DigestMemo
 from towline_operator.engine.platform import Forbidden, Records, Rejected, Unavailable, Workers
 from towline_operator.engine.pool_requests import PoolRequests
 from towline_operator.engine.retries import reporter, retry_forever
 from towline_operator.engine.status_writer import StatusWriter
+from towline_operator.engine.template_catalog import TemplateCatalog
 from towline_operator.engine.tracing import Tracer
 from towline_operator.store.base import Store, StoreError
 
@@ -55,6 +56,10 @@ class TrackedDispatch:
     cache_token: str | None = None
     uploaded: asyncio.Event = field(default_factory=asyncio.Event)
     loading: asyncio.Task[None] | None = None
+
+
+def _is_large(spec: dict[str, Any]) -> bool:
+    return "packedTasks" in spec or len(spec.get("tasks") or ()) > _MANY_TASKS
 
 
 def _mark_fault(uid: str, task: asyncio.Task[None]) -> None:
@@ -93,6 +98,7 @@ class Engine:
         self._deleted: list[DispatchRef] = []
         self._load_slots = asyncio.Semaphore(_LOADS_AT_ONCE)
         self._pools = PoolRequests(records, workers, self._tasks, self.submit)
+        self.templates = TemplateCatalog(records, store, access)
         self.writer = StatusWriter(
             records,
             store,
@@ -109,9 +115,8 @@ class Engine:
         """Queue an event for the core's next step."""
         if isinstance(event, events.DispatchSeen) and event.dispatch.uid not in self.dispatches:
             uploads = frozenset(event.spec.get("uploads") or ())
-            large = "packedTasks" in event.spec or len(event.spec.get("tasks") or ()) > _MANY_TASKS
             self.dispatches[event.dispatch.uid] = TrackedDispatch(
-                event.dispatch, uploads, large, event.spec.get("cacheToken")
+                event.dispatch, uploads, _is_large(event.spec), event.spec.get("cacheToken")
             )
         elif isinstance(event, events.DispatchDeleted) and (tracked := self.dispatches.pop(event.uid, None)):
             self._stop_loading(tracked)
@@ -125,6 +130,7 @@ class Engine:
         gc.set_threshold(*_GC_THRESHOLDS)
         try:
             async with self._tasks:
+                self._spawn(self.templates.run())
                 await self._loop()
         except ExceptionGroup as group:
             await self._record_fault(group.exceptions[0])
@@ -272,6 +278,10 @@ class Engine:
         def stop_blocking_recovery() -> None:  # workers hold nothing of a Dispatch that has not begun
             self._recovering.discard(uid)
 
+        def hold(reason: str) -> None:
+            stop_blocking_recovery()
+            self.submit(events.DispatchHeld(uid, reason))
+
         try:
             retried = await retry_forever(
                 lambda: loading.find_retried(self._records, self._store, load), report
@@ -284,8 +294,12 @@ class Engine:
                 loaded = await retry_forever(
                     lambda: loading.read(self._records, self._store, load, retried), report
                 )
+            add = partial(template_loading.add_templates, self._records, self._store, load, retried, loaded)
+            await self.templates.once_there(partial(retry_forever, add, report), hold)
         except Rejected as error:
             loaded = events.DispatchLoaded(uid, error=str(error))
+        if loaded.templates and "template" in load.spec:
+            tracked.large = _is_large(loaded.templates.by_name[load.spec["template"]].spec)
         self.submit(loaded)
         self._recovering.discard(uid)
         tracked.loading = None

@@ -87,7 +87,7 @@ async def read(
     nodes = await records.read_nodes(dispatch) if load.resumed else []
     loaded = DispatchLoaded(dispatch.uid, nodes, applied=applied)
     try:
-        loaded.objects = {digest: await _read_object(store, dispatch, digest) for digest in load.objects}
+        loaded.objects = {digest: await read_object(store, dispatch, digest) for digest in load.objects}
         for node in loaded.nodes:
             items, reader = node.status.items, _reader(store, dispatch)
             if items and (items.followed or not node.status.phase.terminal):
@@ -104,7 +104,7 @@ async def read(
     return loaded
 
 
-async def _read_object(store: Store, dispatch: DispatchRef, digest: str) -> bytes:
+async def read_object(store: Store, dispatch: DispatchRef, digest: str) -> bytes:
     key = object_key(dispatch, digest)
     if (await store.size(key) or 0) > limits.UNPACKED_BYTES:
         raise Rejected(f"its packed graph is over the limit of {limits.UNPACKED_BYTES >> 20} MiB")

@@ -62,6 +62,12 @@ class Records(Protocol):
     async def read_dispatch(self, namespace: str, name: str) -> DispatchSeen | None:
         """Read a Dispatch, bypassing any cache. A local run whose engine has died has the phase Failed."""
 
+    async def read_template(self, template: Key) -> dict[str, Any] | None:
+        """The manifest of a DispatchTemplate, bypassing any cache."""
+
+    async def write_template(self, template: DispatchRef, status: dict[str, Any]) -> None:
+        """Does nothing if that UID is gone."""
+
     async def create_child(self, parent: DispatchRef, name: str, spec: dict[str, Any]) -> None:
         """Create a Dispatch that `parent` owns, unless it exists, and report it. May raise `Rejected`."""
 

@@ -7,6 +7,7 @@ from aiohttp import web
 from towline.store import layout
 from towline_operator.core.model.events import DispatchRef, Key
 from towline_operator.engine.engine import Engine, TrackedDispatch
+from towline_operator.engine.template_catalog import TrackedTemplate
 from towline_operator.gateway.access_keys import AccessKeys
 
 Authenticate = Callable[[str], Awaitable[Key | None]]
@@ -33,11 +34,22 @@ class Callers:
         """The Dispatch in a request's path, for a client with its key or a worker of its namespace."""
         namespace, uid = request.match_info["namespace"], request.match_info["uid"]
         if is_client(request):
-            if not self._keys.is_valid(request.headers[layout.KEY_HEADER], DispatchRef(namespace, "", uid)):
-                raise web.HTTPForbidden(text="this is not the key in that Dispatch's status.access")
+            self._check_key(request, DispatchRef(namespace, "", uid))
         elif (await self.worker(request)).namespace != namespace:
             raise web.HTTPForbidden(text="a worker reaches only the data of its own namespace")
         return self.dispatch(namespace, uid)
+
+    async def uploader(self, request: web.Request) -> TrackedDispatch | TrackedTemplate:
+        """As `reader`, or the template in the path for a client with its key, which opens nothing else."""
+        template = self._engine.templates.by_uid.get(request.match_info["uid"])
+        if template is None or not is_client(request):
+            return await self.reader(request)
+        self._check_key(request, template.ref)
+        return template
+
+    def _check_key(self, request: web.Request, ref: DispatchRef) -> None:
+        if not self._keys.is_valid(request.headers[layout.KEY_HEADER], ref):
+            raise web.HTTPForbidden(text="this is not the key in that Dispatch's status.access")
 
 
 def is_client(request: web.Request) -> bool:

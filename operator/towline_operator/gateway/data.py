@@ -10,13 +10,14 @@ from aiohttp import web
 from towline.protocol import limits
 from towline.store import layout
 from towline_operator.engine.engine import Engine, TrackedDispatch
+from towline_operator.engine.template_catalog import TrackedTemplate
 from towline_operator.gateway.callers import Callers, is_client
 from towline_operator.store.base import NoSuchObject, Store, StoreError
 
 _OBJECTS = layout.object_name("")
 
 
-def _key(tracked: TrackedDispatch, name: object) -> str:
+def _key(tracked: TrackedDispatch | TrackedTemplate, name: object) -> str:
     if not isinstance(name, str) or not layout.is_name(name):
         raise web.HTTPBadRequest(text="that is not the name of an object")
     return layout.key(tracked.ref.namespace, tracked.ref.uid, tracked.ref.root, name)
@@ -62,7 +63,7 @@ class DataRoutes:
         return await self._stream(request, [key], size)
 
     async def put(self, request: web.Request) -> web.Response:
-        tracked, name = await self._callers.reader(request), request.match_info["name"]
+        tracked, name = await self._callers.uploader(request), request.match_info["name"]
         key = _key(tracked, name)
         digest = name.removeprefix(_OBJECTS) if name.startswith(_OBJECTS) else None
         if is_client(request) and digest not in tracked.uploads:
@@ -70,7 +71,10 @@ class DataRoutes:
         if (request.content_length or 0) > limits.OBJECT_BYTES:
             raise _too_large()
         await self._store.put(key, _checked_body(request, digest))
-        tracked.uploaded.set()
+        if isinstance(tracked, TrackedTemplate):
+            self._engine.templates.wake_runs(tracked.ref)
+        else:
+            tracked.uploaded.set()
         return web.Response(status=204)
 
     async def names(self, request: web.Request) -> web.Response:

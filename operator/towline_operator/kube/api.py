@@ -48,6 +48,7 @@ DISPATCHES = Resource(f"/apis/{names.API_VERSION}", "dispatches", page=50)  # ea
 NODES = Resource(f"/apis/{names.API_VERSION}", "dispatchnodes")
 POOLS = Resource(f"/apis/{names.API_VERSION}", "workerpools")
 SCHEDULES = Resource(f"/apis/{names.API_VERSION}", "dispatchschedules", page=50)
+TEMPLATES = Resource(f"/apis/{names.API_VERSION}", "dispatchtemplates", page=50)
 PODS = Resource("/api/v1", "pods")
 HOSTS = Resource("/api/v1", "nodes")
 EVENTS = Resource("/api/v1", "events")

@@ -24,7 +24,9 @@ from towline_operator.engine.platform import Forbidden, Rejected, Unavailable
 from towline_operator.kube.api import (
     DISPATCHES,
     JSON_PATCH,
+    MERGE_PATCH,
     POOLS,
+    TEMPLATES,
     ApiClient,
     ApiError,
     Object,
@@ -64,6 +66,15 @@ class KubeRecords(KubeNodes):
     async def read_dispatch(self, namespace: str, name: str) -> DispatchSeen | None:
         body = await self._api.get(DISPATCHES.path(namespace, name))
         return _seen(body) if body else None
+
+    async def read_template(self, template: Key) -> Object | None:
+        return await self._api.get(TEMPLATES.path(*template))
+
+    async def write_template(self, template: DispatchRef, status: Object) -> None:
+        patch = {"metadata": {"uid": template.uid}, "status": {"message": None, "access": None} | status}
+        path = TEMPLATES.path(template.namespace, template.name) + "/status"
+        with ignoring(404, 409, 422):
+            await self._api.write("PATCH", path, patch, content_type=MERGE_PATCH, metadata_only=True)
 
     async def create_child(self, parent: DispatchRef, name: str, spec: Object) -> None:
         manifest = _manifest("Dispatch", name, spec, parent)
@@ -139,7 +150,8 @@ class KubeRecords(KubeNodes):
         return {
             each["metadata"]["uid"]
             for namespace in namespaces or [""]
-            async for each in self._api.list(DISPATCHES, namespace, metadata_only=True)
+            for resource in (DISPATCHES, TEMPLATES)
+            async for each in self._api.list(resource, namespace, metadata_only=True)
         }
 
     async def remove_nodes_of_deleted(self) -> None:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from towline.local import pool_statuses
 from towline.local.home import Home
+from towline.local.resources import ResourceTable
 from towline.protocol import names
 from towline.resources.dispatch import Archive, DispatchStatus
 from towline.resources.fields import format_time
@@ -25,6 +26,7 @@ from towline_operator.local.outage import Outage
 T = TypeVar("T")
 Json = dict[str, Any]
 _VERSION = "1"  # a run's lock admits one writer, so no write can conflict
+_TEMPLATE = "DispatchTemplate"
 _QUICK_SECONDS = 0.005
 
 
@@ -143,6 +145,17 @@ class LocalRecords:
             return None
 
         return await self._call(read)
+
+    async def read_template(self, template: Key) -> Json | None:
+        def read() -> Json | None:
+            given = self._home.given_templates(root)
+            return given.get(template.name) or ResourceTable(self._home.path).get(_TEMPLATE, template.name)
+
+        root = next(iter(self._unfinished), "")
+        return await self._call(read)
+
+    async def write_template(self, template: DispatchRef, status: Json) -> None:
+        """Does nothing: the client checks a local template before it stores one."""
 
     async def create_child(self, parent: DispatchRef, name: str, spec: Json) -> None:
         def create() -> str:

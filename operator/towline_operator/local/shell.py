@@ -72,6 +72,7 @@ class LocalShell:
                 _CONFIG, wait_for_minimum=sizing.workers is not None, pod_gpus=len(GPUS), sees_files=True
             ),
         )
+        self.engine.templates.poll_seconds = 1.0  # nothing watches the local templates
         app = make_app(self.engine, self._store, self._workers.authenticate, keys)
         self._server = web.AppRunner(app, access_log=None)
         self._cancelled = self._terminated = False

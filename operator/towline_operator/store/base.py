@@ -46,6 +46,9 @@ class Store(Protocol):
 
     async def delete(self, prefix: str) -> None: ...
 
+    async def remove(self, key: str) -> None:
+        """Delete one object, if it exists."""
+
     async def direct_url(self, key: str, method: Literal["GET", "PUT"]) -> str | None:
         """A URL at which a worker can access an object without the operator, or None."""
 

@@ -96,6 +96,10 @@ class BucketStore:
             with _translated():
                 await self._bucket.delete_async(keys)
 
+    async def remove(self, key: str) -> None:
+        with _translated(), suppress(FileNotFoundError):
+            await self._bucket.delete_async(key)
+
     async def direct_url(self, key: str, method: Literal["GET", "PUT"]) -> str | None:
         with _translated():
             return await obstore.sign_async(self._bucket, method, key, _SIGNED_FOR)

@@ -83,5 +83,9 @@ class DirectoryStore:
         with _translated(), suppress(FileNotFoundError):
             await asyncio.to_thread(shutil.rmtree, self._root / prefix)
 
+    async def remove(self, key: str) -> None:
+        with _translated():
+            await asyncio.to_thread((self._root / key).unlink, missing_ok=True)
+
     async def direct_url(self, key: str, method: Literal["GET", "PUT"]) -> str | None:
         return (self._root / key).as_uri() if self._shared else None

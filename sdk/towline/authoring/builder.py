@@ -22,12 +22,13 @@ from towline.authoring.pending import Condition, Pending, plain_scalar
 from towline.authoring.sleeps import Sleep
 from towline.authoring.stages import Block
 from towline.authoring.tasks import Task
+from towline.authoring.templates import TemplateFunction
 from towline.capture.decorated import building
 from towline.data import encoded
 from towline.errors import InvalidWorkflow
 from towline.manifest import inputs
+from towline.manifest.literals import keys_survive, literal_of
 from towline.manifest.submission import Json, Submission
-from towline.manifest.templates import keys_survive, template_of
 from towline.protocol import limits, references, urls
 from towline.resources import pool, task
 from towline.resources.fields import format_duration
@@ -172,6 +173,7 @@ class Builder:
         # The model writes durations and quantities as the API server wants them.
         kind: Json = {"call": "-"} if "call" in invocation else {"command": ["-"]}
         kind = invocation if invocation.keys() & {"sleep", "approval"} else kind
+        kind = {"template": invocation["template"]} if "template" in invocation else kind
         kind |= {"forEach": []} if "forEach" in invocation else {}
         checked = validate(task.Task, given | kind | {"name": name}, subject=f"task {name!r}").to_json()
         return {key: value for key, value in checked.items() if key not in kind}
@@ -245,6 +247,10 @@ class Builder:
             parts = [self.template(each) for each in (message if isinstance(message, list) else [message])]
             text = parts[0] if isinstance(message, str) else {"$concat": parts}
             return {"approval": {"message": text, "approvers": function.approvers}}
+        if isinstance(function, TemplateFunction):
+            parameters = function.parameters(args, kwargs)
+            given = {name: self.template(value) for name, value in parameters.items()}
+            return {"template": function.name} | ({"kwargs": given} if given else {})
         if isinstance(function, Program):
             if kwargs:
                 raise TypeError(f"a command takes no keyword arguments, but got {', '.join(kwargs)}")
@@ -296,7 +302,7 @@ class Builder:
         if isinstance(value, Task) and isinstance(value.fn, Program):
             raise InvalidWorkflow(f"the command {value.fields['name']!r} was not called; add () to run it")
         if next(_pending_in(value), None) is None:
-            template = template_of(value, self.submission, split=split)
+            template = literal_of(value, self.submission, split=split)
             if isinstance(template, dict) and "$value" in template:
                 self.code.note_value(value, template["$value"])
             return template

@@ -32,7 +32,7 @@ from towline.capture.origins import import_path, is_by_value, is_own, undecorate
 from towline.capture.settings import Setting
 from towline.data import encoded
 from towline.errors import InvalidWorkflow
-from towline.manifest import templates
+from towline.manifest import literals
 from towline.manifest.submission import Json, Submission
 from towline.pickling import cloudpickle
 from towline.protocol import formats, limits, references
@@ -192,7 +192,7 @@ class Code:
             stem = str(getattr(capture.function, "__name__", "function")).strip("<>")
             # No name in the source has a -. A child Dispatch adds its functions to those of its parent.
             name = self._pickled[capture.digest] = self._names.take(f"{stem}-{capture.digest[:12]}")
-            self.functions[name] = templates.encode(self._packer.pack(capture), self._submission)
+            self.functions[name] = literals.encode(self._packer.pack(capture), self._submission)
         return self._pickled[capture.digest]
 
     def _is_in_source(self, capture: Capture, is_setup: bool) -> bool:

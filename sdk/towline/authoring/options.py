@@ -108,6 +108,20 @@ class WorkflowOptions(TypedDict, total=False):
     slots: int | None
 
 
+class ScheduleOptions(TypedDict, total=False):
+    """The fields of a schedule. Keep them in step with `resources.schedule.DispatchScheduleSpec`."""
+
+    cron: str | Sequence[str]
+    timezone: str
+    time_parameters: Mapping[str, Mapping[str, Any]]
+    overlap: Literal["skip", "allow", "queue", "replace"]
+    catch_up: Literal["none", "latest", "all"]
+    suspend: bool
+    start_at: str
+    end_at: str
+    keep: Mapping[str, int]
+
+
 def check_names(given: Iterable[str], kind: type, subject: str) -> None:
     known = list(kind.__annotations__)
     for name in given:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
-from towline.authoring.options import Defaults, WorkflowOptions, check_names
+from towline.authoring.options import Defaults, ScheduleOptions, WorkflowOptions, check_names
 from towline.capture.decorated import Decorated, building
 from towline.context import NotInTask, task_metadata
 from towline.errors import InvalidWorkflow
@@ -91,6 +91,21 @@ class Workflow(Decorated, Generic[P, R]):
         """YAML for `kubectl apply`, with the code and the arguments inside it."""
         with closing(self._build(args, kwargs, standalone=True)) as submission:
             return submission.to_yaml()
+
+    def deploy(
+        self,
+        *,
+        name: str | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        **schedule: Unpack[ScheduleOptions],
+    ) -> str:
+        """Store it as a template and, given `cron`, a schedule. Returns their name.
+
+        `parameters` are the arguments of the runs that do not set their own.
+        """
+        from towline.authoring import deployments
+
+        return deployments.deploy(self, name, parameters or {}, schedule)
 
     def _build(
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any], standalone: bool = False

@@ -1,8 +1,8 @@
 """The command line.
 
 `commands/` declares the commands (start there to add one), and `app` puts them together. The longer ones do
-their work in `starting`, `following`, `listing`, `results`, `explaining`, `controlling`, `scheduling` and
-`reporting`. `loading`, `python_files` and `arguments` turn FILE and `-p` into a submission. `progress`,
+their work in `starting`, `deploying`, `following`, `listing`, `results`, `explaining`, `controlling`,
+`scheduling` and `reporting`. `loading` and `python_files` turn FILE and `-p` into a submission. `progress`,
 `live`, `tree` and `terminal` draw.
 """
 

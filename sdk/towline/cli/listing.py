@@ -71,7 +71,8 @@ def get(run: Run[Any], every: bool, output: Format | None) -> None:
         )
         return
     status, console = run.snapshot.status, _console()
-    spec = run.graph.spec if tasks else None
+    spec, versions = run.graph.spec if tasks else None, status.templates
+    template = f"{versions.name}, generation {versions.generation}" if versions and versions.name else None
     facts = {
         "Name": run.name,
         "Namespace": run.namespace,
@@ -79,6 +80,7 @@ def get(run: Run[Any], every: bool, output: Format | None) -> None:
         "Retry of": spec.retry_of if spec else None,
         "Schedule": run.snapshot.metadata.get("labels", {}).get(names.SCHEDULE_LABEL),
         "Instant": spec.scheduled_time if spec else None,
+        "Template": template,
         "Phase": status.phase,
         "Progress": counts(status),
         "Items": f"{status.items.reused} reused" if status.items and status.items.reused else None,

@@ -79,7 +79,10 @@ AnyTaskName = Annotated[
     str | None, typer.Argument(metavar="TASK", help="Only this task.", autocompletion=_complete_task)
 ]
 File = Annotated[
-    str, typer.Argument(metavar="FILE", help="A manifest (- for standard input), or file.py:workflow.")
+    str,
+    typer.Argument(
+        metavar="FILE", help="A manifest (- for standard input), file.py:workflow or template/NAME."
+    ),
 ]
 Parameters = Annotated[
     list[str] | None,

@@ -13,24 +13,39 @@ from pathlib import Path
 from typing import Any
 
 import towline
+from towline.authoring import arguments, deployments
 from towline.authoring.dispatches import build
 from towline.authoring.workflows import Workflow
-from towline.cli import arguments
 from towline.errors import InvalidWorkflow
+from towline.manifest import parameters
+from towline.manifest.deployment import Deployment
 from towline.manifest.submission import Submission
 from towline.protocol.references import suggest
 from towline.text import say
 
 
 def load(file: str, name: str | None, assignments: list[str]) -> Submission:
+    workflow = _workflow_in(file, name)
+    with _users_code("the workflow cannot be built"):
+        bound = arguments.bind(workflow.fn, assignments)
+        return build(workflow, bound.args, bound.kwargs)
+
+
+def load_deployment(file: str, name: str | None, assignments: list[str]) -> Deployment:
+    workflow = _workflow_in(file, name)
+    with _users_code("the workflow cannot be deployed"):
+        deployment = deployments.of_workflow(workflow)
+        arguments.convert(workflow.fn, assignments)  # a wrong value fails now, and not at the first run
+        parameters.override(deployment.only_template(), assignments)
+        return deployment
+
+
+def _workflow_in(file: str, name: str | None) -> Workflow[..., Any]:
     if not (path := Path(file).absolute()).is_file():
         raise InvalidWorkflow(f"there is no file {file}")
     with _users_code(f"{file} cannot be imported"):
         module = _import(path)
-    workflow = _choose(file, module, name)
-    with _users_code("the workflow cannot be built"):
-        bound = arguments.bind(workflow.fn, assignments)
-        return build(workflow, bound.args, bound.kwargs)
+    return _choose(file, module, name)
 
 
 @contextmanager

@@ -6,14 +6,15 @@ from typing import Any
 from towline.cli import following, loading, results
 from towline.cli.options import Format
 from towline.cli.terminal import print_data
-from towline.client import retrying
-from towline.client.backend import Backend
+from towline.client import deploying, retrying
+from towline.client.backend import Backend, Json
 from towline.client.cache import CacheOptions
 from towline.client.connecting import connect
 from towline.client.local import LocalBackend
 from towline.client.run import Run
 from towline.errors import InvalidWorkflow
 from towline.manifest import parameters
+from towline.manifest.deployment import TEMPLATE
 from towline.manifest.submission import Submission
 from towline.text import say
 
@@ -26,7 +27,7 @@ def run(
     slots: int | None,
     output: Format | None,
 ) -> None:
-    submission = loading.load(file, assignments, is_local=True)
+    submission = loading.load(file, assignments, lambda _: LocalBackend(), is_local=True)
     reuse.apply_to(submission)
     _run_locally(submission, workers, slots, output)
 
@@ -64,12 +65,22 @@ def submit(
     context: str | None,
     output: Format | None,
 ) -> None:
-    submission = loading.load(file, assignments)
+    def connect_for(submission: Submission | None) -> Backend:
+        if submission is None:
+            return connect(namespace=namespace, context=context)
+        manifests = [*(each.dispatch for each in (submission, *submission.templates)), *submission.pools]
+        return connect(
+            namespace=namespace or submission.target.namespace or namespace_in(file, manifests),
+            context=context or submission.target.context,
+        )
+
+    submission = loading.load(file, assignments, connect_for)
     reuse.apply_to(submission)
-    backend = connect(
-        namespace=namespace or submission.target.namespace or _namespace_in(file, submission),
-        context=context or submission.target.context,
-    )
+    backend = connect_for(submission)
+    if loading.template_named(file):
+        deploying.templates_of(backend.resources, submission)  # a missing parameter is refused at once
+    for each in submission.templates:
+        say(f"deploying the template {each.dispatch['metadata']['name']}, for its later runs too")
     _print_started(Run.start(backend, submission), watch, output)
 
 
@@ -86,10 +97,10 @@ def retry(
     if (workers or slots) and not earlier.backend.is_local:
         raise InvalidWorkflow("--workers and --slots go with --local; on a cluster, the pool decides")
     retrying.wait_for_end(earlier)
-    corrected = loading.load(file, assignments, earlier.backend.is_local) if file else None
+    corrected = _corrected(earlier, file, assignments) if file else None
     with closing(corrected or retrying.as_submitted(earlier)) as submission:
         if assignments and not file:
-            if not submission.spec.get("parameters"):
+            if not (submission.spec.get("parameters") or submission.inherited_parameters):
                 raise InvalidWorkflow(
                     f"{earlier.name} has no parameters; for a Python workflow, name its file too"
                 )
@@ -109,6 +120,21 @@ def start_on(backend: Backend, submission: Submission, watch: bool, output: Form
         _print_started(Run.start(backend, submission), watch, output)
 
 
+def _corrected(earlier: Run[Any], file: str, assignments: list[str]) -> Submission:
+    """The submission for a retry with new code. Given a template, it keeps the earlier run's parameters."""
+    backend, name = earlier.backend, loading.template_named(file)
+    if name and "template" in backend.spec(earlier.snapshot):
+        declared = backend.resources.get(TEMPLATE, name)["spec"].get("parameters", {})
+        submission = retrying.as_submitted(earlier)
+        kept = {key: value for key, value in submission.spec.get("parameters", {}).items() if key in declared}
+        submission.spec.update(template=name, parameters=kept)
+        submission.inherited_parameters = declared
+        parameters.override(submission, assignments)
+    else:
+        submission = loading.load(file, assignments, lambda _: backend, backend.is_local)
+    return retrying.use_current_templates(submission)
+
+
 def _print_started(started: Run[Any], watch: bool, output: Format | None) -> None:
     if watch:
         following.watch(started, output)
@@ -118,8 +144,8 @@ def _print_started(started: Run[Any], watch: bool, output: Format | None) -> Non
         print(started.name)
 
 
-def _namespace_in(file: str, submission: Submission) -> str | None:
-    named = {each["metadata"].get("namespace") for each in (submission.dispatch, *submission.pools)} - {None}
+def namespace_in(file: str, manifests: list[Json]) -> str | None:
+    named = {each["metadata"].get("namespace") for each in manifests} - {None}
     if len(named) > 1:
         raise InvalidWorkflow(
             f"{file} names the namespaces {' and '.join(sorted(named))}, "

@@ -57,6 +57,8 @@ class ClusterBackend:
     def create(self, submission: Submission) -> Snapshot:
         for pool in submission.pools:
             self.resources.apply(pool | {"kind": "WorkerPool"}, {})
+        for each in submission.templates:
+            self.resources.apply(each.dispatch | {"spec": each.portable_spec()}, each.uploads)
         created = self._create_dispatch(submission)
         try:
             if submission.uploads:

@@ -12,7 +12,7 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from towline.client import engine, orphans
+from towline.client import deploying, engine, orphans
 from towline.client.backend import Json, Snapshot
 from towline.client.local_resources import LocalResources
 from towline.errors import NewerFormat, NotFound, TowlineError, Unreachable
@@ -59,7 +59,7 @@ class LocalBackend:
             with self._using_home():
                 for found in self._home.dispatches(name=submission.new_name()):
                     return self._snapshot_of(found)
-        spec = submission.sendable_spec()
+        spec, pools = self._with_deployed(submission)
         metadata: Json = submission.sendable_metadata() | {"namespace": self.namespace}
         if "ttlAfterFinished" in spec:
             ttl = {TTL_ANNOTATION: str(parse_duration(spec["ttlAfterFinished"]))}
@@ -72,12 +72,31 @@ class LocalBackend:
             while not submission.keeps_name and self._home.dispatches(name=metadata["name"]):
                 metadata["name"] = submission.new_name()
             metadata |= {"uid": uid, "creationTimestamp": format_time(time.time())}
-            self._home.add(metadata, spec, submission.pools)
-            for digest, path in submission.uploads.items():
-                files.link_or_copy(path, self._data(uid) / layout.object_name(digest))
+            self._home.add(metadata, spec, pools)
+            if given := [each.dispatch | {"spec": each.portable_spec()} for each in submission.templates]:
+                self._home.give_templates(uid, given)
+            for each in (submission, *submission.templates):
+                for digest, path in each.uploads.items():
+                    files.link_or_copy(path, self._data(uid) / layout.object_name(digest))
             for task, fields in submission.nodes.items():
                 self._home.apply(uid, task, fields)
         return Snapshot.of({"metadata": metadata})
+
+    def _with_deployed(self, submission: Submission) -> tuple[Json, list[Json]]:
+        """The spec and the pools of a run. One that uses templates gets the deployed pools too."""
+        spec = submission.sendable_spec()
+        has_copies = "retryOf" in spec and not spec.get("reloadTemplates")
+        if has_copies or not (used := deploying.templates_of(self.resources, submission)):
+            return spec, submission.pools
+        if "template" in spec:  # these two are needed where no engine runs
+            template = used[spec["template"]].spec
+            spec = {
+                key: template[key] for key in ("concurrencyKey", "ttlAfterFinished") if key in template
+            } | spec
+        pools = {
+            each["metadata"]["name"]: each for each in (*self.resources.all("WorkerPool"), *submission.pools)
+        }
+        return spec, list(pools.values())
 
     def find(self, name: str) -> Snapshot:
         with self._using_home():

@@ -1,12 +1,13 @@
 """Builds the submission for the retry of a finished run."""
 
 import hashlib
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from towline.client import tasks
 from towline.client.backend import Json
 from towline.errors import InvalidWorkflow, TowlineError
-from towline.graph import compile_graph, scheduled_runs, unpack_tasks
+from towline.graph import compile_graph, scheduled_runs, templates, unpack_tasks
 from towline.manifest.submission import Submission, name_stem
 from towline.protocol.source_index import SourceIndex
 from towline.resources.dispatch import Payload
@@ -15,7 +16,7 @@ from towline.resources.problems import Invalid
 if TYPE_CHECKING:
     from towline.client.run import Run
 
-_NOT_INHERITED = ("cancel", "suspend", "parent", "refresh")
+_NOT_INHERITED = ("cancel", "suspend", "parent", "refresh", "reloadTemplates")
 _STOP_SECONDS = 120
 
 
@@ -36,7 +37,18 @@ def as_submitted(run: "Run[Any]") -> Submission:
     metadata = run.snapshot.metadata | {"name": name_stem(run.name)}
     spec = {key: value for key, value in run.backend.spec(run.snapshot).items() if key not in _NOT_INHERITED}
     _check_uploads(run, spec.get("uploads", ()))
-    return Submission({"metadata": metadata, "spec": spec}, run.backend.pools(run.snapshot))
+    submission = Submission({"metadata": metadata, "spec": spec}, run.backend.pools(run.snapshot))
+    if "template" in spec:
+        with suppress(TowlineError):  # it never had a valid graph, or its copy of the template is lost
+            submission.inherited_parameters = run.graph.spec.parameters
+    return submission
+
+
+def use_current_templates(submission: Submission) -> Submission:
+    """For a retry that is given new code: its templates are new code too."""
+    if templates.uses_in(submission.spec):
+        submission.spec["reloadTemplates"] = True
+    return submission
 
 
 def _check_uploads(run: "Run[Any]", digests: list[str]) -> None:

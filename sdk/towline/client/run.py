@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
 from towline.client import child_runs, control, downloads, item_records, retrying, tasks
-from towline.client.backend import Backend, Json, Snapshot
+from towline.client.backend import NO_OPERATOR, Backend, Json, Snapshot
 from towline.client.cache import CacheOptions
 from towline.client.connecting import connect
 from towline.client.failures import exception_for
@@ -21,7 +21,7 @@ from towline.client.logs import Lines, LogReader
 from towline.client.tasks import TaskState
 from towline.data import encoded
 from towline.errors import DamagedData, NotFound, RunFailed, TowlineError
-from towline.graph import Graph, Vertex, compile_graph
+from towline.graph import Graph, Vertex, compile_graph, stored_digest, templates
 from towline.manifest import graph_limits
 from towline.manifest.submission import Submission
 from towline.protocol.references import suggest
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R", covariant=True)
 LATEST = "@latest"
+_ADMISSION_SECONDS = 10.0
 
 
 class Run(Generic[R]):
@@ -164,7 +165,9 @@ class Run(Generic[R]):
 
         retrying.wait_for_end(self)
         with closing(
-            workflow._build(args, kwargs) if workflow else retrying.as_submitted(self)
+            retrying.use_current_templates(workflow._build(args, kwargs))
+            if workflow
+            else retrying.as_submitted(self)
         ) as submission:
             if not workflow:
                 parameters.replace(submission, kwargs)
@@ -277,8 +280,19 @@ class Run(Generic[R]):
     @cached_property
     def _submitted(self) -> tuple[Json, bytes | None]:
         spec = self.backend.spec(self.snapshot)
-        packed = spec.get("packedTasks")
-        return spec, self._bytes_of(packed["digest"]) if packed and "data" not in packed else None
+        if "template" in spec:
+            spec = templates.expand(spec, self._templates())
+        return spec, self._bytes_of(digest) if (digest := stored_digest(spec)) else None
+
+    def _templates(self) -> templates.Templates:
+        """Its copy of its templates. That is made within moments of its start, unless one is missing."""
+        deadline = time.monotonic() + _ADMISSION_SECONDS
+        for status in self.watch():
+            if status.templates:
+                return templates.unpack(self._bytes_of(status.templates.digest))
+            if status.message or time.monotonic() > deadline:
+                break
+        raise NotFound(f"{self.name} has no tasks: {self.snapshot.status.message or NO_OPERATOR}")
 
     def _bytes_of(self, digest: str, inline: str | None = None) -> bytes:
         with self.fetching() as fetch:

@@ -2,7 +2,7 @@
 
 import graphlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -15,22 +15,31 @@ from towline.protocol import formats, limits, references
 from towline.protocol.source_index import SourceIndex
 from towline.resources.dispatch import DispatchSpec
 from towline.resources.problems import MOST_PROBLEMS, Invalid, Location, validate
-from towline.resources.task import Task
+from towline.resources.task import Resources, Task
+
+_RUN_TEMPLATE = "towline.authoring.templates:as_child"
 
 
-def compile_graph(raw_spec: Any, stored_tasks: bytes | None = None) -> Graph:
-    """Check a spec as it stands in a manifest. Raises `Invalid` with every problem found."""
+def compile_graph(
+    raw_spec: Any, stored_tasks: bytes | None = None, template_versions: Mapping[str, str] | None = None
+) -> Graph:
+    """Check a spec as it stands in a manifest. Raises `Invalid` with every problem found.
+
+    A spec that names a template has no tasks until `templates.expand` has filled them in.
+    """
     _check_edges_early(raw_spec.get("tasks") if isinstance(raw_spec, dict) else None)
     _check_depth(raw_spec, ("spec",))
     spec = validate(DispatchSpec, raw_spec, ("spec",))
     _check_formats(spec)
     vertices = [Vertex(position, task) for position, task in enumerate(_tasks(spec, raw_spec, stored_tasks))]
     graph = Graph(spec, SourceIndex(spec.source), vertices, raw_spec.get("defaults") or {})
+    graph.template_versions = template_versions or {}
     linker = Linker(graph)
     _index_names(graph, linker)
     _check_setup(graph, linker)
     for vertex in vertices:
         _enter(linker, vertex)
+        _call_template(graph, vertex)
         linker.link(vertex)
     _check_spec_fields(graph, linker)
     _link_children(graph, [*vertices, *graph.others.values()])
@@ -97,6 +106,23 @@ def _merge(default: Any, given: Any) -> Any:
     return default | {key: _merge(default.get(key), value) for key, value in given.items()}
 
 
+def _call_template(graph: Graph, vertex: Vertex) -> None:
+    """Turn a task with `template` into a call that returns that template as its child workflow."""
+    if (name := vertex.task.template) is None:
+        return
+    version = vertex.task.version or graph.template_versions.get(name)
+    call = {"call": _RUN_TEMPLATE, "args": [name], "version": version}
+    # The call only passes parameters on, so what `spec.defaults` sets up for real work does not apply.
+    light: dict[str, Any] = {
+        "executor": None,
+        "image": None,
+        "isolation": None,
+        "resources": Resources(),
+        "inputs": {},
+    }
+    vertex.task = vertex.task.model_copy(update=call | light | {"cache": vertex.task.cache and bool(version)})
+
+
 def _enter(linker: Linker, vertex: Vertex) -> None:
     linker.enter(("spec", "tasks", vertex.id), f"task {vertex.task.name!r}")
 
@@ -136,7 +162,7 @@ def _check_spec_fields(graph: Graph, linker: Linker) -> None:
         linker.report("parameters", f"parameters: {text}; pass large data as a file")
     linker.references("parameters", list(graph.spec.parameters.values()))
     linker.evaluated("result", graph.spec.result)
-    for pattern in graph.spec.refresh if graph.spec.open is None else ():
+    for pattern in graph.spec.refresh if graph.spec.open is None and not graph.spec.template else ():
         if not any(is_named(vertex.task, pattern) for vertex in graph.vertices):
             hint = (
                 references.suggest(pattern, graph.ids)
@@ -241,6 +267,7 @@ def _linked(graph: Graph, node_id: int, name: str, definition: dict[str, Any]) -
     _check_depth(definition, at)
     vertex, linker = Vertex(node_id, _task(definition | {"name": name}, graph.defaults, at)), Linker(graph)
     linker.enter(at, f"task {name!r}")
+    _call_template(graph, vertex)
     linker.link(vertex)
     task, rules = vertex.task, (vertex.task.placement.required, vertex.task.placement.preferred)
     for field, used in (

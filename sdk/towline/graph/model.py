@@ -1,5 +1,6 @@
 """A compiled graph."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
@@ -71,6 +72,7 @@ class Graph:
     others: dict[int, Vertex] = field(default_factory=dict)  # groups, and tasks that were applied later
     ids: dict[str, int] = field(default_factory=dict)  # of tasks
     groups: dict[str, int] = field(default_factory=dict)
+    template_versions: Mapping[str, str] = field(default_factory=dict)
     setup_parameters: list[str] = field(default_factory=list)
     order: list[int] = field(default_factory=list)  # of all vertices, parents first
     notifications: dict[int | None, list[int]] = field(default_factory=dict)  # by what each `announces`

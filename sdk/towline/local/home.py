@@ -49,6 +49,7 @@ WRITE_ADVICE = (
 
 Json = dict[str, Any]
 _STOP_REASON = "stop-reason"
+_TEMPLATES = "templates.json"
 _DISPATCH = ""  # in place of a task: an edit of the Dispatch itself
 
 
@@ -103,6 +104,17 @@ class Home:
             return (self.run_directory(uid) / _STOP_REASON).read_text("utf-8", "replace").strip() or None
         except OSError:
             return None
+
+    def give_templates(self, uid: str, manifests: list[Json]) -> None:
+        """Keep the templates of a run's own file for its engine. Their uploads are the run's."""
+        by_name = {
+            each["metadata"]["name"]: each | {"metadata": {"uid": uid, "generation": 1}} for each in manifests
+        }
+        (self.run_directory(uid) / _TEMPLATES).write_text(json.dumps(by_name))
+
+    def given_templates(self, uid: str) -> dict[str, Json]:
+        path = self.run_directory(uid) / _TEMPLATES
+        return dict(json.loads(path.read_text())) if path.exists() else {}
 
     def root(self, uid: str) -> str:
         """The topmost ancestor of a Dispatch.

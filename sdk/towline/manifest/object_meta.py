@@ -9,7 +9,7 @@ from towline.protocol.references import suggest
 from towline.resources.fields import Metadata
 from towline.resources.problems import Invalid, Location, validate
 
-KINDS = ("Dispatch", "DispatchSchedule", "WorkerPool", "Node")
+KINDS = ("Dispatch", "DispatchTemplate", "DispatchSchedule", "WorkerPool", "Node")
 
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
 _METADATA = (
@@ -52,7 +52,7 @@ def _is_object_name(name: str) -> bool:
 
 
 def _name_problems(kind: str, metadata: Metadata) -> Iterator[Problem]:
-    prefix = None if kind in ("WorkerPool", "DispatchSchedule") or metadata.name else metadata.generate_name
+    prefix = None if kind not in ("Dispatch", "Node") or metadata.name else metadata.generate_name
     key, given = ("generateName", prefix) if prefix else ("name", metadata.name)
     if not given:
         yield ("metadata",), f"a {kind} needs metadata.name"

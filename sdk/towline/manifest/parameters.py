@@ -7,8 +7,8 @@ from typing import Any
 
 from towline.data import encoded
 from towline.errors import InvalidWorkflow
+from towline.manifest.literals import literal_of
 from towline.manifest.submission import Submission
-from towline.manifest.templates import template_of
 from towline.protocol.references import key_of, suggest
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
@@ -69,19 +69,22 @@ def type_of(value: Any) -> type | None:
 
 def override(submission: Submission, assignments: Iterable[str], floats: Collection[str] = ()) -> None:
     """Set parameters of a manifest. `floats` names those that take a float whatever they hold."""
-    declared = submission.spec.get("parameters", {})
+    declared = submission.inherited_parameters | submission.spec.get("parameters", {})
     types = {name: float if name in floats else _declared_type(value) for name, value in declared.items()}
     replace(submission, parse(assignments, types))
 
 
 def replace(submission: Submission, values: Mapping[str, Any]) -> None:
-    declared = submission.spec.get("parameters", {})
+    own = submission.spec.get("parameters", {})
+    declared = submission.inherited_parameters | own
     for name in values.keys() - declared.keys():
         known = f"; the workflow has {', '.join(declared) or 'none'}"
         raise InvalidWorkflow(f"there is no parameter {name!r}{suggest(name, declared) or known}")
     if values:
-        given = {name: template_of(value, submission) for name, value in values.items()}
-        submission.spec["parameters"] = declared | given
+        given = {name: literal_of(value, submission) for name, value in values.items()}
+        submission.spec["parameters"] = own | given
+    if required := [name for name in submission.spec.pop("requiredParameters", ()) if name not in values]:
+        submission.spec["requiredParameters"] = required  # a template's, less those that now have a value
 
 
 def _declared_type(template: Any) -> type | None:

@@ -4,13 +4,11 @@ import ast
 import sys
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from towline.errors import InvalidWorkflow
-from towline.graph import compile_graph
-from towline.manifest import documents, inputs, object_meta, reference_typos, schedules
+from towline.graph import compile_graph, templates
+from towline.manifest import documents, inputs, object_meta, reference_typos, schedules, template_uses
+from towline.manifest.contents import Manifest
 from towline.manifest.decoding import Unreadable
 from towline.manifest.documents import Document, Location, Place, Remark
 from towline.manifest.submission import Submission
@@ -18,6 +16,7 @@ from towline.protocol import limits
 from towline.resources.node import NodeSpec
 from towline.resources.pool import WorkerPoolSpec
 from towline.resources.problems import Invalid, validate
+from towline.resources.template import DispatchTemplateSpec
 
 # Fields that take any JSON. In the others the schema gives the type, so `stealable: no` needs no warning.
 _FREE_FORM = frozenset(
@@ -32,87 +31,6 @@ _DURATIONS: tuple[str, ...] = (
     "pendingTimeout",
 )
 _DURATIONS += ("maxLifetime", "cacheTtl", "archiveAfter", "ttlAfterFinished", "sleep")
-_SHOWN = 50
-
-
-class Finding(NamedTuple):
-    file: str
-    line: int
-    severity: str  # "error" or "warning"
-    text: str
-
-    def __str__(self) -> str:
-        return f"{self.file}{f':{self.line}' if self.line else ''}: {self.severity}: {self.text}"
-
-
-@dataclass
-class Manifest:
-    """The resources in a file, and what is wrong with them."""
-
-    file: str
-    dispatches: list[Document] = field(default_factory=list)
-    pools: list[Document] = field(default_factory=list)
-    nodes: list[Document] = field(default_factory=list)
-    schedules: list[Document] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
-
-    @property
-    def is_valid(self) -> bool:
-        return all(finding.severity != "error" for finding in self.findings)
-
-    @property
-    def folder(self) -> Path:
-        """The directory that `file:` inputs are relative to.
-
-        For standard input it is the working directory.
-        """
-        return Path(self.file).parent
-
-    def report(self) -> str:
-        """The findings by line. If there are too many to show, errors come before warnings."""
-        shown = sorted(sorted(set(self.findings), key=lambda each: (each.severity, each.line))[:_SHOWN])
-        more = len(set(self.findings)) - len(shown)
-        return "\n".join([*map(str, shown), *([f"{self.file}: and {more:,} more"] if more else [])])
-
-    def submission(self) -> Submission:
-        if not self.is_valid:
-            raise InvalidWorkflow(self.report())
-        if self.nodes and not self.dispatches:
-            raise InvalidWorkflow(f"{self.file} has only Nodes; give them to an open run with `towline add`")
-        if self.schedules and not self.dispatches:
-            raise InvalidWorkflow(
-                f"{self.file} has a schedule and no Dispatch; store it with `towline deploy`"
-            )
-        if len(self.dispatches) != 1:
-            raise InvalidWorkflow(f"{self.file} has {len(self.dispatches)} Dispatches; a run needs just one")
-        if self.dispatches[0].data["spec"].get("uploads"):
-            raise InvalidWorkflow(f"{self.file} lists spec.uploads, whose bytes only their submitter has")
-        submission = Submission(self.dispatches[0].data, [pool.data for pool in self.pools])
-        submission.nodes = self.node_specs()
-        tasks = [
-            submission.spec.get("defaults"),
-            *submission.spec.get("tasks", ()),
-            *(each.get("definition") for each in submission.nodes.values()),
-        ]
-        inputs.upload(tasks, self.folder, submission)
-        return submission
-
-    def node_specs(self) -> dict[str, dict[str, Any]]:
-        """What each Node asks for, by task."""
-        specs = (node.data["spec"] for node in self.nodes)
-        return {
-            spec["task"]: {key: spec[key] for key in ("definition", "cancel", "priority") if key in spec}
-            for spec in specs
-        }
-
-    def float_parameters(self) -> set[str]:
-        """The parameters that were written as floats, though 1.0 is read as an integer."""
-        spec = (self.dispatches[0].root.parts or {})["spec"].parts or {}
-        places = (spec["parameters"].parts or {}) if "parameters" in spec else {}
-        return {name for name, place in places.items() if place.spelt_as_float}
-
-    def add(self, line: int, text: str, severity: str = "error") -> None:
-        self.findings.append(Finding(self.file, line, severity, text))
 
 
 def read(file: str, *, syntax: str = "warning", dispatch: str | None = None) -> Manifest:
@@ -139,6 +57,8 @@ def read(file: str, *, syntax: str = "warning", dispatch: str | None = None) -> 
             _check(manifest, document, syntax)
         if manifest.is_valid:
             _check_nodes(manifest)
+            _check_names(manifest)
+            manifest.check_uses(template_uses.by_name(manifest.templates))
         if not found:
             manifest.add(0, "it is empty; it needs a Dispatch")
     return manifest
@@ -178,12 +98,13 @@ def _check(manifest: Manifest, document: Document, syntax: str) -> None:
         _check_source(manifest, document, syntax, ("spec", "dispatch"))
     elif data.get("kind") in object_meta.KINDS:
         kinds = {"Dispatch": manifest.dispatches, "WorkerPool": manifest.pools, "Node": manifest.nodes}
+        kinds |= {"DispatchTemplate": manifest.templates}
         kinds[data["kind"]].append(document)
         spec, missing = inputs.with_placeholders(data.get("spec", {}), manifest.folder)
         problems += missing
         problems += _spec_problems(data["kind"], spec) or list(_fractional_durations(spec, ("spec",)))
         _check_source(manifest, document, syntax)
-        if data["kind"] == "Dispatch" and not problems:
+        if data["kind"] in ("Dispatch", "DispatchTemplate") and not problems:
             for location, text in reference_typos.find(spec):
                 manifest.add(document.place(location).line, text, "warning")
     for location, text in problems:
@@ -220,6 +141,16 @@ def _check_nodes(manifest: Manifest) -> None:
         taken.add((name, task))
 
 
+def _check_names(manifest: Manifest) -> None:
+    for documents_of_kind in (manifest.templates, manifest.schedules):
+        seen = set()
+        for each in documents_of_kind:
+            if (name := each.data["metadata"]["name"]) in seen:
+                text = f"another {each.data['kind']} in this file is named {name!r}"
+                manifest.add(each.place(("metadata", "name")).line, text)
+            seen.add(name)
+
+
 def _without_nulls(data: Any) -> Any:
     """The API server drops a field of the schema that is null, such as an `args:` with nothing under it."""
     if isinstance(data, list):
@@ -241,6 +172,9 @@ def _spec_problems(kind: str, spec: Any) -> list[tuple[Location, str]]:
         elif kind == "WorkerPool":
             validate(WorkerPoolSpec, spec, ("spec",), "spec")
         else:
+            if kind == "DispatchTemplate":
+                validate(DispatchTemplateSpec, Submission({"spec": spec}).checkable()[0], ("spec",))
+                spec = templates.as_dispatch(spec)
             submission = Submission({"spec": spec})
             compile_graph(*submission.checkable())
             submission.check_size()

@@ -52,6 +52,8 @@ class Submission:
     # For a retry: takes the earlier Run, and rewrites unchanged tasks to match what release 0.1 recorded.
     match_legacy_keys: Callable[[Any], None] | None = None
     keeps_name: bool = False  # the run gets exactly `metadata.name`; if that one exists, none is created
+    templates: list["Submission"] = field(default_factory=list)  # of its file; each is the `dispatch` of one
+    inherited_parameters: Json = field(default_factory=dict)  # those of the template that it names
     _urls: dict[Path, str] = field(default_factory=dict)
 
     @property
@@ -82,6 +84,8 @@ class Submission:
         return self.given_directory or Path(self._scratch.name)
 
     def close(self) -> None:
+        for each in self.templates:
+            each.close()
         if "_scratch" in vars(self):
             self._scratch.cleanup()
 
@@ -133,9 +137,9 @@ class Submission:
         """The spec to submit now, with the caller's trace context."""
         chosen = "traceparent" in self.spec and "retryOf" not in self.spec  # a retry has the earlier run's
         context = None if chosen else _trace_context()
-        return self._portable_spec() | ({"traceparent": context} if context else {})
+        return self.portable_spec() | ({"traceparent": context} if context else {})
 
-    def _portable_spec(self) -> Json:
+    def portable_spec(self) -> Json:
         """The spec with a large graph packed, and the uploads listed."""
         spec, tasks = self.spec, self.spec.get("tasks", [])
         if len(encoded.dumps(tasks)) > _PLAIN_TASKS_BYTES:
@@ -145,15 +149,18 @@ class Submission:
 
     def to_yaml(self) -> str:
         """The manifest for `kubectl apply`. Raises `InvalidWorkflow` if it would need uploads."""
-        dispatch = self.dispatch | {"spec": self._portable_spec()}
+        dispatch = self.dispatch | {"spec": self.portable_spec()}
+        self.refuse_uploads("use submit()")
+        return writer.dump(*self.pools, dispatch)
+
+    def refuse_uploads(self, advice: str) -> None:
         if self._urls:
-            raise InvalidWorkflow("a manifest cannot hold input files; use submit(), which uploads them")
+            raise InvalidWorkflow(f"a manifest cannot hold input files; {advice}, which uploads them")
         if self.uploads:
             raise InvalidWorkflow(
                 f"the code, the graph or an argument is larger than the {self.inline_bytes >> 10} KiB "
-                "that a manifest can hold; use submit(), which uploads it"
+                f"that a manifest can hold; {advice}, which uploads it"
             )
-        return writer.dump(*self.pools, dispatch)
 
     def _with_packed(self, payload: Json) -> Json:
         return {key: value for key, value in self.spec.items() if key != "tasks"} | {"packedTasks": payload}

@@ -18,6 +18,8 @@ def base_name(name: str) -> str:
 def function_of(task: Task) -> str:
     if task.only_waits:
         return "approval" if task.approval else "sleep"
+    if task.template:
+        return task.template
     if task.command:
         return os.path.basename(str(task.command[0]))
     return (task.call or "notify").rpartition(":")[2]

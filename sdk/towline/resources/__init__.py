@@ -1,4 +1,4 @@
-"""The pydantic models of the three custom resources: `dispatch`, `node` and `pool`.
+"""The pydantic models of the custom resources: `dispatch`, `template`, `schedule`, `node` and `pool`.
 
 A task's fields are in `task`, and shared field types in `fields`. `problems` turns validation errors into
 messages. `make crds` generates the CRDs (`crds`) and the manual's reference (`reference`) from the models, so

@@ -14,11 +14,12 @@ from pydantic import BaseModel
 from towline.protocol import names
 from towline.resources import approvals_policy
 from towline.resources.descriptions import Described
-from towline.resources.dispatch import Dispatch, DispatchPhase, DispatchSpec, DispatchStatus
+from towline.resources.dispatch import GRAPH_FIELDS, Dispatch, DispatchPhase, DispatchSpec, DispatchStatus
 from towline.resources.node import Node, NodePhase
 from towline.resources.notification import ON_IN_YAML
 from towline.resources.pool import WorkerPool, WorkerPoolSpec
 from towline.resources.schedule import DispatchSchedule
+from towline.resources.template import DispatchTemplate
 
 Schema = dict[str, Any]
 
@@ -75,8 +76,15 @@ _RULES: dict[str, list[Schema]] = {
     "DispatchSpec": [
         _rule(
             "has(self.tasks) && size(self.tasks) > 0 ? !has(self.packedTasks) : "
-            "has(self.packedTasks) || has(self.open)",
+            "has(self.packedTasks) || has(self.open) || has(self.template)",
             "a Dispatch needs at least one task, in either tasks or packedTasks",
+        ),
+        *(
+            _rule(
+                f"!has(self.template) || !has(dyn(self).{name})",
+                f"a Dispatch that names a template cannot have {name}",
+            )
+            for name in GRAPH_FIELDS
         ),
         _CANCEL_IS_FINAL,
         _rule(
@@ -99,7 +107,10 @@ _RULES: dict[str, list[Schema]] = {
     ],
     "SetupStep": [_ONE_THING, _ARGUMENTS],
     "TaskDefinition": [  # and, through `_tasks_policy`, each task of a Dispatch
-        _rule(f"has(dyn(self).sleep) || has(self.approval) || ({_ONE_THING['rule']})", _ONE_THING["message"]),
+        _rule(
+            f"has(dyn(self).sleep) || has(self.approval) || has(self.template) || ({_ONE_THING['rule']})",
+            _ONE_THING["message"],
+        ),
         _ARGUMENTS,
         *(
             _rule(
@@ -118,6 +129,11 @@ _RULES: dict[str, list[Schema]] = {
         _rule(
             "!has(self.throttle) || has(self.throttle.concurrency) || has(self.throttle.rate)",
             "a throttle needs concurrency or rate",
+        ),
+        _rule(
+            "!has(self.template) || !has(self.call) && !has(dyn(self).command) && "
+            "!has(dyn(self).sleep) && !has(self.approval)",
+            "template cannot have call, command, sleep or approval",
         ),
         _rule("!has(self.parse) || has(dyn(self).command)", "parse goes with command"),
         _rule(
@@ -210,6 +226,18 @@ KINDS = (
             _column("Host", ".status.host", wide=True),
             _column("Error", ".status.error.message", wide=True),
         ],
+    ),
+    Kind(
+        DispatchTemplate,
+        "dispatchtemplates",
+        "dispatchtemplate",
+        "dpt",
+        [
+            _column("Generation", ".metadata.generation", "integer"),
+            _AGE,
+            _column("Message", ".status.message"),
+        ],
+        {"status": {}},
     ),
     Kind(
         WorkerPool,

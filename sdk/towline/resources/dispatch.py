@@ -67,10 +67,12 @@ class Parent(Model):
     """The pool of tasks that name none: that of the task that returned this workflow."""
     assignment: Annotated[str, Field(max_length=64)] | None = None
     """The assignment of the attempt that returned this workflow."""
+    templates: Digest | None = None
+    """The object that holds the parent's templates, whose versions this Dispatch uses too."""
 
 
-class DispatchSpec(Model):
-    """The graph to run. Only `cancel`, `suspend`, `open`, `parallelism` and the time limits can change."""
+class SharedSpec(Model):
+    """The fields that a Dispatch and a template have in common."""
 
     parameters: dict[str, Any] = Field({}, max_length=1024)
     """Values for `$param` references."""
@@ -85,7 +87,7 @@ class DispatchSpec(Model):
     packed_tasks: Payload | None = None
     """In place of `tasks`, the same list as gzipped JSON. The SDK and the command line pack large graphs."""
     uploads: list[Digest] = Field([], max_length=limits.INLINE_TASKS)
-    """Objects that the submitter puts in the store. The Dispatch is Pending until they arrive."""
+    """Objects that the submitter puts in the store. A run is Pending until they arrive."""
     defaults: TaskOptions | None = None
     """Task fields for all tasks. Maps merge by key."""
     setup: list[SetupStep] = Field([], max_length=32)
@@ -94,10 +96,6 @@ class DispatchSpec(Model):
     """The result, with references at any depth. Unset, the result of the only leaf task, else null."""
     parallelism: Annotated[int, Field(ge=1)] | None = None
     """The most tasks and items that run at once."""
-    cancel: bool = False
-    """Set it to stop the run. Tasks with `runIf` still run. It cannot be unset."""
-    suspend: bool = False
-    """While it is set, no task starts. Those that run go on."""
     fail_fast: bool = False
     """Stop all other tasks when one fails. Tasks with `runIf` still run."""
     timeout: Duration | None = None
@@ -106,22 +104,39 @@ class DispatchSpec(Model):
     """Webhooks to tell of the run's end, and of its approvals."""
     workers: WorkerPoolSpec | None = None
     """A pool for this Dispatch alone, removed when it ends. Tasks that name no pool run on it."""
-    open: bool | None = None
-    """While true, the Dispatch takes Nodes that users apply. Set it to false to let the run end."""
     concurrency_key: Name | None = None
     """Dispatches of a namespace with the same key run one at a time, oldest first."""
-    retry_of: ObjectName | None = None
-    """A finished Dispatch whose outcomes are reused, wherever code and inputs are the same."""
     no_cache: bool = False
     """Neither read nor write the cache, here or in child workflows."""
-    refresh: list[Name] = Field([], max_length=64)
-    """Tasks or groups that run anew, in spite of the cache and `retryOf`. `*` matches any text."""
-    cache_token: Digest | None = None
-    """Set by `towline cache clear`: the SHA-256 of a secret that shows who created this Dispatch."""
     archive_after: Duration | None = None
     """How long after the end its Nodes move from the API server to the store. Unset, as installed."""
     ttl_after_finished: Duration | None = None
     """How long after the end it is deleted, with its data. Unset, as installed."""
+
+
+# What a template defines, so that a Dispatch which names one cannot.
+GRAPH_FIELDS = ("source", "bundle", "functions", "tasks", "packedTasks", "defaults", "setup", "result")
+
+
+class DispatchSpec(SharedSpec):
+    """The graph to run. Only `cancel`, `suspend`, `open`, `parallelism` and the time limits can change."""
+
+    template: ObjectName | None = None
+    """In place of tasks and code, a DispatchTemplate. Parameters and other fields here override its own."""
+    reload_templates: bool = False
+    """With `retryOf`: take the templates as they are now, and not as that run had them."""
+    cancel: bool = False
+    """Set it to stop the run. Tasks with `runIf` still run. It cannot be unset."""
+    suspend: bool = False
+    """While it is set, no task starts. Those that run go on."""
+    open: bool | None = None
+    """While true, the Dispatch takes Nodes that users apply. Set it to false to let the run end."""
+    retry_of: ObjectName | None = None
+    """A finished Dispatch whose outcomes are reused, wherever code and inputs are the same."""
+    refresh: list[Name] = Field([], max_length=64)
+    """Tasks or groups that run anew, in spite of the cache and `retryOf`. `*` matches any text."""
+    cache_token: Digest | None = None
+    """Set by `towline cache clear`: the SHA-256 of a secret that shows who created this Dispatch."""
     traceparent: Annotated[str, Field(max_length=55, pattern=names.TRACEPARENT)] | None = None
     """The W3C trace context of the submitter, whose trace the run continues."""
     scheduled_time: Annotated[str, Field(max_length=32, pattern=_RFC_3339)] | None = None
@@ -130,6 +145,10 @@ class DispatchSpec(Model):
 
     @model_validator(mode="after")
     def _has_tasks(self) -> Self:
+        if self.template is not None:
+            if given := [name for name in GRAPH_FIELDS if name in self.to_json()]:
+                raise ValueError(f"a Dispatch that names a template cannot have {given[0]}")
+            return self
         empty = not self.tasks and self.packed_tasks is None and self.open is None
         if empty or (self.tasks and self.packed_tasks):
             raise ValueError("a Dispatch needs at least one task, in either tasks or packedTasks")
@@ -192,6 +211,33 @@ class Archive(Status):
     """Whether they have all been removed from the API server."""
 
 
+class InheritedSettings(Status):
+    """The settings of a run that come from its template, and that a restarted operator needs at once."""
+
+    parallelism: int | None = None
+    """As in the template."""
+    timeout: Duration | None = None
+    """As in the template."""
+    concurrency_key: Name | None = None
+    """As in the template."""
+    archive_after: Duration | None = None
+    """As in the template."""
+    ttl_after_finished: Duration | None = None
+    """As in the template."""
+
+
+class TemplateVersions(Status):
+    """The templates of a run, as they were when it was admitted."""
+
+    digest: Digest
+    """The object in the store that holds them."""
+    name: str | None = None
+    """The template that `spec.template` names."""
+    generation: int | None = None
+    """Its `metadata.generation`."""
+    settings: InheritedSettings | None = None
+
+
 class DispatchStatus(Status):
     """The run's progress and outcome. Its size does not depend on the graph."""
 
@@ -221,6 +267,7 @@ class DispatchStatus(Status):
     """Whether a task has read or published a URL. The result of such a child is never reused unchecked."""
     operator_faults: int | None = None
     """How often the operator has crashed while it worked on this Dispatch. The second time fails it."""
+    templates: TemplateVersions | None = None
     archive: Archive | None = None
     access: Access | None = None
     conditions: list[Condition] = Field([], max_length=8)

@@ -267,9 +267,11 @@ class TaskDefinition(TaskOptions, Invocation):
     """In place of `call` or `command`: wait this long, holding no worker. The result is null."""
     approval: Approval | None = None
     throttle: Throttle | None = None
+    template: ObjectName | None = None
+    """In place of `call` or `command`: run this DispatchTemplate as a child, with `kwargs` as parameters."""
 
     def _needs_no_code(self) -> bool:
-        return self.only_waits
+        return self.only_waits or self.template is not None
 
     @model_validator(mode="after")
     def _fields_agree(self) -> Self:
@@ -283,6 +285,12 @@ class TaskDefinition(TaskOptions, Invocation):
                 raise ValueError(f"{kind} cannot have args, kwargs, inputs or outputs")
         if self.throttle and (self.gang or self.run_on or self.service or self.only_waits):
             raise ValueError("throttle cannot go with gang, runOn, service, sleep or approval")
+        if self.template and (self.call or self.command or self.only_waits):
+            raise ValueError("template cannot have call, command, sleep or approval")
+        if self.template and (self.args or self.outputs or self.service or self.gang or self.run_on):
+            raise ValueError("template takes kwargs, and cannot have args, outputs, service, gang or runOn")
+        if self.template and self.throttle:
+            raise ValueError("a throttle would not bound a template's runs; put one with a key on its tasks")
         if any(len(name) > 253 for name in self.outputs):
             raise ValueError("the name of an output has at most 253 characters")
         if self.parse and self.command is None:

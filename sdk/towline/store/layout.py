@@ -2,6 +2,7 @@
 
     v1/NAMESPACE/DISPATCH_UID/objects/SHA256                    values, bundles, packed graphs, item records
     v1/NAMESPACE/DISPATCH_UID/logs/NODE_ID/NANOSECONDS-WORKER   output, as lines of JSON (`LogEntry`)
+    v1/NAMESPACE/TEMPLATE_UID/objects/SHA256                    a template's uploads, which each run copies
     v1/NAMESPACE/cache/KEY/entry, .../objects/SHA256            a cached outcome, with its objects
     v1/NAMESPACE/cache/task-DIGEST/latest                       what a task of some name was last cached under
 

@@ -583,6 +583,12 @@ spec:
                           description: The most attempts that start in any second, minute, hour or day, such as
                             10/s or 100/m.
                       type: object
+                    template:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                      description: 'In place of `call` or `command`: run this DispatchTemplate as a child, with
+                        `kwargs` as parameters.'
                     name:
                       description: Any text, unique in the Dispatch.
                       maxLength: 253
@@ -615,7 +621,7 @@ spec:
                 - digest
                 type: object
               uploads:
-                description: Objects that the submitter puts in the store. The Dispatch is Pending until they arrive.
+                description: Objects that the submitter puts in the store. A run is Pending until they arrive.
                 items:
                   maxLength: 64
                   pattern: ^[0-9a-f]{64}$
@@ -963,12 +969,6 @@ spec:
                 minimum: 1
                 type: integer
                 description: The most tasks and items that run at once.
-              cancel:
-                description: Set it to stop the run. Tasks with `runIf` still run. It cannot be unset.
-                type: boolean
-              suspend:
-                description: While it is set, no task starts. Those that run go on.
-                type: boolean
               failFast:
                 description: Stop all other tasks when one fails. Tasks with `runIf` still run.
                 type: boolean
@@ -1226,23 +1226,48 @@ spec:
                 x-kubernetes-validations:
                 - rule: '!has(self.minWorkers) || self.minWorkers <= (has(self.maxWorkers) ? self.maxWorkers : 10)'
                   message: minWorkers must not exceed maxWorkers
-              open:
-                type: boolean
-                description: While true, the Dispatch takes Nodes that users apply. Set it to false to let the run
-                  end.
               concurrencyKey:
                 maxLength: 253
                 minLength: 1
                 type: string
                 description: Dispatches of a namespace with the same key run one at a time, oldest first.
+              noCache:
+                description: Neither read nor write the cache, here or in child workflows.
+                type: boolean
+              archiveAfter:
+                minimum: 0
+                pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                x-kubernetes-int-or-string: true
+                description: How long after the end its Nodes move from the API server to the store. Unset, as installed.
+              ttlAfterFinished:
+                minimum: 0
+                pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                x-kubernetes-int-or-string: true
+                description: How long after the end it is deleted, with its data. Unset, as installed.
+              template:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+                description: In place of tasks and code, a DispatchTemplate. Parameters and other fields here override
+                  its own.
+              reloadTemplates:
+                description: 'With `retryOf`: take the templates as they are now, and not as that run had them.'
+                type: boolean
+              cancel:
+                description: Set it to stop the run. Tasks with `runIf` still run. It cannot be unset.
+                type: boolean
+              suspend:
+                description: While it is set, no task starts. Those that run go on.
+                type: boolean
+              open:
+                type: boolean
+                description: While true, the Dispatch takes Nodes that users apply. Set it to false to let the run
+                  end.
               retryOf:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 type: string
                 description: A finished Dispatch whose outcomes are reused, wherever code and inputs are the same.
-              noCache:
-                description: Neither read nor write the cache, here or in child workflows.
-                type: boolean
               refresh:
                 description: Tasks or groups that run anew, in spite of the cache and `retryOf`. `*` matches any
                   text.
@@ -1259,16 +1284,6 @@ spec:
                 type: string
                 description: 'Set by `towline cache clear`: the SHA-256 of a secret that shows who created this
                   Dispatch.'
-              archiveAfter:
-                minimum: 0
-                pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
-                x-kubernetes-int-or-string: true
-                description: How long after the end its Nodes move from the API server to the store. Unset, as installed.
-              ttlAfterFinished:
-                minimum: 0
-                pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
-                x-kubernetes-int-or-string: true
-                description: How long after the end it is deleted, with its data. Unset, as installed.
               traceparent:
                 maxLength: 55
                 pattern: ^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$
@@ -1310,6 +1325,12 @@ spec:
                     maxLength: 64
                     type: string
                     description: The assignment of the attempt that returned this workflow.
+                  templates:
+                    maxLength: 64
+                    pattern: ^[0-9a-f]{64}$
+                    type: string
+                    description: The object that holds the parent's templates, whose versions this Dispatch uses
+                      too.
                 required:
                 - name
                 - uid
@@ -1320,8 +1341,24 @@ spec:
             type: object
             x-kubernetes-validations:
             - rule: 'has(self.tasks) && size(self.tasks) > 0 ? !has(self.packedTasks) : has(self.packedTasks) ||
-                has(self.open)'
+                has(self.open) || has(self.template)'
               message: a Dispatch needs at least one task, in either tasks or packedTasks
+            - rule: '!has(self.template) || !has(dyn(self).source)'
+              message: a Dispatch that names a template cannot have source
+            - rule: '!has(self.template) || !has(dyn(self).bundle)'
+              message: a Dispatch that names a template cannot have bundle
+            - rule: '!has(self.template) || !has(dyn(self).functions)'
+              message: a Dispatch that names a template cannot have functions
+            - rule: '!has(self.template) || !has(dyn(self).tasks)'
+              message: a Dispatch that names a template cannot have tasks
+            - rule: '!has(self.template) || !has(dyn(self).packedTasks)'
+              message: a Dispatch that names a template cannot have packedTasks
+            - rule: '!has(self.template) || !has(dyn(self).defaults)'
+              message: a Dispatch that names a template cannot have defaults
+            - rule: '!has(self.template) || !has(dyn(self).setup)'
+              message: a Dispatch that names a template cannot have setup
+            - rule: '!has(self.template) || !has(dyn(self).result)'
+              message: a Dispatch that names a template cannot have result
             - rule: '!has(oldSelf.cancel) || !oldSelf.cancel || has(self.cancel) && self.cancel'
               message: cancel cannot be unset
             - rule: 'has(self.open) ? has(oldSelf.open) && (oldSelf.open || !self.open) : !has(oldSelf.open)'
@@ -1378,14 +1415,22 @@ spec:
                 == [dyn(oldSelf).concurrencyKey] : !has(dyn(oldSelf).concurrencyKey)'
               message: concurrencyKey cannot change once the Dispatch is applied; create a new Dispatch
               fieldPath: .concurrencyKey
-            - rule: 'has(dyn(self).retryOf) ? has(dyn(oldSelf).retryOf) && [dyn(self).retryOf] == [dyn(oldSelf).retryOf]
-                : !has(dyn(oldSelf).retryOf)'
-              message: retryOf cannot change once the Dispatch is applied; create a new Dispatch
-              fieldPath: .retryOf
             - rule: 'has(dyn(self).noCache) ? has(dyn(oldSelf).noCache) && [dyn(self).noCache] == [dyn(oldSelf).noCache]
                 : !has(dyn(oldSelf).noCache)'
               message: noCache cannot change once the Dispatch is applied; create a new Dispatch
               fieldPath: .noCache
+            - rule: 'has(dyn(self).template) ? has(dyn(oldSelf).template) && [dyn(self).template] == [dyn(oldSelf).template]
+                : !has(dyn(oldSelf).template)'
+              message: template cannot change once the Dispatch is applied; create a new Dispatch
+              fieldPath: .template
+            - rule: 'has(dyn(self).reloadTemplates) ? has(dyn(oldSelf).reloadTemplates) && [dyn(self).reloadTemplates]
+                == [dyn(oldSelf).reloadTemplates] : !has(dyn(oldSelf).reloadTemplates)'
+              message: reloadTemplates cannot change once the Dispatch is applied; create a new Dispatch
+              fieldPath: .reloadTemplates
+            - rule: 'has(dyn(self).retryOf) ? has(dyn(oldSelf).retryOf) && [dyn(self).retryOf] == [dyn(oldSelf).retryOf]
+                : !has(dyn(oldSelf).retryOf)'
+              message: retryOf cannot change once the Dispatch is applied; create a new Dispatch
+              fieldPath: .retryOf
             - rule: 'has(dyn(self).refresh) ? has(dyn(oldSelf).refresh) && [dyn(self).refresh] == [dyn(oldSelf).refresh]
                 : !has(dyn(oldSelf).refresh)'
               message: refresh cannot change once the Dispatch is applied; create a new Dispatch
@@ -1634,6 +1679,51 @@ spec:
                 type: integer
                 description: How often the operator has crashed while it worked on this Dispatch. The second time
                   fails it.
+              templates:
+                description: The templates of a run, as they were when it was admitted.
+                properties:
+                  digest:
+                    description: The object in the store that holds them.
+                    maxLength: 64
+                    pattern: ^[0-9a-f]{64}$
+                    type: string
+                  name:
+                    type: string
+                    description: The template that `spec.template` names.
+                  generation:
+                    type: integer
+                    description: Its `metadata.generation`.
+                  settings:
+                    description: The settings of a run that come from its template, and that a restarted operator
+                      needs at once.
+                    properties:
+                      parallelism:
+                        type: integer
+                        description: As in the template.
+                      timeout:
+                        minimum: 0
+                        pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                        x-kubernetes-int-or-string: true
+                        description: As in the template.
+                      concurrencyKey:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                        description: As in the template.
+                      archiveAfter:
+                        minimum: 0
+                        pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                        x-kubernetes-int-or-string: true
+                        description: As in the template.
+                      ttlAfterFinished:
+                        minimum: 0
+                        pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                        x-kubernetes-int-or-string: true
+                        description: As in the template.
+                    type: object
+                required:
+                - digest
+                type: object
               archive:
                 description: The Nodes of a finished Dispatch, in the store.
                 properties:
@@ -1718,9 +1808,10 @@ spec:
                 && (has(dyn(self).usesUrls) ? has(dyn(oldSelf).usesUrls) && [dyn(self).usesUrls] == [dyn(oldSelf).usesUrls]
                 : !has(dyn(oldSelf).usesUrls)) && (has(dyn(self).operatorFaults) ? has(dyn(oldSelf).operatorFaults)
                 && [dyn(self).operatorFaults] == [dyn(oldSelf).operatorFaults] : !has(dyn(oldSelf).operatorFaults))
-                && (has(dyn(self).access) ? has(dyn(oldSelf).access) && [dyn(self).access] == [dyn(oldSelf).access]
-                : !has(dyn(oldSelf).access)) && (has(dyn(self).conditions) ? has(dyn(oldSelf).conditions) && [dyn(self).conditions]
-                == [dyn(oldSelf).conditions] : !has(dyn(oldSelf).conditions))'
+                && (has(dyn(self).templates) ? has(dyn(oldSelf).templates) && [dyn(self).templates] == [dyn(oldSelf).templates]
+                : !has(dyn(oldSelf).templates)) && (has(dyn(self).access) ? has(dyn(oldSelf).access) && [dyn(self).access]
+                == [dyn(oldSelf).access] : !has(dyn(oldSelf).access)) && (has(dyn(self).conditions) ? has(dyn(oldSelf).conditions)
+                && [dyn(self).conditions] == [dyn(oldSelf).conditions] : !has(dyn(oldSelf).conditions))'
               message: a terminal status is final
         required:
         - spec

@@ -85,6 +85,7 @@ def _creation(job: Job) -> CreateChild:
         depth=run.parent.depth + 1 if run.parent else 1,
         pool=node.pool.key.name,
         **({"assignment": child.assignment} if child.assignment else {}),
+        **({"templates": run.status.templates.digest} if run.status.templates else {}),
     )
     imposed = {"parent": parent.to_json(), "uploads": [], "cancel": job.cancelled}
     imposed["traceparent"] = names.traceparent(
@@ -94,6 +95,8 @@ def _creation(job: Job) -> CreateChild:
         imposed["noCache"] = True
     if run.graph.spec.scheduled_time:
         imposed["scheduledTime"] = run.graph.spec.scheduled_time
+    if run.graph.spec.reload_templates:
+        imposed["reloadTemplates"] = True
     if run.graph.refreshes(node.task):
         imposed["refresh"] = ["*"]
     if earlier := next((record.child for _, record in node.earlier(job.index) if record.child), None):

@@ -31,6 +31,8 @@ class LoadDispatch:
     retry_of: str | None = None  # read that Dispatch's Nodes too, and take over its objects
     closed: bool = False  # it was open and is no more: read the Nodes that wait to join it too
     begun: bool = False  # it was loaded before, by an earlier operator
+    spec: dict[str, Any] = field(default_factory=dict)  # in which to look for templates
+    templates: str | None = None  # the object that holds them, if its status names one
 
 
 @dataclass(slots=True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from towline.graph.templates import Templates, Use
 from towline.protocol import wire
 from towline.resources.node import NodeStatus, Record
 
@@ -74,6 +75,20 @@ class DispatchDeleted:
 
 
 @dataclass(slots=True)
+class DispatchHeld:
+    """A Dispatch cannot be loaded until a template is there."""
+
+    uid: str
+    reason: str
+
+
+class LoadedTemplates(NamedTuple):
+    digest: str  # of the object that holds them, which is in the store
+    uses: tuple[Use, ...]  # by the Dispatch itself
+    by_name: Templates
+
+
+@dataclass(slots=True)
 class DispatchLoaded:
     """Answers `LoadDispatch`."""
 
@@ -82,6 +97,7 @@ class DispatchLoaded:
     objects: dict[str, bytes] = field(default_factory=dict)
     error: str | None = None
     applied: "list[NodeSeen] | None" = None  # all that there will be
+    templates: LoadedTemplates | None = None
     previous: list[tuple[str, StoredNode]] = field(
         default_factory=list
     )  # of `retryOf`, each with its Dispatch
@@ -268,6 +284,7 @@ class Recovered:
 Event = (
     DispatchSeen
     | DispatchDeleted
+    | DispatchHeld
     | DispatchLoaded
     | NodeSeen
     | NodeDeleted

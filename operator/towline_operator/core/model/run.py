@@ -60,6 +60,7 @@ class FinishedRun:
     archive: Archive | None = None
     archive_after: float | None = None
     ttl: float | None = None
+    inherited: dict[str, Any] = field(default_factory=dict)  # settings from its template
     pool: Key | None = None  # a private one that is still to be removed
     deleting: bool = False
 
@@ -173,7 +174,7 @@ class Run:
     history: RunHistory
     blockers: dict[object, str] = field(default_factory=dict)  # by cause; the first is the status's message
     parent: Parent | None = None
-    loaded: DispatchLoaded | None = None  # while it waits for its `concurrencyKey`
+    loaded: DispatchLoaded | None = None  # while it waits for its `concurrencyKey` or a write
     graph: Graph | None = None  # None until it is built
     definition: wire.DefineDispatch | None = None
     nodes: dict[int, Node] = field(default_factory=dict)  # tasks and groups

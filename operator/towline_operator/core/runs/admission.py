@@ -1,7 +1,9 @@
 """How a Dispatch becomes a run, and stops being one."""
 
+from typing import Any
+
 from towline.errors import NewerFormat
-from towline.graph import compile_graph
+from towline.graph import stored_digest
 from towline.graph.notifications import only_notifications
 from towline.protocol import limits, wire, yaml_hints
 from towline.resources.dispatch import DispatchPhase, DispatchSpec, DispatchStatus
@@ -10,7 +12,7 @@ from towline.resources.problems import Invalid, validate
 from towline_operator.core.inputs import definitions
 from towline_operator.core.jobs import assignments, progress, services
 from towline_operator.core.model.commands import ListApplied, LoadDispatch
-from towline_operator.core.model.events import DispatchLoaded, DispatchSeen, Key
+from towline_operator.core.model.events import DispatchHeld, DispatchLoaded, DispatchSeen, Key
 from towline_operator.core.model.run import Run, RunHistory, RunShare
 from towline_operator.core.model.state import State
 from towline_operator.core.persistence import counters, recording
@@ -22,6 +24,7 @@ from towline_operator.core.runs import (
     retention,
     sleeps,
     suspension,
+    templates,
     termination,
 )
 from towline_operator.core.telemetry import notices, spans
@@ -43,12 +46,10 @@ def seen(state: State, event: DispatchSeen) -> None:
     run = state.runs.get(ref.uid) or _admit(state, event)
     if run is None:
         return
+    spec = templates.inherited(run.status) | spec
     was_closed = run.spec.get("open") is False
     run.spec = spec if run.graph is None else {name: spec.get(name) for name in run.spec}
-    run.control.parallelism, run.control.timeout = (
-        spec.get("parallelism"),
-        retention.duration_in(spec, "timeout"),
-    )
+    _set_limits(run, spec)
     run.control.suspend = bool(spec.get("suspend"))
     suspension.update_pause(state, run)
     state.changed_pools |= dict.fromkeys(run.pools)
@@ -59,6 +60,11 @@ def seen(state: State, event: DispatchSeen) -> None:
     if spec.get("cancel"):
         run.control.cancel = True
         termination.halt(state, run)
+
+
+def _set_limits(run: Run, spec: dict[str, Any]) -> None:
+    run.control.parallelism = spec.get("parallelism")
+    run.control.timeout = retention.duration_in(spec, "timeout")
 
 
 def _admit(state: State, event: DispatchSeen) -> Run | None:
@@ -93,10 +99,10 @@ def _admit(state: State, event: DispatchSeen) -> Run | None:
         run.blockers[_UPLOADS] = "waiting for the submitter to upload code and data"
         state.urgent_runs[run] = None  # the submitter needs `status.access` for that
     closed = spec.get("open") is False
-    objects = list(filter(None, (_stored_tasks(run), status.counters)))
-    state.commands.append(
-        LoadDispatch(ref, uploads, objects, not state.opened, spec.get("retryOf"), closed, begun)
-    )
+    objects = list(filter(None, (stored_digest(spec), status.counters)))
+    load = LoadDispatch(ref, uploads, objects, not state.opened, spec.get("retryOf"), closed, begun, spec)
+    load.templates = status.templates.digest if status.templates else None
+    state.commands.append(load)
     return run
 
 
@@ -114,9 +120,20 @@ def _read_early_fields(state: State, run: Run, begun: bool) -> str | None:
     return None if begun else limits.oversized(size, limits.SPEC_BYTES)
 
 
-def _stored_tasks(run: Run) -> str | None:
-    packed = run.spec.get("packedTasks") or {}
-    return None if packed.get("data") is not None else packed.get("digest")
+def held(state: State, event: DispatchHeld) -> None:
+    if run := state.runs.get(event.uid):
+        run.blockers.pop(_UPLOADS, None)
+        for each in _with_parent(state, run):
+            each.blockers[run.ref] = event.reason
+
+
+def _with_parent(state: State, run: Run) -> list[Run]:
+    return [run, parent] if run.parent and (parent := state.runs.get(run.parent.uid)) else [run]
+
+
+def _end_hold(state: State, run: Run) -> None:
+    for each in _with_parent(state, run):
+        each.blockers.pop(run.ref, None)
 
 
 def loaded(state: State, event: DispatchLoaded) -> None:
@@ -125,12 +142,30 @@ def loaded(state: State, event: DispatchLoaded) -> None:
     if run is None or run.status.phase.terminal:
         return
     run.blockers.pop(_UPLOADS, None)
+    _end_hold(state, run)
     if event.error:
         termination.reject(state, run, "CannotLoad", event.error)
         return
+    if event.templates:
+        try:
+            templates.record(run, event.templates)
+        except Invalid as invalid:
+            termination.reject(state, run, "Invalid", str(invalid))
+            return
+        _set_limits(run, run.spec)
     run.loaded = event
-    if run.status.phase is not DispatchPhase.PENDING or not _concurrency_key(state, run):
+    is_new = run.status.phase is DispatchPhase.PENDING
+    if is_new and _concurrency_key(state, run):
+        return  # see `apply_concurrency_keys`
+    if is_new and event.templates:
+        _start_once_recorded(state, run)  # or a restart could finish the run with a later version
+    else:
         start(state, run)
+
+
+def _start_once_recorded(state: State, run: Run) -> None:
+    run.status.phase = DispatchPhase.RUNNING
+    state.urgent_runs[run] = None
 
 
 def _concurrency_key(state: State, run: Run) -> Key | None:
@@ -158,8 +193,7 @@ def apply_concurrency_keys(state: State) -> None:
                 )
         if first.loaded and first.status.phase is DispatchPhase.PENDING and not first.control.cancel:
             first.blockers.pop(_CONCURRENCY_KEY, None)
-            first.status.phase = DispatchPhase.RUNNING  # it starts once this phase is recorded
-            state.urgent_runs[first] = None
+            _start_once_recorded(state, first)
 
 
 def start(state: State, run: Run) -> None:
@@ -171,7 +205,7 @@ def start(state: State, run: Run) -> None:
             graph = only_notifications(run.status.notify, run.spec.get("workers"))
             event.nodes = [each for each in event.nodes if each.spec.get("task") in graph.ids]
         else:
-            graph = compile_graph(run.spec, event.objects.get(_stored_tasks(run) or ""))
+            graph = templates.compile_run(run, event)
         run.definition = definitions.of_dispatch(run.ref, graph)
         run.definition.trace, run.definition.sampled = run.trace.id, run.trace.sampled
         run.definition.otel = dict(state.config.otel_variables)
@@ -257,6 +291,7 @@ def forget(state: State, run: Run) -> None:
     """Drop a finished or deleted run, and tell its workers to do the same."""
     uid = run.ref.uid
     del state.runs[uid]
+    _end_hold(state, run)
     for worker, request, _ in run.counters.requests:
         state.send(worker, wire.Counted(request, error="the Dispatch has ended"))
     unacknowledged = [

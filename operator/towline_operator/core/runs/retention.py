@@ -9,6 +9,7 @@ from towline_operator.core.model.commands import ArchiveDispatch, DeleteDispatch
 from towline_operator.core.model.events import DispatchRef, Key
 from towline_operator.core.model.run import FinishedRun
 from towline_operator.core.model.state import State
+from towline_operator.core.runs import templates
 
 INTERVAL = 1.0
 _ARCHIVES_AT_ONCE = 2
@@ -27,14 +28,16 @@ def track(state: State, ref: DispatchRef, spec: dict[str, Any], status: Dispatch
     finished.archive, finished.status = status.archive, status if ref.root else None
     if status.archive and status.archive.pruned:
         finished.nodes = 0
-    if spec.get("workers") is not None:
+    if spec.get("workers") is not None or status.templates:  # a template may have `workers` too
         finished.pool = Key(ref.namespace, names.private_pool_name(ref.name, ref.uid))
+    finished.inherited = templates.inherited(status)
     update(finished, spec)
     state.changed_children[Key(ref.namespace, ref.name)] = None
     state.retention_due = 0.0
 
 
 def update(finished: FinishedRun, spec: dict[str, Any]) -> None:
+    spec = finished.inherited | {name: value for name, value in spec.items() if value is not None}
     finished.archive_after = duration_in(spec, "archiveAfter")
     finished.ttl = duration_in(spec, "ttlAfterFinished")
 

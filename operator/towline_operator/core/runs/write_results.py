@@ -81,7 +81,7 @@ def _adopt(state: State, node: Node, status: NodeStatus) -> None:
 
 
 def run_written(state: State, run: Run) -> None:
-    """Act on a recorded status: drop a finished run, or start one that waited for its `concurrencyKey`."""
+    """Act on a recorded status: drop a finished run, or start one that waited for this write."""
     written = responses.run_written(run)
     notices.status_written(state, run, written)
     if written.phase.terminal:

@@ -1,4 +1,4 @@
-"""`run`, `submit`, `retry` and `lint`: the commands that take a workflow."""
+"""`run`, `submit`, `deploy`, `retry` and `lint`: the commands that take a workflow."""
 
 from typing import Annotated
 
@@ -8,6 +8,7 @@ from towline.cli.options import (
     Context,
     Exit,
     File,
+    Format,
     Local,
     Namespace,
     NoCache,
@@ -62,10 +63,40 @@ def submit(
 
 
 @commands.command()
+def deploy(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A manifest, or file.py:workflow.")],
+    name: Annotated[str | None, typer.Option(help="The template's name. Default: the workflow's.")] = None,
+    cron: Annotated[
+        list[str] | None,
+        typer.Option(metavar="EXPR", help="Add a schedule, such as '0 3 * * *'. May be repeated."),
+    ] = None,
+    timezone: Annotated[
+        str | None, typer.Option(metavar="TZ", help="The zone of --cron. Default: UTC.")
+    ] = None,
+    parameter: Parameters = None,
+    local: Annotated[bool, typer.Option("--local", help="Store them on this machine.")] = False,
+    namespace: Namespace = None,
+    context: Context = None,
+    output: Annotated[
+        Format | None, typer.Option("--output", "-o", help="Store nothing, and print the manifests.")
+    ] = None,
+) -> None:
+    """Store a workflow as a template, to run by name or on a schedule.
+
+    A manifest's templates, schedules and pools are stored as they are.
+    """
+    from towline.cli import deploying
+
+    schedule = {"cron": cron[0] if cron and len(cron) == 1 else cron, "timezone": timezone}
+    deploying.deploy(file, name, schedule, parameter or [], local, namespace, context, output)
+
+
+@commands.command()
 def retry(
     name: RunName,
     file: Annotated[
-        str | None, typer.Argument(metavar="FILE", help="Corrected code: a manifest, or file.py:workflow.")
+        str | None,
+        typer.Argument(metavar="FILE", help="Corrected code: a manifest, file.py:workflow or template/NAME."),
     ] = None,
     parameter: Parameters = None,
     watch: Watch = False,
@@ -100,5 +131,5 @@ def lint(
     """Check workflows without running them."""
     from towline.cli import loading
 
-    if not all([loading.lint(file, parameter or [], strict) for file in files]):  # noqa: C419 (check them all)
+    if not loading.lint(files, parameter or [], strict):
         raise typer.Exit(Exit.BAD_INPUT)

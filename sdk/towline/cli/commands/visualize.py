@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import closing
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -102,14 +103,21 @@ def graph(
 ) -> None:
     """Print the graph of a workflow or a run, as Mermaid or DOT."""
     from towline.cli import loading
-    from towline.client import tasks
-    from towline.graph import compile_graph
+    from towline.client import deploying, tasks
+    from towline.graph import compile_graph, templates
+    from towline.manifest import deployment
     from towline.profile import diagrams, outline
     from towline.resources.problems import Invalid
 
     states = {}
-    if not (local or namespace or context) and (_FILE.fullmatch(source) or os.path.isfile(source)):
-        with closing(loading.load(source, parameter or [])) as submission:
+    is_file = not (local or namespace or context) and (_FILE.fullmatch(source) or os.path.isfile(source))
+    if is_file or loading.template_named(source):
+        backend = partial(backend_of, local, namespace, context)
+        with closing(loading.load(source, parameter or [], lambda _: backend())) as submission:
+            if name := submission.spec.get("template"):
+                known = deployment.by_name(submission.templates)
+                known = known if name in known else deploying.templates_of(backend().resources, submission)
+                submission.dispatch["spec"] = templates.expand(submission.spec, known)
             try:
                 found = compile_graph(*submission.checkable())
             except Invalid as invalid:

@@ -1,4 +1,4 @@
-"""Turns the `-p` options into the arguments of a Python workflow, by their annotations."""
+"""Turns `-p` options and a template's parameters into a Python workflow's arguments, by their annotations."""
 
 import dataclasses
 import inspect
@@ -18,6 +18,9 @@ from towline.errors import InvalidWorkflow
 from towline.manifest import parameters
 from towline.protocol import limits
 
+# In a template, these stand for the value of a parameter that takes text.
+DEFAULT, REQUIRED = "<default>", "<required>"
+
 _SIMPLE = (str, bool, int, float, list, dict, tuple, Path)
 _PARSED_AS = {Path: str, tuple: list}  # on a command line, these types are written as those
 _UNIONS = (typing.Union, types.UnionType)
@@ -26,23 +29,76 @@ _JSON_LISTS = (list, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iter
 _JSON_MAPS = (dict, abc.Mapping, abc.MutableMapping)
 
 
+def named_parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    found = inspect.signature(function).parameters.items()
+    return {name: each for name, each in found if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
+
+
+def _globals_of(function: Callable[..., Any]) -> dict[str, Any]:
+    return getattr(inspect.unwrap(function), "__globals__", {})
+
+
+def convert(function: Callable[..., Any], assignments: list[str]) -> dict[str, Any]:
+    """The values that `NAME=VALUE` assignments give to parameters of `function`."""
+    named = named_parameters(function)
+    texts = parameters.parse(assignments, dict.fromkeys(named, str))
+    return {name: _convert(named[name], text, _globals_of(function)) for name, text in texts.items()}
+
+
 def bind(function: Callable[..., Any], assignments: list[str]) -> inspect.BoundArguments:
     """Bind `NAME=VALUE` assignments to the parameters of `function`, and fill in its defaults."""
-    signature = inspect.signature(function)
-    named = {
-        name: each
-        for name, each in signature.parameters.items()
-        if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-    }
-    namespace = getattr(inspect.unwrap(function), "__globals__", {})
-    texts = parameters.parse(assignments, dict.fromkeys(named, str))
-    bound = signature.bind_partial()
-    bound.arguments.update({name: _convert(named[name], text, namespace) for name, text in texts.items()})
-    for name, each in named.items():
-        if name not in texts and each.default is each.empty:
+    return _bound(function, convert(function, assignments))
+
+
+def _bound(function: Callable[..., Any], values: dict[str, Any]) -> inspect.BoundArguments:
+    bound = inspect.signature(function).bind_partial()
+    bound.arguments.update(values)
+    for name, each in named_parameters(function).items():
+        if name not in values and each.default is each.empty:
             raise InvalidWorkflow(f"the workflow needs a value for {name!r}; add -p {name}=VALUE")
     bound.apply_defaults()
     return bound
+
+
+def declare(function: Callable[..., Any]) -> dict[str, Any]:
+    """The parameters of a template for `function`. One that JSON cannot express is text, as after `-p`."""
+    declared: dict[str, Any] = {}
+    for name, each in named_parameters(function).items():
+        annotation, default = _annotation(each, _globals_of(function)), each.default
+        if _takes_text(annotation, default):
+            declared[name] = REQUIRED if default is each.empty else DEFAULT
+        else:
+            declared[name] = None if default is each.empty else default
+    return declared
+
+
+def _takes_text(annotation: Any, default: Any) -> bool:
+    """False where the default's own type makes `-p` and a manifest give the right value."""
+    if annotation in (Any, object):
+        return default is not inspect.Parameter.empty and not _is_plain(default)
+    is_exact = type(default) is (typing.get_origin(annotation) or annotation)
+    return not (is_exact and _is_json(annotation) and _is_plain(default))
+
+
+def _is_plain(value: Any) -> bool:
+    with suppress(TypeError, ValueError):
+        return repr(json.loads(json.dumps(value, allow_nan=False))) == repr(value)
+    return False
+
+
+def bind_parameters(function: Callable[..., Any], given: dict[str, Any]) -> inspect.BoundArguments:
+    """Bind a run's values for the parameters that `declare` gave."""
+    named, namespace, values = named_parameters(function), _globals_of(function), {}
+    for name, value in given.items():
+        annotation = _annotation(named[name], namespace)
+        if isinstance(value, str) and annotation not in (Any, object):  # a time parameter is text too
+            if value not in (DEFAULT, REQUIRED):
+                values[name] = _convert(named[name], value, namespace)
+        elif not _is_json(annotation) and value is not None and _is_plain(value):
+            values[name] = _convert(named[name], json.dumps(value), namespace)
+        elif not (isinstance(value, str) and value == DEFAULT):
+            values[name] = value
+    return _bound(function, values)
 
 
 def _convert(parameter: inspect.Parameter, text: str, namespace: dict[str, Any]) -> Any:

@@ -15,7 +15,7 @@ _DEPTH = limits.NESTING // 2  # the value may stand deep in its task's arguments
 _MANY_UPLOADS = 500  # each costs a request, and its digest stands in the Dispatch
 
 
-def template_of(value: Any, submission: Submission, *, split: bool = False) -> Any:
+def literal_of(value: Any, submission: Submission, *, split: bool = False) -> Any:
     """`value` itself where it would arrive unchanged, and else a `$literal` or a `$value`."""
     if _survives(value, _DEPTH) and len(text := encoded.dumps(value)) <= limits.INLINE_VALUE_BYTES:
         copy = json.loads(text)  # the caller may change its value before the manifest is sent

@@ -1,0 +1,1278 @@
+{{- if .Values.crds.install }}
+# Generated from sdk/towline/resources by `make crds`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: dispatchtemplates.towline.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: towline.dev
+  scope: Namespaced
+  names:
+    kind: DispatchTemplate
+    plural: dispatchtemplates
+    singular: dispatchtemplate
+    shortNames:
+    - dpt
+    categories:
+    - towline
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Generation
+      type: integer
+      jsonPath: .metadata.generation
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.message
+    subresources:
+      status: {}
+    schema:
+      openAPIV3Schema:
+        description: A graph of tasks that Dispatches, tasks and schedules run by name.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: A Dispatch's spec, less the fields that belong to one run. An edit changes only later runs.
+            properties:
+              parameters:
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                  nullable: true
+                description: Values for `$param` references.
+                maxProperties: 1024
+                type: object
+                x-kubernetes-map-type: atomic
+              source:
+                maxLength: 524288
+                type: string
+                description: A Python module whose functions tasks can call.
+              bundle:
+                description: A zip archive of modules and packages that tasks can import. The SDK makes it.
+                properties:
+                  digest:
+                    description: Their SHA-256.
+                    maxLength: 64
+                    pattern: ^[0-9a-f]{64}$
+                    type: string
+                  data:
+                    maxLength: 699054
+                    type: string
+                    description: The bytes in base64. Unset, they are in the store and listed in `spec.uploads`.
+                  version:
+                    description: The version of their format.
+                    minimum: 1
+                    type: integer
+                required:
+                - digest
+                type: object
+              functions:
+                additionalProperties:
+                  type: string
+                description: Pickled functions that tasks can call, as encoded values. The SDK makes them.
+                maxProperties: 10000
+                type: object
+                x-kubernetes-map-type: atomic
+              tasks:
+                description: The steps of the graph.
+                items:
+                  description: One step of the graph.
+                  properties:
+                    call:
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                      description: A function in `spec.source` or `spec.functions`, or `module:function`.
+                    args:
+                      description: Positional arguments for `call`. References may stand at any depth.
+                      items:
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      maxItems: 100000
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    kwargs:
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      description: Keyword arguments for `call`. References may stand at any depth.
+                      type: object
+                      x-kubernetes-map-type: atomic
+                    keywordOrder:
+                      items:
+                        type: string
+                      maxItems: 100000
+                      type: array
+                      description: The names in `kwargs`, in the order in which to pass them. The API server sorts
+                        the keys of a map.
+                      x-kubernetes-list-type: atomic
+                    command:
+                      items:
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      maxItems: 4096
+                      minItems: 1
+                      type: array
+                      description: An argv list, run with no shell. Its result is its standard output, less one
+                        final newline.
+                      x-kubernetes-list-type: atomic
+                    env:
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      description: 'Environment variables: strings or references. Any other value becomes JSON.'
+                      maxProperties: 256
+                      type: object
+                      x-kubernetes-map-type: atomic
+                    retries:
+                      description: When a task runs again. Faults of the task and faults of the cluster have separate
+                        budgets.
+                      properties:
+                        onError:
+                          description: Retries after an exception, a crash, a timeout or running out of memory.
+                          maximum: 1000
+                          minimum: 0
+                          type: integer
+                        onLoss:
+                          description: Retries after a lost or evicted worker. With 0 the task runs at most once.
+                          maximum: 1000
+                          minimum: 0
+                          type: integer
+                        backoff:
+                          description: The wait before the first retry after an error. It doubles each time.
+                          minimum: 0
+                          pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                          x-kubernetes-int-or-string: true
+                        maxBackoff:
+                          description: The longest wait before a retry.
+                          minimum: 0
+                          pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                          x-kubernetes-int-or-string: true
+                      type: object
+                    timeout:
+                      minimum: 0
+                      pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                      x-kubernetes-int-or-string: true
+                      description: The time limit for one attempt of one item, from its start.
+                    executor:
+                      description: The executor that runs a task.
+                      properties:
+                        use:
+                          description: A name registered under the `towline.executors` entry point, or `module:Class`.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        options:
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          description: Keyword arguments for its constructor.
+                          type: object
+                          x-kubernetes-map-type: atomic
+                      required:
+                      - use
+                      type: object
+                    pool:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                      description: The WorkerPool to run on. Unset, the namespace's `default` pool.
+                    resources:
+                      description: What is reserved on the worker for each item while it runs.
+                      properties:
+                        cpu:
+                          description: Cores, such as 2 or 500m.
+                          x-kubernetes-preserve-unknown-fields: true
+                        memory:
+                          description: Bytes, such as 4Gi.
+                          x-kubernetes-preserve-unknown-fields: true
+                        gpu:
+                          description: Whole GPUs. The task sees only its own.
+                          maximum: 64
+                          minimum: 0
+                          type: integer
+                        custom:
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: Named resources, from the pool's `capacity` or its container's limits.
+                          maxProperties: 16
+                          type: object
+                          x-kubernetes-map-type: atomic
+                        memoryGrowth:
+                          description: Retries with more memory after running out of it. They spend no retry budget.
+                          properties:
+                            factor:
+                              description: What the memory is multiplied by each time.
+                              exclusiveMinimum: true
+                              maximum: 16
+                              type: number
+                              minimum: 1
+                            max:
+                              description: The most memory to ask for.
+                              x-kubernetes-preserve-unknown-fields: true
+                          required:
+                          - max
+                          type: object
+                      type: object
+                    placement:
+                      description: Where a task may run.
+                      properties:
+                        required:
+                          description: The task runs nowhere else.
+                          properties:
+                            workers:
+                              description: One of these workers.
+                              items:
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              maxItems: 256
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            hosts:
+                              description: A worker on one of these hosts.
+                              items:
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              maxItems: 256
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            labels:
+                              additionalProperties:
+                                maxLength: 63
+                                type: string
+                              description: A worker whose pod or host has all these labels.
+                              maxProperties: 32
+                              type: object
+                              x-kubernetes-map-type: atomic
+                            withTasks:
+                              description: Where these tasks run or ran.
+                              items:
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              maxItems: 256
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            awayFromTasks:
+                              description: Not where these tasks run or ran.
+                              items:
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              maxItems: 256
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            scope:
+                              description: What "where" means for `withTasks` and `awayFromTasks`.
+                              enum:
+                              - worker
+                              - host
+                              type: string
+                          type: object
+                        preferred:
+                          description: The task runs there if a slot is free there, and does not wait for one.
+                          properties:
+                            workers:
+                              description: One of these workers.
+                              items:
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              maxItems: 256
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            hosts:
+                              description: A worker on one of these hosts.
+                              items:
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              maxItems: 256
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            labels:
+                              additionalProperties:
+                                maxLength: 63
+                                type: string
+                              description: A worker whose pod or host has all these labels.
+                              maxProperties: 32
+                              type: object
+                              x-kubernetes-map-type: atomic
+                            withTasks:
+                              description: Where these tasks run or ran.
+                              items:
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              maxItems: 256
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            awayFromTasks:
+                              description: Not where these tasks run or ran.
+                              items:
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              maxItems: 256
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            scope:
+                              description: What "where" means for `withTasks` and `awayFromTasks`.
+                              enum:
+                              - worker
+                              - host
+                              type: string
+                          type: object
+                      type: object
+                    isolation:
+                      enum:
+                      - shared
+                      - process
+                      - pod
+                      type: string
+                      description: A reused process (the default), a fresh one (the default with a GPU), or a pod
+                        of its own.
+                    image:
+                      maxLength: 512
+                      pattern: ^[!-~]+$
+                      type: string
+                      description: An image to run in, in a pod of its own from the pool's template. A command needs
+                        no Python there.
+                    priority:
+                      description: Among the ready tasks of a Dispatch, higher runs first.
+                      maximum: 1000000
+                      minimum: -1000000
+                      type: integer
+                    expectedDuration:
+                      minimum: 0
+                      pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                      x-kubernetes-int-or-string: true
+                      description: A hint for ordering and scaling, until durations are measured.
+                    stealable:
+                      description: If false, the task stays on the worker that it was assigned to.
+                      type: boolean
+                    cache:
+                      description: Reuse the result of the same code, image and inputs from any Dispatch in the
+                        namespace.
+                      type: boolean
+                    cacheTtl:
+                      description: How long a cached result is reused.
+                      minimum: 0
+                      pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                      x-kubernetes-int-or-string: true
+                    inputs:
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      description: 'Files and directories to stage, by path: `{$from: task, file: NAME}`, `file:PATH`
+                        or a URL.'
+                      maxProperties: 10000
+                      type: object
+                      x-kubernetes-map-type: atomic
+                    keepWorkdir:
+                      description: Whether the working directory of a failed attempt is saved, for `towline download`.
+                      enum:
+                      - never
+                      - onFailure
+                      type: string
+                    ifSkipped:
+                      description: Whether it runs when a task that it depends on was skipped. A task with `runIf`
+                        ignores this.
+                      enum:
+                      - run
+                      - skip
+                      type: string
+                    parse:
+                      enum:
+                      - json
+                      - lines
+                      type: string
+                      description: How to decode a command's standard output.
+                    dependsOn:
+                      description: Tasks or groups that come first. Every `$from` is a dependency too.
+                      items:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      maxItems: 100000
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    group:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                      description: A name by which other tasks can depend on this one together with the others of
+                        its group.
+                    when:
+                      description: 'A reference to a boolean, or a condition such as `{gt: [A, B]}`. If false, it
+                        is Skipped and null.'
+                      x-kubernetes-preserve-unknown-fields: true
+                    runIf:
+                      description: How its parents must have ended. With `failed` or `always` and no parents, it
+                        follows all tasks.
+                      enum:
+                      - succeeded
+                      - failed
+                      - always
+                      type: string
+                    forEach:
+                      description: 'A list, a reference to one, `{range: N}` or `{$each: task}`. The result is the
+                        list of the results.'
+                      x-kubernetes-preserve-unknown-fields: true
+                    toleratedFailures:
+                      description: How many items may fail, or what share of them, such as "5%". They yield null.
+                      minimum: 0
+                      pattern: ^(100|[0-9]{1,2}(\.[0-9]+)?)%$
+                      x-kubernetes-int-or-string: true
+                    outputs:
+                      additionalProperties:
+                        maxLength: 1024
+                        type: string
+                      description: Files and directories that the task must leave in its working directory, by name.
+                      maxProperties: 64
+                      type: object
+                      x-kubernetes-map-type: atomic
+                    publish:
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      description: A URL for each of these outputs, to which it is copied before the task counts
+                        as done.
+                      maxProperties: 64
+                      type: object
+                      x-kubernetes-map-type: atomic
+                    stdout:
+                      maxLength: 1024
+                      type: string
+                      description: A file in the working directory for a command's standard output. The result is
+                        then null.
+                    service:
+                      description: Makes a task a server, in a pod of its own. Its result, "HOST:PORT", is there
+                        once it is ready.
+                      properties:
+                        port:
+                          maximum: 65535
+                          minimum: 1
+                          type: integer
+                          description: The port that it listens on. Unset, a free one, given in `task_metadata`
+                            and TOWLINE_SERVICE_PORT.
+                        readiness:
+                          description: How to tell that a service is ready. With neither field, it is when its port
+                            takes a connection.
+                          properties:
+                            httpPath:
+                              maxLength: 2048
+                              pattern: ^/
+                              type: string
+                              description: A GET of this path answers with a status below 400.
+                            command:
+                              items:
+                                type: string
+                              maxItems: 256
+                              minItems: 1
+                              type: array
+                              description: This command exits with status 0.
+                              x-kubernetes-list-type: atomic
+                            timeout:
+                              description: How long it may take to become ready.
+                              minimum: 0
+                              pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                              x-kubernetes-int-or-string: true
+                          type: object
+                        until:
+                          description: 'Whose end stops it: that of the tasks that depend on it, or that of all
+                            tasks.'
+                          enum:
+                          - dependents
+                          - dispatch
+                          type: string
+                      type: object
+                    version:
+                      maxLength: 128
+                      type: string
+                      description: Names the task's code, for `cache` and `towline retry`. Unset, it is derived
+                        from the code.
+                    runOn:
+                      enum:
+                      - everyWorker
+                      - everyHost
+                      type: string
+                      description: Run once on each worker or host of the pool. The result is the list of the results.
+                    gang:
+                      description: Copies of a task that start together or not at all. The result is the list of
+                        their results.
+                      properties:
+                        size:
+                          description: How many copies.
+                          maximum: 1000
+                          minimum: 1
+                          type: integer
+                        spread:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                          description: No two copies share a `worker`, a `host`, or a value of this label. Unset,
+                            they may share anything.
+                      required:
+                      - size
+                      type: object
+                    sleep:
+                      minimum: 0
+                      pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                      x-kubernetes-int-or-string: true
+                      description: 'In place of `call` or `command`: wait this long, holding no worker. The result
+                        is null.'
+                    approval:
+                      description: 'In place of `call` or `command`: wait for a person, on no worker. The result
+                        is {by, at, value}.'
+                      properties:
+                        message:
+                          description: 'What the approver is asked: text, a reference, or a `$concat` of those.'
+                          x-kubernetes-preserve-unknown-fields: true
+                        approvers:
+                          description: The users and groups who may decide. If empty, anyone who may patch the task's
+                            Node.
+                          items:
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          maxItems: 64
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      type: object
+                    throttle:
+                      description: Bounds the attempts of this task's items or, with a `key`, of all tasks that
+                        name it.
+                      properties:
+                        key:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                          description: Shared by the whole namespace. The strictest figures of its unfinished tasks
+                            hold.
+                        concurrency:
+                          maximum: 100000
+                          minimum: 1
+                          type: integer
+                          description: The most attempts that run at once.
+                        rate:
+                          maxLength: 16
+                          pattern: ^([1-9][0-9]{0,5})/([smhd])$
+                          type: string
+                          description: The most attempts that start in any second, minute, hour or day, such as
+                            10/s or 100/m.
+                      type: object
+                    template:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                      description: 'In place of `call` or `command`: run this DispatchTemplate as a child, with
+                        `kwargs` as parameters.'
+                    name:
+                      description: Any text, unique in the Dispatch.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 10000
+                type: array
+                x-kubernetes-list-type: atomic
+              packedTasks:
+                description: In place of `tasks`, the same list as gzipped JSON. The SDK and the command line pack
+                  large graphs.
+                properties:
+                  digest:
+                    description: Their SHA-256.
+                    maxLength: 64
+                    pattern: ^[0-9a-f]{64}$
+                    type: string
+                  data:
+                    maxLength: 699054
+                    type: string
+                    description: The bytes in base64. Unset, they are in the store and listed in `spec.uploads`.
+                  version:
+                    description: The version of their format.
+                    minimum: 1
+                    type: integer
+                required:
+                - digest
+                type: object
+              uploads:
+                description: Objects that the submitter puts in the store. A run is Pending until they arrive.
+                items:
+                  maxLength: 64
+                  pattern: ^[0-9a-f]{64}$
+                  type: string
+                maxItems: 10000
+                type: array
+                x-kubernetes-list-type: atomic
+              defaults:
+                description: Task fields for all tasks. Maps merge by key.
+                properties:
+                  env:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
+                    description: 'Environment variables: strings or references. Any other value becomes JSON.'
+                    maxProperties: 256
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  retries:
+                    description: When a task runs again. Faults of the task and faults of the cluster have separate
+                      budgets.
+                    properties:
+                      onError:
+                        description: Retries after an exception, a crash, a timeout or running out of memory.
+                        maximum: 1000
+                        minimum: 0
+                        type: integer
+                      onLoss:
+                        description: Retries after a lost or evicted worker. With 0 the task runs at most once.
+                        maximum: 1000
+                        minimum: 0
+                        type: integer
+                      backoff:
+                        description: The wait before the first retry after an error. It doubles each time.
+                        minimum: 0
+                        pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                        x-kubernetes-int-or-string: true
+                      maxBackoff:
+                        description: The longest wait before a retry.
+                        minimum: 0
+                        pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  timeout:
+                    minimum: 0
+                    pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                    x-kubernetes-int-or-string: true
+                    description: The time limit for one attempt of one item, from its start.
+                  executor:
+                    description: The executor that runs a task.
+                    properties:
+                      use:
+                        description: A name registered under the `towline.executors` entry point, or `module:Class`.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      options:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                          nullable: true
+                        description: Keyword arguments for its constructor.
+                        type: object
+                        x-kubernetes-map-type: atomic
+                    required:
+                    - use
+                    type: object
+                  pool:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: The WorkerPool to run on. Unset, the namespace's `default` pool.
+                  resources:
+                    description: What is reserved on the worker for each item while it runs.
+                    properties:
+                      cpu:
+                        description: Cores, such as 2 or 500m.
+                        x-kubernetes-preserve-unknown-fields: true
+                      memory:
+                        description: Bytes, such as 4Gi.
+                        x-kubernetes-preserve-unknown-fields: true
+                      gpu:
+                        description: Whole GPUs. The task sees only its own.
+                        maximum: 64
+                        minimum: 0
+                        type: integer
+                      custom:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Named resources, from the pool's `capacity` or its container's limits.
+                        maxProperties: 16
+                        type: object
+                        x-kubernetes-map-type: atomic
+                      memoryGrowth:
+                        description: Retries with more memory after running out of it. They spend no retry budget.
+                        properties:
+                          factor:
+                            description: What the memory is multiplied by each time.
+                            exclusiveMinimum: true
+                            maximum: 16
+                            type: number
+                            minimum: 1
+                          max:
+                            description: The most memory to ask for.
+                            x-kubernetes-preserve-unknown-fields: true
+                        required:
+                        - max
+                        type: object
+                    type: object
+                  placement:
+                    description: Where a task may run.
+                    properties:
+                      required:
+                        description: The task runs nowhere else.
+                        properties:
+                          workers:
+                            description: One of these workers.
+                            items:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            maxItems: 256
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          hosts:
+                            description: A worker on one of these hosts.
+                            items:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            maxItems: 256
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          labels:
+                            additionalProperties:
+                              maxLength: 63
+                              type: string
+                            description: A worker whose pod or host has all these labels.
+                            maxProperties: 32
+                            type: object
+                            x-kubernetes-map-type: atomic
+                          withTasks:
+                            description: Where these tasks run or ran.
+                            items:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            maxItems: 256
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          awayFromTasks:
+                            description: Not where these tasks run or ran.
+                            items:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            maxItems: 256
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          scope:
+                            description: What "where" means for `withTasks` and `awayFromTasks`.
+                            enum:
+                            - worker
+                            - host
+                            type: string
+                        type: object
+                      preferred:
+                        description: The task runs there if a slot is free there, and does not wait for one.
+                        properties:
+                          workers:
+                            description: One of these workers.
+                            items:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            maxItems: 256
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          hosts:
+                            description: A worker on one of these hosts.
+                            items:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            maxItems: 256
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          labels:
+                            additionalProperties:
+                              maxLength: 63
+                              type: string
+                            description: A worker whose pod or host has all these labels.
+                            maxProperties: 32
+                            type: object
+                            x-kubernetes-map-type: atomic
+                          withTasks:
+                            description: Where these tasks run or ran.
+                            items:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            maxItems: 256
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          awayFromTasks:
+                            description: Not where these tasks run or ran.
+                            items:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            maxItems: 256
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          scope:
+                            description: What "where" means for `withTasks` and `awayFromTasks`.
+                            enum:
+                            - worker
+                            - host
+                            type: string
+                        type: object
+                    type: object
+                  isolation:
+                    enum:
+                    - shared
+                    - process
+                    - pod
+                    type: string
+                    description: A reused process (the default), a fresh one (the default with a GPU), or a pod
+                      of its own.
+                  image:
+                    maxLength: 512
+                    pattern: ^[!-~]+$
+                    type: string
+                    description: An image to run in, in a pod of its own from the pool's template. A command needs
+                      no Python there.
+                  priority:
+                    description: Among the ready tasks of a Dispatch, higher runs first.
+                    maximum: 1000000
+                    minimum: -1000000
+                    type: integer
+                  expectedDuration:
+                    minimum: 0
+                    pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                    x-kubernetes-int-or-string: true
+                    description: A hint for ordering and scaling, until durations are measured.
+                  stealable:
+                    description: If false, the task stays on the worker that it was assigned to.
+                    type: boolean
+                  cache:
+                    description: Reuse the result of the same code, image and inputs from any Dispatch in the namespace.
+                    type: boolean
+                  cacheTtl:
+                    description: How long a cached result is reused.
+                    minimum: 0
+                    pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                    x-kubernetes-int-or-string: true
+                  inputs:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
+                    description: 'Files and directories to stage, by path: `{$from: task, file: NAME}`, `file:PATH`
+                      or a URL.'
+                    maxProperties: 10000
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  keepWorkdir:
+                    description: Whether the working directory of a failed attempt is saved, for `towline download`.
+                    enum:
+                    - never
+                    - onFailure
+                    type: string
+                  ifSkipped:
+                    description: Whether it runs when a task that it depends on was skipped. A task with `runIf`
+                      ignores this.
+                    enum:
+                    - run
+                    - skip
+                    type: string
+                type: object
+              setup:
+                description: Steps that prepare each worker before it runs a task of this Dispatch.
+                items:
+                  description: Something that prepares a worker before it takes tasks.
+                  properties:
+                    call:
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                      description: A function in `spec.source` or `spec.functions`, or `module:function`.
+                    args:
+                      description: Positional arguments for `call`. References may stand at any depth.
+                      items:
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      maxItems: 100000
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    kwargs:
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      description: Keyword arguments for `call`. References may stand at any depth.
+                      type: object
+                      x-kubernetes-map-type: atomic
+                    keywordOrder:
+                      items:
+                        type: string
+                      maxItems: 100000
+                      type: array
+                      description: The names in `kwargs`, in the order in which to pass them. The API server sorts
+                        the keys of a map.
+                      x-kubernetes-list-type: atomic
+                    command:
+                      items:
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      maxItems: 4096
+                      minItems: 1
+                      type: array
+                      description: An argv list, run with no shell. Its result is its standard output, less one
+                        final newline.
+                      x-kubernetes-list-type: atomic
+                    per:
+                      description: How often it runs. Only a `process` step can change what tasks find in their
+                        process.
+                      enum:
+                      - process
+                      - worker
+                      - host
+                      type: string
+                  type: object
+                  x-kubernetes-validations:
+                  - rule: has(self.call) != has(dyn(self).command)
+                    message: exactly one of call and command must be set
+                  - rule: '!has(dyn(self).command) || (!has(dyn(self).args) || size(dyn(self).args) == 0) && (!has(dyn(self).kwargs)
+                      || size(dyn(self).kwargs) == 0)'
+                    message: args and kwargs go with call; put a command's arguments in command
+                maxItems: 32
+                type: array
+                x-kubernetes-list-type: atomic
+              result:
+                description: The result, with references at any depth. Unset, the result of the only leaf task,
+                  else null.
+                x-kubernetes-preserve-unknown-fields: true
+              parallelism:
+                minimum: 1
+                type: integer
+                description: The most tasks and items that run at once.
+              failFast:
+                description: Stop all other tasks when one fails. Tasks with `runIf` still run.
+                type: boolean
+              timeout:
+                minimum: 0
+                pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                x-kubernetes-int-or-string: true
+                description: The time limit for the whole run, from its start.
+              notify:
+                description: Webhooks to tell of the run's end, and of its approvals.
+                items:
+                  description: A webhook to which a worker posts JSON. If that fails, the run's outcome stays as
+                    it is.
+                  properties:
+                    'on':
+                      description: 'When: the run has failed or succeeded, or a task has begun to wait for approval.'
+                      items:
+                        enum:
+                        - failed
+                        - succeeded
+                        - approval
+                        type: string
+                      maxItems: 3
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    urlFrom:
+                      description: 'Where a worker finds the webhook''s URL: `secret` and `key`, or else `env`.'
+                      properties:
+                        secret:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                          description: A Secret that the pool's `secrets` lists.
+                        key:
+                          maxLength: 253
+                          pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                          type: string
+                          description: The key in that Secret. A local run reads the environment variable of this
+                            name.
+                        env:
+                          maxLength: 253
+                          pattern: ^[-._a-zA-Z0-9]+$
+                          type: string
+                          description: An environment variable of the pool's workers.
+                      type: object
+                      x-kubernetes-validations:
+                      - rule: has(self.secret) == has(self.key) && has(self.secret) != has(self.env)
+                        message: urlFrom takes either secret and key, or env
+                    format:
+                      description: Towline's own JSON, or a message for one of Slack's incoming webhooks.
+                      enum:
+                      - json
+                      - slack
+                      type: string
+                    pool:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                      description: The WorkerPool that posts it. Unset, that of a task that names none.
+                    retries:
+                      description: As for a task, but `onError` is 4 unless it is set.
+                      properties:
+                        onError:
+                          description: Retries after an exception, a crash, a timeout or running out of memory.
+                          maximum: 1000
+                          minimum: 0
+                          type: integer
+                        onLoss:
+                          description: Retries after a lost or evicted worker. With 0 the task runs at most once.
+                          maximum: 1000
+                          minimum: 0
+                          type: integer
+                        backoff:
+                          description: The wait before the first retry after an error. It doubles each time.
+                          minimum: 0
+                          pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                          x-kubernetes-int-or-string: true
+                        maxBackoff:
+                          description: The longest wait before a retry.
+                          minimum: 0
+                          pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                          x-kubernetes-int-or-string: true
+                      type: object
+                    'true':
+                      description: The same as `on`, which YAML reads as true unless it is quoted.
+                      items:
+                        enum:
+                        - failed
+                        - succeeded
+                        - approval
+                        type: string
+                      maxItems: 3
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: atomic
+                  required:
+                  - urlFrom
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-type: atomic
+              workers:
+                description: A pool for this Dispatch alone, removed when it ends. Tasks that name no pool run on
+                  it.
+                properties:
+                  template:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
+                    description: A pod template. The container named `worker`, or else the first, runs the tasks.
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  slots:
+                    description: How many tasks a worker runs at once.
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                  minWorkers:
+                    description: Workers to keep even when idle. `kubectl scale` sets it.
+                    maximum: 5000
+                    minimum: 0
+                    type: integer
+                  maxWorkers:
+                    description: 'The most workers. Tasks with `isolation: pod` may have as many pods again.'
+                    maximum: 5000
+                    minimum: 0
+                    type: integer
+                  idleTimeout:
+                    description: How long a worker stays idle before it is removed.
+                    minimum: 0
+                    pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                    x-kubernetes-int-or-string: true
+                  pendingTimeout:
+                    description: How long work waits while no worker that could run it comes up, before it fails.
+                    minimum: 0
+                    pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                    x-kubernetes-int-or-string: true
+                  maxLifetime:
+                    minimum: 0
+                    pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                    x-kubernetes-int-or-string: true
+                    description: A worker older than this takes no more tasks, and is replaced once it has finished
+                      its own.
+                  secrets:
+                    description: The Secrets that tasks may name in `$secret`. They are mounted into each worker.
+                    items:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  prefetch:
+                    maximum: 4096
+                    minimum: 0
+                    type: integer
+                    description: How many tasks wait on a worker. Unset, one, or more when they are measured to
+                      be short.
+                  stealing:
+                    description: Whether waiting tasks move to workers with a free slot.
+                    type: boolean
+                  capacity:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: Resources that each worker has, beside or in place of its container's limits.
+                    maxProperties: 16
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  requirements:
+                    description: Packages that pip installs on each worker, before `setup`, such as `numpy==2.1`.
+                    items:
+                      maxLength: 1024
+                      pattern: ^[A-Za-z0-9][ -~]*$
+                      type: string
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  taskImages:
+                    items:
+                      maxLength: 512
+                      pattern: ^[!-~]+$
+                      type: string
+                    maxItems: 64
+                    type: array
+                    description: The images that tasks may name; `*` is any text. Unset, all, or none where pools
+                      need approval.
+                    x-kubernetes-list-type: atomic
+                  source:
+                    maxLength: 524288
+                    type: string
+                    description: A Python module whose functions `setup` can call.
+                  setup:
+                    description: Steps that prepare each worker before it takes tasks.
+                    items:
+                      description: Something that prepares a worker before it takes tasks.
+                      properties:
+                        call:
+                          maxLength: 512
+                          minLength: 1
+                          type: string
+                          description: A function in `spec.source` or `spec.functions`, or `module:function`.
+                        args:
+                          description: Positional arguments for `call`. References may stand at any depth.
+                          items:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          maxItems: 100000
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        kwargs:
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          description: Keyword arguments for `call`. References may stand at any depth.
+                          type: object
+                          x-kubernetes-map-type: atomic
+                        keywordOrder:
+                          items:
+                            type: string
+                          maxItems: 100000
+                          type: array
+                          description: The names in `kwargs`, in the order in which to pass them. The API server
+                            sorts the keys of a map.
+                          x-kubernetes-list-type: atomic
+                        command:
+                          items:
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          maxItems: 4096
+                          minItems: 1
+                          type: array
+                          description: An argv list, run with no shell. Its result is its standard output, less
+                            one final newline.
+                          x-kubernetes-list-type: atomic
+                        per:
+                          description: How often it runs. Only a `process` step can change what tasks find in their
+                            process.
+                          enum:
+                          - process
+                          - worker
+                          - host
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - rule: has(self.call) != has(dyn(self).command)
+                        message: exactly one of call and command must be set
+                      - rule: '!has(dyn(self).command) || (!has(dyn(self).args) || size(dyn(self).args) == 0) &&
+                          (!has(dyn(self).kwargs) || size(dyn(self).kwargs) == 0)'
+                        message: args and kwargs go with call; put a command's arguments in command
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
+                x-kubernetes-validations:
+                - rule: '!has(self.minWorkers) || self.minWorkers <= (has(self.maxWorkers) ? self.maxWorkers : 10)'
+                  message: minWorkers must not exceed maxWorkers
+              concurrencyKey:
+                maxLength: 253
+                minLength: 1
+                type: string
+                description: Dispatches of a namespace with the same key run one at a time, oldest first.
+              noCache:
+                description: Neither read nor write the cache, here or in child workflows.
+                type: boolean
+              archiveAfter:
+                minimum: 0
+                pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                x-kubernetes-int-or-string: true
+                description: How long after the end its Nodes move from the API server to the store. Unset, as installed.
+              ttlAfterFinished:
+                minimum: 0
+                pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                x-kubernetes-int-or-string: true
+                description: How long after the end it is deleted, with its data. Unset, as installed.
+              requiredParameters:
+                description: Parameters that each run must set. Their values here only show the type.
+                items:
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                maxItems: 1024
+                type: array
+                x-kubernetes-list-type: atomic
+            type: object
+          status:
+            description: Whether the template can be run.
+            properties:
+              observedGeneration:
+                description: The generation that this status is about.
+                type: integer
+              message:
+                maxLength: 1024
+                type: string
+                description: Why a run of it would fail or wait.
+              access:
+                description: Where a client puts the objects in `spec.uploads`.
+                properties:
+                  url:
+                    description: A path on the API server that leads to the operator; for a local run, a loopback
+                      URL.
+                    type: string
+                  key:
+                    description: Opens this Dispatch's data alone. The right to read the Dispatch is the right to
+                      read its data.
+                    type: string
+                required:
+                - url
+                - key
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
+{{- end }}
