@@ -1,10 +1,10 @@
 """An approval: what a task asks, the request in its Node's status, and the decision in that Node's spec."""
 
+import json
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from towline.data import encoded
 from towline.protocol import limits
 from towline.resources.fields import Message, Model, Name, Status, Time
 
@@ -46,7 +46,7 @@ class Decision(Model):
     @model_validator(mode="after")
     def _fits_in_a_result(self) -> Self:
         try:
-            size = len(encoded.dumps(self.value))
+            size = len(json.dumps(self.value, separators=(",", ":"), allow_nan=False))
         except (TypeError, ValueError, RecursionError) as error:
             raise ValueError(f"value is not JSON: {error}") from None
         if size > limits.DECISION_BYTES:
