@@ -79,6 +79,13 @@ def test_a_user_applies_mends_backfills_and_controls_a_schedule(kubectl, succeed
     wait_until(lambda: "Invalid" in kubectl("events", "--for", "dispatchschedule/spring"), "the Event")
     user.patch("dps", "spring", {"spec": {"timezone": "Europe/Berlin"}})
     kubectl("wait", "dps", "spring", "--for", "condition=Ready")
+    user.create(schedule("later", cron="@yearly", dispatch={"template": "load"}))
+    wait_until(
+        lambda: "'load' does not exist" in statuses(kubectl)["later"].get("message", ""), "the message"
+    )
+    user.create(resource("DispatchTemplate", "load", SAY | {"parameters": {"day": ""}}))
+    kubectl("wait", "dps", "later", "--for", "condition=Ready")
+    user("delete", "dps", "later")
     with pytest.raises(RuntimeError, match="forbidden"):
         user("patch", "dps", "spring", "--subresource=status", "--type=merge", '--patch={"status": {}}')
 

@@ -120,6 +120,28 @@ def parent():
     assert len(runs) == 2 and seen == runs[0]["metadata"]["annotations"]["towline.dev/scheduled-time"]
 
 
+def test_a_deployed_python_workflow_is_backfilled_with_its_time_parameter(shell):
+    flow = """
+        import towline
+
+        @towline.task
+        def label(day):
+            return [day, towline.task_metadata()["scheduled_time"]]
+
+        @towline.workflow(local=True)
+        def flow(day: str):
+            return label(day)
+
+        if __name__ == "__main__":
+            day = {"format": "%F"}
+            flow.deploy(cron="0 3 * * *", timezone="Asia/Tokyo", time_parameters={"day": day})
+    """
+    shell.python(shell.write("flow.py", flow))
+    shell.towline("schedule", "backfill", "flow", "--from", "2026-01-02", "--to", "2026-01-02", "--local")
+    result = shell.towline("result", "flow-20260101-1800", "--local").stdout
+    assert json.loads(result) == ["2026-01-02", "2026-01-02T03:00:00+09:00"]
+
+
 def test_serve_catches_up_once_keeps_what_it_should_and_follows_edits(shell, table):
     def status():
         return table.get(KIND, "nightly")["status"]

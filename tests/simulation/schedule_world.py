@@ -32,7 +32,7 @@ class ScheduleWorld:
     def __init__(self, start="2027-01-01T00:00:10Z", seed=0):
         self.random = random.Random(seed)
         self.time, self.skew = float(at(start)), 0.0  # the operator's clock shows their sum
-        self.schedules, self.runs = {}, {}
+        self.schedules, self.templates, self.runs = {}, {}, {}
         self.creations, self.executions, self.notices = [], [], []
         self.writes, self.faults = 0, Counter()
         self.duration, self.outcome = lambda: 5, lambda: "Succeeded"
@@ -78,6 +78,10 @@ class ScheduleWorld:
         body["metadata"] |= {"annotations": annotations} if annotations else {}
         self._tell(self.core, messages.ScheduleSeen.of("ns", body))
 
+    def apply_template(self, name, **spec):
+        self.templates[name] = {"metadata": {"name": name, "uid": name, "generation": 1}, "spec": spec}
+        self._tell(self.core, messages.TemplateSeen.of("ns", self.templates[name]))
+
     def delete_schedule(self, name="nightly"):
         uid = self.schedules.pop(name)["metadata"]["uid"]
         self._tell(self.core, messages.ScheduleDeleted(ScheduleRef("ns", name, uid)))
@@ -94,7 +98,10 @@ class ScheduleWorld:
         if self.core is None:
             self.core, self._wake_at = Timekeeper(), None
             schedules = [messages.ScheduleSeen.of("ns", each) for each in self.schedules.values()]
-            self._tell(self.core, *map(self._seen, self.runs.values()), *schedules, messages.Listed())
+            templates = [messages.TemplateSeen.of("ns", each) for each in self.templates.values()]
+            self._tell(
+                self.core, *map(self._seen, self.runs.values()), *schedules, *templates, messages.Listed()
+            )
 
     def crash(self):
         if self.core:

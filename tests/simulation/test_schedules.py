@@ -311,6 +311,34 @@ def test_a_wrong_spec_is_named_in_the_status_and_starts_nothing_until_it_is_mend
     assert hours(world) == [3] and passed_over(world) == {"refused": 2}
 
 
+def test_the_status_names_a_missing_template_and_a_parameter_that_it_lacks():
+    def problem():
+        world.run(1)
+        return world.status()["conditions"][0]["message"]
+
+    world = hourly(dispatch={"template": "load"}, timeParameters={"dy": {}})
+    assert problem() == "the template 'load' does not exist"
+    world.apply_template("load", parameters={"day": ""})
+    assert problem() == "the template 'load' has no parameter 'dy' (did you mean 'day'?)"
+    world.apply(timeParameters={"day": {}})
+    assert not problem()
+    writes = world.writes
+    away(world, 1)
+    assert world.writes == writes
+
+
+def test_an_edit_takes_effect_while_creates_get_no_answer():
+    world = hourly()
+    world.refusal = "unavailable", "the webhook timed out"
+    world.run(HOUR + MINUTE)
+    assert "the webhook timed out" in world.status()["message"]
+    world.apply(dispatch={"open": False})
+    world.run(MINUTE)
+    world.refusal = None
+    world.run(MINUTE)
+    assert hours(world) == [1] and world.creations[0]["spec"]["open"] is False
+
+
 def calls_during(action):
     calls = Counter()
     sys.setprofile(lambda frame, event, argument: calls.update(("all",)) if event == "call" else None)

@@ -14,7 +14,6 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from towline.resources.dispatch import DispatchPhase
-from towline.resources.schedule import SchedulePhase
 from towline.version import VERSION
 from towline_operator.core.model.metrics import Histogram, PoolMetrics, PoolSnapshot, Snapshot
 from towline_operator.core.schedules.timekeeper import Reading, Timekeeper
@@ -127,9 +126,7 @@ def _of_schedules(schedules: dict[Labels, Reading]) -> Iterator[Metric]:
             f"schedule_{name}", about, _SCHEDULE, {key: of(each) for key, each in schedules.items()}
         )
 
-    yield gauge(
-        "valid", "0 while its spec is invalid.", lambda s: s.status.phase is not SchedulePhase.INVALID
-    )
+    yield gauge("valid", "0 while its spec is invalid.", lambda s: s.is_valid)
     yield gauge(
         "late_seconds", "Since the oldest instant that waits for its run.", lambda s: int(s.late_seconds)
     )

@@ -6,7 +6,8 @@ from typing import Any
 from towline_operator.core.model.events import DispatchDeleted, DispatchSeen, Event, Key, ScheduleRef
 from towline_operator.core.schedules import messages
 from towline_operator.engine.platform import Forbidden, Rejected
-from towline_operator.kube.api import DISPATCHES, SCHEDULES, ApiClient, ApiError, Object
+from towline_operator.engine.template_catalog import TemplateCatalog
+from towline_operator.kube.api import DISPATCHES, SCHEDULES, TEMPLATES, ApiClient, ApiError, Object
 from towline_operator.kube.informer import Informer, key_of
 from towline_operator.kube.records import KubeRecords
 
@@ -30,6 +31,19 @@ class KubeSchedules(KubeRecords):
         self._runs: dict[str, bool] = {}  # by UID: whether it was reported as finished
         self._held: dict[str, DispatchSeen | None] = {}
         self.schedules = Informer(SCHEDULES, self._schedule_changed, self._schedule_gone)
+
+    def template_informer(self, catalog: TemplateCatalog) -> Informer:
+        """An informer that reports templates to the schedules as well as to `catalog`."""
+
+        def changed(body: Object) -> None:
+            catalog.seen(body)
+            self._report(messages.TemplateSeen.of(body["metadata"]["namespace"], body))
+
+        def gone(key: Key, uid: str) -> None:
+            catalog.deleted(uid)
+            self._report(messages.TemplateDeleted(key))
+
+        return Informer(TEMPLATES, changed, gone)
 
     async def create_run(self, create: messages.CreateRun) -> None:
         namespace, name = create.schedule.namespace, create.manifest["metadata"]["name"]

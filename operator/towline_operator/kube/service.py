@@ -23,7 +23,7 @@ from towline_operator.gateway import metrics
 from towline_operator.gateway.access_keys import AccessKeys
 from towline_operator.gateway.app import make_app
 from towline_operator.gateway.link import disconnect_all
-from towline_operator.kube.api import TEMPLATES, ApiClient, Cluster
+from towline_operator.kube.api import ApiClient, Cluster
 from towline_operator.kube.events import Events
 from towline_operator.kube.hosts import Hosts
 from towline_operator.kube.informer import Informer, WatchStuck
@@ -116,7 +116,8 @@ class _Operator:
         self._engine = engine = self._make_engine(records, pods, store, keys, events)
 
         hosts = [Hosts(client(1), self._submit)] if settings.read_hosts else []
-        recovered = (records.pools, pods.informer, records.dispatches, records.schedules)
+        templates = records.template_informer(engine.templates)
+        recovered = (records.pools, pods.informer, records.dispatches, records.schedules, templates)
         for each in hosts:
             await retry_forever(each.relist)
         for informer in recovered:
@@ -126,8 +127,7 @@ class _Operator:
         gateway = make_app(engine, store, pods.authenticate, keys, self._is_leading)
         await self._listen(gateway, settings.listen_port, tls.context)
         await retry_forever(partial(label_leader_pod, api, settings))
-        templates = Informer(TEMPLATES, engine.templates.seen, lambda _, uid: engine.templates.deleted(uid))
-        informers = (*recovered, templates, records.nodes)
+        informers = (*recovered, records.nodes)
         for work in (
             engine.run(),
             self._schedules.run(records, events.notify),

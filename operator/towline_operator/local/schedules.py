@@ -20,9 +20,9 @@ from towline.resources.fields import format_time
 from towline.store import layout
 from towline.text import one_line, say
 from towline_operator.core.model.commands import Notice
-from towline_operator.core.model.events import DispatchDeleted, DispatchRef, ScheduleRef
+from towline_operator.core.model.events import DispatchDeleted, DispatchRef, Key, ScheduleRef
 from towline_operator.core.schedules import messages
-from towline_operator.engine.platform import Rejected, Unavailable
+from towline_operator.engine.platform import Forbidden, Rejected, Unavailable
 from towline_operator.engine.retries import retry_forever
 from towline_operator.engine.schedules import ScheduleLoop
 
@@ -39,6 +39,7 @@ class LocalSchedules:
     def __init__(self, home: Home, report: Callable[[messages.Event], None]) -> None:
         self._backend, self._table, self._report = LocalBackend(), ResourceTable(home.path), report
         self._generations: dict[ScheduleRef, int] = {}
+        self._templates: dict[Key, messages.TemplateSeen] = {}
         self._runs: dict[str, bool] = {}  # by UID: whether it was reported as finished
         self._own: dict[str, Snapshot] = {}  # the runs whose engines this process has started, by UID
         self._reading = asyncio.Lock()  # or a listing from before a create could report that run as deleted
@@ -48,6 +49,8 @@ class LocalSchedules:
             return await asyncio.to_thread(function)
         except InvalidWorkflow as error:
             raise Rejected(str(error)) from None
+        except NotFound as error:  # a template, which may yet be deployed
+            raise Forbidden(str(error)) from None
         except (TowlineError, sqlite3.Error, OSError) as error:
             raise Unavailable(str(error)) from None
 
@@ -58,8 +61,23 @@ class LocalSchedules:
             await asyncio.sleep(max(_POLL_SECONDS, (time.monotonic() - began) / _POLL_SHARE))
 
     async def poll(self) -> None:
+        await self._poll_templates()
+        await self._poll_schedules()
+        await self._poll_runs()
+
+    async def _poll_templates(self) -> None:
+        found = await self._call(lambda: self._table.all("DispatchTemplate"))
+        seen = (messages.TemplateSeen.of(layout.LOCAL_NAMESPACE, each) for each in found)
+        before, self._templates = self._templates, {each.key: each for each in seen}
+        for key in before.keys() - self._templates.keys():
+            self._report(messages.TemplateDeleted(key))
+        for key, each in self._templates.items():
+            if before.get(key) != each:
+                self._report(each)
+
+    async def _poll_runs(self) -> None:
         async with self._reading:
-            schedules, runs = await self._call(lambda: (self._table.all(_KIND), self._backend.dispatches()))
+            runs = await self._call(self._backend.dispatches)
             gone = self._runs.keys() - {run.uid for run in runs}
             for run in runs:
                 self._observe(run)
@@ -67,6 +85,10 @@ class LocalSchedules:
         for uid in gone:
             del self._runs[uid]
             self._report(DispatchDeleted(uid))
+        await self._release(ended)
+
+    async def _poll_schedules(self) -> None:
+        schedules = await self._call(lambda: self._table.all(_KIND))
         seen = [messages.ScheduleSeen.of(layout.LOCAL_NAMESPACE, each) for each in schedules]
         before, self._generations = self._generations, {each.schedule: each.generation or 0 for each in seen}
         for ref in before.keys() - self._generations.keys():
@@ -74,7 +96,6 @@ class LocalSchedules:
         for each in seen:
             if before.get(each.schedule) != each.generation:
                 self._report(each)
-        await self._release(ended)
 
     def _observe(self, dispatch: Snapshot) -> None:
         if self._runs.get(dispatch.uid) != dispatch.status.phase.terminal and (

@@ -83,10 +83,11 @@ class LocalBackend:
         return Snapshot.of({"metadata": metadata})
 
     def _with_deployed(self, submission: Submission) -> tuple[Json, list[Json]]:
-        """The spec and the pools of a run. One that uses templates gets the deployed pools too."""
+        """The spec and the pools of a run. One of a template or a schedule gets the deployed pools too."""
         spec = submission.sendable_spec()
         has_copies = "retryOf" in spec and not spec.get("reloadTemplates")
-        if has_copies or not (used := deploying.templates_of(self.resources, submission)):
+        used = {} if has_copies else deploying.templates_of(self.resources, submission)
+        if has_copies or not (used or "scheduledTime" in spec):
             return spec, submission.pools
         if "template" in spec:  # these two are needed where no engine runs
             template = used[spec["template"]].spec

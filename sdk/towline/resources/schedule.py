@@ -205,7 +205,7 @@ class DispatchScheduleStatus(Status):
     observed_generation: int | None = None
     """The generation of the spec that this status describes."""
     conditions: list[Condition] = Field([], max_length=8)
-    """`Ready` is false while the spec is invalid."""
+    """`Ready` is false while the spec is invalid, or its template is missing or has other parameters."""
 
 
 class DispatchSchedule(Model):

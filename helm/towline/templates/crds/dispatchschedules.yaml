@@ -280,7 +280,8 @@ spec:
                 type: integer
                 description: The generation of the spec that this status describes.
               conditions:
-                description: '`Ready` is false while the spec is invalid.'
+                description: '`Ready` is false while the spec is invalid, or its template is missing or has other
+                  parameters.'
                 items:
                   properties:
                     type:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from towline.graph import scheduled_runs
+from towline.graph.templates import Template
 from towline.protocol import names
 from towline.resources.dispatch import DispatchPhase, DispatchStatus
 from towline.resources.fields import parse_time
@@ -69,8 +70,29 @@ class RunSeen:
 
 
 @dataclass(slots=True)
+class TemplateSeen:
+    """What a schedule needs of a template: its parameters. What else is wrong is in its own status."""
+
+    key: Key
+    template: Template
+
+    @classmethod
+    def of(cls, namespace: str, body: Json) -> Self:
+        metadata = body["metadata"]
+        spec = {key: body["spec"][key] for key in ("parameters", "requiredParameters") & body["spec"].keys()}
+        return cls(
+            Key(namespace, metadata["name"]), Template(metadata["uid"], metadata["generation"], spec, ())
+        )
+
+
+@dataclass(slots=True)
+class TemplateDeleted:
+    key: Key
+
+
+@dataclass(slots=True)
 class Listed:
-    """Every schedule and run that existed at the start has been reported."""
+    """Every schedule, template and run that existed at the start has been reported."""
 
 
 @dataclass(slots=True)
@@ -103,5 +125,14 @@ class ReleaseRun:
     uid: str
 
 
-Event = ScheduleSeen | ScheduleDeleted | RunSeen | DispatchDeleted | Listed | Answered
+Event = (
+    ScheduleSeen
+    | ScheduleDeleted
+    | TemplateSeen
+    | TemplateDeleted
+    | RunSeen
+    | DispatchDeleted
+    | Listed
+    | Answered
+)
 Command = CreateRun | WriteSchedule | ReleaseRun | CancelDispatch | DeleteDispatch | Notice

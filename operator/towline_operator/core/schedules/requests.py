@@ -8,7 +8,6 @@ has been deleted.
 from towline.graph import scheduled_runs
 from towline.protocol import limits
 from towline.resources.fields import Condition
-from towline.resources.schedule import SchedulePhase
 from towline_operator.core.schedules import history, instants
 from towline_operator.core.schedules.messages import Answered, CreateRun, ReleaseRun, WriteSchedule
 from towline_operator.core.schedules.state import Schedule
@@ -87,13 +86,13 @@ def _describe(schedule: Schedule, now: float) -> None:
     status, timetable, upcoming = schedule.status, schedule.timetable, schedule.next_instant
     status.active = len(schedule.runs.active)
     status.next_time = timetable.text(upcoming) if timetable and upcoming is not None else None
-    status.message = message = schedule.problem or schedule.refusal or _trouble(schedule, now)
-    is_ready = status.phase is not SchedulePhase.INVALID
+    problem = schedule.problem or schedule.template_problem
+    status.message = problem or schedule.refusal or _trouble(schedule, now)
     ready = Condition(
         type="Ready",
-        status="True" if is_ready else "False",
-        reason=status.phase.value,
-        message="" if is_ready else message or "",
+        status="False" if problem else "True",
+        reason="Invalid" if problem else status.phase.value,
+        message=problem or "",
         last_transition_time=now,
     )
     for earlier in status.conditions:

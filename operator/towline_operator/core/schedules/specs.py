@@ -1,13 +1,15 @@
 """Takes in a schedule's spec: its creation, an edit, a suspension and a resume."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 
 from pydantic import ValidationError
 
-from towline.graph import compile_graph, scheduled_runs
+from towline.graph import compile_graph, scheduled_runs, templates
 from towline.protocol import limits
 from towline.resources.problems import Invalid, validate
 from towline.resources.schedule import DispatchScheduleSpec, DispatchScheduleStatus, SchedulePhase, Times
+from towline_operator.core.model.events import Key
 from towline_operator.core.schedules import instants
 from towline_operator.core.schedules.messages import Json, ScheduleSeen
 from towline_operator.core.schedules.state import Schedule
@@ -44,6 +46,8 @@ def apply(schedule: Schedule, now: float) -> None:
     status.observed_generation = seen.generation
 
     spec = schedule.spec
+    run = scheduled_runs.run_spec(spec, seen.spec["dispatch"], int(now)) if spec else {}
+    schedule.uses = () if "packedTasks" in run else templates.uses_in(run)
     if spec is None:
         if schedule.problem != status.message:
             schedule.notify("Invalid", schedule.problem or "")
@@ -62,6 +66,16 @@ def _read(raw: Json, now: float) -> DispatchScheduleSpec:
     if 0 < len(spec.dispatch.tasks) <= _CHECKED_TASKS:
         compile_graph(scheduled_runs.run_spec(spec, raw["dispatch"], int(now)))
     return spec
+
+
+def check_templates(schedule: Schedule, known: Mapping[Key, templates.Template]) -> None:
+    keys = [Key(schedule.seen.schedule.namespace, use.template) for use in schedule.uses]
+    missing = (f"the template {key.name!r} does not exist" for key in keys if key not in known)
+    try:
+        templates.check(schedule.uses, {key.name: known[key] for key in keys if key in known})
+        schedule.template_problem = next(missing, None)
+    except Invalid as invalid:
+        schedule.template_problem = limits.head(str(invalid))
 
 
 def _reason_while(phase: SchedulePhase) -> instants.Reason:

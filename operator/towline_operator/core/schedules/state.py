@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from towline.graph.templates import Use
 from towline.protocol import limits
 from towline.protocol.timetable import Timetable
 from towline.resources.schedule import DispatchScheduleSpec, DispatchScheduleStatus
@@ -31,9 +32,13 @@ class Schedule:
     spec: DispatchScheduleSpec | None = None  # None if it is invalid
     timetable: Timetable | None = None  # of `status.times`
     problem: str | None = None  # why it is invalid
+    uses: tuple[Use, ...] = ()  # of templates
+    template_problem: str | None = (
+        None  # its runs are still created, since the template may be next to change
+    )
     refusal: str | None = None  # why its last run could not be created
     request: CreateRun | WriteSchedule | None = None  # one at a time, so that they take effect in order
-    in_doubt: CreateRun | None = None  # got no answer, and is repeated before anything else is decided
+    in_doubt: CreateRun | None = None  # got no answer, and is repeated until one comes or the spec changes
     must_record: bool = False  # no run is created until the status is written
     create_at: float = 0.0  # after a failure
     write_at: float = 0.0

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from towline.graph import scheduled_runs
+from towline.graph.templates import Template
 from towline.protocol import limits, names
 from towline.resources.schedule import DispatchScheduleStatus, SchedulePhase
 from towline_operator.core.model.events import DispatchDeleted, Key, ScheduleRef
@@ -22,6 +23,7 @@ class Reading(NamedTuple):
 
     schedule: ScheduleRef
     status: DispatchScheduleStatus
+    is_valid: bool
     late_seconds: float  # since its oldest instant that still waits for a run
 
 
@@ -36,6 +38,8 @@ class Timekeeper:
         self._schedules: dict[Key, Schedule] = {}
         self._runs: defaultdict[Key, Runs] = defaultdict(Runs)
         self._owners: dict[str, Key] = {}  # of runs, by UID
+        self._templates: dict[Key, Template] = {}
+        self._changed_templates: set[Key] = set()
         self._changed: dict[Key, None] = {}
         self._timers: list[tuple[float, Key]] = []
         self._commands: list[Command] = []
@@ -57,6 +61,7 @@ class Timekeeper:
         self._now = now
         for event in happened:
             self._apply(event)
+        self._follow_templates()
         while self._timers and self._timers[0][0] <= now:
             at, key = heapq.heappop(self._timers)
             if key in self._schedules and self._schedules[key].wake_at == at:
@@ -72,7 +77,12 @@ class Timekeeper:
     def readings(self, now: float) -> Iterator[Reading]:
         for each in self._schedules.values():
             waiting = each.status.queued[0] if each.status.queued else each.next_instant or now
-            yield Reading(each.seen.schedule, each.status, max(0.0, now - waiting))
+            yield Reading(
+                each.seen.schedule,
+                each.status,
+                not (each.problem or each.template_problem),
+                max(0.0, now - waiting),
+            )
 
     def _apply(self, event: Event) -> None:
         match event:
@@ -94,10 +104,24 @@ class Timekeeper:
                 history.note(self._runs[key], event)
             case DispatchDeleted() if event.uid in self._owners:
                 history.forget(self._runs[key := self._owners.pop(event.uid)], event.uid)
+            case messages.TemplateSeen():
+                self._templates[event.key] = event.template
+                self._changed_templates.add(event.key)
+                return
+            case messages.TemplateDeleted():
+                self._templates.pop(event.key, None)
+                self._changed_templates.add(event.key)
+                return
             case _:
                 self._is_listed |= isinstance(event, messages.Listed)
                 return
         self._changed[key] = None
+
+    def _follow_templates(self) -> None:
+        for key, schedule in self._schedules.items() if self._changed_templates else ():
+            if any(Key(key.namespace, use.template) in self._changed_templates for use in schedule.uses):
+                self._changed[key] = None
+        self._changed_templates.clear()
 
     def _find(self, ref: ScheduleRef) -> Schedule | None:
         found = self._schedules.get(_key(ref))
@@ -114,6 +138,7 @@ class Timekeeper:
         elif schedule.request is None:
             try:
                 _decide(schedule, self._now)
+                specs.check_templates(schedule, self._templates)
                 requests.send_next(schedule, self._now)
             except Exception as error:  # it shares no state, so it need not stop the operator
                 _give_up(schedule, error, self._now)
@@ -134,12 +159,13 @@ def _decide(schedule: Schedule, now: float) -> None:
     for run in schedule.runs.held.values():
         if run.dispatch.name == scheduled_runs.run_name(schedule.seen.schedule.name, run.instant):
             instants.note_started(schedule, run.instant)
-    if schedule.in_doubt and schedule.in_doubt.instant not in status.queued:
+    is_edited = schedule.applied is not schedule.seen
+    if schedule.in_doubt and (is_edited or schedule.in_doubt.instant not in status.queued):
         schedule.in_doubt = None
     history.count_outcomes(schedule, is_first)
     if schedule.in_doubt:
         return
-    if schedule.applied is not schedule.seen:
+    if is_edited:
         specs.apply(schedule, now)
     schedule.next_instant = None
     if status.phase in (SchedulePhase.ACTIVE, SchedulePhase.ENDED):
