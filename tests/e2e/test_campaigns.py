@@ -49,8 +49,8 @@ def test_the_ensemble_is_cancelled_midway_and_finished_without_repeating_work(ku
 
 def test_a_cron_job_submits_a_workflow_with_a_secret_and_a_volume(kubectl, operator):
     kubectl("create", "secret", "generic", "report-key", "--from-literal", "REPORT_KEY=the-key")
-    kubectl("create", "configmap", "nightly-workflow", "--from-file", ROOT / "examples/nightly/report.yaml")
-    for each in yaml.safe_load_all((ROOT / "examples/nightly/cronjob.yaml").read_text()):
+    kubectl("create", "configmap", "nightly-workflow", "--from-file", ROOT / "tests/e2e/cronjob/report.yaml")
+    for each in yaml.safe_load_all((ROOT / "tests/e2e/cronjob/cronjob.yaml").read_text()):
         if each["kind"] == "CronJob":
             each["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"][0]["image"] = (
                 operator.image()

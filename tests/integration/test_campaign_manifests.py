@@ -306,8 +306,8 @@ def test_private_workers_are_replaced_when_they_expire(shell):
     assert len(set(shell.result("run", shell.manifest("own", source, tasks=tasks, workers=workers)))) > 1
 
 
-def test_the_nightly_workflow_reads_its_secret_from_the_environment(shell):
-    file = ROOT / "examples/nightly/report.yaml"
+def test_a_workflow_reads_its_secret_from_the_environment(shell):
+    file = ROOT / "tests/e2e/cronjob/report.yaml"
     result = shell.result("run", file, "-p", f"folder={shell.folder}", env={"REPORT_KEY": "the-key"})
     assert result == {"reports": 1, "signature": hmac.new(b"the-key", b"20 21 22", "sha256").hexdigest()}
 

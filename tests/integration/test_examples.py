@@ -15,7 +15,7 @@ def test_an_example_gives_its_result(file, tmp_path):
 def test_the_readme_lists_every_example():
     files = [*ROOT.glob("examples/**/*.yaml"), *ROOT.glob("examples/**/*.py")]
     workflows = {file for file in files if file.suffix == ".yaml" or "@towline.workflow" in file.read_text()}
-    workflows -= set(ROOT.glob("examples/nightly/*"))  # it needs a cluster
+    workflows -= set(ROOT.glob("examples/nightly/*"))  # it needs a bucket; see store/test_nightly.py
     workflows -= set(ROOT.glob("examples/mpi/*"))  # it needs Open MPI; see test_mpi.py
     assert workflows == {ROOT / argument.partition(":")[0] for argument in examples()}
 
