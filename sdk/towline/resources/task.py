@@ -142,7 +142,7 @@ def _shared_default(model: type[Model]) -> Any:
 class TaskOptions(Model):
     """The task fields that `spec.defaults` can set."""
 
-    env: dict[str, Any] = Field({}, max_length=256)
+    env: dict[str, Any] = Field(default_factory=dict, max_length=256)
     """Environment variables: strings or references. Any other value becomes JSON."""
     retries: Retries = Field(default_factory=lambda: _shared_default(Retries))
     timeout: Duration | None = None
@@ -166,7 +166,7 @@ class TaskOptions(Model):
     """Reuse the result of the same code, image and inputs from any Dispatch in the namespace."""
     cache_ttl: Duration = 7 * 86400.0
     """How long a cached result is reused."""
-    inputs: dict[str, Any] = Field({}, max_length=limits.INLINE_TASKS)
+    inputs: dict[str, Any] = Field(default_factory=dict, max_length=limits.INLINE_TASKS)
     """Files and directories to stage, by path: `{$from: task, file: NAME}`, `file:PATH` or a URL."""
     keep_workdir: Literal["never", "onFailure"] = "never"
     """Whether the working directory of a failed attempt is saved, for `towline download`."""
@@ -179,9 +179,9 @@ class Invocation(Model):
 
     call: Annotated[str, Field(min_length=1, max_length=512)] | None = None
     """A function in `spec.source` or `spec.functions`, or `module:function`."""
-    args: list[Any] = Field([], max_length=limits.TASKS)
+    args: list[Any] = Field(default_factory=list, max_length=limits.TASKS)
     """Positional arguments for `call`. References may stand at any depth."""
-    kwargs: dict[str, Any] = {}
+    kwargs: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for `call`. References may stand at any depth."""
     keyword_order: Annotated[list[str], Field(max_length=limits.TASKS)] | None = None
     """The names in `kwargs`, in the order in which to pass them. The API server sorts the keys of a map."""
@@ -239,7 +239,7 @@ class TaskDefinition(TaskOptions, Invocation):
 
     parse: Literal["json", "lines"] | None = None
     """How to decode a command's standard output."""
-    depends_on: list[Name] = Field([], max_length=limits.TASKS)
+    depends_on: list[Name] = Field(default_factory=list, max_length=limits.TASKS)
     """Tasks or groups that come first. Every `$from` is a dependency too."""
     group: Name | None = None
     """A name by which other tasks can depend on this one together with the others of its group."""
@@ -251,9 +251,9 @@ class TaskDefinition(TaskOptions, Invocation):
     """A list, a reference to one, `{range: N}` or `{$each: task}`. The result is the list of the results."""
     tolerated_failures: CountOrPercent = 0
     """How many items may fail, or what share of them, such as "5%". They yield null."""
-    outputs: dict[str, RelativePath] = Field({}, max_length=64)
+    outputs: dict[str, RelativePath] = Field(default_factory=dict, max_length=64)
     """Files and directories that the task must leave in its working directory, by name."""
-    publish: dict[str, Any] = Field({}, max_length=64)
+    publish: dict[str, Any] = Field(default_factory=dict, max_length=64)
     """A URL for each of these outputs, to which it is copied before the task counts as done."""
     stdout: RelativePath | None = None
     """A file in the working directory for a command's standard output. The result is then null."""

@@ -16,14 +16,14 @@ from towline_operator.core.model.pool import Pool
 from towline_operator.core.model.run import Run
 
 
-def _templates(trees: dict[str, Any]) -> dict[str, str]:
-    return {name: json.dumps(tree) for name, tree in trees.items()}
+def _as_json(trees: dict[str, Any]) -> dict[str, str]:
+    return {name: json.dumps(tree) for name, tree in trees.items()} if trees else {}
 
 
 def _invocation(invocation: Invocation) -> wire.Invocation:
     command = json.dumps(invocation.command) if invocation.command else None
     return wire.Invocation(
-        invocation.call, json.dumps(invocation.args), _templates(invocation.keywords()), command
+        invocation.call, json.dumps(invocation.args), _as_json(invocation.keywords()), command
     )
 
 
@@ -51,7 +51,7 @@ def of_dispatch(ref: DispatchRef, graph: Graph) -> wire.DefineDispatch:
         ref.name,
         ref.namespace,
         code,
-        _templates(spec.parameters),
+        _as_json(spec.parameters),
         ref.root,
         _steps(spec.setup),
         scheduled_time=spec.scheduled_time,
@@ -119,19 +119,19 @@ def of_task(node: Node) -> wire.DefineTask:
         name=task.name,
         invocation=_invocation(task),
         parse=task.parse,
-        env=_templates(task.env),
+        env=_as_json(task.env),
         inputs=values_for(node),
         items=node.progress.items.source if node.progress.items else None,
         executor=task.executor.use if task.executor else None,
-        executor_options=json.dumps(task.executor.options if task.executor else {}),
+        executor_options=json.dumps(task.executor.options) if task.executor else "{}",
         timeout=task.timeout,
         fresh_process=isolation == "process",
         gpus=task.resources.gpu,
         files=files_for(node),
         outputs=task.outputs,
         stdout=task.stdout,
-        urls=_templates(node.vertex.urls),
-        publish=_templates(task.publish),
+        urls=_as_json(node.vertex.urls),
+        publish=_as_json(task.publish),
         webhook=webhooks.of_notification(node),
         keep_workdir=task.keep_workdir == "onFailure",
         service=_service(task),
