@@ -32,7 +32,7 @@ def ssh(home):
         "AuthenticationMethods": "publickey",
         "PidFile": "none",
         "StrictModes": "no",
-        "SetEnv": f"HOME={home} PATH={os.environ['PATH']!r}",
+        "SetEnv": f"HOME={home} SLURM_CONF={home}/slurm.conf PATH={os.environ['PATH']!r}",
     }
     for setting, program in {"SshdSessionPath": "sshd-session", "SshdAuthPath": "sshd-auth"}.items():
         if (path := sshd.parents[1] / "lib/openssh" / program).exists():

@@ -5,6 +5,7 @@ import functools
 import inspect
 import io
 import json
+import logging
 import pkgutil
 import platform
 import site
@@ -36,6 +37,8 @@ class CovalentExecutor(Executor):
     def __init__(self, plugin: str, arguments: dict[str, Any] | None = None) -> None:
         self._make_plugin = functools.partial(_find_plugin(plugin), **(arguments or {}))
         self._sessions: dict[str, _PluginSession] = {}  # by resource name
+        # Tasks show INFO records, and at that level the plugins' SSH client logs each step of each poll.
+        logging.getLogger("asyncssh").setLevel(logging.WARNING)
 
     async def setup(self, task_metadata: TaskMetadata) -> None:
         session = self._session(task_metadata)
@@ -97,6 +100,8 @@ class _PluginSession:
             "node_id": task_metadata["node_id"],
             "results_dir": task_metadata["results_dir"],
         }
+        # The Slurm plugin downloads a result into this directory, and does not create it.
+        Path(task_metadata["results_dir"], self.metadata["dispatch_id"]).mkdir(exist_ok=True)
         self._cancelled = False
         self._handle = Path(task_metadata["results_dir"], _HANDLE_FILE)  # a file outlives a killed process
 
