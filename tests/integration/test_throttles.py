@@ -1,6 +1,7 @@
 """A throttle on real workers, shared by a run and its child."""
 
 import itertools
+import json
 
 from tests.integration.shell import Shell
 
@@ -18,7 +19,7 @@ def child(spec):
 """
 
 
-def test_a_local_run_and_its_child_share_a_key(tmp_path):
+def test_a_local_run_and_its_child_share_a_key_and_the_report_blames_no_lack_of_workers(tmp_path):
     shell, log = Shell(tmp_path), tmp_path / "log"
     throttle = {"key": "log", "concurrency": 1, "rate": "100/s"}
     visits = {
@@ -33,3 +34,7 @@ def test_a_local_run_and_its_child_share_a_key(tmp_path):
         "run", shell.manifest("visits", source=SOURCE, tasks=[visits, child]), "--workers", 1, "--slots", 4
     )
     assert list(itertools.accumulate(map(int, log.read_text().split()))) == [1, 0] * 12
+
+    name = json.loads(shell.towline("list", "--local", "-o", "json").stdout)[0]["metadata"]["name"]
+    advice = json.loads(shell.towline("report", name, "--local", "-o", "json").stdout)["advice"]
+    assert "moreWorkers" not in [each["kind"] for each in advice]

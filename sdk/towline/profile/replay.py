@@ -65,7 +65,7 @@ class Replay:
         if not (step.task and step.job and step.task.pool in self._pool_workers):
             return None
         task, worker = step.task.vertex.task, self._history.workers.get(step.job.attempts[-1].worker or "")
-        if task.only_waits:
+        if task.only_waits or task.throttle:  # more workers would not end its wait, so that is kept
             return None
         if worker and (task.placement.required or task.run_on):  # more workers would be of no use to it
             self._pinned[f"/{worker.name}"] = [worker]
