@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import math
 import signal
 import sqlite3
 import sys
@@ -10,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
+from towline.client import engine
 from towline.client.backend import Snapshot
 from towline.client.local import LocalBackend
 from towline.errors import InvalidWorkflow, NotFound, TowlineError
@@ -22,6 +24,7 @@ from towline.text import one_line, say
 from towline_operator.core.model.commands import Notice
 from towline_operator.core.model.events import DispatchDeleted, DispatchRef, Key, ScheduleRef
 from towline_operator.core.schedules import messages
+from towline_operator.core.schedules.timekeeper import Timekeeper
 from towline_operator.engine.platform import Forbidden, Rejected, Unavailable
 from towline_operator.engine.retries import retry_forever
 from towline_operator.engine.schedules import ScheduleLoop
@@ -31,6 +34,8 @@ T = TypeVar("T")
 _KIND = "DispatchSchedule"
 _POLL_SECONDS = 0.2
 _POLL_SHARE = 0.05  # of the time, at most
+_LONGEST_PAUSE = 2.0
+_PRESTART_SECONDS = 5
 
 
 class LocalSchedules:
@@ -42,6 +47,7 @@ class LocalSchedules:
         self._templates: dict[Key, messages.TemplateSeen] = {}
         self._runs: dict[str, bool] = {}  # by UID: whether it was reported as finished
         self._own: dict[str, Snapshot] = {}  # the runs whose engines this process has started, by UID
+        self._has_engine = False  # that waits for a run
         self._reading = asyncio.Lock()  # or a listing from before a create could report that run as deleted
 
     async def _call(self, function: Callable[[], T]) -> T:
@@ -58,7 +64,17 @@ class LocalSchedules:
         while True:
             began = time.monotonic()
             await retry_forever(self.poll)
-            await asyncio.sleep(max(_POLL_SECONDS, (time.monotonic() - began) / _POLL_SHARE))
+            pause = min(max(_POLL_SECONDS, (time.monotonic() - began) / _POLL_SHARE), _LONGEST_PAUSE)
+            await asyncio.sleep(pause)
+
+    async def prestart_engines(self, core: Timekeeper) -> None:
+        """Have an engine load its modules before an instant, since that can take a second."""
+        while True:
+            await asyncio.sleep(1)
+            if not self._has_engine and (core.next_step or math.inf) < time.time() + _PRESTART_SECONDS:
+                async with self._reading:
+                    await asyncio.to_thread(engine.prestart)
+                    self._has_engine = True
 
     async def poll(self) -> None:
         await self._poll_templates()
@@ -114,7 +130,7 @@ class LocalSchedules:
     async def create_run(self, create: messages.CreateRun) -> None:
         async with self._reading:
             run = await self._call(lambda: self._backend.create(Submission(create.manifest, keeps_name=True)))
-            self._own[run.uid] = run
+            self._own[run.uid], self._has_engine = run, False
             self._observe(run)
 
     async def write_schedule(self, write: messages.WriteSchedule) -> None:
@@ -161,7 +177,9 @@ async def _serve(home: Home) -> None:
     try:
         await retry_forever(records.poll)
         say(f"serving the schedules in {home.path}, until Ctrl-C")
-        await asyncio.gather(schedules.run(records, _print), records.follow())
+        await asyncio.gather(
+            schedules.run(records, _print), records.follow(), records.prestart_engines(schedules.core)
+        )
     finally:
         await records.close()
 
