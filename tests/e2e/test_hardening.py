@@ -95,6 +95,10 @@ def test_only_those_who_may_approve_pools_can_write_them(site):
 def test_neither_a_dispatch_nor_a_child_that_a_task_returns_can_bring_its_own_pool(site):
     with pytest.raises(RuntimeError, match=r"remove spec\.workers"):
         site.user.dispatch("own", tasks=[TASK], workers={"maxWorkers": 1})
+    own = {"cron": "@yearly", "dispatch": {"tasks": [TASK], "workers": {"maxWorkers": 1}}}
+    with pytest.raises(RuntimeError, match=r"remove spec\.dispatch\.workers"):
+        site.user.create(resource("DispatchSchedule", "own", own))
+    site.user.create(resource("DispatchSchedule", "plain", own | {"dispatch": {"tasks": [TASK]}}))
 
     child = resource("Dispatch", "child", {"tasks": [TASK], "workers": {"maxWorkers": 1}})
     source = f"def grow():\n    return {child!r}\n"

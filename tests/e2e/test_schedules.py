@@ -55,9 +55,6 @@ def test_each_schedule_gets_one_run_though_the_leader_is_killed_at_the_instant(k
     assert {run["spec"]["scheduledTime"] for run in runs} == {instant.isoformat()}
     for status in statuses(kubectl).values():
         assert status["started"] == 1 and not any(status["passedOver"].values())
-    print(
-        "runs by the second of their creation:", sorted(run["metadata"]["creationTimestamp"] for run in runs)
-    )
 
     kubectl("delete", "dispatches", *(run["metadata"]["name"] for run in runs[1:]), "--wait=false")
     kubectl("delete", "dps", names[0])
@@ -73,6 +70,7 @@ def test_a_user_applies_mends_backfills_and_controls_a_schedule(kubectl, succeed
     kubectl("create", "rolebinding", "user", "--clusterrole=towline-edit", "--user=user")
     user, day = kubectl.acting_as("user"), {"day": {"format": "%F", "offsetDays": -1}}
     spec = {"cron": ["30 2 29 3 *"], "timezone": "Europe/Berln", "timeParameters": day, "dispatch": SAY}
+    wait_until(lambda: user.run("get", "dps").returncode == 0, "the role")
     user.create(schedule("spring", **spec))
     message = wait_until(lambda: statuses(kubectl)["spring"].get("message"), "the status")
     assert "did you mean 'Europe/Berlin'" in message and message in kubectl("get", "dps")

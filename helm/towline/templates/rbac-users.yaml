@@ -31,7 +31,7 @@ metadata:
     {{- end }}
 rules:
   - apiGroups: [towline.dev]
-    resources: [dispatches, workerpools]
+    resources: [dispatches, dispatchschedules, dispatchtemplates, workerpools]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   - {apiGroups: [towline.dev], resources: [workerpools/scale], verbs: [get, update, patch]}
   - {apiGroups: [towline.dev], resources: [dispatchnodes], verbs: [get, list, watch, create, update, patch]}
