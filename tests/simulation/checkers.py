@@ -165,14 +165,15 @@ class Checkers:
             if dispatch.status.phase == "Cancelled" and not dispatch.nodes:
                 continue  # before it began
             earlier = self.world.dispatches.get(dispatch.spec.get("retryOf"))
-            if earlier and earlier.deleted and not dispatch.nodes:
+            if earlier and earlier.deleted and (dispatch.status.notify or not dispatch.nodes):
                 assert "which does not exist" in dispatch.status.message
                 continue
             assert len(dispatch.nodes) == dispatch.status.tasks.total >= len(vertices), "a task has no Node"
+            notifications = {each.id for each in vertices if each.notification}
             phases = Counter(status.phase for status, _ in dispatch.nodes.values())
             assert all(phase.terminal for phase in phases)
             assert (dispatch.status.phase == "Succeeded") == all(
-                each.is_good for each, _ in dispatch.nodes.values()
+                each.is_good for id, (each, _) in dispatch.nodes.items() if id not in notifications
             ) or dispatch.spec.get("open") is not None
             assert dispatch.status.tasks.succeeded == phases["Succeeded"]
             for vertex in vertices:

@@ -1,8 +1,10 @@
 """`spec.notify`: what is posted and when, and that a run's outcome never depends on it."""
 
 import json
+from unittest import mock
 
 import pytest
+from tests.simulation import chaos
 from tests.simulation.checkers import Checkers
 from tests.simulation.world import World, task
 
@@ -119,6 +121,12 @@ def test_each_event_is_told_once_whenever_the_operator_restarts(graph, events):
         assert events == ["succeeded"] or dispatch.status.error
 
 
+def test_a_service_that_lasts_to_the_end_does_not_wait_for_the_notification(world):
+    server = task("server", fields={"service": {"until": "dispatch"}})
+    assert run(world, server, task("t", uses=["server"])).phase == "Succeeded"
+    assert len(posted(world)) == 1
+
+
 def test_a_retry_tells_of_its_own_end(world):
     world.finish(first := world.apply([task("t")], notify=ALL))
     run(world, task("t"), retryOf=first.ref.name)
@@ -144,3 +152,35 @@ def test_explain_says_what_a_notification_waits_for(world):
     world.run_for(1)
     assert world.explain(dispatch, "notify-1") == "its run to have failed or succeeded"
     assert world.explain(dispatch, "notify-1-gate") == "task 'gate' to ask for approval"
+
+
+@pytest.mark.parametrize(("after", "event"), [([], "succeeded"), (["absent"], "failed")])
+def test_a_run_of_a_template_sends_the_templates_notifications(after, event):
+    world = World()
+    world.template("load", {"notify": ALL, "tasks": [task("t", after=after)]})
+    dispatch = world.apply([], template="load")
+    world.finish(dispatch)
+    assert [each["event"] for each in posted(world)] == [event]
+
+
+def submit_with_notify(world):
+    """A random Dispatch, which also reads a URL."""
+    world.objects["s3://data/in"] = world.random.randrange(2)
+    apply = world.apply
+
+    def apply_with_notify(graph, **spec):
+        if "call" in (first := graph[0]):
+            first["inputs"] = first.get("inputs", {}) | {"object": "s3://data/in"}
+        return apply(graph, **spec, notify=[ALL[0] | {"pool": "default"}])
+
+    with mock.patch.object(world, "apply", apply_with_notify):
+        chaos.random_dispatch(world)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_under_random_faults_what_is_told_is_the_outcome(seed):
+    world = chaos.run_seed(seed, submit_with_notify)
+    for uid, dispatch in world.dispatches.items():
+        if not (dispatch.deleted or dispatch.spec.get("cancel") or "parent" in dispatch.spec):
+            told = {each["event"] for each in posted(world) if each["id"].startswith(f"{uid}/")}
+            assert told - {"approval"} == {dispatch.status.phase.lower()}, dispatch.status.message

@@ -33,7 +33,8 @@ def remove_dependent(state: State, node: Node) -> None:
 def stop_unneeded(state: State, run: Run) -> None:
     if run.added.open:
         return  # a task that needs one may still come
-    only_services = run.unrecorded == sum(not service.flow.recorded for service in run.totals.services)
+    left = run.unrecorded - run.unrecorded_notifications
+    only_services = left == sum(not service.flow.recorded for service in run.totals.services)
     for node in run.totals.services:
         assert node.task.service
         for_dependents = node.task.service.until == "dependents" and node.vertex.children

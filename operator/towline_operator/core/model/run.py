@@ -77,6 +77,7 @@ class RunControl:
     paused: bool = False  # it is suspended, or a Dispatch above it is
     halted: bool = False  # by a cancel, its timeout or `failFast`: only `runIf` tasks still start
     halted_while_open: bool = False
+    notifying: bool = False  # its outcome is settled, and it waits only for its notifications
     sleeping: list[tuple[float, int]] = field(default_factory=list)  # a heap of end times, with node ids
     unstarted_sleeps: list[Node] = field(default_factory=list)  # released while it is paused
 
@@ -184,6 +185,7 @@ class Run:
     pools: list[Pool] = field(default_factory=list)
     phases: Counter[NodePhase] = field(default_factory=Counter)
     unrecorded: int = 0  # tasks
+    unrecorded_notifications: int = 0  # among those
 
     control: RunControl = field(default_factory=RunControl)
     approvals: RunApprovals = field(default_factory=RunApprovals)

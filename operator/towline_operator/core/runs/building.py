@@ -63,6 +63,7 @@ def add_node(state: State, run: Run, vertex: Vertex) -> Node:
     if not vertex.is_group:
         run.tasks.append(node)
         run.unrecorded += 1
+        run.unrecorded_notifications += vertex.notification is not None
         run.phases[NodePhase.WAITING] += 1
         pool.needs_resize |= pool.implied and bool(task.resources.amounts() or task.gang)
         if run not in pool.runs:

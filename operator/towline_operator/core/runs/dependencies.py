@@ -30,6 +30,7 @@ def restore(node: Node, stored: StoredNode) -> None:
     if stored.status.phase.terminal:
         node.flow.recorded, node.flow.released_early = True, node.progress.items is not None
         node.run.unrecorded -= 1
+        node.run.unrecorded_notifications -= node.vertex.notification is not None
 
 
 def join(state: State, node: Node, stored: StoredNode | None = None) -> None:
@@ -105,6 +106,7 @@ def recorded(state: State, node: Node) -> None:
     run = node.run
     node.flow.recorded = True
     run.unrecorded -= 1
+    run.unrecorded_notifications -= node.vertex.notification is not None
     if node.throttle:
         throttles.leave(state, node)
     spans.node_ended(state, node)

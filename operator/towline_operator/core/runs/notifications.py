@@ -25,10 +25,7 @@ def of_run(run: Run) -> list[Node]:
 
 def are_all_that_is_left(run: Run) -> bool:
     """Whether every other task has been recorded."""
-    most = len(run.graph.spec.notify) * len(run.graph.notifications) if run.graph else 0
-    if run.added.open or run.unrecorded > most:  # this is asked after each task, so it must be cheap
-        return False
-    return run.unrecorded == sum(not node.flow.recorded for node in of_run(run))
+    return not run.added.open and run.unrecorded == run.unrecorded_notifications
 
 
 def join(state: State, node: Node) -> None:

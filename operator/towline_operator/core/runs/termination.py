@@ -59,9 +59,12 @@ def _is_only_notifying(run: Run) -> bool:
 def finish_if_done(state: State, run: Run) -> None:
     if run.status.phase.terminal or not notifications.are_all_that_is_left(run):
         return
+    if run.control.notifying and run.unrecorded:
+        return
     objects: list[bytes] = []
     phase, result = _conclude(run, objects)
     if run.unrecorded:
+        run.control.notifying = True
         notifications.run_ends(state, run, phase)
         return
     if phase is DispatchPhase.SUCCEEDED:
