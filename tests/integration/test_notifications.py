@@ -34,7 +34,7 @@ def fail():
 
 SLACK = {"on": ["failed", "approval"], "url_from": {"env": "HOOK"}, "format": "slack"}
 
-@towline.workflow(notify=[SLACK], fail_fast=True)
+@towline.workflow(notify=[SLACK, {"url_from": {"env": "UNSET_HOOK"}}], fail_fast=True)
 def flow():
     return fail(), towline.approval("Go on?")
 """
@@ -66,6 +66,7 @@ def test_a_webhook_is_retried_and_one_that_fails_is_shown_without_its_url(tmp_pa
         assert cause in statuses[f"notify-{number}"]["error"]["message"]
     assert statuses["notify-6"]["phase"] == "Skipped"
     shown = shell.towline("report", "--local", "@latest").stdout
+    assert "say" in shown.partition("Critical path")[2].partition("notify-")[0]
     stored = b"".join(path.read_bytes() for path in shell.home.rglob("*") if path.is_file())
     assert TOKEN not in done.stderr + shown + stored.decode("latin-1")
 
@@ -74,7 +75,7 @@ def test_a_python_workflow_tells_slack_of_an_approval_and_a_failure(tmp_path, si
     shell = Shell(tmp_path)
     shell.env |= site.env | {"HOOK": site.url}
     shell.write("flow.py", FLOW)
-    shell.towline("run", "flow.py:flow", status=1)
+    assert "notify-2 was not sent" in shell.towline("run", "flow.py:flow", status=1).stderr
     failure, approval = sorted(body["text"].split(" ", 1)[1] for _, _, body in site.posts)
     assert approval == "waits for approval at task approval: Go on?"
     assert failure == "failed at task fail: ValueError: &lt;!here&gt; &amp; there"

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import re
 import shlex
 import sys
 from collections.abc import Mapping
@@ -62,6 +63,8 @@ def _print_outcome(run: Run[Any], output: Format | None) -> None:
         if status.error and status.error.traceback:
             say(status.error.traceback.rstrip())
         say(f"{run.name} Failed: {describe_failure(status)}")
+        if unsent := re.search(r"; (notify-\d.* was not sent: .*)", status.message or ""):
+            say(one_line(unsent[1]))
         if status.error and status.error.task:
             say(f"to see every task: {command(run, 'get')}")
     if status.tasks.succeeded or (status.items and status.items.finished):

@@ -139,10 +139,13 @@ class _Builder:
         done: dict[int, HistoryStep] = {}
         opened: dict[int, HistoryStep] = {}
         items: dict[int, dict[int | None, HistoryStep]] = {}
-        for vertex in map(graph.vertex, graph.order):
+        for vertex in sorted(map(graph.vertex, graph.order), key=lambda each: bool(each.notification)):
             needed = [
                 opened[at] if vertex.streams and at == vertex.each else done[at] for at in vertex.parents
             ]
+            if vertex.notification:  # it has no edges, but follows its approval's parents or all other tasks
+                own_tasks = (done[each.id] for each in graph.tasks if not each.notification)
+                needed = list(own_tasks) if vertex.announces is None else [opened[vertex.announces]]
             opened[vertex.id] = done[vertex.id] = self._join(tuple(needed) or after)
             if not vertex.is_group:
                 task = self._add_task(reading, vertex, pool)
