@@ -20,7 +20,7 @@ api.Cluster.from_inside = lambda: api.Cluster(sys.argv[1], pathlib.Path(sys.argv
 __main__.main()
 """
 VERSION = {"groupVersion": names.API_VERSION, "version": "v1alpha1"}
-PLURALS = ("pods", "dispatches", "dispatchnodes", "workerpools")
+PLURALS = ("pods", "dispatches", "dispatchnodes", "dispatchschedules", "dispatchtemplates", "workerpools")
 
 
 def discovered(*plurals):
