@@ -45,7 +45,7 @@ def test_every_command_is_on_the_command_lines_page():
 
 
 def test_every_towline_command_in_a_block_parses():
-    lines = [line for block in blocks("sh") for line in re.findall(r"(?m)^towline ([^|\n]+)", block.text)]
+    lines = [line for block in blocks("sh") for line in re.findall(r"(?m)^towline (.+?)(?: [|>] .*)?$", block.text)]
     assert len(lines) > 5
     for line in lines:
         name, *arguments = shlex.split(line, comments=True)
