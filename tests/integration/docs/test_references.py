@@ -8,6 +8,7 @@ import typer
 from tests.integration.docs.pages import FENCE, PAGES, blocks
 from tests.integration.shell import ROOT
 
+import towline
 from towline.authoring import options
 from towline.cli.app import app
 from towline.resources import task
@@ -45,7 +46,9 @@ def test_every_command_is_on_the_command_lines_page():
 
 
 def test_every_towline_command_in_a_block_parses():
-    lines = [line for block in blocks("sh") for line in re.findall(r"(?m)^towline (.+?)(?: [|>] .*)?$", block.text)]
+    lines = [
+        line for block in blocks("sh") for line in re.findall(r"(?m)^towline (.+?)(?: [|>] .*)?$", block.text)
+    ]
     assert len(lines) > 5
     for line in lines:
         name, *arguments = shlex.split(line, comments=True)
@@ -101,6 +104,8 @@ def test_every_task_field_is_in_the_manual_and_is_an_option_in_python():
     page = prose(ROOT / "docs/workflows.md")
     fields = task.Task.model_json_schema()["properties"]
     assert [name for name in fields if f"`{name}`" not in page] == []
-    from_the_call = {*task.Invocation.model_fields, "parse", "depends_on", "for_each"}
+    kinds_of_task = {"approval", "sleep", "template"}
+    assert kinds_of_task <= set(towline.__all__)
+    from_the_call = {*task.Invocation.model_fields, *kinds_of_task, "parse", "depends_on", "for_each"}
     assert options.TaskOptions.__annotations__.keys() == task.Task.model_fields.keys() - from_the_call
     assert options.Defaults.__annotations__.keys() == task.TaskOptions.model_fields.keys()
