@@ -96,6 +96,22 @@ def test_a_pool_whose_workers_are_too_old_says_so(world, fields):
     assert "those of WorkerPool 'default' speak 1; upgrade" in dispatch.status.message
 
 
+@pytest.mark.parametrize(
+    ("graph", "spec"),
+    [
+        ([task("reads-the-instant")], {"scheduledTime": "2026-03-01T00:00:00+00:00"}),
+        ([{"name": "child", "template": "load"}], {}),
+        ([{"name": "flow", "call": "towline.authoring.deployments:start"}], {}),
+    ],
+)
+def test_nor_do_such_workers_get_a_scheduled_run_or_start_a_template(world, graph, spec):
+    world.protocol = 1
+    world.template("load", {"tasks": [task("a")]})
+    dispatch, ran = run(world, *graph, **spec)
+    assert ran == set()
+    assert "those of WorkerPool 'default' speak 1; upgrade" in dispatch.status.message
+
+
 def test_after_an_upgrade_such_tasks_wait_for_the_new_workers(world):
     world.protocol = 1
     world.warm(2)

@@ -156,9 +156,10 @@ class SimulatedWorker:
         assert message.id not in self.world.assignment_ids, "an assignment id was used twice"
         self.world.assignment_ids.add(message.id)
         task = self.tasks[message.dispatch, message.node]
-        assert self.protocol >= 2 or not (task.urls or task.publish or task.webhook), (
-            "an old worker would ignore a field"
-        )
+        if self.protocol < 2:
+            instant = self.dispatches[message.dispatch].scheduled_time
+            assert not (task.urls or task.publish or task.webhook or instant), "it would ignore a field"
+            assert not str(task.invocation.call).startswith("towline.authoring."), "it lacks that module"
         if self.dispatches[message.dispatch].setup and not task.webhook:
             assert self.prepared[message.dispatch] is None, "a task came before its Dispatch's setup"
         if (self.create.spec.setup or self.create.spec.requirements) and not self.create.image:

@@ -15,6 +15,7 @@ import msgspec
 PROTOCOL = 2
 OLDEST_PROTOCOL = 1  # the operator speaks each from this one on, and a worker only the latest that it knows
 URLS_PROTOCOL = 2  # the first with `DefineTask.urls`, `publish` and `webhook`, and `Assign.reusable`
+TEMPLATES_PROTOCOL = 2  # the first with `scheduled_time`, and with the modules that start a template
 
 LINK_ROUTE = "/v1/link"
 LOCATE_ROUTE = "/v1/locate"

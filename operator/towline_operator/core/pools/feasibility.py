@@ -123,15 +123,15 @@ def _setup_failure(state: State, job: Job) -> str | None:
 
 def _why_too_old(job: Job) -> str | None:
     """Workers of an earlier revision do not count, since they are being replaced."""
-    pool = job.node.pool
-    if job.needs.protocol == wire.OLDEST_PROTOCOL:
+    pool, protocol = job.node.pool, eligibility.protocol_for(job)
+    if protocol == wire.OLDEST_PROTOCOL or job.teardown:
         return None
     known = [each for each in pool.workers.values() if each.revision == pool.revision and each.protocol]
     alike = [each for each in known if each.image == job.needs.image]
     if not alike or not all(eligibility.is_too_old(each, job) for each in alike):
         return None
     return (
-        f"it needs a worker that speaks protocol {job.needs.protocol}, and those of WorkerPool "
+        f"it needs a worker that speaks protocol {protocol}, and those of WorkerPool "
         f"{pool.key.name!r} speak {alike[0].protocol}; upgrade Towline in the pool's image"
     )
 

@@ -16,6 +16,7 @@ from towline_operator.core.model.worker import Worker
 from towline_operator.core.queue import capacity
 
 _ANYWHERE = Location()
+_TEMPLATE_CALLS = {"towline.authoring.templates:as_child", "towline.authoring.deployments:start"}
 
 
 def records_start(node: Node) -> bool:
@@ -44,6 +45,8 @@ def needs_of(job: Job) -> Needs:
     # A job that waited behind another on a worker would keep its throttle from jobs that could run.
     free_slot = bound or job.alone or task.wants_pod or records_start(node) or task.throttle is not None
     protocol = wire.URLS_PROTOCOL if node.vertex.uses_urls or node.vertex.notification else PLAIN.protocol
+    if task.call in _TEMPLATE_CALLS:
+        protocol = max(protocol, wire.TEMPLATES_PROTOCOL)
     if protocol == PLAIN.protocol and not (amounts or rule or free_slot or node.vertex.secrets):
         node.placement.plain = True
         return PLAIN
@@ -160,8 +163,19 @@ def rank_holder(state: State, job: Job) -> str | None:
     return member if worker and not worker.retiring else None
 
 
+def protocol_for(job: Job) -> int:
+    """The lowest in which a job and its run can be described to a worker.
+
+    The run's share is not in `Needs`, since the jobs of a scheduled run could then not be batched.
+    """
+    graph = job.node.run.graph
+    if graph and graph.spec.scheduled_time:
+        return max(job.needs.protocol, wire.TEMPLATES_PROTOCOL)
+    return job.needs.protocol
+
+
 def is_too_old(worker: Worker, job: Job) -> bool:
-    return worker.protocol is not None and worker.protocol < job.needs.protocol
+    return worker.protocol is not None and worker.protocol < protocol_for(job)
 
 
 def why_ineligible(state: State, worker: Worker, job: Job) -> str | None:
@@ -173,10 +187,10 @@ def why_ineligible(state: State, worker: Worker, job: Job) -> str | None:
         return f"the Dispatch's setup failed there: {failure}"
     if needs.pod and has_refused_image(state, node):
         return "its pool does not allow the task's image"
+    if worker.protocol != wire.PROTOCOL and not job.teardown and is_too_old(worker, job):
+        return "it is of an earlier release, which lacks a feature that the task uses"
     if needs is PLAIN or job.teardown:
         return None
-    if is_too_old(worker, job):
-        return "it is of an earlier release, which lacks a feature that the task uses"
     if needs.secrets and node.pool.refused_secrets(needs):
         return "its pool does not allow a Secret that the task uses"
     if needs.workers and worker.name not in needs.workers:
