@@ -116,6 +116,33 @@ def test_neither_a_retry_nor_the_cache_reuses_an_approval(world):
     assert asked(world, tasks, defaults={"cache": True}).node("gate").phase == "Running"
 
 
+@pytest.mark.parametrize("fields", [{}, {"forEach": [1]}])
+@pytest.mark.parametrize("template", ["gate", "outer"])
+@pytest.mark.parametrize("cache", [False, True])
+def test_nor_do_they_reuse_a_child_workflow_that_asked_for_one(world, cache, template, fields):
+    world.template("gate", {"tasks": [gate()]})
+    world.template("outer", {"tasks": [{"name": "inner", "template": "gate"}]})
+    tasks = [{"name": "ask", "template": template, "cache": cache} | fields, task("b", after=["ask"])]
+
+    def asking():
+        nodes = ((each, each.node("gate")) for each in world.dispatches.values())
+        return next((each for each, node in nodes if node and node.phase == "Running"), None)
+
+    def approved_run(**spec):
+        dispatch = world.apply(tasks, **spec)
+        world.run_until(lambda: asking() or (dispatch.status and dispatch.status.phase.terminal))
+        assert asking(), "nobody was asked"
+        world.decide(asking(), "gate")
+        world.finish(dispatch)
+        return dispatch
+
+    first = approved_run()
+    second = approved_run(**({} if cache else {"retryOf": first.ref.name}))
+    assert second.status.phase == "Succeeded"
+    if not cache and not fields:
+        assert second.node("b").reused_from == first.ref.name
+
+
 def test_a_request_whose_node_is_deleted_is_written_again(world):
     dispatch = asked(world, [gate(timeout="1h")])
     request = dispatch.node("gate").approval

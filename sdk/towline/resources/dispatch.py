@@ -265,6 +265,8 @@ class DispatchStatus(Status):
     """Set if it could not start: the notifications that it sent of that, as its only tasks."""
     uses_urls: bool | None = None
     """Whether a task has read or published a URL. The result of such a child is never reused unchecked."""
+    has_approvals: bool | None = None
+    """Whether it or a child has an approval. The result of such a child is never reused."""
     operator_faults: int | None = None
     """How often the operator has crashed while it worked on this Dispatch. The second time fails it."""
     templates: TemplateVersions | None = None

@@ -1675,6 +1675,9 @@ spec:
                 type: boolean
                 description: Whether a task has read or published a URL. The result of such a child is never reused
                   unchecked.
+              hasApprovals:
+                type: boolean
+                description: Whether it or a child has an approval. The result of such a child is never reused.
               operatorFaults:
                 type: integer
                 description: How often the operator has crashed while it worked on this Dispatch. The second time
@@ -1806,12 +1809,14 @@ spec:
                 && [dyn(self).counters] == [dyn(oldSelf).counters] : !has(dyn(oldSelf).counters)) && (has(dyn(self).notify)
                 ? has(dyn(oldSelf).notify) && [dyn(self).notify] == [dyn(oldSelf).notify] : !has(dyn(oldSelf).notify))
                 && (has(dyn(self).usesUrls) ? has(dyn(oldSelf).usesUrls) && [dyn(self).usesUrls] == [dyn(oldSelf).usesUrls]
-                : !has(dyn(oldSelf).usesUrls)) && (has(dyn(self).operatorFaults) ? has(dyn(oldSelf).operatorFaults)
-                && [dyn(self).operatorFaults] == [dyn(oldSelf).operatorFaults] : !has(dyn(oldSelf).operatorFaults))
-                && (has(dyn(self).templates) ? has(dyn(oldSelf).templates) && [dyn(self).templates] == [dyn(oldSelf).templates]
-                : !has(dyn(oldSelf).templates)) && (has(dyn(self).access) ? has(dyn(oldSelf).access) && [dyn(self).access]
-                == [dyn(oldSelf).access] : !has(dyn(oldSelf).access)) && (has(dyn(self).conditions) ? has(dyn(oldSelf).conditions)
-                && [dyn(self).conditions] == [dyn(oldSelf).conditions] : !has(dyn(oldSelf).conditions))'
+                : !has(dyn(oldSelf).usesUrls)) && (has(dyn(self).hasApprovals) ? has(dyn(oldSelf).hasApprovals)
+                && [dyn(self).hasApprovals] == [dyn(oldSelf).hasApprovals] : !has(dyn(oldSelf).hasApprovals)) &&
+                (has(dyn(self).operatorFaults) ? has(dyn(oldSelf).operatorFaults) && [dyn(self).operatorFaults]
+                == [dyn(oldSelf).operatorFaults] : !has(dyn(oldSelf).operatorFaults)) && (has(dyn(self).templates)
+                ? has(dyn(oldSelf).templates) && [dyn(self).templates] == [dyn(oldSelf).templates] : !has(dyn(oldSelf).templates))
+                && (has(dyn(self).access) ? has(dyn(oldSelf).access) && [dyn(self).access] == [dyn(oldSelf).access]
+                : !has(dyn(oldSelf).access)) && (has(dyn(self).conditions) ? has(dyn(oldSelf).conditions) && [dyn(self).conditions]
+                == [dyn(oldSelf).conditions] : !has(dyn(oldSelf).conditions))'
               message: a terminal status is final
         required:
         - spec

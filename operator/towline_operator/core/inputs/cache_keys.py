@@ -114,6 +114,9 @@ def entry_for(state: State, job: Job, record: Record) -> CacheEntry | None:
     if record.versions == retry_keys.OF_CHILD:
         timeline.note_reuse(node, "not cacheable: the workflow that it returned uses URLs")
         return None
+    if record.versions == retry_keys.OF_APPROVAL:
+        timeline.note_reuse(node, "not cacheable: the workflow that it returned has an approval")
+        return None
     is_first, node.inputs.has_cached = not node.inputs.has_cached, True
     return CacheEntry(
         node_id=node.id,

@@ -21,6 +21,7 @@ from towline_operator.core.model.state import State
 Respell = Callable[[str], str]
 
 OF_CHILD = "child"  # `Record.versions` of a task whose child Dispatch used URLs, which nobody can check
+OF_APPROVAL = "approval"  # and of one whose child had an approval, which must be asked for again
 
 
 def code_of(graph: Graph, invocation: Invocation) -> Any:

@@ -138,6 +138,8 @@ def _ended(state: State, job: Job, status: DispatchStatus) -> None:
         record.result = status.result or encoded.NULL
         if status.uses_urls:
             record.versions, record.key = retry_keys.OF_CHILD, digest(record.key, job.node.run.ref.uid)
+        elif status.has_approvals:
+            record.versions = retry_keys.OF_APPROVAL
         del state.delegations[job.child_key]
         progress.finish_job(state, job, record)
         return

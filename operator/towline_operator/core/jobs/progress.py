@@ -156,7 +156,9 @@ def set_outcome(node: Node, outcome: Record, item_errors: list[Error] | None = N
     node.set_phase(outcome.phase)
     node.run.totals.reused += (outcome.reused_from is not None) - bool(known and known.reused_from)
     eligibility.note_place(node, outcome)
-    if outcome.versions:
+    if node.task.approval or outcome.versions == retry_keys.OF_APPROVAL:
+        node.run.status.has_approvals = True
+    elif outcome.versions:
         node.run.status.uses_urls = True
     if not (outcome.is_good or node.vertex.notification):
         node.run.status.error = node.run.status.error or outcome.error

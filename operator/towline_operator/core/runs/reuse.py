@@ -58,6 +58,8 @@ def _matching(node: Node, index: int | None, stamp: str | None = None) -> Iterat
     for source, record in (
         node.earlier(index) if _companions_succeeded(node) and not _must_rerun(node) else ()
     ):
+        if record.versions == retry_keys.OF_APPROVAL:
+            continue
         key = retry_keys.of_job(node, index, stamp, record.versions)
         if record.key == key and (record.result is None or results.has_parts(node, index, record)):
             yield source, record
@@ -77,6 +79,8 @@ def _why_not_reused(node: Node, index: int | None, stamp: str | None) -> str | N
         reason = "a task with which it must share a place runs again"
     elif record.versions == retry_keys.OF_CHILD:
         reason = "the workflow that it returned uses URLs, which its tasks check again"
+    elif record.versions == retry_keys.OF_APPROVAL:
+        reason = "the workflow that it returned has an approval, which is asked for again"
     elif record.key == retry_keys.of_job(node, index, stamp, record.versions):
         reason = "its outcome there lacks a part that this run picks"
     elif retry_keys.takes_paths(node, index) and stamp is None:
