@@ -426,19 +426,27 @@ spec:
                       - always
                       type: string
                     forEach:
-                      description: 'A list, a reference to one, `{range: N}` or `{$each: task}`. The result is the
-                        list of the results.'
+                      description: 'A list, a reference to one, `{range: N}`, `{$each: task}`, or a `zip` or `product`
+                        of lists.'
                       x-kubernetes-preserve-unknown-fields: true
                     toleratedFailures:
                       description: How many items may fail, or what share of them, such as "5%". They yield null.
                       minimum: 0
                       pattern: ^(100|[0-9]{1,2}(\.[0-9]+)?)%$
                       x-kubernetes-int-or-string: true
+                    localFiles:
+                      additionalProperties:
+                        type: string
+                      type: object
+                      description: The uploads that references in `inputs` may name, by `file:` URL. The command
+                        line sets it.
+                      x-kubernetes-map-type: atomic
                     outputs:
                       additionalProperties:
                         maxLength: 1024
                         type: string
                       description: Files and directories that the task must leave in its working directory, by name.
+                        Globs too.
                       maxProperties: 64
                       type: object
                       x-kubernetes-map-type: atomic

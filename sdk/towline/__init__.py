@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from towline.authoring.commands import command
     from towline.authoring.handles import output, secret
     from towline.authoring.options import setup_step
+    from towline.authoring.sequences import files, product, zip
     from towline.authoring.sleeps import sleep
     from towline.authoring.stages import Pipeline, Stage
     from towline.authoring.tasks import Task, task
@@ -37,6 +38,9 @@ else:
         "approval": "authoring.approvals",
         "command": "authoring.commands",
         "setup_step": "authoring.options",
+        "files": "authoring.sequences",
+        "product": "authoring.sequences",
+        "zip": "authoring.sequences",
         "sleep": "authoring.sleeps",
         "output": "authoring.handles",
         "secret": "authoring.handles",
@@ -84,8 +88,10 @@ __all__ = [
     "approval",
     "command",
     "counter",
+    "files",
     "get_run",
     "output",
+    "product",
     "secret",
     "setup_step",
     "sleep",
@@ -93,4 +99,5 @@ __all__ = [
     "task_metadata",
     "template",
     "workflow",
+    "zip",
 ]

@@ -7,11 +7,13 @@ import reprlib
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 from towline.authoring import options as fields
+from towline.authoring import sequences
 from towline.authoring.approvals import Approval
 from towline.authoring.code import Code
 from towline.authoring.commands import Program
@@ -19,6 +21,9 @@ from towline.authoring.handles import Output, Secret
 from towline.authoring.naming import Names
 from towline.authoring.options import SetupStep, WorkflowOptions
 from towline.authoring.pending import Condition, Pending, plain_scalar
+from towline.authoring.result_types import ResultTypes
+from towline.authoring.sent_files import SentFiles
+from towline.authoring.sequences import Combination
 from towline.authoring.sleeps import Sleep
 from towline.authoring.stages import Block
 from towline.authoring.tasks import Task
@@ -35,7 +40,12 @@ from towline.resources.fields import format_duration
 from towline.resources.problems import Invalid, validate
 from towline.store import file_stamps
 
-_ITEM = object()  # stands for the item among the arguments of a mapped task
+
+@dataclass(frozen=True)
+class _Item:
+    """Stands for the item, or an element of it, among the arguments of a mapped task."""
+
+    path: tuple[int, ...] = ()
 
 
 class Builder:
@@ -46,6 +56,7 @@ class Builder:
         self.pools: dict[str, Json] = {}
         self.names = Names()
         self.block: Block | None = None  # the innermost Pipeline or Stage that is open
+        self.files, self.types = SentFiles(), ResultTypes()
         self._defaults: Json = {}
 
     @contextmanager
@@ -95,9 +106,32 @@ class Builder:
     def map(
         self, called: Task[..., Any], items: Iterable[Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> Pending:
-        invocation = self._checked_invocation(called, (_ITEM, *args), kwargs)
-        result = self._add(called, invocation | {"forEach": self._items(items)})
-        self.code.shared_state.note_arguments(result._task, called.fn, (_ITEM, *args), kwargs)
+        return self._map(called, self._items(items), (_Item(), *args), kwargs)
+
+    def starmap(
+        self, called: Task[..., Any], items: Iterable[Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> Pending:
+        if isinstance(items, Pending):
+            width = self.types.length(items._task, (*items._path, 0))
+        else:
+            items = items if isinstance(items, Combination) else sequences.of_rows(items)
+            width = len(items.lists)
+        if width is None:
+            raise InvalidWorkflow(
+                f"starmap must know how many arguments each item of {items!r} holds; "
+                "annotate that task as returning list[tuple[A, B]], or use towline.zip"
+            )
+        if not width:  # there are no rows, so the arguments cannot be checked
+            return self._add(called, self._invocation(called.fn, args, kwargs) | {"forEach": []})
+        return self._map(
+            called, self._items(items), (*(_Item((each,)) for each in range(width)), *args), kwargs
+        )
+
+    def _map(
+        self, called: Task[..., Any], items: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> Pending:
+        result = self._add(called, self._checked_invocation(called, args, kwargs) | {"forEach": items})
+        self.code.shared_state.note_arguments(result._task, called.fn, args, kwargs)
         return result
 
     def order(self, later: Pending, earlier: Iterable[Any]) -> None:
@@ -144,6 +178,7 @@ class Builder:
         if isinstance(called.fn, Program) and called.fn.parse:
             given["parse"] = called.fn.parse
         definition = self.tasks[name] = {"name": name} | invocation | self._options(name, given, invocation)
+        self.types.add(name, called.fn, is_list=bool(definition.keys() & {"forEach", "gang", "runOn"}))
         if "call" in definition:
             self._set_call(called.fn, definition)
         if self.block:
@@ -254,7 +289,11 @@ class Builder:
         if isinstance(function, Program):
             if kwargs:
                 raise TypeError(f"a command takes no keyword arguments, but got {', '.join(kwargs)}")
-            return {"command": [self.template(word) for word in function.words(args)]}
+            words = (
+                os.fspath(each) if isinstance(each, os.PathLike) and not self.files.includes(each) else each
+                for each in (*function.argv, *args)
+            )
+            return {"command": [self.template(word) for word in words]}
         invocation: Json = {"call": ""}  # filled in later, since it depends on the arguments
         if args:
             invocation["args"] = [self.template(value) for value in args]
@@ -265,6 +304,8 @@ class Builder:
         return invocation
 
     def _items(self, items: Iterable[Any]) -> Any:
+        if isinstance(items, Combination):
+            return {items.kind: [self.template(each, split=True) for each in items.lists]}
         if isinstance(items, Pending):
             whole = self._reference(items)
             mapped = not items._path and "forEach" in self.tasks[items._task]
@@ -289,8 +330,10 @@ class Builder:
 
     def template(self, value: Any, *, split: bool = False) -> Any:
         """Convert a value to its form in a manifest, with references in place of pending results."""
-        if value is _ITEM:
-            return {"$item": "value"}
+        if isinstance(value, _Item):
+            return {"$item": "value"} | ({"path": list(value.path)} if value.path else {})
+        if self.files.includes(value):
+            return {"$value": self.files.encode(value, self.submission)}
         if isinstance(value, Pending):
             return self._reference(value)
         if isinstance(value, Secret):
@@ -301,7 +344,8 @@ class Builder:
             )
         if isinstance(value, Task) and isinstance(value.fn, Program):
             raise InvalidWorkflow(f"the command {value.fields['name']!r} was not called; add () to run it")
-        if next(_pending_in(value), None) is None:
+        has_files = bool(self.files) and any(map(self.files.includes, _leaves(value)))
+        if not has_files and next(_pending_in(value), None) is None:
             template = literal_of(value, self.submission, split=split)
             if isinstance(template, dict) and "$value" in template:
                 self.code.note_value(value, template["$value"])
@@ -310,20 +354,30 @@ class Builder:
             return [self.template(item) for item in value]
         if type(value) is dict and keys_survive(value) and not any(key.startswith("$") for key in value):
             return {key: self.template(item) for key, item in value.items()}
+        if has_files:
+            raise InvalidWorkflow(
+                f"a path from towline.files cannot travel in this {type(value).__name__}; pass it alone, "
+                "in a list, in a dict with sorted keys, or through starmap"
+            )
         # A manifest has no tuples and sorts its keys, so a small task puts these together.
         parts = [list(pair) for pair in value.items()] if type(value) is dict else list(value)
         assemble: Task[..., Any] = Task(type(value), {"name": f"make-{type(value).__name__}"})
         return self._reference(self.call(assemble, (parts,), {}))
 
 
-def _pending_in(value: Any) -> Iterator[Pending]:
+def _leaves(value: Any) -> Iterator[Any]:
+    """All that is in a value's plain lists, tuples and dicts, at any depth."""
     stack, seen = [value], set()
     while stack:
-        if isinstance(value := stack.pop(), Pending):
+        if type(value := stack.pop()) not in (list, tuple, dict):
             yield value
-        elif type(value) in (list, tuple, dict) and id(value) not in seen:
+        elif id(value) not in seen:
             seen.add(id(value))
             stack.extend(reversed(value.values() if type(value) is dict else value))
+
+
+def _pending_in(value: Any) -> Iterator[Pending]:
+    return (each for each in _leaves(value) if isinstance(each, Pending))
 
 
 def name_of(function: Callable[..., Any]) -> str:

@@ -19,11 +19,8 @@ class Program:
     argv: tuple[Any, ...]
     parse: Literal["json", "lines"] | None
 
-    def words(self, args: tuple[Any, ...]) -> list[Any]:
-        return [os.fspath(word) if isinstance(word, os.PathLike) else word for word in (*self.argv, *args)]
-
     def __call__(self, *args: Any) -> Any:
-        return Command([as_text(word) for word in self.words(args)], {}, self.parse)()
+        return Command([as_text(word) for word in (*self.argv, *args)], {}, self.parse)()
 
 
 def command(

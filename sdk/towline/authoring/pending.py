@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from towline.errors import InvalidWorkflow
@@ -54,7 +54,8 @@ def _junction(operator: str) -> Callable[..., Any]:
 
 
 class Pending:
-    """It can be passed to tasks, indexed, returned, and compared for `when`.
+    """It can be passed to tasks, indexed, returned, and compared for `when`. With an annotation, it can be
+    unpacked and asked for fields.
 
     Any other use is an error that names the fix.
     """
@@ -82,15 +83,24 @@ class Pending:
     def __invert__(self) -> Condition:
         return Condition(self, "computed with", "not", [self])
 
-    def __getattr__(self, name: str) -> NoReturn:
+    def __getattr__(self, name: str) -> Pending:
         if name.startswith("_"):
             raise AttributeError(name)
-        _refusal(f"asked for .{name}")(self)
+        if not self._builder.types.has_field(self._task, self._path, name):
+            fix = "do this in a task, or annotate the result as a dataclass or named tuple with that field"
+            _refusal(f"asked for .{name}", fix)(self)
+        return self[name]
+
+    def __iter__(self) -> Iterator[Pending]:
+        if (length := self._builder.types.length(self._task, self._path)) is None:
+            _refusal(
+                "looped over or unpacked",
+                "use task.map(result) to run a task for each item, or result[0] for a part; "
+                "to unpack it, annotate the task as returning tuple[A, B]",
+            )(self)
+        return (self[position] for position in range(length))
 
     __bool__ = _refusal("tested in `if` or `while`", "pass it to a task, and decide there")
-    __iter__ = _refusal(
-        "looped over or unpacked", "use task.map(result) to run a task for each item, or result[0] for a part"
-    )
     __len__ = __contains__ = _refusal("looked into")
     __str__ = __format__ = _refusal("made into text")
     __index__ = __int__ = __float__ = __round__ = _refusal("used as a number")
@@ -127,5 +137,10 @@ class Condition(Pending):
     def _refuse(self, *_: object) -> NoReturn:
         fix = "there, combine conditions with &, | and ~. Or pass it to a task, and do this there"
         _refusal(f"{self._use}, except in a task's `when`", fix)(self)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self._refuse()
 
     __bool__ = __getitem__ = __iter__ = __str__ = __format__ = __reduce_ex__ = after = _refuse

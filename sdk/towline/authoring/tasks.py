@@ -41,6 +41,15 @@ class Task(Decorated, Generic[P, R]):
         function: Callable[..., R] = self.fn
         return [function(item, *args, **kwargs) for item in items]
 
+    def starmap(self, items: Iterable[Iterable[Any]], /, *args: Any, **kwargs: Any) -> list[R]:
+        """As `map`, for items that each hold several first arguments, such as those of `towline.zip`."""
+        if builder := building.get():
+            return cast(list[R], builder.starmap(self, items, args, kwargs))
+        if not self._is_wanted():
+            return cast(list[R], None)
+        function: Callable[..., R] = self.fn
+        return [function(*item, *args, **kwargs) for item in items]
+
     def _is_wanted(self) -> bool:
         """In a direct call a comparison gives a plain bool, and Python makes -2 of `~True`."""
         when = self.fields.get("when", True)

@@ -10,7 +10,7 @@ import typer
 from towline.cli.options import Exit
 from towline.client.backend import Backend
 from towline.errors import InvalidWorkflow
-from towline.manifest import graph_limits, parameters, reader, template_uses
+from towline.manifest import graph_limits, parameters, reader, referenced_files, template_uses
 from towline.manifest.contents import Manifest, run_of_template
 from towline.manifest.deployment import TEMPLATE, Deployment
 from towline.manifest.submission import Submission
@@ -47,7 +47,17 @@ def load(file: str, assignments: list[str], connect: Connect, is_local: bool = F
         from towline.cli import python_files
 
         return python_files.load(match["path"], match["name"], assignments)
-    return _with_parameters(_read(file, is_local), assignments, connect)
+    manifest = _read(file, is_local)
+    submission = _with_parameters(manifest, assignments, connect)
+    referenced_files.upload(submission, manifest.folder)
+    for each in submission.templates:
+        given = (
+            submission.spec.get("parameters")
+            if each.dispatch["metadata"]["name"] == submission.spec.get("template")
+            else None
+        )
+        referenced_files.upload(each, manifest.folder, given)
+    return submission
 
 
 def load_deployment(file: str, assignments: list[str], is_local: bool) -> Deployment:
@@ -62,6 +72,8 @@ def load_deployment(file: str, assignments: list[str], is_local: bool) -> Deploy
         parameters.override(
             template, assignments, manifest.float_parameters(template.dispatch["metadata"]["name"])
         )
+    for each in deployment.templates:
+        referenced_files.upload(each, manifest.folder)
     return deployment
 
 
@@ -113,6 +125,8 @@ def _lint(file: str, manifest: Manifest | None, assignments: list[str], strict: 
                 _with_parameters(manifest, assignments, None).close()
             for each in (*manifest.dispatches, *manifest.templates):
                 graph_limits.check_items(each.data["spec"])
+            for each in manifest.dispatches:
+                list(referenced_files.find(each.data["spec"], manifest.folder))
     except InvalidWorkflow as error:
         say(f"{file}: error: {error}")
         return False

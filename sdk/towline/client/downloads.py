@@ -16,6 +16,7 @@ from towline.client import item_records
 from towline.data import archives, encoded
 from towline.errors import DamagedData, NotFound, TowlineError
 from towline.resources.node import Record
+from towline.store import files
 
 if TYPE_CHECKING:
     from towline.client.run import Run
@@ -28,6 +29,7 @@ class _File(NamedTuple):
     run: "Run[Any]"
     marker: dict[str, Any]
     target: Path
+    own_name: Path | None  # a second name for it: the one that it had in the task's directory
 
 
 def download(run: "Run[Any]", directory: Path, task: str | None, force: bool) -> list[Path]:
@@ -37,11 +39,9 @@ def download(run: "Run[Any]", directory: Path, task: str | None, force: bool) ->
     found = list(_files(run, directory, task, damage.append))
     if twice := [target for target, count in Counter(each.target for each in found).items() if count > 1]:
         raise TowlineError(f"two tasks have files that would be {twice[0]}; download each task by itself")
-    for each in found:
-        if os.path.lexists(each.target) and not force:
-            raise TowlineError(
-                f"{each.target} exists; choose another directory, or use --force to replace it"
-            )
+    for target in filter(None, (path for each in found for path in (each.target, each.own_name))):
+        if os.path.lexists(target) and not force:
+            raise TowlineError(f"{target} exists; choose another directory, or use --force to replace it")
     for each in found:
         try:
             _write(each, directory)
@@ -67,12 +67,21 @@ def _files(
     while pending:
         run, directory, task = pending.pop()
         with run.fetching(verify=False) as fetch:
-            for state in (each for each in run.tasks() if task in (None, each.name)):
+            run.status()
+            graph, states = run.graph_and_states()
+            for state in (each for each in states if task in (None, each.name)):
+                own = (
+                    _own_names(graph.vertex(graph.ids[state.name]).task.outputs)
+                    if state.name in graph.ids
+                    else {}
+                )
                 for index, record in item_records.records(state.status, fetch, on_damage):
                     folder = directory / _safe_path(state.name) / ("" if index is None else str(index))
-                    yield from (
-                        _File(run, marker, folder / _safe_path(name)) for name, marker in _files_of(record)
-                    )
+                    for name, marker in _files_of(record):
+                        is_renamed = name in own and marker["format"] == archives.FILE
+                        yield _File(
+                            run, marker, folder / _safe_path(name), folder / own[name] if is_renamed else None
+                        )
                     if record.child:
                         try:
                             pending.append(
@@ -81,6 +90,15 @@ def _files(
                         except NotFound:
                             if record.phase.terminal and record.is_good:
                                 _warn_deleted(record.child.name, state.name)
+
+
+def _own_names(outputs: dict[str, str]) -> dict[str, Path]:
+    """The name that each output has in its task's directory, where no other output is in the way of it."""
+    own = {name: _safe_path(Path(path).name) for name, path in outputs.items()}
+    taken = Counter(
+        [*own.values(), Path(KEPT_WORKDIR), *(Path(_safe_path(name).parts[0]) for name in outputs)]
+    )
+    return {name: path for name, path in own.items() if taken[path] == 1}
 
 
 def _warn_deleted(child: str, task: str) -> None:
@@ -120,3 +138,5 @@ def _write(file: _File, directory: Path) -> None:
             shutil.rmtree(file.target)
         file.target.unlink(missing_ok=True)
         draft.replace(file.target)
+        if file.own_name:
+            files.link_or_copy(file.target, file.own_name)

@@ -9,7 +9,7 @@ import os
 import shutil
 import stat
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
@@ -35,11 +35,12 @@ class Packed(NamedTuple):
     format: str
 
 
-def pack(path: Path, directory: Path, *, lenient: bool = False) -> Packed:
+def pack(path: Path, directory: Path, *, lenient: bool = False, only: Iterable[Path] | None = None) -> Packed:
     """Write the object for `path` into `directory`, named by its digest. It is a copy.
 
     A link that leads out of a directory is refused, as is a socket or a pipe. If `lenient`, they are left
-    out, and so is what cannot be read. Raises `BadArchive` and `OSError`.
+    out, and so is what cannot be read. `only` names the parts of a directory to take, relative to it.
+    Raises `BadArchive` and `OSError`.
     """
     root = Path(os.path.realpath(path))
     mode = root.stat().st_mode
@@ -52,7 +53,7 @@ def pack(path: Path, directory: Path, *, lenient: bool = False) -> Packed:
             _check_size(root.stat().st_size)
             shutil.copyfile(root, draft)
         else:
-            _write_tar(root, draft, lenient)
+            _write_tar(root, draft, lenient, None if only is None else {root / each for each in only})
         with draft.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
         size = draft.stat().st_size
@@ -106,9 +107,13 @@ def _check_count(entries: int) -> None:
         raise BadArchive(f"it holds more than {limits.ENTRIES:,} entries, which is the limit")
 
 
-def _write_tar(root: Path, draft: Path, lenient: bool) -> None:
+def _write_tar(root: Path, draft: Path, lenient: bool, only: set[Path] | None) -> None:
+    paths = _walk(root, draft.parent, lenient)
+    if only is not None:
+        on_the_way = {folder for each in only for folder in each.parents}
+        paths = (each for each in paths if each in on_the_way or not only.isdisjoint((each, *each.parents)))
     with tarfile.open(draft, "w", format=tarfile.PAX_FORMAT, encoding="utf-8") as archive:
-        for count, path in enumerate(_walk(root, draft.parent, lenient), start=1):
+        for count, path in enumerate(paths, start=1):
             _check_count(count)
             try:
                 member = _describe(path, root)

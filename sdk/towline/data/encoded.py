@@ -10,11 +10,13 @@ a dict with one of these as its only key.
 
 A task's files are `$stored` too, with the format "file" or "directory" (a tar archive). Those of a task with
 items are a list of such markers, with null for an item that has none.
+One in the format "input" is a value: the relative "path" at which a task finds a copy of the object. Its
+"kind" is "file" or "directory".
 
-The last two may have "length", if the value is a sequence that a forEach can walk, and "python" (such as
-"cpython-3.11"), if the pickle holds bytecode, which only that version can load. The pickle of a NumPy boolean
-or integer has its plain value in "scalar", for `when` and `range`. That of a finite NumPy float has it in
-"$float", which is no part of any key.
+`$pickle` and `$stored` may have "length", if the value is a sequence that a forEach can walk, and "python"
+(such as "cpython-3.11"), if the pickle holds bytecode, which only that version can load. The pickle of a
+NumPy boolean or integer has its plain value in "scalar", for `when` and `range`. That of a finite NumPy float
+has it in "$float", which is no part of any key.
 
 Three more notes tell the cache and a retry what a value is, since the operator never unpickles:
 
@@ -44,6 +46,7 @@ PATHS = "$paths"
 PARTS = "$parts"
 FLOAT = "$float"
 
+INPUT = "input"
 NULL = "null"
 
 _BYTES_BEFORE_KEY = re.compile(

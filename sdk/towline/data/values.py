@@ -46,6 +46,10 @@ class Prefetcher(abc.ABC):
     @abc.abstractmethod
     def expect(self, digests: list[str]) -> None: ...
 
+    def stage(self, body: dict[str, Any]) -> Path:
+        """The path of a value in the format "input". A task's process also puts the file there."""
+        return Path(body["path"])
+
 
 class BadValue(Exception):
     """A value cannot be encoded or decoded. The message says why."""
@@ -345,6 +349,8 @@ def _build(tree: Any, fetch: Fetch) -> Any:
         return copy.deepcopy(body)
     if body.get("format") == "json":
         return _parse(fetch(body["digest"]).read_text("utf-8"), fetch)
+    if body.get("format") == encoded.INPUT:
+        return fetch.stage(body) if isinstance(fetch, Prefetcher) else Path(body["path"])
     return _unpickle(body, fetch)
 
 
@@ -361,12 +367,7 @@ def _decode_part(tree: Any, path: references.Path, fetch: Fetch) -> Any:
 
 def _descend(value: Any, path: references.Path, start: int, stop: int) -> Any:
     for step in path[start:stop]:
-        try:
-            value = value[step]
-        except (LookupError, TypeError):
-            raise references.BadReference(
-                f"path {json.dumps(path)} leads nowhere: a {type(value).__name__} has no part {step!r}"
-            ) from None
+        value = references.pick_step(value, step, path)
     return value
 
 

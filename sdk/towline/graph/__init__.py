@@ -5,7 +5,7 @@ of a large graph, and `templates` expands a spec that names one.
 """
 
 from towline.graph.compiler import compile_graph, extend, names_needed, too_many_edges
-from towline.graph.linker import store_url
+from towline.graph.linker import store_url, stored_at
 from towline.graph.model import ALL_TASKS, FileInput, Graph, Vertex
 from towline.graph.packing import pack_tasks, stored_digest, unpack_tasks
 
@@ -19,6 +19,7 @@ __all__ = [
     "names_needed",
     "pack_tasks",
     "store_url",
+    "stored_at",
     "stored_digest",
     "too_many_edges",
     "unpack_tasks",

@@ -8,13 +8,14 @@ from typing import Any
 
 from towline.data import encoded
 from towline.graph.model import FileInput, Graph, Vertex
-from towline.protocol import conditions, limits, references, urls, yaml_hints
+from towline.protocol import combinations, conditions, limits, references, urls, yaml_hints
 from towline.protocol.references import BadReference, Reference, suggest
 from towline.resources.problems import MOST_PROBLEMS, Invalid, Location
 from towline.resources.task import Invocation, check_path
 
 # Limits the work on "did you mean" hints, each of which compares a word with all names.
 _SUGGESTION_BUDGET = 2_000_000
+_MOST_LISTS = 64
 _WHERE_ALLOWED = {
     "$item": "only the arguments, command and env of a task with forEach can use",
     "$from": "only tasks and the result can use",
@@ -28,7 +29,8 @@ def store_url(digest: str, size: int, *, directory: bool = False, executable: bo
     return f"store:{'directory' if directory else 'program' if executable else 'file'}/{digest}/{size}"
 
 
-def _stored_at(url: Any) -> str | None:
+def stored_at(url: Any) -> str | None:
+    """The encoded value of the upload at a `store_url`."""
     pattern = r"store:(file|program|directory)/([0-9a-f]{64})/([0-9]{1,12})"
     match = re.fullmatch(pattern, url) if type(url) is str else None
     if match is None:
@@ -170,19 +172,30 @@ class Linker:
 
     def _for_each(self, vertex: Vertex) -> list[int]:
         items = vertex.task.for_each
-        whole = references.key_of(items) is not None
+        if kind := combinations.kind_of(items):
+            if not (isinstance(lists := items[kind], list) and 0 < len(lists) <= _MOST_LISTS):
+                self.report(
+                    "forEach", f"{kind} takes a list of 1 to {_MOST_LISTS} lists, ranges or references"
+                )
+                return []
+            return [producer for each in lists for producer in self._sequence(vertex, each)]
         if isinstance(items, dict) and items.keys() == {"$each"}:
             followed = self._task("forEach", items["$each"])
             if followed and followed.task.for_each is None:
                 self.report("forEach", f"$each names {followed.task.name!r}, which has no forEach")
             vertex.each = followed.id if followed else None
             return []
+        return [] if items is None else self._sequence(vertex, items)
+
+    def _sequence(self, vertex: Vertex, items: Any) -> list[int]:
+        whole = references.key_of(items) is not None
         if isinstance(items, dict) and items.keys() == {"range"}:
             count = items["range"]
             if not references.key_of(count) and (type(count) is not int or not 0 <= count <= limits.ITEMS):
                 self.report("forEach", f"range must be a whole number from 0 to the limit, {limits.ITEMS:,}")
-        elif not (items is None or whole or isinstance(items, list)):
-            self.report("forEach", "forEach takes a list, a reference to one, {range: N} or {$each: task}")
+        elif not (whole or isinstance(items, list)):
+            text = "a list, a reference to one, {range: N}, {$each: task}, {zip: LISTS} or {product: LISTS}"
+            self.report("forEach", f"forEach takes {text}")
         needed = self.evaluated("forEach", items, split=whole)
         for producer in needed if whole and vertex.task.cache else ():
             self.graph.vertex(producer).by_item = True
@@ -227,6 +240,12 @@ class Linker:
             if self._is_url(source):
                 vertex.urls[path] = source
                 found += self._url("inputs", f"input {path!r}", source, urls.check_source, *allowed)
+        for url, upload in (task.local_files or {}).items():
+            if stored := stored_at(upload):
+                vertex.local_files = vertex.local_files or {}
+                vertex.local_files[url] = stored
+            else:
+                self.report("localFiles", f"localFiles: {url!r} names no upload")
         for name, target in task.publish.items():
             if name not in task.outputs:
                 hint = yaml_hints.lost_key(name, task.outputs) or self._suggest(name, task.outputs)
@@ -267,7 +286,7 @@ class Linker:
         return [each.parent for each in vertex.files.values() if each.parent is not None]
 
     def _file(self, path: str, source: Any) -> FileInput | None:
-        if stored := _stored_at(source):
+        if stored := stored_at(source):
             return FileInput(None, stored)
         if isinstance(source, str) and source.startswith("file:"):
             self.report(

@@ -38,6 +38,7 @@ class Vertex:
     secrets: tuple[str, ...] = ()
     files: dict[str, FileInput] = field(default_factory=dict)  # by path
     urls: dict[str, Any] = field(default_factory=dict)  # the inputs that a worker fetches, by path
+    local_files: dict[str, str] | None = None  # encoded, by the `file:` URL that a reference may give
     each: int | None = None  # the parent that it follows item by item
     streams: bool = False  # it uses only that parent's items, so it need not wait for the parent to end
     epilogue: bool = False  # it runs after the group ALL_TASKS, and so is not a member

@@ -11,7 +11,7 @@ from towline.data import encoded
 from towline.errors import InvalidWorkflow
 from towline.graph import too_many_edges, unpack_tasks
 from towline.manifest.decoding import Unreadable
-from towline.protocol import limits, references
+from towline.protocol import combinations, limits, references
 from towline.resources.dispatch import Payload
 from towline.resources.problems import Invalid
 
@@ -105,6 +105,8 @@ def _check_items(spec: dict[str, Any]) -> None:
 
 
 def _count(items: Any, parameters: dict[str, Any]) -> int:
+    if kind := combinations.kind_of(items):
+        return combinations.count(kind, [_count(each, parameters) for each in items[kind]])
     if isinstance(items, dict) and items.keys() == {"range"}:
         count = encoded.scalar_of(_known(items["range"], parameters))
         return max(count, 0) if type(count) is int else 0

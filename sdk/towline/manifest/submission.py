@@ -26,6 +26,7 @@ TTL_ANNOTATION = f"{names.GROUP}/ttl-seconds"  # on a local run, so that listing
 # The operator reads the whole Dispatch again at each change of its status, so a small one is quicker.
 _PLAIN_TASKS_BYTES = 64 * limits.KIB
 _INLINE_BYTES = 96 * limits.KIB
+_MOST_UPLOADS = limits.INLINE_TASKS  # what `spec.uploads` holds
 _PREFIX_LENGTH = 58  # with the suffix, a DNS label
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # no vowels, so no words
 
@@ -109,6 +110,10 @@ class Submission:
                 reason = getattr(error, "strerror", None) or error
                 raise InvalidWorkflow(f"the input {path} cannot be sent: {reason}") from None
             self.uploads[packed.digest] = packed.path
+            if len(self.uploads) > _MOST_UPLOADS:
+                raise InvalidWorkflow(
+                    f"a run has at most {_MOST_UPLOADS:,} input files; send their directory, or use a bucket"
+                )
             directory = packed.format == archives.DIRECTORY
             self._urls[path] = store_url(
                 packed.digest, packed.size, directory=directory, executable=executable

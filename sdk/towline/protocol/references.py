@@ -110,6 +110,8 @@ def _refuse_misspelt(tree: dict[str, Any]) -> None:
 
 def as_text(value: Any) -> str:
     """How a value appears in a command, an environment variable or a `$concat`."""
+    if hasattr(value, "__fspath__"):
+        return str(value.__fspath__())
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
@@ -132,13 +134,21 @@ def substitute(tree: Any, resolve: Callable[[Reference], Any]) -> Any:
 def pick(value: Any, path: Path) -> Any:
     """The part of `value` at `path`."""
     for step in path:
-        try:
-            value = value[step]
-        except (LookupError, TypeError):
-            raise BadReference(
-                f"path {json.dumps(path)} leads nowhere: a {type(value).__name__} has no part {step!r}"
-            ) from None
+        value = pick_step(value, step, path)
     return value
+
+
+def pick_step(value: Any, step: str | int, path: Path) -> Any:
+    """One step of `path`: a key, a position, or a field of a dataclass or a named tuple."""
+    try:
+        return value[step]
+    except (LookupError, TypeError):
+        kind = type(value)
+        if step in (*getattr(kind, "__dataclass_fields__", ()), *getattr(kind, "_fields", ())):
+            return getattr(value, str(step))
+        raise BadReference(
+            f"path {json.dumps(path)} leads nowhere: a {kind.__name__} has no part {step!r}"
+        ) from None
 
 
 def path_key(path: Path) -> str:

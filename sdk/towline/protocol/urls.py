@@ -53,7 +53,7 @@ def check_source(url: str) -> None:
     if url.startswith(BUCKETS):
         in_bucket(url)
     elif not url.startswith(HTTPS):
-        raise BadUrl(f"{shown(url)!r} does not begin with s3://, gs://, az:// or https://")
+        raise BadUrl(f"{shown(url)!r} does not begin with s3://, gs://, az:// or https://, nor with file:")
     elif not has_host(url):
         raise BadUrl("an https:// URL needs a valid host and port")
 

@@ -186,6 +186,7 @@ class DefineTask(Message):
     env: dict[str, Template] = {}
     inputs: dict[str, Value] = {}  # the results that `$from` names
     items: Value | None = None  # the sequence that `$item` walks; None if an item's value is its index
+    # From protocol 2 on, `items` may also be {"zip": [SEQUENCE, ...]} or {"product": [SEQUENCE, ...]}.
     executor: str | None = None
     executor_options: str = "{}"  # JSON
     timeout: float | None = None
@@ -195,6 +196,7 @@ class DefineTask(Message):
     outputs: dict[str, str] = {}  # paths, by name
     stdout: str | None = None
     urls: dict[str, Template] = {}  # to fetch and stage, by path
+    local_files: dict[str, Value] = {}  # what those that resolve to a `file:` URL stand for
     publish: dict[str, Template] = {}  # URLs, by the name of an output
     webhook: Webhook | None = None  # post this, in place of the invocation and with no setup
     keep_workdir: bool = False  # after a failure

@@ -248,11 +248,13 @@ class TaskDefinition(TaskOptions, Invocation):
     run_if: Literal["succeeded", "failed", "always"] = "succeeded"
     """How its parents must have ended. With `failed` or `always` and no parents, it follows all tasks."""
     for_each: Any = None
-    """A list, a reference to one, `{range: N}` or `{$each: task}`. The result is the list of the results."""
+    """A list, a reference to one, `{range: N}`, `{$each: task}`, or a `zip` or `product` of lists."""
     tolerated_failures: CountOrPercent = 0
     """How many items may fail, or what share of them, such as "5%". They yield null."""
+    local_files: dict[str, str] | None = None
+    """The uploads that references in `inputs` may name, by `file:` URL. The command line sets it."""
     outputs: dict[str, RelativePath] = Field(default_factory=dict, max_length=64)
-    """Files and directories that the task must leave in its working directory, by name."""
+    """Files and directories that the task must leave in its working directory, by name. Globs too."""
     publish: dict[str, Any] = Field(default_factory=dict, max_length=64)
     """A URL for each of these outputs, to which it is copied before the task counts as done."""
     stdout: RelativePath | None = None

@@ -234,6 +234,7 @@ class Attempt(Activity):
             self._reused = await self._url_files.find_reusable()
             if not self._reused:
                 self._extras["fetched"] = await self._url_files.fetch()
+                self._extras["uploaded"] = self._url_files.uploaded
 
     async def _begin(self) -> asyncio.Future[Done | None]:
         """Acquire a process and send it the task. Returns the future reply."""

@@ -42,15 +42,26 @@ class UrlFiles:
         self, components: Components, task: wire.DefineTask, assign: wire.Assign, given: Urls, pins: set[str]
     ) -> None:
         self._components, self._task, self._assign, self._pins = components, task, assign, pins
-        self._sources, self._targets = given["inputs"], given["publish"]
+        self._sources, self._targets = dict(given["inputs"]), given["publish"]
+        self.uploaded: dict[str, str] = {}  # the inputs that are the submitter's files, as encoded values
         self._copies: dict[str, Copy] = {}
         self._versions: dict[str, str] = {}
-        for path, url in self._sources.items():
+        for path, url in given["inputs"].items():
             with _failing("BadInput", f"the input {path!r}"):
-                urls.check_source(url)
+                if url.startswith(urls.FILE):
+                    self.uploaded[path] = self._versions[path] = self._local_file(self._sources.pop(path))
+                else:
+                    urls.check_source(url)
         for name, url in self._targets.items():  # now, and not after the task has done its work
             with _failing("BadInput", f"publish {name!r}"):
                 self._check_target(url)
+
+    def _local_file(self, url: str) -> str:
+        if url not in self._task.local_files:
+            raise urls.BadUrl(
+                f"{urls.shown(url)} was not sent with the run; give its manifest to the `towline` command"
+            )
+        return self._task.local_files[url]
 
     def _check_target(self, url: str) -> None:
         urls.check_target(url)
@@ -77,7 +88,9 @@ class UrlFiles:
 
         if self._assign.reusable:
             await transfer_concurrently(look, list(self._sources))
-        fits = (each for each in self._assign.reusable if not self._sources or each.versions == self.versions)
+        fits = (
+            each for each in self._assign.reusable if not self._versions or each.versions == self.versions
+        )
         return next(fits, None)
 
     async def fetch(self) -> dict[str, str]:

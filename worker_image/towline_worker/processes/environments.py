@@ -36,7 +36,9 @@ def resolve(
         elif target == "value" and assign.item is not None:
             whole = _plain(assign.item)
         elif target == "value" and task.items is not None:
-            whole = _plain(task.items)[assign.index]
+            whole = _plain(task.items)[
+                assign.index
+            ]  # a zip or a product raises KeyError, and is left to a runner
         else:
             whole = assign.index
         return references.pick(whole, reference.path)

@@ -1,12 +1,15 @@
 """Fills in the references in a task's arguments, command and environment."""
 
+import functools
 import json
 from typing import Any
 
 from towline.data import encoded, values
-from towline.protocol import references
+from towline.protocol import combinations, references
 from towline.protocol.references import Reference
 from towline_worker.runner.protocol import Order, Urls, WireDict
+
+_COMBINED = tuple(f'{{"{kind}":' for kind in combinations.KINDS)
 
 
 class Templates:
@@ -73,5 +76,22 @@ class Resolver:
         if target == "value" and "item" in self._assign:
             return values.decode(self._assign["item"], self._fetch, path)
         if target == "value" and "items" in self._task:
-            return values.decode(self._task["items"], self._fetch, (self._assign["index"], *path))
+            return self._item(self._task["items"], self._assign["index"], path)
         return references.pick(self._assign.get("index"), path)
+
+    def _item(self, items: str, index: int, path: references.Path) -> Any:
+        if not items.startswith(_COMBINED):
+            return values.decode(items, self._fetch, (index, *path))
+        kind, lengths = _shape(items)
+        parts = list(enumerate(combinations.positions(kind, lengths, index)))
+        if not path:
+            return tuple(values.decode(items, self._fetch, (kind, *part)) for part in parts)
+        part = references.pick_step(tuple(parts), path[0], path)
+        return values.decode(items, self._fetch, (kind, *part, *path[1:]))
+
+
+@functools.lru_cache(maxsize=4)
+def _shape(items: str) -> tuple[str, list[int]]:
+    """The kind of a zip or a product, and the length of each of its lists."""
+    ((kind, lists),) = json.loads(items).items()
+    return kind, [encoded.length_of(each) or 0 for each in lists]

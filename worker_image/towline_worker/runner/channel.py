@@ -9,6 +9,7 @@ from typing import Any
 
 from towline import context
 from towline.data import values
+from towline_worker.runner import files
 from towline_worker.runner.protocol import Answer, Done, Order, Report
 
 _PREFETCHES = 100_000
@@ -88,3 +89,7 @@ class Objects(values.Prefetcher):
 
     def expect(self, digests: list[str]) -> None:
         self._channel.prefetch(digests[:_PREFETCHES])
+
+    def stage(self, body: dict[str, Any]) -> Path:
+        files.stage_argument(body, os.getcwd(), self)
+        return super().stage(body)

@@ -15,7 +15,7 @@ from towline.executors import CommandFailed, ExecutorNotFound, TaskCancelled
 from towline.protocol import limits
 from towline.protocol.references import BadReference
 from towline_worker.runner.code import NotFound
-from towline_worker.runner.files import MissingOutput
+from towline_worker.runner.files import NOT_SENT, MissingOutput
 from towline_worker.runner.protocol import Failure
 from towline_worker.runner.redaction import Redactor
 
@@ -68,6 +68,7 @@ def _summary(error: BaseException) -> str:
             "; list it in the pool's requirements, use an image that has it, "
             "or send it with the workflow's code"
         )
+    text += "".join(f"; {note}" for note in getattr(error, "__notes__", ()) if str(note).startswith(NOT_SENT))
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 

@@ -6,7 +6,9 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from towline.data import archives, encoded, values
+from towline.data import archives, encoded, globs, values
+
+NOT_SENT = "a task starts in an empty directory"
 
 
 class MissingOutput(Exception):
@@ -41,6 +43,23 @@ def stage(files: dict[str, str], fetched: dict[str, str], directory: str, fetch:
             raise values.BadValue(f"the input {path!r} cannot be staged: {error}") from None
 
 
+def stage_argument(body: dict[str, Any], directory: str, fetch: values.Prefetcher) -> None:
+    """Stage a file of `towline.files`, which a task may be given more than once."""
+    if not os.path.lexists(os.path.join(directory, body["path"])):
+        marker = {encoded.STORED: body | {"format": body["kind"]}}
+        stage({body["path"]: encoded.dumps(marker)}, {}, directory, fetch)
+
+
+def explain_missing(error: OSError, arguments: list[Any]) -> None:
+    """Add a note to an error that is about a relative `Path` among a task's arguments."""
+    for each in arguments:
+        for path in each if type(each) in (list, tuple) else [each]:
+            is_absent = isinstance(path, Path) and not path.is_absolute() and not os.path.lexists(path)
+            if is_absent and os.fspath(path) in str(error):
+                error.add_note(f"{NOT_SENT}; to send {path} along, pass it from towline.files(PATTERN)")
+                return
+
+
 def _copy(source: Path, target: Path) -> None:
     if source.is_dir():
         shutil.copytree(source, target, copy_function=shutil.copyfile)
@@ -73,9 +92,12 @@ def collect(outputs: dict[str, str], directory: str, outbox: Path) -> tuple[dict
         subject = f"the output {name!r} ({path})"
         try:
             source = inside(directory, path)
+            matches = None
             if not source.exists():
-                raise MissingOutput(f"{subject} is missing; {_listing(directory)}")
-            packed = archives.pack(source, outbox)
+                source, matches = inside(directory, str(globs.base(path))), _matches(path, directory)
+                if not matches:
+                    raise MissingOutput(f"{subject} is missing; {_listing(directory)}")
+            packed = archives.pack(source, outbox, only=matches)
         except archives.LeadsOut as error:
             raise MissingOutput(f"{subject} is refused: {error}") from None
         except (archives.BadArchive, OSError) as error:
@@ -83,6 +105,11 @@ def collect(outputs: dict[str, str], directory: str, outbox: Path) -> tuple[dict
         files[name] = encoded.dumps(archives.marker(packed, source))
         digests.append(packed.digest)
     return files, digests
+
+
+def _matches(pattern: str, directory: str) -> list[Path]:
+    """What an output that is a glob matches, relative to the folder in which the glob begins."""
+    return [each.relative_to(globs.base(pattern)) for each in globs.matches(pattern, directory)]
 
 
 def _listing(directory: str, shown: int = 10) -> str:

@@ -73,6 +73,7 @@ class Order(TypedDict, total=False):
     resolve_env: bool  # only work out the task's `env`, and give it as the result
     resolve_urls: bool  # only work out the task's `Urls`, and give them as the result
     fetched: dict[str, str]  # the agent's copy of each URL input, by its path in the working directory
+    uploaded: dict[str, str]  # likewise, the encoded value of each input whose reference names a local file
     probe: list[str]  # only run this command, as the task would be run
     clean_up: Literal["teardown", "cancel"]  # only tear down the executor of a process that died
 

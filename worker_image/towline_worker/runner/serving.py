@@ -220,7 +220,7 @@ class Server:
         self._reason = "BadInput"
         resolver.prefetch_inputs(templates)
         if "files" in task or "files" in assign or "fetched" in order:
-            stored = task.get("files", {}) | assign.get("files", {})
+            stored = task.get("files", {}) | assign.get("files", {}) | order.get("uploaded", {})
             files.stage(stored, order.get("fetched", {}), order["directory"], self._fetch)
         if "watch_index" in task:
             task_metadata = IndexWatch(task_metadata)
@@ -229,7 +229,11 @@ class Server:
         self._reason = "Exception"
         done["called"] = time.time()
         stages = None if executor is _DEFAULT_EXECUTOR else done.setdefault("stages", {})
-        result = executor.execute(*call, task_metadata, stages)
+        try:
+            result = executor.execute(*call, task_metadata, stages)
+        except OSError as error:
+            files.explain_missing(error, [*call[1], *call[2].values()])
+            raise
         del call  # the arguments may be large
 
         if not (self._channel.forked or "service" in task):

@@ -226,7 +226,7 @@ def _item(state: State, node: Node, index: int) -> KeyPart:
     named = [*task.kwargs.values(), *task.env.values(), *node.vertex.urls.values()]
     used = references.find([task.args, named, task.command], depth=-1)
     uses = [each for each in used if each.kind == "$item"]
-    files = None
+    files: dict[str, Any] | None = None
     if followed and followed.progress.items:
         whole = ValuePart(followed.progress.items.results[index] or encoded.NULL)
         made = followed.progress.items.files.get(index, {})
@@ -235,7 +235,7 @@ def _item(state: State, node: Node, index: int) -> KeyPart:
             for path, (parent, name) in node.vertex.files.items()
             if parent == followed.id
         }
-    elif items.source is None:
+    elif items.source is None or items.combination:
         whole = ValuePart(str(index))
     else:
         whole = (
@@ -245,10 +245,27 @@ def _item(state: State, node: Node, index: int) -> KeyPart:
         )
     # Items that the task never receives would otherwise all share one entry.
     paths = [each.path for each in uses if each.target == "value"] or [()]
-    value = retry_keys.without_addresses(state, node.run, whole.value)
     position = index if any(each.target == "index" for each in uses) or not (uses or files) else None
-    picks = tuple(ValuePart(value, (*whole.path, *path)) for path in paths)
+    if items.combination:
+        parts = _parts_of_tuple(retry_keys.elements(items.combination, index), paths)
+        files = {"tuple": [len(path) for path in paths]}  # so that no plain item has the same key
+    else:
+        parts = [ValuePart(whole.value, (*whole.path, *path)) for path in paths]
+    picks = tuple(
+        ValuePart(retry_keys.without_addresses(state, node.run, text), path) for text, path in parts
+    )
     return KeyPart("its item", json.dumps([position, files], sort_keys=True), picks)
+
+
+def _parts_of_tuple(elements: list[ValuePart], paths: list[Path]) -> list[ValuePart]:
+    """The parts at `paths` of an item of a `zip` or a `product`. A wrong path counts as the whole."""
+    parts = []
+    for path in paths:
+        if path and isinstance(first := path[0], int) and -len(elements) <= first < len(elements):
+            parts.append(ValuePart(elements[first].value, (*elements[first].path, *path[1:])))
+        else:
+            parts += elements
+    return parts
 
 
 def _software(state: State, node: Node) -> list[str | None]:

@@ -131,6 +131,7 @@ def of_task(node: Node) -> wire.DefineTask:
         outputs=task.outputs,
         stdout=task.stdout,
         urls=_as_json(node.vertex.urls),
+        local_files=node.vertex.local_files or {},
         publish=_as_json(task.publish),
         webhook=webhooks.of_notification(node),
         keep_workdir=task.keep_workdir == "onFailure",

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from towline.data import encoded
-from towline.protocol import conditions, limits, references
+from towline.protocol import combinations, conditions, limits, references
 from towline.protocol.references import BadReference, Path, Reference
 from towline.resources.node import Error, NodePhase, Record
-from towline_operator.core.model.node import ItemSet, Node
+from towline_operator.core.model.node import Combination, ItemSet, Node
 from towline_operator.core.model.run import Run
 
 
@@ -108,27 +108,55 @@ def text_of(run: Run, template: Any) -> str:
 def skipped_source(node: Node) -> Node | None:
     """The task that a forEach would have walked, if that task was skipped."""
     template, graph = node.task.for_each, node.run.graph
-    if graph and references.key_of(template) == "$from":
-        source = node.run.nodes[graph.ids[template["$from"]]]
-        return source if source.phase is NodePhase.SKIPPED else None
+    for each in template[kind] if (kind := combinations.kind_of(template)) else [template]:
+        if graph and references.key_of(each) == "$from":
+            source = node.run.nodes[graph.ids[each["$from"]]]
+            if source.phase is NodePhase.SKIPPED:
+                return source
     return node.followed if node.followed and node.followed.progress.items is None else None
 
 
 def items_of(node: Node) -> ItemSet:
     """The items of a forEach whose parents have succeeded."""
     template = node.task.for_each
+    if kind := combinations.kind_of(template):
+        return _combined_items(node, kind, template[kind])
+    tree, count = _sequence(node.run, template)
+    return blank_items(node, _checked(count), None if tree is None else encoded.dumps(tree))
+
+
+def _sequence(run: Run, template: Any) -> tuple[Any, int]:
+    """The parsed value of a sequence, or None for a range, and its length."""
     if isinstance(template, dict) and template.keys() == {"range"}:
-        source, count = None, encoded.scalar_of(_evaluate(node.run, template["range"]))
+        count = encoded.scalar_of(_evaluate(run, template["range"]))
         if type(count) is not int or count < 0:
             raise BadReference(f"range needs a whole number, and got {_describe(count)}")
-    else:
-        tree = _evaluate(node.run, template)
-        source, count = encoded.dumps(tree), encoded.length_of(tree)
-        if count is None:
-            raise BadReference(f"it needs a list, and got {_describe(tree)}")
+        return None, count
+    tree = _evaluate(run, template)
+    if (length := encoded.length_of(tree)) is None:
+        raise BadReference(f"it needs a list, and got {_describe(tree)}")
+    return tree, length
+
+
+def _checked(count: int) -> int:
     if count > limits.ITEMS:
         raise BadReference(f"it has {count:,} items; the limit is {limits.ITEMS:,}")
-    return blank_items(node, count, source)
+    return count
+
+
+def _combined_items(node: Node, kind: str, templates: list[Any]) -> ItemSet:
+    """Only the lists are kept, so a product takes no more room than they do."""
+    found = [_sequence(node.run, each) for each in templates]
+    count = _checked(combinations.count(kind, [length for _, length in found]))
+    trees = [list(range(min(length, count))) if tree is None else tree for tree, length in found]
+    items = blank_items(node, count, encoded.dumps({kind: trees}))
+    items.combination = Combination(
+        kind,
+        [encoded.length_of(tree) or 0 for tree in trees],
+        [encoded.dumps(tree) for tree in trees],
+        [list(map(encoded.dumps, tree)) if isinstance(tree, list) else [] for tree in trees],
+    )
+    return items
 
 
 def blank_items(node: Node, count: int, source: str | None = None) -> ItemSet:

@@ -12,9 +12,10 @@ from typing import Any
 
 from towline.data import encoded
 from towline.graph import Graph
+from towline.protocol import combinations
 from towline.resources.task import Invocation
-from towline_operator.core.model.commands import digest
-from towline_operator.core.model.node import ItemSet, Node
+from towline_operator.core.model.commands import ValuePart, digest
+from towline_operator.core.model.node import Combination, ItemSet, Node
 from towline_operator.core.model.run import Run
 from towline_operator.core.model.state import State
 
@@ -126,12 +127,23 @@ def inline_items(items: ItemSet) -> list[str]:
     return items.values
 
 
+def elements(combination: Combination, index: int) -> list[ValuePart]:
+    """What an item of a `zip` or a `product` takes from each list."""
+    places = combinations.positions(combination.kind, combination.lengths, index)
+    return [
+        ValuePart(values[place]) if values else ValuePart(source, (place,))
+        for source, values, place in zip(combination.sources, combination.values, places, strict=True)
+    ]
+
+
 def _item(node: Node, index: int) -> str | None:
     """The encoded item, or else the whole sequence. None if the item is just its index."""
     items, followed = node.progress.items, node.followed
     assert items
     if followed and followed.progress.items:
         return followed.progress.items.results[index]
+    if items.combination:
+        return "".join(f"({value},{path})" for value, path in elements(items.combination, index))
     return values[index] if items.source and (values := inline_items(items)) else items.source
 
 

@@ -44,6 +44,16 @@ class NodeWrite:
     status: NodeStatus | None = None  # as sent
 
 
+@dataclass(slots=True)
+class Combination:
+    """The lists of a `zip` or a `product`."""
+
+    kind: str
+    lengths: list[int]
+    sources: list[str]  # encoded
+    values: list[list[str]]  # the elements of each that is inline
+
+
 @dataclass(slots=True, eq=False)
 class ItemSet:
     """The items of a forEach, or the ranks of a gang or of `runOn`. Only those under way have a Job."""
@@ -51,6 +61,7 @@ class ItemSet:
     results: list[str | None]
     source: str | None = None  # the encoded sequence that a forEach walks
     values: list[str] | None = None  # its elements, if it is small enough to be inline
+    combination: Combination | None = None
     parts: dict[int, dict[str, str]] = field(default_factory=dict)
     files: dict[int, dict[str, str]] = field(default_factory=dict)
     committed: dict[int, bool] | None = None  # for a task that follows by `$each`: which have succeeded

@@ -44,7 +44,12 @@ def needs_of(job: Job) -> Needs:
     )  # whether it may start depends on other tasks
     # A job that waited behind another on a worker would keep its throttle from jobs that could run.
     free_slot = bound or job.alone or task.wants_pod or records_start(node) or task.throttle is not None
-    protocol = wire.URLS_PROTOCOL if node.vertex.uses_urls or node.vertex.notification else PLAIN.protocol
+    is_combined = node.progress.items and node.progress.items.combination
+    protocol = (
+        wire.URLS_PROTOCOL
+        if node.vertex.uses_urls or node.vertex.notification or is_combined
+        else PLAIN.protocol
+    )
     if task.call in _TEMPLATE_CALLS:
         protocol = max(protocol, wire.TEMPLATES_PROTOCOL)
     if protocol == PLAIN.protocol and not (amounts or rule or free_slot or node.vertex.secrets):

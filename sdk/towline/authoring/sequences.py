@@ -1,0 +1,83 @@
+"""`towline.zip`, `towline.product` and `towline.files`: what a task is mapped over."""
+
+from __future__ import annotations
+
+import builtins
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from towline.authoring.pending import Pending
+from towline.capture.decorated import building
+from towline.data import globs
+from towline.errors import InvalidWorkflow
+from towline.protocol import combinations, limits
+
+
+class Combination:
+    """A zip or a product in a workflow's body. Mapping over it sends its lists, and not its tuples."""
+
+    def __init__(self, kind: str, lists: Iterable[Any]) -> None:
+        self.kind, self.lists = kind, list(lists)
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        if any(isinstance(each, Pending) for each in self.lists):
+            raise InvalidWorkflow(
+                f"towline.{self.kind} of pending results goes only to task.starmap or task.map"
+            )
+        return (
+            builtins.zip(*self.lists, strict=False) if self.kind == "zip" else itertools.product(*self.lists)
+        )
+
+    def __len__(self) -> int:
+        return combinations.count(self.kind, list(map(len, self.lists)))
+
+    def __getitem__(self, index: Any) -> Any:
+        return list(self)[index]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+def zip(*lists: Iterable[Any]) -> Iterable[tuple[Any, ...]]:
+    """As the built-in, for `starmap`, and for pending lists too. It ends with the shortest."""
+    if not (lists and building.get()):
+        return list(builtins.zip(*lists, strict=False))
+    if any(isinstance(each, Pending) for each in lists):
+        return Combination("zip", map(_listed, lists))
+    rows = list(builtins.zip(*lists, strict=False))  # one of them may be endless
+    return Combination("zip", ([row[place] for row in rows] for place in range(len(lists))))
+
+
+def product(*lists: Iterable[Any]) -> Iterable[tuple[Any, ...]]:
+    """As `itertools.product`, for `starmap`, and for pending lists too."""
+    if not (lists and building.get()):
+        return list(itertools.product(*lists))
+    return Combination("product", map(_listed, lists))
+
+
+def of_rows(rows: Iterable[Iterable[Any]]) -> Combination:
+    """The zip that gives these rows."""
+    listed = [tuple(row) for row in _listed(rows)]
+    if len(widths := set(map(len, listed))) > 1 or widths == {0}:
+        raise InvalidWorkflow(f"starmap takes items of one length, from 1 on, and not of {sorted(widths)}")
+    return Combination("zip", map(list, builtins.zip(*listed, strict=True)))
+
+
+def _listed(items: Iterable[Any]) -> Any:
+    if isinstance(items, Pending | range):
+        return items
+    if len(found := list(itertools.islice(items, limits.ITEMS + 1))) > limits.ITEMS:
+        raise InvalidWorkflow(f"map() takes at most {limits.ITEMS:,} items, which is the limit")
+    return found
+
+
+def files(pattern: str | os.PathLike[str]) -> list[Path]:
+    """The paths that a glob matches, sorted. A task that is given one of them finds a copy of that file."""
+    if not (found := globs.matches(os.fspath(pattern))):
+        raise InvalidWorkflow(f"no file matches {os.fspath(pattern)!r} in {Path.cwd()}")
+    if builder := building.get():
+        builder.files.update(dict.fromkeys(found, Path.cwd()))
+    return found
