@@ -64,6 +64,15 @@ def test_plain_kubectl_applies_the_manifest_of_a_workflow(tmp_path, kubectl):
     assert kubectl.finished("flow").get("result") == "208"
 
 
+def test_the_callers_files_travel_in_a_product_with_a_pending_list(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "ab":
+        (tmp_path / f"{name}.txt").write_text(name.upper())
+    read = sdk.task(lambda path, times: f"{path} {path.read_text() * times}", name="read")
+    flow = sdk.workflow(lambda: read.starmap(sdk.product(sdk.files("*.txt"), echo([1, 2]))), pools=ONE_WORKER)
+    assert flow.submit().result(120) == ["a.txt A", "a.txt AA", "b.txt B", "b.txt BB"]
+
+
 def test_values_come_back_equal_and_of_the_same_type():
     plain = [(1, [2]), 2**200, 1.0, b"\0\xff", None, {"y": 1, "n": 2}, {1: 2}, {"$from": "x"}, "x" * 10_000]
     array, frame = np.arange(2_000_000, dtype="float32"), pd.DataFrame({"z": [1, 2], "a": [0.5, 1.5]})
