@@ -143,6 +143,20 @@ def test_nor_do_they_reuse_a_child_workflow_that_asked_for_one(world, cache, tem
         assert second.node("b").reused_from == first.ref.name
 
 
+def test_each_run_above_an_approval_names_it_while_it_waits(world):
+    world.template("gate", {"tasks": [gate(), task("after", 100, after=["gate"])]})
+    world.template("outer", {"tasks": [{"name": "inner", "template": "gate"}]})
+    dispatch = world.apply([{"name": "ask", "template": "outer"}])
+    for _ in range(2):
+        world.run_for(40)
+        (child,) = (each for each in world.dispatches.values() if each.node("gate"))
+        assert dispatch.status.message == f"task 'gate' of {child.ref.name} waits for approval: Ship it?"
+        world.start_operator()
+    world.decide(child, "gate")
+    world.run_for(40)
+    assert (dispatch.status.phase, dispatch.status.message) == ("Running", None)
+
+
 def test_a_request_whose_node_is_deleted_is_written_again(world):
     dispatch = asked(world, [gate(timeout="1h")])
     request = dispatch.node("gate").approval

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from towline.client import tasks
+from towline.client import child_runs, tasks
 from towline.client.backend import Json
 from towline.errors import InvalidWorkflow, TowlineError
 from towline.graph import names_needed
@@ -12,6 +12,8 @@ from towline.resources.problems import Invalid, validate
 
 if TYPE_CHECKING:
     from towline.client.run import Run
+
+_LISTED = 5
 
 
 def edit_task(run: "Run[Any]", task: str, fields: Json) -> bool:
@@ -27,8 +29,30 @@ def edit_task(run: "Run[Any]", task: str, fields: Json) -> bool:
     return True
 
 
-def decide(run: "Run[Any]", task: str, fields: Json) -> None:
-    """Approve or reject a task that waits for it, in the caller's name."""
+def _run_that_asks(run: "Run[Any]", task: str) -> "Run[Any]":
+    """The run itself, unless its approval is in a child, as are all those of a deployed Python workflow."""
+    if _has_approval(run, task):
+        return run
+    below = child_runs.descendants(run.backend, run.snapshot, lambda each: not each.status.phase.terminal)
+    children = (type(run)(run.backend, each) for each in below)
+    found = [each for each in children if _has_approval(each, task) and _may_yet_ask(each, task)]
+    if len(found) > 1:
+        names = ", ".join(each.name for each in found[:_LISTED]) + ", ..." * (len(found) > _LISTED)
+        raise TowlineError(f"{len(found):,} child runs have the approval {task!r}; name one of them: {names}")
+    return found[0] if found else run
+
+
+def _has_approval(run: "Run[Any]", task: str) -> bool:
+    return bool((vertex := run.find_vertex(task)) and vertex.task.approval)
+
+
+def _may_yet_ask(run: "Run[Any]", task: str) -> bool:
+    return not run.task(task, refresh=False).status.phase.terminal
+
+
+def decide(run: "Run[Any]", task: str, fields: Json) -> str:
+    """Approve or reject a task that waits for it, in the caller's name. Returns the name of its run."""
+    run = _run_that_asks(run, task)
     subject = f"task {task!r} of {run.name}"
     if run.vertex(task).task.approval is None:
         raise TowlineError(f"{subject} is not an approval")
@@ -47,6 +71,7 @@ def decide(run: "Run[Any]", task: str, fields: Json) -> None:
     if "approval" not in status:
         raise TowlineError(f"{subject} does not wait for approval yet; `towline explain` says why")
     run.backend.decide(run.snapshot, node, decision)
+    return run.name
 
 
 def add_nodes(run: "Run[Any]", specs: dict[str, Json]) -> None:

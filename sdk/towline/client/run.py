@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 R = TypeVar("R", covariant=True)
 LATEST = "@latest"
 _ADMISSION_SECONDS = 10.0
+_CHILDREN_SEARCHED = 10  # for a hint
 
 
 class Run(Generic[R]):
@@ -113,13 +114,16 @@ class Run(Generic[R]):
         """Among the tasks that are ready, a higher priority starts first."""
         control.edit_task(self, task, {"priority": priority})
 
-    def approve(self, task: str, value: Any = None) -> None:
-        """Approve a task that waits for it. `value`, any JSON, goes into the task's result."""
-        control.decide(self, task, {"approved": True, "value": value})
+    def approve(self, task: str, value: Any = None) -> str:
+        """Approve a task that waits for it. `value`, any JSON, goes into the task's result.
 
-    def reject(self, task: str, reason: str | None = None) -> None:
-        """Fail a task that waits for approval."""
-        control.decide(self, task, {"approved": False, "reason": reason})
+        The task may be in a child run, if only one has it. Returns the name of the task's run.
+        """
+        return control.decide(self, task, {"approved": True, "value": value})
+
+    def reject(self, task: str, reason: str | None = None) -> str:
+        """Fail a task that waits for approval. Returns the name of its run, as `approve` does."""
+        return control.decide(self, task, {"approved": False, "reason": reason})
 
     def add(self, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a task, or a function that calls tasks, in an open run. Gives the pending result."""
@@ -247,7 +251,7 @@ class Run(Generic[R]):
     def task(self, name: str, *, refresh: bool = True) -> TaskState:
         found = {each.name: each for each in self.tasks(refresh=refresh)}
         if name not in found:
-            raise NotFound(f"{self.name} has no task {name!r}{suggest(name, found)}")
+            raise self._no_task(name, found)
         return found[name]
 
     def task_result(self, task: str) -> Any:
@@ -265,12 +269,29 @@ class Run(Generic[R]):
 
     def vertex(self, task: str) -> Vertex:
         """A task's vertex in the graph. Raises `NotFound`."""
+        graph = self._graph_with(task)
+        if task not in graph.ids:
+            raise self._no_task(task, graph.ids)
+        return graph.vertex(graph.ids[task])
+
+    def find_vertex(self, task: str) -> Vertex | None:
+        """None also if the run has no graph, as when it is invalid or waits for its template."""
+        try:
+            graph = self._graph_with(task)
+        except NotFound:
+            return None
+        return graph.vertex(graph.ids[task]) if task in graph.ids else None
+
+    def _graph_with(self, task: str) -> Graph:
         graph = self.graph
         if task not in graph.ids and graph.spec.open is not None:
             tasks.join(graph := self.compiled(), tasks.applied_definitions(self.nodes()))
-        if task not in graph.ids:
-            raise NotFound(f"{self.name} has no task {task!r}{suggest(task, graph.ids)}")
-        return graph.vertex(graph.ids[task])
+        return graph
+
+    def _no_task(self, task: str, known: Iterable[str]) -> NotFound:
+        child = next((each for each in self.children()[:_CHILDREN_SEARCHED] if each.find_vertex(task)), None)
+        hint = f"; its child run {child.name} has one" if child else suggest(task, known)
+        return NotFound(f"{self.name} has no task {task!r}{hint}")
 
     @cached_property
     def graph(self) -> Graph:

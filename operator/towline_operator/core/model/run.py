@@ -87,7 +87,7 @@ class RunApprovals:
     """A run's released approvals. Each collection may hold some that have ended. Owned by `runs`."""
 
     unasked: list[Node] = field(default_factory=list)  # released while it is paused
-    asked: deque[Node] = field(default_factory=deque)  # oldest first
+    asked: deque[Node] = field(default_factory=deque)  # oldest first, with those of the runs below it
     deadlines: list[tuple[float, int]] = field(default_factory=list)  # a heap, with node ids
 
 

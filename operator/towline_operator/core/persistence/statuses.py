@@ -168,7 +168,8 @@ def _blocker(state: State, run: Run) -> str | None:
             return f"WorkerPool {pool.key.name!r}: {problem}"
     for node in run.approvals.asked:
         if node.awaits_decision:
-            return _waits_for_approval(f"task {node.task.name!r}", node)
+            where = "" if node.run is run else f" of {node.run.ref.name}"
+            return _waits_for_approval(f"task {node.task.name!r}{where}", node)
     return None
 
 

@@ -37,7 +37,7 @@ def release(state: State, node: Node, started_at: float | None) -> None:
     if started_at is not None:
         recording.cancel_show_later(state, node)
         progress.set_message(node, None)  # each status derives it, until there is a decision
-        _wait_from(node, started_at)
+        _wait_from(state, node, started_at)
         notifications.approval_asked(state, node)
         return
     timeline.note_queued(state, node)
@@ -49,7 +49,7 @@ def tick(state: State, run: Run) -> None:
     """Ask for the approvals that a suspension held back, and fail those whose `timeout` has passed."""
     _ask_unless_paused(state, run)
     asked, deadlines = run.approvals.asked, run.approvals.deadlines
-    while asked and not asked[0].awaits_decision:
+    while asked and (asked[0].run.control.deleted or not asked[0].awaits_decision):
         asked.popleft()
     while deadlines and deadlines[0][0] <= state.now:
         node = run.nodes[heapq.heappop(deadlines)[1]]
@@ -69,17 +69,20 @@ def _ask_unless_paused(state: State, run: Run) -> None:
 
 def _ask(state: State, node: Node) -> None:
     """An approval starts to wait. Nobody can decide until its Node is written, so that is done at once."""
-    _wait_from(node, state.now)
+    _wait_from(state, node, state.now)
     recording.cancel_show_later(state, node)
     recording.request_write(state, node)
     notifications.approval_asked(state, node)
 
 
-def _wait_from(node: Node, started_at: float) -> None:
+def _wait_from(state: State, node: Node, started_at: float) -> None:
     assert node.flow.request
     timeline.note_first_start(node, started_at)
     node.set_phase(NodePhase.RUNNING)
-    node.run.approvals.asked.append(node)
+    run: Run | None = node.run
+    while run:  # users watch the run that they started
+        run.approvals.asked.append(node)
+        run = state.runs.get(run.parent.uid) if run.parent else None
     if node.task.timeout is not None:
         node.flow.request.expires_at = started_at + node.task.timeout
         heapq.heappush(node.run.approvals.deadlines, (started_at + node.task.timeout, node.id))

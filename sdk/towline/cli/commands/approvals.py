@@ -27,9 +27,8 @@ def approve(
         parsed = json.loads(value)
     except (ValueError, RecursionError) as error:
         raise TowlineError(f"--value is not JSON ({error}); text needs quotes, as in '\"yes\"'") from None
-    run = find(name, local, namespace, context)
-    run.approve(task, parsed)
-    print(one_line(f"task {task!r} of {run.name} approved"))
+    where = find(name, local, namespace, context).approve(task, parsed)
+    print(one_line(f"task {task!r} of {where} approved"))
 
 
 @commands.command()
@@ -44,6 +43,5 @@ def reject(
     """Fail a task that waits for approval."""
     from towline.text import one_line
 
-    run = find(name, local, namespace, context)
-    run.reject(task, reason)
-    print(one_line(f"task {task!r} of {run.name} rejected"))
+    where = find(name, local, namespace, context).reject(task, reason)
+    print(one_line(f"task {task!r} of {where} rejected"))
