@@ -70,10 +70,12 @@ class Stage:
             items={"total": len(record), "segment": digest, **counts},
         )
 
-    def add(self, name, *tasks, start=0, end=None, phase="Succeeded", parent=None, **spec):
+    def add(self, name, *tasks, start=0, end=None, phase="Succeeded", parent=None, labels=None, **spec):
         """Gives its UID. `parent` is that of another."""
         uid = str(uuid.uuid4())
         metadata = {"name": name, "uid": uid, "namespace": "local", "creationTimestamp": format_time(ZERO)}
+        if labels:
+            metadata["labels"] = labels
         if parent:
             spec["parent"] = {"name": "parent", "uid": parent, "root": parent, "depth": 1, "pool": "default"}
             metadata["labels"] = {names.PARENT_UID_LABEL: parent}

@@ -10,6 +10,7 @@ from tests.integration.staged import ZERO, Stage, ran, report_of, task
 from towline.client.local import LocalBackend
 from towline.client.run import find_run
 from towline.profile.reading import Reader
+from towline.protocol import names
 from towline.ui import timeline
 from towline.ui.views import RunView
 
@@ -64,6 +65,27 @@ def test_each_moment_of_the_critical_path_is_put_down_to_its_cause(report):
     assert data["criticalPath"][1]["behind"] == {"tasks": "aside", "count": 1}
     assert data["time"]["allTasks"]["running"] == 20
     assert data["slots"] == {"peak": 1, "busySeconds": 25, "availableSeconds": 30, "use": 0.8333}
+
+
+@pytest.mark.parametrize("kind", [{"sleep": 100}, {"approval": {}}])
+def test_a_sleep_or_an_approval_is_waiting_and_no_advice_is_to_speed_it_up(report, kind):
+    def wait(name, start, end, *parents):
+        return {"name": name, "dependsOn": list(parents)} | kind, ran(start, end, None)
+
+    short = [wait(f"wait-{number}", 0, 1) for number in range(4)]
+    data = report(*short, wait("wait-4", 0, 100), task("work", ran(100, 210, came=WARM), "wait-4"))
+    assert spent(data) == {"waiting": 100, "running": 110}
+    assert [each["title"] for each in data["advice"]] == ["Speed up 'work'"]
+
+
+def test_the_page_names_a_runs_template_and_schedule(stage):
+    uid = stage.add("run", task("a", ran(0, 1)), labels={names.SCHEDULE_LABEL: "nightly"})
+    status = LocalBackend().find("run").status.to_json()
+    stage.home.write_status(
+        uid, status | {"templates": {"digest": "0" * 64, "name": "load", "generation": 3}}
+    )
+    drawn = RunView(report_of("run")).run()
+    assert (drawn["template"], drawn["schedule"]) == ({"name": "load", "generation": 3}, "nightly")
 
 
 def test_the_path_takes_the_parent_that_ended_last_and_not_the_longest(report):

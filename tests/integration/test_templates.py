@@ -179,3 +179,11 @@ def test_a_wrong_deployment_stores_nothing(shell, options, message):
     refused = shell.towline("deploy", shell.write("flow.py", FLOW), "--local", *options, status=2)
     assert message in refused.stderr
     assert not ResourceTable(shell.home).all("DispatchTemplate")
+
+
+def test_a_graph_marks_the_tasks_that_run_no_code_of_their_own(shell):
+    tasks = [{"name": "a", "sleep": 1}, {"name": "b", "approval": {}}, {"name": "c", "template": "load"}]
+    file = write(shell, LOAD, resource("Dispatch", "run", tasks=tasks, notify=[{"urlFrom": {"env": "A"}}]))
+    drawn = shell.towline("graph", file).stdout
+    for caption in ("a<br>sleep", "b<br>approval", "c<br>template", "notify-1<br>notification"):
+        assert caption in drawn

@@ -16,6 +16,7 @@ Json = dict[str, Any]
 
 _PARTS = {
     "running": ("running", "green"),
+    "waiting": ("waiting", "white"),
     "queueing": ("queueing", "yellow"),
     "podStart": ("pod start", "magenta"),
     "transfer": ("transfer", "cyan"),

@@ -111,12 +111,13 @@ def list_schedules(backend: Backend, output: Format | None) -> None:
         print_data(found, output)
     elif found:
         heading = ("NAME", "CRON", "TIMEZONE", "PHASE", "ACTIVE", "LAST", "NEXT", "PASSED OVER", "MESSAGE")
-        print_table([heading, *map(_row, found)])
+        server = "`towline schedule serve`" if backend.is_local else "the operator"
+        print_table([heading, *(_row(each, server) for each in found)])
     else:
         say(f"there are no schedules in the namespace {backend.namespace!r}")
 
 
-def _row(schedule: Json) -> tuple[str, ...]:
+def _row(schedule: Json, server: str) -> tuple[str, ...]:
     """The phase and the next instant come from the spec, since no operator may have seen that yet."""
     raw, status = schedule["spec"], schedule.get("status") or {}
     message, upcoming = status.get("message", ""), None
@@ -127,7 +128,7 @@ def _row(schedule: Json) -> tuple[str, ...]:
     else:
         timetable = spec.times().timetable()
         if status.get("observedGeneration") != schedule["metadata"].get("generation"):
-            message = "no operator has seen it as it is now"
+            message = f"{server} has not seen this version yet"
         if status.get("phase") == "Invalid" and message == status.get("message"):
             phase = "Invalid"
         elif spec.suspend:

@@ -32,6 +32,10 @@ def _last(step: HistoryStep) -> AttemptSummary:
     return step.job.attempts[-1]
 
 
+def _runs_code(step: HistoryStep) -> bool:
+    return bool(step.task and not step.task.vertex.task.only_waits)
+
+
 def _quoted(name: str) -> str:
     return repr(shorten(name))
 
@@ -43,7 +47,7 @@ def _count(number: int, noun: str) -> str:
 class Adviser:
     def __init__(self, history: History, path: list[PathInterval], overall: TimeBreakdown) -> None:
         self._history, self._path, self._overall = history, path, overall
-        self._jobs = [step for step in history.steps if step.job]
+        self._jobs = [step for step in history.steps if step.job and _runs_code(step)]
         self._replay = Replay(history)
         self._baseline = self._replay.seconds(Change())
         self._min_saving = max(_LEAST_SECONDS, _MIN_SHARE * history.seconds)
@@ -107,10 +111,10 @@ class Adviser:
     def _serial_chain(self) -> Iterator[Advice]:
         """Advise on the slowest kind of task on the critical path, when more slots would not help."""
         running = sum(interval.split["running"] for interval in self._path)
-        if running < self._history.seconds / 2 or any(self._straggler()):
+        if not running or running < self._history.seconds / 2 or any(self._straggler()):
             return
         kinds: dict[str, list[HistoryStep]] = {}
-        for step in (interval.step for interval in self._path):
+        for step in (interval.step for interval in self._path if _runs_code(interval.step)):
             kinds.setdefault(step.task.kind if step.task else "", []).append(step)
         kind, steps = max(kinds.items(), key=lambda each: sum(_last(step).running for step in each[1]))
         saves = self._saving(

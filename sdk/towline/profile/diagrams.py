@@ -39,7 +39,13 @@ def caption(box: Box, states: States) -> str:
         return ", ".join([f"{len(box.members):,} tasks", *notable])
     task = box.members[0].task
     if not statuses:
-        kinds = {"forEach": task.for_each is not None, "gang": task.gang, "service": task.service}
+        kinds: dict[str, object] = {
+            "forEach": task.for_each is not None,
+            "gang": task.gang,
+            "service": task.service,
+        }
+        kinds |= {"sleep": task.sleep is not None, "approval": task.approval, "template": task.template}
+        kinds["notification"] = box.members[0].notification
         return next((kind for kind, applies in kinds.items() if applies), task.run_on or "")
     status = statuses[0]
     parts = [] if status.phase == "Succeeded" else [status.phase.lower()]

@@ -7,7 +7,7 @@ from towline.profile.history import History, HistoryStep
 from towline.resources.node import NodePhase
 
 # The parts of a job's time, in the order in which they occur.
-PARTS = ("scheduling", "podStart", "queueing", "retries", "transfer", "setup", "running")
+PARTS = ("scheduling", "podStart", "queueing", "retries", "transfer", "setup", "running", "waiting")
 TimeBreakdown = dict[str, float]  # seconds by part
 
 
@@ -31,7 +31,7 @@ def empty_breakdown() -> TimeBreakdown:
 
 def add_step(split: TimeBreakdown, history: History, step: HistoryStep, start: float, end: float) -> None:
     """Account for each moment from `start` to `end` once, even if the hosts' clocks disagree."""
-    assert step.job
+    assert step.job and step.task
     first, last = step.job.attempts[0], step.job.attempts[-1]
     worker = history.workers.get(first.worker or "")
     requested, ready = (worker.requested, worker.ready) if worker and worker.arrival else (start, start)
@@ -44,7 +44,7 @@ def add_step(split: TimeBreakdown, history: History, step: HistoryStep, start: f
         ("retries", last.start),
         ("transfer", begun),
         ("setup", begun + last.setup),
-        ("running", end),
+        ("waiting" if step.task.vertex.task.only_waits else "running", end),
     ):
         if (until := min(until, end)) > start:
             split[part] += until - start

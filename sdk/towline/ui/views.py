@@ -31,10 +31,14 @@ class RunView:
     @cached_property
     def _fixed(self) -> Json:
         data, graph = self._report.data, self.history.reading.graph
+        snapshot = self.history.snapshot
+        used = snapshot.status.templates
         return {
             "report": data | {"criticalPath": condensed(data["criticalPath"], _PATH_ROWS)},
             "parent": graph.spec.parent.name if graph and graph.spec.parent else None,
             "retryOf": graph.spec.retry_of if graph else None,
+            "template": {"name": used.name, "generation": used.generation} if used and used.name else None,
+            "schedule": snapshot.metadata.get("labels", {}).get(names.SCHEDULE_LABEL),
             "scheduledTime": graph.spec.scheduled_time if graph else None,
             "approvals": [
                 {"id": each.id, "message": status.approval.message}

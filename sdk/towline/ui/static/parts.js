@@ -41,7 +41,7 @@ export function progress(counts) {
 }
 
 export function timeBar(time) {
-  const order = ["scheduling", "podStart", "queueing", "retries", "transfer", "setup", "running"];
+  const order = ["scheduling", "podStart", "queueing", "retries", "transfer", "setup", "running", "waiting"];
   return stack("span.stack.time", order.map((part) => [part, time[part], `${PARTS[part][0]} ${duration(time[part])}`]));
 }
 

@@ -25,7 +25,7 @@ function figures({ dispatch, seconds, slots, workers, steals }) {
   return h("dl.figures", pairs.map(([label, value]) => h("div", h("dt", label), h("dd", value))));
 }
 
-function origins({ report: { dispatch }, parent, retryOf, scheduledTime }, source) {
+function origins({ report: { dispatch }, parent, retryOf, template, schedule, scheduledTime }, source) {
   const named = (name) => (source.link ? h("a", { href: source.link(name), "data-key": name }, name) : name);
   const when = { dateStyle: "medium", timeStyle: "medium" };
   return h(
@@ -33,6 +33,8 @@ function origins({ report: { dispatch }, parent, retryOf, scheduledTime }, sourc
     h("span", new Date(dispatch.startedAt ?? dispatch.createdAt).toLocaleString(undefined, when)),
     parent && h("span", "Child of ", named(parent)),
     retryOf && h("span", "Retry of ", named(retryOf)),
+    template && h("span", `Template ${template.name}, generation ${template.generation}`),
+    schedule && h("span", `Schedule ${schedule}`),
     scheduledTime && h("span", `Scheduled for ${scheduledTime}`),
     dispatch.tasks.reused > 0 && h("span", `${count(dispatch.tasks.reused, "task")} reused`),
     dispatch.traceId && h("span", traceLink(source.traceUrl, dispatch.traceId, dispatch.spanId)),

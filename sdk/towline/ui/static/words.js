@@ -38,6 +38,7 @@ export const clipped = (name, length = 44) => ending(name, (each) => each.length
 
 export const PARTS = {
   running: ["Running", "The task's own code"],
+  waiting: ["Waiting", "In a sleep, or for an approval"],
   queueing: ["Queueing", "Ready, and waiting for a slot"],
   podStart: ["Pod start", "Waiting for a worker to come up"],
   transfer: ["Transfer", "Starting a process, loading code and inputs, and storing results"],
