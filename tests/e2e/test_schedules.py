@@ -59,7 +59,7 @@ def test_each_schedule_gets_one_run_though_the_leader_is_killed_at_the_instant(k
     kubectl("delete", "dispatches", *(run["metadata"]["name"] for run in runs[1:]), "--wait=false")
     kubectl("delete", "dps", names[0])
     versions = [each["metadata"]["resourceVersion"] for each in kubectl.items("dps")]
-    kill_leader(operator, operator.pod())
+    operator.restart()  # a second kill would add the kubelet's back-off and the Lease's expiry
     kubectl.create(schedule("zz", cron="@yearly", dispatch=EMPTY))
     wait_until(lambda: statuses(kubectl)["zz"], "the new leader to have seen every schedule")
     assert [run["metadata"]["uid"] for run in kubectl.items("dispatches")] == [runs[0]["metadata"]["uid"]]
