@@ -156,6 +156,18 @@ def test_a_template_keeps_only_the_files_of_its_latest_version(shell):
     assert result(shell, "run", "template/reader") == "second"
 
 
+def test_what_was_deployed_can_be_deleted(shell):
+    file = write(shell, LOAD, resource("WorkerPool", "small", maxWorkers=1))
+    printed = shell.towline("deploy", file, "--cron", "@daily", "--local").stdout
+    names = [line.removesuffix(" deployed") for line in printed.splitlines()]
+    assert len(names) == 3
+    refusal = shell.towline("delete", "template/load", "pool/smal", "--local", status=2).stderr
+    assert "did you mean 'small'" in refusal
+    shell.towline("delete", *names, "--local")
+    for name in ("template/load", "schedule/load", "pool/small"):
+        assert "there is no local" in shell.towline("delete", name, "--local", status=2).stderr
+
+
 def test_lint_finds_a_cycle_across_files(shell):
     first = write(shell, template("a", {"name": "t", "template": "b"}), name="a.yaml")
     second = write(shell, template("b", {"name": "t", "template": "a"}), name="b.yaml")

@@ -100,10 +100,27 @@ def add(
 def delete(
     names: RunNames, local: Local = False, namespace: Namespace = None, context: Context = None
 ) -> None:
-    """Stop runs, and remove them with their results and logs."""
+    """Stop runs, and remove them with their results and logs.
+
+    Also takes what `deploy` has stored: template/NAME, schedule/NAME or pool/NAME.
+    """
     from towline.client.run import find_run
 
     backend = backend_of(local, namespace, context)
-    for each in [find_run(backend, name) for name in names]:
+    deployed = {name: found for name in names if (found := _deployed(name))}
+    for kind, name in deployed.values():
+        backend.resources.get(kind, name)  # nothing is deleted if a name is wrong
+    for each in [find_run(backend, name) for name in names if name not in deployed]:
         each.delete()
         print(f"{each.name} deleted")
+    for given, (kind, name) in deployed.items():
+        backend.resources.delete(kind, name)
+        print(f"{given} deleted")
+
+
+def _deployed(argument: str) -> tuple[str, str] | None:
+    """The kind and name in KIND/NAME. The kind is short, or as `deploy` prints it."""
+    kinds = {"template": "DispatchTemplate", "schedule": "DispatchSchedule", "pool": "WorkerPool"}
+    kinds |= {kind.lower(): kind for kind in kinds.values()}
+    prefix, _, name = argument.partition("/")
+    return (kinds[prefix], name) if name and prefix in kinds else None
