@@ -68,6 +68,18 @@ def test_if_skipped_is_an_option_and_a_default():
     assert tasks(lambda: echo(1), defaults={"if_skipped": "skip"})["echo"]["ifSkipped"] == "skip"
 
 
+@pytest.mark.parametrize("default", ["run", "skip"])
+@pytest.mark.parametrize("own", ["run", "skip"])
+def test_a_tuple_is_skipped_only_with_the_task_that_takes_it_and_never_as_the_result(default, own):
+    def body():
+        maybe = echo(1)
+        return maybe, echo.with_options(name="join", if_skipped=own)(((maybe, 2), 3))
+
+    made = tasks(body, defaults={"if_skipped": default})
+    tuples = [each.get("ifSkipped", "run") for name, each in made.items() if name.startswith("make-tuple")]
+    assert tuples == [own, own, "run"]
+
+
 @pytest.mark.parametrize(
     ("when", "message"),
     [

@@ -19,7 +19,7 @@ from towline.authoring.code import Code
 from towline.authoring.commands import Program
 from towline.authoring.handles import Output, Secret
 from towline.authoring.naming import Names
-from towline.authoring.options import SetupStep, WorkflowOptions
+from towline.authoring.options import SetupStep, TaskOptions, WorkflowOptions
 from towline.authoring.pending import Condition, Pending, plain_scalar
 from towline.authoring.result_types import ResultTypes
 from towline.authoring.sent_files import SentFiles
@@ -31,6 +31,7 @@ from towline.authoring.templates import TemplateFunction
 from towline.capture.decorated import building
 from towline.data import encoded
 from towline.errors import InvalidWorkflow
+from towline.graph import names_needed
 from towline.manifest import inputs
 from towline.manifest.literals import keys_survive, literal_of
 from towline.manifest.submission import Json, Submission
@@ -58,6 +59,7 @@ class Builder:
         self.block: Block | None = None  # the innermost Pipeline or Stage that is open
         self.files, self.types = SentFiles(), ResultTypes()
         self._defaults: Json = {}
+        self._assemblies: set[str] = set()  # the tasks that put a tuple or a dict together
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -181,11 +183,19 @@ class Builder:
         self.types.add(name, called.fn, is_list=bool(definition.keys() & {"forEach", "gang", "runOn"}))
         if "call" in definition:
             self._set_call(called.fn, definition)
+        if definition.get("ifSkipped") == "skip" and self._assemblies:
+            self._skip_assemblies_of(definition)
         if self.block:
             self.block.admit(definition)
         result = Pending(self, name)
         self.order(result, (*(self.block.start if self.block else ()), *called.predecessors))
         return result
+
+    def _skip_assemblies_of(self, definition: Json) -> None:
+        """Let a skip reach a task through the tuples among its arguments, as it does through a list."""
+        for name in names_needed(definition) & self._assemblies:
+            self.tasks[name]["ifSkipped"] = "skip"
+            self._skip_assemblies_of(self.tasks[name])
 
     def _set_call(self, function: Callable[..., Any], definition: Json) -> None:
         definition["call"] = self.code.add_task(function, definition)
@@ -361,8 +371,12 @@ class Builder:
             )
         # A manifest has no tuples and sorts its keys, so a small task puts these together.
         parts = [list(pair) for pair in value.items()] if type(value) is dict else list(value)
-        assemble: Task[..., Any] = Task(type(value), {"name": f"make-{type(value).__name__}"})
-        return self._reference(self.call(assemble, (parts,), {}))
+        options: TaskOptions = {"name": f"make-{type(value).__name__}"}
+        if self._defaults.get("ifSkipped") == "skip":
+            options["if_skipped"] = "run"  # the task that takes the value decides
+        assembled = self.call(Task(type(value), options), (parts,), {})
+        self._assemblies.add(assembled._task)
+        return self._reference(assembled)
 
 
 def _leaves(value: Any) -> Iterator[Any]:
