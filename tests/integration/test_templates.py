@@ -144,6 +144,19 @@ def test_printed_manifests_are_the_same_from_any_checkout_and_can_be_deployed(sh
     assert result(shell, "run", "template/load") == "Wednesday FULL None 1.0"
 
 
+def test_printed_manifests_do_not_depend_on_the_hash_seed(shell):
+    source = """
+        import towline
+
+        def flow_over(regions):
+            return towline.workflow(lambda: towline.task(len)(sorted(regions)))
+
+        flow = flow_over(set("abcdefgh"))
+    """
+    command = ("deploy", f"{shell.write('made.py', source)}:flow", "-o", "yaml")
+    assert len({shell.towline(*command, env={"PYTHONHASHSEED": seed}).stdout for seed in "12"}) == 1
+
+
 def test_a_template_keeps_only_the_files_of_its_latest_version(shell):
     task = {"name": "read", "command": ["cat", "in"], "inputs": {"in": "file:data.txt"}}
     file = shell.manifest("reader", tasks=[task])

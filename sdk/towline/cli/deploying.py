@@ -1,5 +1,7 @@
 """`deploy`."""
 
+import os
+import sys
 from contextlib import closing
 from typing import Any
 
@@ -27,6 +29,8 @@ def deploy(
 ) -> None:
     if schedule["timezone"] is not None and not schedule["cron"]:
         raise InvalidWorkflow("--timezone goes with --cron")
+    if output and loading.is_python(file):
+        _restart_with_fixed_hashes()
     with closing(loading.load_deployment(file, assignments, local)) as deployment:
         if name is not None:
             deployment.rename(name)
@@ -44,6 +48,12 @@ def deploy(
         print(f"{each['kind'].lower()}/{each['metadata']['name']} deployed")
     if local and any(each["kind"] == SCHEDULE for each in stored):
         say("local schedules fire while `towline schedule serve` runs")
+
+
+def _restart_with_fixed_hashes() -> None:
+    """A pickle holds a set in the order of its hashes, which otherwise differs from process to process."""
+    if os.environ.get("PYTHONHASHSEED") != "0":
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONHASHSEED": "0"})
 
 
 def _print(deployment: Deployment, namespace: str | None, output: Format) -> None:

@@ -24,6 +24,10 @@ _TEMPLATE = re.compile(
 Connect = Callable[[Submission | None], Backend]
 
 
+def is_python(file: str) -> bool:
+    return bool(_PYTHON.fullmatch(file))
+
+
 def template_named(file: str) -> str | None:
     """The name in `template/NAME`, unless there is such a file."""
     match = _TEMPLATE.fullmatch(file)
