@@ -280,6 +280,7 @@ def test_a_refused_run_is_named_and_counted_and_the_schedule_goes_on(failure):
     world.refusal = failure, "only approved pools"
     world.run(2.5 * HOUR)
     assert world.status()["message"] == "nightly-20270101-0200 was not created: only approved pools"
+    assert [each.reason for each in world.notices].count("RunNotCreated") == 2
     world.refusal = None  # a quota or a role may be mended, so that run is still tried
     world.run(HOUR)
     assert hours(world) == ([3] if failure == "invalid" else [2, 3])

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Protocol
 
 from towline_operator.core.model.commands import CancelDispatch, DeleteDispatch, Notice
-from towline_operator.core.model.events import DispatchRef, ScheduleRef
+from towline_operator.core.model.events import DispatchRef
 from towline_operator.core.schedules import messages
 from towline_operator.core.schedules.timekeeper import Timekeeper
 from towline_operator.engine.platform import Forbidden, Rejected, Unavailable
@@ -54,9 +54,9 @@ class ScheduleLoop:
                 for command in self.core.step(time.time(), pending):
                     match command:
                         case messages.CreateRun():
-                            tasks.create_task(self._answer(command.schedule, records.create_run(command)))
+                            tasks.create_task(self._answer(command, records.create_run(command)))
                         case messages.WriteSchedule():
-                            tasks.create_task(self._answer(command.schedule, records.write_schedule(command)))
+                            tasks.create_task(self._answer(command, records.write_schedule(command)))
                         case messages.ReleaseRun():
                             records.release_run(command.uid)
                         case CancelDispatch():
@@ -78,7 +78,10 @@ class ScheduleLoop:
         await self._wake.wait()
         timer.cancel()
 
-    async def _answer(self, schedule: ScheduleRef, request: Awaitable[None]) -> None:
+    async def _answer(
+        self, command: messages.CreateRun | messages.WriteSchedule, request: Awaitable[None]
+    ) -> None:
+        schedule = command.schedule
         answer = messages.Answered(schedule)
         try:
             await request
@@ -88,6 +91,6 @@ class ScheduleLoop:
             answer = messages.Answered(schedule, "forbidden", str(error))
         except Unavailable as error:
             answer = messages.Answered(schedule, "unavailable", str(error))
-        if answer.failure:
+        if answer.failure and isinstance(command, messages.WriteSchedule):  # the core tells of a refused run
             log.warning("Schedule %s/%s: %s", schedule.namespace, schedule.name, answer.reason)
         self.submit(answer)

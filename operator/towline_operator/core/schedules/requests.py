@@ -59,8 +59,10 @@ def answered(schedule: Schedule, answer: Answered, now: float) -> None:
     if not answer.failure:
         instants.note_started(schedule, request.instant)
         return
-    schedule.refusal = limits.head(f"{request.manifest['metadata']['name']} was not created: {answer.reason}")
-    schedule.notify("RunNotCreated", schedule.refusal)
+    refusal = limits.head(f"{request.manifest['metadata']['name']} was not created: {answer.reason}")
+    if refusal != schedule.refusal:
+        schedule.notify("RunNotCreated", refusal)
+    schedule.refusal = refusal
     if answer.failure == "invalid":
         instants.drop_queued(schedule, "refused", 1)
     else:  # a quota or a role may be changed, or the API server come back
