@@ -106,6 +106,13 @@ def test_every_task_field_is_in_the_manual_and_is_an_option_in_python():
     assert [name for name in fields if f"`{name}`" not in page] == []
     kinds_of_task = {"approval", "sleep", "template"}
     assert kinds_of_task <= set(towline.__all__)
-    from_the_call = {*task.Invocation.model_fields, *kinds_of_task, "parse", "depends_on", "for_each"}
+    from_the_call = {
+        *task.Invocation.model_fields,
+        *kinds_of_task,
+        "parse",
+        "depends_on",
+        "for_each",
+        "local_files",
+    }
     assert options.TaskOptions.__annotations__.keys() == task.Task.model_fields.keys() - from_the_call
     assert options.Defaults.__annotations__.keys() == task.TaskOptions.model_fields.keys()
