@@ -79,3 +79,11 @@ def test_a_python_workflow_tells_slack_of_an_approval_and_a_failure(tmp_path, si
     failure, approval = sorted(body["text"].split(" ", 1)[1] for _, _, body in site.posts)
     assert approval == "waits for approval at task approval: Go on?"
     assert failure == "failed at task fail: ValueError: &lt;!here&gt; &amp; there"
+
+
+def test_a_notification_that_fails_does_not_hide_the_runs_own_failure_in_the_report(tmp_path):
+    shell, notify = Shell(tmp_path), [{"urlFrom": {"env": "NO_SUCH_VARIABLE"}}]
+    file = shell.manifest("late", timeout="0.1s", notify=notify, tasks=[{"name": "nap", "sleep": "1h"}])
+    shell.towline("run", file, "--workers", 1, status=1)
+    report = shell.towline("report", "@latest", "--local").stdout
+    assert "took longer than its timeout" in report and "notify-1 (tolerated)" in report

@@ -78,6 +78,12 @@ def test_a_sleep_or_an_approval_is_waiting_and_no_advice_is_to_speed_it_up(repor
     assert [each["title"] for each in data["advice"]] == ["Speed up 'work'"]
 
 
+def test_no_task_queues_behind_a_sleep(report):
+    nap = {"name": "nap", "sleep": 9}, ran(0, 9, None)
+    data = report(nap, ({"name": "gate", "approval": {}}, ran(5, 10, None, queued=0)))
+    assert [each["behind"] for each in data["criticalPath"]] == [None]
+
+
 def test_the_page_names_a_runs_template_and_schedule(stage):
     uid = stage.add("run", task("a", ran(0, 1)), labels={names.SCHEDULE_LABEL: "nightly"})
     status = LocalBackend().find("run").status.to_json()

@@ -45,7 +45,8 @@ def show(report: Report) -> None:
         (f"{mark} ", colour), (data["dispatch"]["name"], "bold"), (f" {status.phase}", colour)
     )
     console.print(title + took, soft_wrap=True)
-    if data["dispatch"]["message"] and not data["failures"]:
+    has_own_cause = status.phase == "Failed" and all(each["tolerated"] for each in data["failures"])
+    if data["dispatch"]["message"] and (has_own_cause or not data["failures"]):
         console.print(one_line(data["dispatch"]["message"]))
     for heading, lines in (
         ("What failed", _failures(data)),

@@ -100,10 +100,9 @@ def _find_blockers(history: History, intervals: list[PathInterval]) -> None:
     """
     waits: dict[str | None, list[tuple[PathInterval, float]]] = defaultdict(list)
     for interval in intervals:
-        if interval.step.job and interval.split["queueing"] > history.seconds / 50:
-            waits[interval.step.job.attempts[0].worker].append(
-                (interval, interval.step.job.attempts[0].start)
-            )
+        first = interval.step.job.attempts[0] if interval.step.job else None
+        if first and first.worker and interval.split["queueing"] > history.seconds / 50:
+            waits[first.worker].append((interval, first.start))
     held: dict[PathInterval, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for step in history.steps if waits else ():
         for attempt in step.job.attempts if step.job else ():

@@ -100,7 +100,10 @@ class Report:
     def _failures(self) -> Iterator[Json]:
         """Yield the failures, with those that were tolerated last."""
         for task in sorted(
-            self.history.tasks, key=lambda each: each.state.status.phase is not NodePhase.FAILED
+            self.history.tasks,
+            key=lambda each: (
+                each.state.status.phase is not NodePhase.FAILED or bool(each.vertex.notification)
+            ),
         ):
             status = task.state.status
             errors = [(job.index, job.error) for job in task.jobs if job.error]
@@ -113,7 +116,7 @@ class Report:
                     "index": index,
                     "reason": error.reason,
                     "message": error.message,
-                    "tolerated": status.phase is NodePhase.SUCCEEDED,
+                    "tolerated": status.phase is NodePhase.SUCCEEDED or bool(task.vertex.notification),
                 }
 
     def _interval(self, interval: path.PathInterval) -> Json:

@@ -14,14 +14,15 @@ function jobButton(report, { task, index, dispatch }, open) {
 
 export function failuresCard(report, open) {
   const { failures, failureCount, dispatch } = report;
-  if (!failures.length) return dispatch.message && h(dispatch.phase === "Failed" ? "p.problem" : "p.notice", dispatch.message);
+  const message = dispatch.message && h(dispatch.phase === "Failed" ? "p.problem" : "p.notice", dispatch.message);
+  if (!failures.length) return message;
   const rows = failures.slice(0, FAILURES).map((each) =>
     h("li", mark("Failed"), jobButton(report, each, open), each.tolerated && h("span.tag", "tolerated"), h("code", each.message)),
   );
   const more = failureCount > FAILURES && h("span.dim", `${FAILURES} of ${number(failureCount)}`);
   const element = card("What failed", more, h("ul.failures", rows));
   element.classList.toggle("alarming", !failures[0].tolerated);
-  return element;
+  return dispatch.phase === "Failed" && failures[0].tolerated ? h("div", message, element) : element;
 }
 
 export function timeCard({ time, seconds }) {
