@@ -84,3 +84,9 @@ def test_the_pool_of_a_templates_workers_goes_with_the_run(world):
     world.finish(world.apply(None, template="job"))
     assert world.private_pools
     world.run_until(lambda: not world.pools)
+
+
+def test_each_span_of_a_run_names_its_template(world):
+    world.template("job", version(1))
+    world.finish(world.apply(None, template="job"))
+    assert {dict(each.shared).get("towline.template") for each in world.spans} == {"job"}

@@ -54,11 +54,13 @@ def _items_key(node: Node) -> str:
 
 def _of_dispatch(run: Run) -> Attributes:
     ref, instant = run.ref, run.graph.spec.scheduled_time if run.graph else None
+    template = run.status.templates.name if run.status.templates else None
     return (
         ("towline.dispatch_id", ref.uid),
         ("towline.dispatch_name", ref.name),
         ("k8s.namespace.name", ref.namespace),
         *([("towline.scheduled_time", instant)] if instant else []),
+        *([("towline.template", template)] if template else []),
     )
 
 
