@@ -60,7 +60,9 @@ def test_download_spells_out_control_characters_in_names(shell):
     shell.towline("run", shell.manifest("flow", source=SOURCE, tasks=tasks))
     shell.python("-c", "import towline; towline.get_run('@latest', local=True).download('got')")
     found = {str(path.relative_to(shell.folder)) for path in shell.folder.glob("got/**/*") if path.is_file()}
-    assert found == {"got/a%1B[31m%0Ab/o%09ut", "got/c%E2%80%AEd/é f/o%09ut"}
+    assert found == {
+        f"got/{task}/{name}" for task in ("a%1B[31m%0Ab", "c%E2%80%AEd/é f") for name in ("o%09ut", "out")
+    }
 
 
 def test_download_writes_what_can_be_read_and_then_names_the_damage(shell):

@@ -34,7 +34,7 @@ def test_a_run_whose_database_cannot_grow_fails_and_is_retried_and_deleted(shell
     assert f"the database in {shell.home} cannot be written" in done.stderr and "Traceback" not in done.stderr
     run = latest(shell)
     assert run["status"]["phase"] == "Failed" and "cannot be written" in run["status"]["message"]
-    assert orphans._marked(run["metadata"]["uid"]) == set()
+    assert orphans._processes_of(run["metadata"]["uid"]) == set()
     assert shell.towline("retry", "--local", "@latest").stdout == "7\n"
     shell.towline("delete", "--local", run["metadata"]["name"])
 

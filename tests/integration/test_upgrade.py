@@ -60,11 +60,12 @@ async def replay(link, extra):
 
     heard = []
     await say(HELLO | {"holdings": [each | extra for each in HELLO["holdings"]]})
-    await say(*(each for held in HELLO["holdings"] for each in about(held["id"])))
     await say(*(each for each in SAID if "id" not in each))
     while ["Forget", None, None, None] not in map(identity, heard):
         for message in plain(await link.receive_bytes(timeout=30)):
             heard.append(message)
+            if message["_"] == "Counted":  # the task that asked has waited for this
+                await say(*(each for held in HELLO["holdings"] for each in about(held["id"])))
             if message["_"] == "Assign":
                 (recorded,) = (each for each in HEARD if identity(each) == identity(message))
                 await say(*(each | {"id": message["id"]} for each in about(recorded["id"])))

@@ -1,6 +1,8 @@
 """Adds conditions, `ifSkipped`, sleeps and approvals to random graphs, and checks what came of them."""
 
+import functools
 import json
+import operator
 import random
 
 
@@ -46,7 +48,8 @@ def _holds(dispatch, when):
         case {"all": parts}:
             return all(_holds(dispatch, each) for each in parts)
         case {"eq": [reference, None]}:
-            return dispatch.node(reference["$from"]).result in (None, "null")
+            result = json.loads(dispatch.node(reference["$from"]).result or "null")
+            return functools.reduce(operator.getitem, reference.get("path", ()), result) is None
         case {"ne": operands}:
             return not _holds(dispatch, {"eq": operands})
     return when is not False

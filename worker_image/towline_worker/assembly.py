@@ -5,12 +5,14 @@ an init container copies into pods of other images. Building it needs Linux with
 """
 
 import compileall
+import os
 import re
 import shutil
 import ssl
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import zipfile
 from importlib.util import find_spec
 from pathlib import Path
@@ -57,10 +59,13 @@ def _add_python(root: Path) -> None:
     path = (_STANDARD, _EXTENSIONS, runtime.RUNNER, _AGENT)
     interpreter.with_suffix("._pth").write_text("".join(f"../{entry}\n" for entry in path))
     standard = Path(sysconfig.get_path("stdlib"))
-    with zipfile.PyZipFile(str(root / _STANDARD), "w") as archive:
+    with zipfile.PyZipFile(str(root / _STANDARD), "w") as archive, tempfile.TemporaryDirectory() as scratch:
+        if not os.access(standard, os.W_OK):  # `writepy` first writes the bytecode that is missing there
+            sys.pycache_prefix = scratch
         for entry in sorted(standard.iterdir()):
             if not _UNUSED.match(entry.name) and (entry.suffix == ".py" or (entry / "__init__.py").exists()):
                 archive.writepy(str(entry))
+        sys.pycache_prefix = None
     for extension in (standard / "lib-dynload").glob("*.so"):
         if not _UNUSED.match(extension.name):
             shutil.copy(extension, root / _EXTENSIONS)

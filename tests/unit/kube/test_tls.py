@@ -60,7 +60,7 @@ class Site:
 
     async def upload(self):
         async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(resolver=Loopback())) as session:
-            await Store(self.worker, session).put("uid", "name", b"bytes")
+            await Store(self.worker, session, session).put("uid", "name", b"bytes")
 
     async def certificate(self):
         return await asyncio.to_thread(ssl.get_server_certificate, ("127.0.0.1", self.port))

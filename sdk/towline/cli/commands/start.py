@@ -81,7 +81,7 @@ def deploy(
         Format | None, typer.Option("--output", "-o", help="Store nothing, and print the manifests.")
     ] = None,
 ) -> None:
-    """Store a workflow as a template, to run by name or on a schedule.
+    """Store a workflow, to run by name or on a schedule.
 
     A manifest's templates, schedules and pools are stored as they are.
     """
