@@ -414,8 +414,8 @@ spec:
                     - always
                     type: string
                   forEach:
-                    description: 'A list, a reference to one, `{range: N}`, `{$each: task}`, or a `zip` or `product`
-                      of lists.'
+                    description: 'A list, a reference to one, `{range: N}`, `{$each: task}`, `zip`, `product`, or
+                      `{open: true}`.'
                     x-kubernetes-preserve-unknown-fields: true
                   toleratedFailures:
                     description: How many items may fail, or what share of them, such as "5%". They yield null.
@@ -963,6 +963,18 @@ spec:
                     pattern: ^[0-9a-f]{64}$
                     type: string
                     description: The newest segment of their records in the store.
+                  open:
+                    type: boolean
+                    description: Whether a client adds them while the run lasts. Those that it cancels count as
+                      skipped.
+                  batch:
+                    maxLength: 64
+                    pattern: ^[0-9a-f]{64}$
+                    type: string
+                    description: If so, the newest batch of them in the store.
+                  oldest:
+                    type: integer
+                    description: If so, the first that has not ended.
                   members:
                     items:
                       type: string

@@ -426,8 +426,8 @@ spec:
                       - always
                       type: string
                     forEach:
-                      description: 'A list, a reference to one, `{range: N}`, `{$each: task}`, or a `zip` or `product`
-                        of lists.'
+                      description: 'A list, a reference to one, `{range: N}`, `{$each: task}`, `zip`, `product`,
+                        or `{open: true}`.'
                       x-kubernetes-preserve-unknown-fields: true
                     toleratedFailures:
                       description: How many items may fail, or what share of them, such as "5%". They yield null.

@@ -306,6 +306,9 @@ class World(Api):
     def _do_WritePool(self, operator, command):
         self.pool_statuses[command.pool.name] = command.status
 
+    def _do_ItemsRecorded(self, operator, command):
+        """A simulated client polls."""
+
     def _do_Notice(self, operator, command):
         self.notices.append(command)
 

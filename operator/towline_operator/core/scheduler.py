@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterable
 
+from towline.protocol.open_items import Progress
 from towline.resources.dispatch import DispatchPhase
 from towline.resources.node import NodeStatus
 from towline.resources.task import Task
@@ -34,6 +35,7 @@ from towline_operator.core.runs import (
     added_nodes,
     admission,
     approvals,
+    open_items,
     refusals,
     retention,
     reuse,
@@ -110,6 +112,14 @@ class Scheduler:
             return None
         return explain.waiting_for(self.state, node), statuses.node_status(self.state, node)
 
+    def open_items(self, uid: str, task: str, *, running: bool = False) -> Progress:
+        """How far an open forEach has come, and with `running`, which of its items have started."""
+        return open_items.progress_of(self.state, uid, task, running=running)
+
+    def has_unfinished_items(self, uid: str) -> bool:
+        run = self.state.runs.get(uid)
+        return run is not None and run.totals.items_finished < run.totals.items_total
+
     def is_finished(self, uid: str) -> bool:
         """Whether a Dispatch's final status is on record."""
         return uid in self.state.finished
@@ -171,6 +181,12 @@ class Scheduler:
                 approvals.node_deleted(state, event)
             case events.AppliedListed():
                 added_nodes.listed(state, event)
+            case events.ItemsAdded():
+                open_items.add(state, event)
+            case events.ItemsCancelled():
+                open_items.cancel(state, event)
+            case events.ClientSeen():
+                open_items.client_seen(state, event.uid)
             case events.LookedUp():
                 reuse.looked_up(state, event)
             case events.ChildRefused():
@@ -229,6 +245,7 @@ class Scheduler:
             with working_on(run.ref.uid):
                 admission.tick(state, run)
                 setups.retry_failed(state, run)
+                open_items.count_silence(state, run, elapsed)
         admission.apply_concurrency_keys(state)
         throttling.tick(state)
         retention.tick(state)

@@ -19,6 +19,7 @@ from towline_operator.core.model.events import DispatchRef, Key
 from towline_operator.core.scheduler import Scheduler
 from towline_operator.engine import archiving, cache, children, loading, sweeping, template_loading
 from towline_operator.engine.input_digests import DigestMemo
+from towline_operator.engine.open_items import Feed
 from towline_operator.engine.platform import Forbidden, Records, Rejected, Unavailable, Workers
 from towline_operator.engine.pool_requests import PoolRequests
 from towline_operator.engine.retries import reporter, retry_forever
@@ -56,6 +57,14 @@ class TrackedDispatch:
     cache_token: str | None = None
     uploaded: asyncio.Event = field(default_factory=asyncio.Event)
     loading: asyncio.Task[None] | None = None
+    client_token: str | None = None
+    client_seen_at: float = 0.0
+    feeds: dict[str, Feed] = field(default_factory=dict)  # of its open forEaches, by task
+
+    def feed(self, task: str) -> Feed:
+        if task not in self.feeds:
+            self.feeds[task] = Feed()
+        return self.feeds[task]
 
 
 def _is_large(spec: dict[str, Any]) -> bool:
@@ -121,6 +130,8 @@ class Engine:
         elif isinstance(event, events.DispatchDeleted) and (tracked := self.dispatches.pop(event.uid, None)):
             self._stop_loading(tracked)
             self._deleted.append(tracked.ref)
+        if isinstance(event, events.DispatchSeen):
+            self.dispatches[event.dispatch.uid].client_token = event.spec.get("clientToken")
         self._inbox.append(event)
         self._wake.set()
 
@@ -230,6 +241,8 @@ class Engine:
                     link.send(command.messages)
             case commands.WriteNode():
                 self._spawn(self.writer.write_node(command), command.dispatch)
+            case commands.ItemsRecorded() if tracked := self.dispatches.get(command.uid):
+                tracked.feed(command.task).add(command)
             case commands.EmitSpan() if self.tracer:
                 self.tracer.emit(command)
             case commands.Notice():
@@ -306,6 +319,7 @@ class Engine:
 
     def _stop_loading(self, tracked: TrackedDispatch) -> None:
         self._memo.forget(tracked.ref.uid)
+        tracked.feeds.clear()
         if tracked.loading:
             tracked.loading.cancel()
             self._recovering.discard(tracked.ref.uid)

@@ -13,7 +13,7 @@ from towline.resources.node import NodeStatus
 from towline.store import archive, layout
 from towline_operator.core.model.commands import LoadDispatch
 from towline_operator.core.model.events import DispatchLoaded, DispatchRef, DispatchSeen, StoredNode
-from towline_operator.engine import objects, segments
+from towline_operator.engine import objects, open_items, segments
 from towline_operator.engine.platform import Records, Rejected
 from towline_operator.engine.reused_objects import ReusedObjects
 from towline_operator.store.base import NoSuchObject, Store, copy_all, newer_layout, read_whole
@@ -90,7 +90,9 @@ async def read(
         loaded.objects = {digest: await read_object(store, dispatch, digest) for digest in load.objects}
         for node in loaded.nodes:
             items, reader = node.status.items, _reader(store, dispatch)
-            if items and (items.followed or not node.status.phase.terminal):
+            if items and items.open and not node.status.phase.terminal:
+                await open_items.read_unfinished(node, reader)
+            elif items and (items.followed or not node.status.phase.terminal):
                 await segments.read_items(node, reader, segments.WHOLE_RECORDS)
             elif items and items.failed > 1 and not node.status.is_good:  # for a `runIf` task's `failures`
                 await segments.salvage_items(node, reader, segments.WHOLE_RECORDS)
@@ -121,7 +123,7 @@ async def _read_reusable(
             nodes = await _read_earlier(records, store, earlier)
         except (NoSuchObject, ValueError):  # its archive is missing or damaged
             nodes, is_whole = [], False
-        for node in nodes:
+        for node in (each for each in nodes if not (each.status.items and each.status.items.open)):
             is_whole &= await segments.salvage_items(node, _reader(store, earlier.dispatch))
             found.append((earlier.dispatch.name, node))
     reused = ReusedObjects(store, objects_prefix(load.dispatch))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from towline.protocol import wire
+from towline.protocol import open_items, wire
 from towline.store import layout
 from towline.version import VERSION
 from towline_operator.engine.engine import Engine
@@ -15,6 +15,7 @@ from towline_operator.gateway.access_keys import AccessKeys
 from towline_operator.gateway.cache import CacheRoutes
 from towline_operator.gateway.callers import Authenticate, Callers
 from towline_operator.gateway.data import DataRoutes
+from towline_operator.gateway.items import ItemRoutes
 from towline_operator.gateway.link import WorkerLink, disconnect_all
 from towline_operator.store.base import NoSuchObject, Store, StoreError, StoreFull, newer_layout
 
@@ -28,6 +29,7 @@ def make_app(
 ) -> web.Application:
     callers = Callers(engine, authenticate, keys)
     data, cache = DataRoutes(engine, store, callers), CacheRoutes(store, callers)
+    items = ItemRoutes(engine, callers)
 
     @web.middleware
     async def translate_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -71,6 +73,8 @@ def make_app(
             web.put(f"{dispatch}/data/{{name:.+}}", data.put),
             web.post(f"{dispatch}/logs", data.logs),
             web.get(f"{dispatch}/explain", data.explain),
+            web.post(dispatch + open_items.ADD_ROUTE, items.add),
+            web.post(dispatch + open_items.POLL_ROUTE, items.poll),
             web.get(f"{dispatch}/cache", cache.entries),
             web.post(f"{dispatch}/cache/clear", cache.clear),
         ]

@@ -1,9 +1,11 @@
 """Authenticates workers and clients, and decides which Dispatch's data they may access."""
 
+import hmac
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
+from towline.data import encoded
 from towline.store import layout
 from towline_operator.core.model.events import DispatchRef, Key
 from towline_operator.engine.engine import Engine, TrackedDispatch
@@ -54,3 +56,11 @@ class Callers:
 
 def is_client(request: web.Request) -> bool:
     return layout.KEY_HEADER in request.headers
+
+
+def check_token(request: web.Request, tracked: TrackedDispatch) -> None:
+    """Every reader of a Dispatch has its key. Only one who may create or patch it can know this secret."""
+    token = request.headers.get(layout.TOKEN_HEADER, "")
+    digest = encoded.digest_of(token.encode(errors="replace"))
+    if not (token and hmac.compare_digest(digest, tracked.client_token or "")):
+        raise web.HTTPForbidden(text=layout.WRONG_TOKEN)

@@ -11,7 +11,7 @@ from towline.protocol import limits
 from towline.store import layout
 from towline_operator.engine.engine import Engine, TrackedDispatch
 from towline_operator.engine.template_catalog import TrackedTemplate
-from towline_operator.gateway.callers import Callers, is_client
+from towline_operator.gateway.callers import Callers, check_token, is_client
 from towline_operator.store.base import NoSuchObject, Store, StoreError
 
 _OBJECTS = layout.object_name("")
@@ -66,7 +66,9 @@ class DataRoutes:
         tracked, name = await self._callers.uploader(request), request.match_info["name"]
         key = _key(tracked, name)
         digest = name.removeprefix(_OBJECTS) if name.startswith(_OBJECTS) else None
-        if is_client(request) and digest not in tracked.uploads:
+        if digest and layout.TOKEN_HEADER in request.headers and isinstance(tracked, TrackedDispatch):
+            check_token(request, tracked)
+        elif is_client(request) and digest not in tracked.uploads:
             raise web.HTTPForbidden(text="a client may upload only the objects in spec.uploads")
         if (request.content_length or 0) > limits.OBJECT_BYTES:
             raise _too_large()

@@ -19,7 +19,7 @@ from aiohttp import web
 
 from towline.data import encoded
 from towline.local.home import ENGINE_STOPPED, WRITE_ADVICE, Home
-from towline.protocol import limits
+from towline.protocol import limits, names
 from towline.resources.dispatch import Access, DispatchPhase, DispatchStatus
 from towline.resources.node import Error
 from towline.store import layout
@@ -43,6 +43,7 @@ _CONFIG = Config(
     epoch=1, node_writes=4096, status_interval=0.1, early_delay=0.2, early_rate=500, worker_startup=0.5
 )
 _POLL_SECONDS = 0.1
+_UNUSED_SECONDS = 60.0
 
 
 class LocalShell:
@@ -75,7 +76,7 @@ class LocalShell:
         self.engine.templates.poll_seconds = 1.0  # nothing watches the local templates
         app = make_app(self.engine, self._store, self._workers.authenticate, keys)
         self._server = web.AppRunner(app, access_log=None)
-        self._cancelled = self._terminated = False
+        self._cancelled = self._terminated = self._orphaned = False
         self._concurrency_lock: IO[bytes] | None = None
 
     def _report(self, event: events.Event) -> None:
@@ -183,8 +184,12 @@ class LocalShell:
         def cancel_when_stdin_closes() -> None:
             while os.read(sys.stdin.fileno(), 4096):
                 pass
-            cancel()
+            if names.EXECUTOR_LABEL in labels:  # a program that is started again attaches to the run
+                self._orphaned = True
+            else:
+                cancel()
 
+        labels = self._home.dispatches(uid=self._uid)[0]["metadata"].get("labels", {})
         loop = asyncio.get_running_loop()
         for number, handler in (
             (signal.SIGINT, cancel),
@@ -203,12 +208,19 @@ class LocalShell:
                 return
             if self._cancelled:
                 self.records.change(self._uid, {"cancel": True})
+            elif self._orphaned and self._is_unused():
+                self.records.change(self._uid, {"open": False})
             with suppress(Unavailable):
                 await self.records.follow_edits()
             self.records.written.clear()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.records.written.wait(), _POLL_SECONDS)
             await asyncio.sleep(0)  # let the engine process a write that has just finished
+
+    def _is_unused(self) -> bool:
+        """An engine that has outlived its program must not stay for ever. Its outcomes do, in the store."""
+        silence = time.monotonic() - self.engine.dispatches[self._uid].client_seen_at
+        return silence > _UNUSED_SECONDS and not self.engine.core.has_unfinished_items(self._uid)
 
     def _note_stalled_workers(self) -> None:
         """Count workers' stalled transfers as failures of the store, which they write to directly."""

@@ -179,7 +179,9 @@ class Builder:
         name = self.names.take(prefix + str(given.pop("name", None) or name_of(called.fn)))
         if isinstance(called.fn, Program) and called.fn.parse:
             given["parse"] = called.fn.parse
-        definition = self.tasks[name] = {"name": name} | invocation | self._options(name, given, invocation)
+        definition = self.tasks[name] = (
+            {"name": name} | invocation | self.task_fields(name, given, invocation)
+        )
         self.types.add(name, called.fn, is_list=bool(definition.keys() & {"forEach", "gang", "runOn"}))
         if "call" in definition:
             self._set_call(called.fn, definition)
@@ -200,7 +202,8 @@ class Builder:
     def _set_call(self, function: Callable[..., Any], definition: Json) -> None:
         definition["call"] = self.code.add_task(function, definition)
 
-    def _options(self, name: str, given: Json, invocation: Json) -> Json:
+    def task_fields(self, name: str, given: Json, invocation: Json) -> Json:
+        """A task's options as checked fields of a manifest. Its input files join the uploads."""
         if not given:
             return {}
         if isinstance(given.get("env"), Mapping):

@@ -86,6 +86,11 @@ class Code:
     def modules(self) -> set[str]:
         return self._needed | self._wanted
 
+    def needed_modules(self) -> set[str]:
+        """Those that workers are sure to import. Raises if one of them is being imported here."""
+        _refuse_while_importing(self._needed)
+        return self._needed
+
     def want(self, module: str) -> None:
         """Put a module in the bundle if it is one of the user's, although no task imports it yet."""
         self._wanted.add(module)
@@ -98,7 +103,7 @@ class Code:
         others = self._code_for(task)
         key = (id(function), *others)
         call = self._latest.get(key)
-        if call is None or self._has_changed(call):
+        if call is None or self.has_changed(call):
             call = self._latest[key] = self.new_call(function, list(others.values()))
         call.uses += 1
         self.shared_state.note_task(task, call.capture)
@@ -136,7 +141,8 @@ class Code:
                 found |= {key: code for key, code in escaping if "image" not in task or import_path(code)}
         return found
 
-    def _has_changed(self, call: Call) -> bool:
+    def has_changed(self, call: Call) -> bool:
+        """Whether its variables have changed, as far as a budget for looking allows."""
         capture = call.capture
         if capture.is_rebound():
             self._check_unchanged(call)
@@ -336,6 +342,14 @@ def _refuse_while_importing(modules: set[str]) -> None:
                 f"importing {name} starts a workflow (line {frame.f_lineno}), and every worker imports it; "
                 'put that call under `if __name__ == "__main__":`'
             )
+
+
+def code_in(value: Any, text: str) -> dict[int, Any]:
+    """The user's functions, classes and modules in a value, by id. `text` is that value, encoded."""
+    if "pickle" not in text:
+        return {}
+    (finder := _CodeFinder()).dump(value)
+    return finder.found
 
 
 class _NullFile:

@@ -123,6 +123,12 @@ class Backend(Protocol):
     def fetch(self, dispatch: Snapshot, digest: str, directory: Path) -> Path:
         """The path of a stored object. One that is not on this machine is downloaded into `directory`."""
 
+    def upload(self, dispatch: Snapshot, uploads: Mapping[str, Path], token: str) -> None:
+        """Store objects after the start, by digest. `token` is the secret behind `spec.clientToken`."""
+
+    def post(self, dispatch: Snapshot, route: str, body: bytes, token: str) -> bytes:
+        """Send the operator a request that is safe to repeat, and return its answer."""
+
     def is_intact(self, dispatch: Snapshot, digest: str) -> bool:
         """Whether the store has the object, undamaged."""
 

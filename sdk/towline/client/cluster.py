@@ -259,7 +259,7 @@ class ClusterBackend:
         """Do nothing, because this process starts nothing for a run on a cluster."""
 
     def _data_request(
-        self, dispatch: Snapshot, method: str, path: str, **options: Any
+        self, dispatch: Snapshot, method: str, path: str, token: str | None = None, **options: Any
     ) -> AbstractContextManager[BaseHTTPResponse]:
         if (access := dispatch.status.access) is None:
             raise NotFound(f"{dispatch.name} has no data yet: {NO_OPERATOR}")
@@ -270,9 +270,8 @@ class ClusterBackend:
             raise Forbidden(f"status.access.url of {dispatch.name} does not lead to its data: {access.url!r}")
         if proxy not in self._gateways:
             self._gateways[proxy] = Gateway(self._api, proxy)
-        return self._gateways[proxy].stream(
-            method, route + path, headers={layout.KEY_HEADER: access.key}, **options
-        )
+        headers = {layout.KEY_HEADER: access.key} | ({layout.TOKEN_HEADER: token} if token else {})
+        return self._gateways[proxy].stream(method, route + path, headers=headers, **options)
 
     def fetch(self, dispatch: Snapshot, digest: str, directory: Path) -> Path:
         if not layout.is_name(name := layout.object_name(digest)):
@@ -287,6 +286,16 @@ class ClusterBackend:
         if checksum.hexdigest() != digest:
             raise _ArrivedDamaged(f"the object {digest} of {dispatch.name} arrived damaged; try again")
         return draft.replace(target)
+
+    def upload(self, dispatch: Snapshot, uploads: Mapping[str, Path], token: str) -> None:
+        for digest, path in uploads.items():
+            route = f"/data/{layout.object_name(digest)}"
+            with self._data_request(dispatch, "PUT", route, token, file=path) as response:
+                response.read()
+
+    def post(self, dispatch: Snapshot, route: str, body: bytes, token: str) -> bytes:
+        with self._data_request(dispatch, "POST", route, token, body=body) as response:
+            return response.read()
 
     def is_intact(self, dispatch: Snapshot, digest: str) -> bool:
         """A large object need only be there, since downloading it could take longer than the run."""

@@ -8,14 +8,16 @@ import sqlite3
 import sys
 import threading
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from towline.client import deploying, engine, orphans
 from towline.client.backend import Json, Snapshot
 from towline.client.local_resources import LocalResources
-from towline.errors import NewerFormat, NotFound, TowlineError, Unreachable
+from towline.errors import Forbidden, NewerFormat, NotFound, TowlineError, Unreachable
 from towline.local import pool_statuses
 from towline.local.home import ENGINE_STOPPED, WRITE_ADVICE, Home
 from towline.manifest.submission import TTL_ANNOTATION, Submission
@@ -26,6 +28,9 @@ from towline.resources.fields import format_time, parse_duration, parse_time
 from towline.resources.node import Error
 from towline.store import cache, files, layout
 from towline.telemetry import otel
+
+if TYPE_CHECKING:
+    from urllib3 import PoolManager
 
 _POLL_SECONDS = 0.02
 _STOP_SECONDS = 60
@@ -278,6 +283,33 @@ class LocalBackend:
         if not layout.is_name(name) or not (path := self._data(root) / name).is_file():
             raise NotFound(f"the store has no object {digest} of {dispatch.name}")
         return path
+
+    def upload(self, dispatch: Snapshot, uploads: Mapping[str, Path], token: str) -> None:
+        with self._using_home():
+            for digest, path in uploads.items():
+                if not (target := self._data(dispatch.uid) / layout.object_name(digest)).exists():
+                    files.link_or_copy(path, target)
+
+    def post(self, dispatch: Snapshot, route: str, body: bytes, token: str) -> bytes:
+        from urllib3.exceptions import HTTPError
+
+        access = dispatch.status.access
+        assert access
+        headers = {layout.KEY_HEADER: access.key, layout.TOKEN_HEADER: token}
+        try:
+            response = self._http.urlopen("POST", access.url + route, body=body, headers=headers)
+        except HTTPError as error:
+            raise Unreachable(f"its engine did not answer: {error}") from error
+        if response.status != 200:
+            kind = {403: Forbidden, 503: Unreachable}.get(response.status, TowlineError)
+            raise kind(response.data.decode(errors="replace"))
+        return response.data
+
+    @cached_property
+    def _http(self) -> "PoolManager":
+        from urllib3 import PoolManager  # slow to load, and most local runs never need it
+
+        return PoolManager(maxsize=64, retries=False, timeout=90)
 
     def is_intact(self, dispatch: Snapshot, digest: str) -> bool:
         try:

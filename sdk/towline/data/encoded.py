@@ -92,9 +92,9 @@ def stored_objects(text: str) -> dict[str, int]:
     return {body["digest"]: body["size"] for key, body in markers(tree) if key == STORED}
 
 
-def check(text: str) -> None:
+def check(text: str, limit: int = limits.INLINE_VALUE_BYTES) -> None:
     """Raises `ValueError` unless `text` is a value that can be recorded, and worked with, as it is."""
-    if len(text) > limits.INLINE_VALUE_BYTES or not text.isascii():
+    if len(text) > limit or not text.isascii():
         raise ValueError("a value is ASCII text, and a large one belongs in the store")
     try:
         tree = _parse_strictly(text)

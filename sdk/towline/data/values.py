@@ -114,6 +114,11 @@ def decode(text: str, fetch: Fetch, path: Sequence[str | int] = ()) -> Any:
     return _decode_part(tree, tuple(path), fetch)
 
 
+def decode_parsed(tree: Any, fetch: Fetch) -> Any:
+    """As `decode`, for text that has been parsed as JSON."""
+    return _build(tree, fetch)
+
+
 _dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 

@@ -16,6 +16,7 @@ from towline.resources.task import Invocation, check_path
 # Limits the work on "did you mean" hints, each of which compares a word with all names.
 _SUGGESTION_BUDGET = 2_000_000
 _MOST_LISTS = 64
+_OPEN = {"open": True}
 _WHERE_ALLOWED = {
     "$item": "only the arguments, command and env of a task with forEach can use",
     "$from": "only tasks and the result can use",
@@ -183,7 +184,14 @@ class Linker:
             followed = self._task("forEach", items["$each"])
             if followed and followed.task.for_each is None:
                 self.report("forEach", f"$each names {followed.task.name!r}, which has no forEach")
+            elif followed and followed.task.for_each == _OPEN:
+                self.report("forEach", f"$each names {followed.task.name!r}, whose forEach is open")
             vertex.each = followed.id if followed else None
+            return []
+        if items == _OPEN:
+            vertex.is_open = True
+            if self.graph.spec.open is None:
+                self.report("forEach", "an open forEach needs a Dispatch with open: true")
             return []
         return [] if items is None else self._sequence(vertex, items)
 

@@ -41,6 +41,7 @@ class Vertex:
     local_files: dict[str, str] | None = None  # encoded, by the `file:` URL that a reference may give
     each: int | None = None  # the parent that it follows item by item
     streams: bool = False  # it uses only that parent's items, so it need not wait for the parent to end
+    is_open: bool = False  # a client adds its items while the run lasts
     epilogue: bool = False  # it runs after the group ALL_TASKS, and so is not a member
     parts: tuple[Path, ...] = ()  # the parts of its result that the operator needs
     splits: tuple[Path, ...] = ()  # the parts of its result that a forEach walks

@@ -69,6 +69,15 @@ def encode(value: Any, submission: Submission, *, split: bool = False, by_item: 
     return result.text
 
 
+def stored(text: str, submission: Submission) -> str:
+    """A marker for an encoded value, which joins the submission's uploads however small it is."""
+    marker, data = encoded.stored(text)
+    if (digest := encoded.digest_of(data)) not in submission.uploads:
+        (path := submission.directory / digest).write_bytes(data)
+        submission.uploads[digest] = path
+    return marker
+
+
 def _inlined(tree: Any, objects: dict[str, Path]) -> Any:
     if encoded.marker_of(tree) != encoded.STORED:
         return [_inlined(item, objects) for item in tree] if isinstance(tree, list) else tree

@@ -20,6 +20,7 @@ class Format(NamedTuple):
 
 
 ARCHIVE = Format("the archive of Nodes", 1)
+BATCH = Format("a batch of items", 1)
 BUNDLE = Format("the code bundle", 1)
 CACHE_ENTRY = Format("the cache entry", 1)
 COUNTERS = Format("the record of counters", 1)

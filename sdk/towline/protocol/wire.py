@@ -16,6 +16,7 @@ PROTOCOL = 2
 OLDEST_PROTOCOL = 1  # the operator speaks each from this one on, and a worker only the latest that it knows
 URLS_PROTOCOL = 2  # the first with `DefineTask.urls`, `publish` and `webhook`, and `Assign.reusable`
 TEMPLATES_PROTOCOL = 2  # the first with `scheduled_time`, and with the modules that start a template
+OPEN_ITEMS_PROTOCOL = 2  # the first whose runner knows `names.EXECUTOR_CALL`
 
 LINK_ROUTE = "/v1/link"
 LOCATE_ROUTE = "/v1/locate"
@@ -247,7 +248,7 @@ class Assign(Message):
     rank: Rank | None = None
     teardown: Teardown | None = None  # run only the executor's teardown, with a null result
     parts: list[Path] = []  # report these parts too
-    item: Value | None = None  # with `$each`, the item's value
+    item: Value | None = None  # with `$each` or an open forEach, the item's value
     files: dict[str, Value] = {}  # stage these too
     brief: bool = False  # it may start in a batch, and finish with no `Started`
     untraced: bool = False  # an item that the trace's sample leaves out

@@ -25,7 +25,16 @@ Schema = dict[str, Any]
 
 _HEADER = "# Generated from sdk/towline/resources by `make crds`. Do not edit.\n"
 _ANYTHING = "x-kubernetes-preserve-unknown-fields"
-_MUTABLE = ("cancel", "suspend", "open", "parallelism", "timeout", "archive_after", "ttl_after_finished")
+_MUTABLE: tuple[str, ...] = (
+    "cancel",
+    "suspend",
+    "open",
+    "parallelism",
+    "timeout",
+    "archive_after",
+    "ttl_after_finished",
+)
+_MUTABLE += ("client_token", "client_timeout")
 
 
 def _rule(rule: str, message: str) -> Schema:

@@ -119,7 +119,7 @@ GRAPH_FIELDS = ("source", "bundle", "functions", "tasks", "packedTasks", "defaul
 
 
 class DispatchSpec(SharedSpec):
-    """The graph to run. Only `cancel`, `suspend`, `open`, `parallelism` and the time limits can change."""
+    """What to run. Only `cancel`, `suspend`, `open`, `parallelism`, `clientToken` and time limits change."""
 
     template: ObjectName | None = None
     """In place of tasks and code, a DispatchTemplate. Parameters and other fields here override its own."""
@@ -137,6 +137,10 @@ class DispatchSpec(SharedSpec):
     """Tasks or groups that run anew, in spite of the cache and `retryOf`. `*` matches any text."""
     cache_token: Digest | None = None
     """Set by `towline cache clear`: the SHA-256 of a secret that shows who created this Dispatch."""
+    client_token: Digest | None = None
+    """The SHA-256 of a secret, whose holder may upload objects and add items. The SDK sets it."""
+    client_timeout: Duration | None = None
+    """An open run is cancelled after this long with no request from the client that adds its items."""
     traceparent: Annotated[str, Field(max_length=55, pattern=names.TRACEPARENT)] | None = None
     """The W3C trace context of the submitter, whose trace the run continues."""
     scheduled_time: Annotated[str, Field(max_length=32, pattern=_RFC_3339)] | None = None

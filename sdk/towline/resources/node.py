@@ -218,6 +218,12 @@ class Items(Status):
     """Whether another task follows them through `$each`."""
     segment: Digest | None = None
     """The newest segment of their records in the store."""
+    open: bool | None = None
+    """Whether a client adds them while the run lasts. Those that it cancels count as skipped."""
+    batch: Digest | None = None
+    """If so, the newest batch of them in the store."""
+    oldest: int | None = None
+    """If so, the first that has not ended."""
     members: list[str] | None = None
     """For `runOn`, the worker or host of each rank."""
 

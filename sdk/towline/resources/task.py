@@ -248,7 +248,7 @@ class TaskDefinition(TaskOptions, Invocation):
     run_if: Literal["succeeded", "failed", "always"] = "succeeded"
     """How its parents must have ended. With `failed` or `always` and no parents, it follows all tasks."""
     for_each: Any = None
-    """A list, a reference to one, `{range: N}`, `{$each: task}`, or a `zip` or `product` of lists."""
+    """A list, a reference to one, `{range: N}`, `{$each: task}`, `zip`, `product`, or `{open: true}`."""
     tolerated_failures: CountOrPercent = 0
     """How many items may fail, or what share of them, such as "5%". They yield null."""
     local_files: dict[str, str] | None = None

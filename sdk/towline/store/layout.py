@@ -13,10 +13,11 @@ The operator serves a Dispatch's data under `/v1/dispatches/NAMESPACE/DISPATCH_U
 namespace (bearer token) and to a client that sends the key from `status.access` (whose `url` leads there):
 
     GET  /data/NAME          an object
-    PUT  /data/NAME          store one; a client may send only what `spec.uploads` lists
+    PUT  /data/NAME          store one; with no token, a client may send only what `spec.uploads` lists
     GET  /data?prefix=logs/  the names under a prefix, as a JSON list
     POST /logs               the log objects named in a JSON list, one after another
     GET  /explain?task=NAME  {"waitingFor": [SENTENCE], "status": NodeStatus} of a Dispatch that still runs
+    POST /items/add, /poll   add items to an open forEach, and wait for outcomes (`protocol.open_items`)
     GET  /cache              the entries of its namespace's cache, as a JSON list (`towline.store.cache`)
     POST /cache/clear        remove them: {"token": the secret behind `spec.cacheToken`, "task": NAME or null}
 
@@ -33,6 +34,8 @@ from towline.protocol import formats
 
 ROOT = f"v{formats.STORE.version}/"
 KEY_HEADER = "X-Towline-Key"  # the API server's proxy removes Authorization
+TOKEN_HEADER = "X-Towline-Token"  # the secret behind `spec.clientToken`
+WRONG_TOKEN = "this needs the secret behind spec.clientToken"
 LOCAL_NAMESPACE = "local"
 CACHE = "cache"
 

@@ -47,7 +47,7 @@ class CodeLoader:
         if call not in self.functions:
             self._check_python()
             namespaces.leave()
-            found = self._find(call)
+            found = self.find(call)
             found = getattr(found, "__towline_function__", found)
             if not callable(found):
                 raise NotFound(f"{call!r} is a {type(found).__name__}, which cannot be called")
@@ -67,7 +67,7 @@ class CodeLoader:
         if problem := self._code["problem"]:
             raise NotFound(problem)
 
-    def _find(self, call: str) -> Any:
+    def find(self, call: str) -> Any:
         if call in self._code["functions"]:
             return values.decode(self._code["functions"][call], self._fetch)
         module_name, _, name = call.rpartition(":")

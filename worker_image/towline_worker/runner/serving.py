@@ -15,6 +15,7 @@ from towline.protocol import limits, names
 from towline_worker.runner import failures, files, metadata, results
 from towline_worker.runner.arguments import Resolver, Templates
 from towline_worker.runner.batch_socket import BatchClient
+from towline_worker.runner.calls import CallLoader
 from towline_worker.runner.channel import Channel, Objects
 from towline_worker.runner.code import CodeLoader, Function
 from towline_worker.runner.directories import WorkingDirectories
@@ -43,6 +44,7 @@ class Server:
         self._fetch = Objects(channel)
         self._process_state = ProcessState()
         self._directories = WorkingDirectories()
+        self._calls = CallLoader(self._fetch, self._process_state, self._note_initialized)
         self._loaders: dict[str, CodeLoader] = {}
         self._bundle: str | None = None
         self._redactor = Redactor()
@@ -184,6 +186,10 @@ class Server:
         self._process_state.save_baseline()
         self._children_belong = done["has_children"] = has_children()
 
+    def _note_initialized(self) -> None:
+        self._process_state.save_baseline()
+        self._children_belong |= has_children()
+
     def _attempt(self, order: Order, done: Done) -> None:
         task, assign = self._task, order["assign"]
         templates = self._templates = self._templates or Templates(task["invocation"], task.get("env", {}))
@@ -208,6 +214,10 @@ class Server:
             if "TZ" in env:
                 time.tzset()
 
+        # An executor's call brings its own code, so a failure to load that says nothing of other items.
+        self._reason, carried = "Exception", None
+        if templates.call == names.EXECUTOR_CALL:
+            carried = self._calls.prepare(assign["item"], self._loader)
         self._reason = "CodeError"
         executor = self._executor(task)
         if "clean_up" in order or "teardown" in assign:
@@ -215,7 +225,7 @@ class Server:
             executor.clean_up(task_metadata, cancel=order.get("clean_up") == "cancel")
             done["result"] = encoded.NULL
             return
-        function = self._function(templates.call) if templates.call else None
+        function = self._function(templates.call) if templates.call and not carried else None
 
         self._reason = "BadInput"
         resolver.prefetch_inputs(templates)
@@ -224,7 +234,10 @@ class Server:
             files.stage(stored, order.get("fetched", {}), order["directory"], self._fetch)
         if "watch_index" in task:
             task_metadata = IndexWatch(task_metadata)
-        call = _bind(function, templates, resolver, task_metadata, env, task)
+        if carried:
+            call = carried[0], *self._calls.arguments(carried[1])
+        else:
+            call = _bind(function, templates, resolver, task_metadata, env, task)
 
         self._reason = "Exception"
         done["called"] = time.time()
@@ -301,8 +314,8 @@ def _bind(
         if stdout:
             _check_stdout(stdout, task_metadata["results_dir"])
         return Command(argv, variables, task.get("parse"), stdout, has_result="service" not in task), [], {}
-    kwargs = {name: resolver.value(template) for name, template in templates.kwargs.items()}
-    return function, resolver.value(templates.args), kwargs
+    args = resolver.value(templates.args)  # first, since they may bring the modules that keywords need
+    return function, args, {name: resolver.value(template) for name, template in templates.kwargs.items()}
 
 
 def _check_stdout(path: str, directory: str) -> None:

@@ -51,7 +51,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: The graph to run. Only `cancel`, `suspend`, `open`, `parallelism` and the time limits can
+            description: What to run. Only `cancel`, `suspend`, `open`, `parallelism`, `clientToken` and time limits
               change.
             properties:
               parameters:
@@ -437,8 +437,8 @@ spec:
                       - always
                       type: string
                     forEach:
-                      description: 'A list, a reference to one, `{range: N}`, `{$each: task}`, or a `zip` or `product`
-                        of lists.'
+                      description: 'A list, a reference to one, `{range: N}`, `{$each: task}`, `zip`, `product`,
+                        or `{open: true}`.'
                       x-kubernetes-preserve-unknown-fields: true
                     toleratedFailures:
                       description: How many items may fail, or what share of them, such as "5%". They yield null.
@@ -1292,6 +1292,18 @@ spec:
                 type: string
                 description: 'Set by `towline cache clear`: the SHA-256 of a secret that shows who created this
                   Dispatch.'
+              clientToken:
+                maxLength: 64
+                pattern: ^[0-9a-f]{64}$
+                type: string
+                description: The SHA-256 of a secret, whose holder may upload objects and add items. The SDK sets
+                  it.
+              clientTimeout:
+                minimum: 0
+                pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d))+$
+                x-kubernetes-int-or-string: true
+                description: An open run is cancelled after this long with no request from the client that adds
+                  its items.
               traceparent:
                 maxLength: 55
                 pattern: ^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$

@@ -96,7 +96,7 @@ def look_up(state: State, job: Job) -> LookUp:
     elif (
         index is not None
         and node.progress.items
-        and not node.followed
+        and not (node.followed or node.vertex.is_open)
         and node.task.name not in node.run.previous
     ):
         # These items will run whatever is found, so a round trip for each would only hold them up.
@@ -235,6 +235,10 @@ def _item(state: State, node: Node, index: int) -> KeyPart:
             for path, (parent, name) in node.vertex.files.items()
             if parent == followed.id
         }
+    elif items.open is not None:
+        item = items.open.unfinished[index]
+        is_named = item.identity and not encoded.has_paths(item.value)
+        whole = ValuePart(encoded.dumps(item.identity) if is_named else item.value)
     elif items.source is None or items.combination:
         whole = ValuePart(str(index))
     else:

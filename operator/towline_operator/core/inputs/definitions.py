@@ -38,9 +38,10 @@ def fingerprint(*parts: Any) -> str:
 def of_dispatch(ref: DispatchRef, graph: Graph) -> wire.DefineDispatch:
     spec, bundle = graph.spec, graph.spec.bundle
     setup = [step.to_json() for step in spec.setup]
+    # Setup steps and modules that are added later change a process, so the UID keeps other Dispatches out.
+    own = ref.uid if setup or spec.open is not None else []
     code = wire.Code(
-        # Setup steps change a process, so the id includes the UID to keep other Dispatches out of it.
-        id=fingerprint(spec.source, bundle and bundle.digest, spec.functions, setup and ref.uid),
+        id=fingerprint(spec.source, bundle and bundle.digest, spec.functions, own),
         source=spec.source,
         bundle=bundle.digest if bundle else None,
         bundle_data=base64.b64decode(bundle.data) if bundle and bundle.data else None,
@@ -82,6 +83,9 @@ def files_for(node: Node) -> dict[str, str]:
 
 def add_item(node: Node, index: int, message: wire.Assign) -> None:
     """With `$each`, an item gets the result and the files of the item that it follows."""
+    if node.progress.items and (added := node.progress.items.open) is not None:
+        message.item = added.unfinished[index].value
+        return
     assert node.followed and node.followed.progress.items
     items = node.followed.progress.items
     message.item = items.results[index]

@@ -9,6 +9,7 @@ from towline.protocol import combinations, conditions, limits, references
 from towline.protocol.references import BadReference, Path, Reference
 from towline.resources.node import Error, NodePhase, Record
 from towline_operator.core.model.node import Combination, ItemSet, Node
+from towline_operator.core.model.open_items import OpenItems
 from towline_operator.core.model.run import Run
 
 
@@ -118,6 +119,8 @@ def skipped_source(node: Node) -> Node | None:
 
 def items_of(node: Node) -> ItemSet:
     """The items of a forEach whose parents have succeeded."""
+    if node.vertex.is_open:
+        return ItemSet(added := OpenItems(), open=added)
     template = node.task.for_each
     if kind := combinations.kind_of(template):
         return _combined_items(node, kind, template[kind])
@@ -194,6 +197,8 @@ def item_paths(node: Node, index: int) -> list[Path]:
 def gather(node: Node, objects: list[bytes]) -> Record:
     """The outcome of a node whose items have ended within `toleratedFailures`. A failed item yields null."""
     assert node.progress.items
+    if node.vertex.is_open:  # its client has had each result, and no list of them is kept
+        return Record(phase=NodePhase.SUCCEEDED, result=encoded.NULL)
     results = [result or encoded.NULL for result in node.progress.items.results]
     parts = {}
     for path in node.vertex.parts:

@@ -140,6 +140,9 @@ def _item(node: Node, index: int) -> str | None:
     """The encoded item, or else the whole sequence. None if the item is just its index."""
     items, followed = node.progress.items, node.followed
     assert items
+    if items.open is not None:  # no retry reuses it, so only the cache needs to know its Paths
+        item = items.open.unfinished.get(index) if node.task.cache else None
+        return item.value if item else None
     if followed and followed.progress.items:
         return followed.progress.items.results[index]
     if items.combination:
@@ -168,7 +171,7 @@ def of_job(
 
     So has one with URL inputs, unless their `versions` are.
     """
-    if node.inputs.retry_key is None:
+    if node.inputs.retry_key is None or node.vertex.is_open:
         return None
     key = positioned(node, index, node.inputs.retry_key)
     if node.vertex.urls:

@@ -29,6 +29,9 @@ def attach(state: State, job: Job, worker: Worker, assignment: str, step: JobSta
     worker.assigned.work += job.cost
     run.share.held += not job.node.task.service
     run.share.served = job.sequence
+    if job.node.vertex.is_open:
+        held = run.share.open_items[worker] = run.share.open_items[worker] + 1
+        run.share.stacked += held > worker.slots
     if job.node.throttle:
         throttles.take(state, job)
     capacity.reindex(state, worker)
@@ -46,6 +49,11 @@ def detach(state: State, job: Job) -> None:
     worker.assigned.freed_at = state.now
     worker.assigned.no_prefetch &= job.state is not JobState.RUNNING
     run.share.held -= not job.node.task.service
+    if job.node.vertex.is_open:
+        held = run.share.open_items.pop(worker)
+        run.share.stacked -= held > worker.slots
+        if held > 1:
+            run.share.open_items[worker] = held - 1
     for pool in run.pools:
         pool.changed_runs.add(run.ref.uid)
     if run.control.parallelism:
@@ -143,7 +151,7 @@ def send(state: State, job: Job) -> None:
         message.rank = _rank(job, job.index)
     if job.index is not None and node.vertex.parts:
         message.parts = results.item_paths(node, job.index)
-    if job.index is not None and node.followed:
+    if job.index is not None and (node.followed or node.vertex.is_open):
         definitions.add_item(node, job.index, message)
     if job.reusable and not job.teardown:
         message.reusable = list(job.reusable)
@@ -179,7 +187,7 @@ def started(state: State, job: Job, at: float) -> None:
     if job.pending_steal:
         refuse_steal(state, job)
     job.move_to(JobState.RUNNING)
-    job.started, job.running_since = at, state.now
+    job.started, job.running_since, job.withdrawn = at, state.now, False
     if node.throttle:
         throttles.note_start(state, job)
     worker.assigned.has_worked = True

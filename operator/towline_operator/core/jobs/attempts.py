@@ -106,6 +106,9 @@ def returned(state: State, job: Job, reason: str) -> None:
     if node.progress.outcome or node.run.control.deleted or (node.progress.stopping and not job.teardown):
         progress.drop(state, job)
         return
+    if job.withdrawn:
+        withdrawn(state, job)
+        return
     timeline.add_event(state, job, "StealConfirmed" if move else "Returned", None if move else reason)
     if job.index is None:
         node.set_phase(NodePhase.PENDING)
@@ -119,6 +122,11 @@ def returned(state: State, job: Job, reason: str) -> None:
         recording.record_job(state, job)  # the Node says that it is running, which is no longer true
     else:
         recording.show_later(state, node, active=True)
+
+
+def withdrawn(state: State, job: Job) -> None:
+    """Record an item that its client has cancelled, and that no worker has."""
+    progress.finish_job(state, job, Record.trusted(phase=NodePhase.CANCELLED, finished_at=state.now))
 
 
 def _end_attempt(

@@ -1,7 +1,8 @@
 """Creates a node's jobs, collects their outcomes, and ends or stops the node."""
 
 from towline.protocol import limits
-from towline.resources.node import Error, NodePhase, Record
+from towline.protocol.open_items import Item
+from towline.resources.node import Error, Items, NodePhase, Record
 from towline_operator.core.inputs import results, retry_keys
 from towline_operator.core.jobs import assignments
 from towline_operator.core.model.job import Job
@@ -18,6 +19,28 @@ def set_items(node: Node, items: ItemSet) -> None:
     node.run.totals.items_total += len(items.results)
     if any(node.run.graph and node.run.graph.vertex(child).each == node.id for child in node.vertex.children):
         items.committed = {}
+
+
+def add_items(node: Node, added: list[Item], batch: str | None) -> None:
+    """Count the items that a write has added to an open forEach."""
+    assert node.progress.items and node.progress.items.open is not None
+    node.progress.items.open.commit(added, batch)
+    node.run.totals.items_total += len(added)
+
+
+def restore_open_items(node: Node, counts: Items, unfinished: dict[int, Item]) -> None:
+    """Take over an open forEach, of whose ended items only the counts are read."""
+    items, totals = node.progress.items, node.run.totals
+    assert items and items.open is not None
+    items.open.total = items.open.accepted = counts.total
+    items.open.batch, items.open.unfinished = counts.batch, unfinished
+    items.succeeded, items.failed, items.skipped = counts.succeeded, counts.failed, counts.skipped
+    items.reused, items.cursor = counts.reused or 0, items.open.oldest
+    totals.items_total += counts.total
+    totals.items_finished += counts.total - len(unfinished)
+    totals.items_failed += items.failed
+    totals.items_skipped += items.skipped
+    totals.items_reused += items.reused
 
 
 def add_jobs(state: State, node: Node) -> None:
@@ -53,7 +76,7 @@ def count_item(node: Node, index: int, record: Record) -> None:
         items.uses_urls |= record.versions is not None
         if record.key and (record.versions or retry_keys.takes_paths(node, index)):
             items.stamps += int(record.key, 16)
-    elif record.phase is NodePhase.SKIPPED:
+    elif record.phase is NodePhase.SKIPPED or (record.phase is NodePhase.CANCELLED and node.vertex.is_open):
         items.skipped += 1
         node.run.totals.items_skipped += 1
     else:
@@ -64,7 +87,7 @@ def count_item(node: Node, index: int, record: Record) -> None:
             items.errors.append(record.error)
     if record.parts:
         items.parts[index] = record.parts
-    if record.files:
+    if record.files and not node.vertex.is_open:
         items.files[index] = record.files
     eligibility.note_place(node, record)
 
@@ -111,12 +134,22 @@ def _forget(job: Job) -> None:
     assignments.leave_pod(job)
 
 
+def _awaits_items(node: Node) -> bool:
+    added = node.progress.items.open if node.progress.items else None
+    return added is not None and (node.run.added.open or added.accepted > added.total)
+
+
 def end_if_done(state: State, node: Node) -> None:
     """Give a node its outcome if it has no job left, and will get none."""
     if node.jobs or node.progress.outcome:
         return
     items, followed = node.progress.items, node.followed
-    if items is None or node.unqueued_items or (followed and not followed.flow.recorded):
+    if (
+        items is None
+        or node.unqueued_items
+        or (followed and not followed.flow.recorded)
+        or _awaits_items(node)
+    ):
         if node.progress.stopping:
             end(state, node, node.progress.stopping)
     elif _has_failed(node):

@@ -152,6 +152,20 @@ class WriteNode:
     cached: list[CacheEntry] = field(default_factory=list)  # the engine puts these in the cache first
 
 
+class WrittenSegment(NamedTuple):
+    digest: str
+    data: bytes
+
+
+@dataclass(slots=True)
+class ItemsRecorded:
+    """The Node of an open forEach has been written, so its client may have something to hear."""
+
+    uid: str
+    task: str
+    segment: WrittenSegment | None
+
+
 @dataclass(slots=True)
 class WriteDispatch:
     """Store `objects`, then replace the status. The answer is `DispatchWritten` or `WriteFailed`."""
@@ -303,6 +317,7 @@ Command = (
     | DeleteDispatch
     | DeletePool
     | WriteNode
+    | ItemsRecorded
     | WriteDispatch
     | WritePool
     | RequestPool

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from towline.graph.templates import Templates, Use
 from towline.protocol import wire
+from towline.protocol.open_items import Item
 from towline.resources.node import NodeStatus, Record
 
 DAMAGED = "damaged"  # in place of the key of an earlier outcome whose objects cannot be read
@@ -54,6 +55,7 @@ class StoredNode:
     name: str = ""  # of the object
     items: dict[int, Record] = field(default_factory=dict)  # the engine reads these from the store
     results: dict[int, str] = field(default_factory=dict)  # of further items, that simply succeeded
+    unfinished: dict[int, Item] = field(default_factory=dict)  # of an open forEach, in order
 
 
 @dataclass(slots=True)
@@ -127,6 +129,32 @@ class AppliedListed:
 
     uid: str
     closing: bool
+
+
+@dataclass(slots=True)
+class ItemsAdded:
+    """Items for an open forEach, the first of which has the index `start`. It may be repeated."""
+
+    uid: str
+    task: str
+    start: int
+    items: list[Item]
+
+
+@dataclass(slots=True)
+class ItemsCancelled:
+    """A client no longer wants these items of an open forEach, unless they have started."""
+
+    uid: str
+    task: str
+    indexes: list[int]
+
+
+@dataclass(slots=True)
+class ClientSeen:
+    """The holder of a Dispatch's `clientToken` has made a request."""
+
+    uid: str
 
 
 NO_PATHS = "none"  # the stamp of a job that takes no Path
@@ -289,6 +317,9 @@ Event = (
     | NodeSeen
     | NodeDeleted
     | AppliedListed
+    | ItemsAdded
+    | ItemsCancelled
+    | ClientSeen
     | LookedUp
     | ChildRefused
     | RequestFailing

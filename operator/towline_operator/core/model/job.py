@@ -34,6 +34,7 @@ class Needs(NamedTuple):
 
 
 PLAIN = Needs()
+PLAIN_OPEN = Needs(protocol=wire.OPEN_ITEMS_PROTOCOL)  # of an item of an open forEach
 
 
 @dataclass(slots=True, eq=False)
@@ -78,6 +79,7 @@ class Job:
     started: float | None = None  # by the worker's clock
     running_since: float = 0.0  # by the operator's clock
     cancelled: bool = False
+    withdrawn: bool = False  # its client has cancelled it, which holds if it comes back unstarted
     ready: bool = False  # of a service
     pending_steal: PendingSteal | None = None
 

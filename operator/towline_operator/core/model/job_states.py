@@ -21,7 +21,7 @@ class JobState(Enum):
     FINISHED = auto()
 
 
-_STOPPED = "its task is stopped"
+_STOPPED = "it is stopped"
 _ADOPTED = "a worker reports that an earlier operator had sent it"
 _RESTORED = "a restarted operator finds it so in its Node"
 
@@ -32,7 +32,7 @@ TRANSITIONS: dict[JobState, dict[JobState, str]] = {
         JobState.QUEUED: "its task's dependencies are met",
         JobState.WAITING_FOR_GANG: "it is a gang member other than the first, which queues for all",
         JobState.RECORDING: "a retry reuses the workflow that it returned",
-        JobState.FINISHED: "a retry reuses its outcome",
+        JobState.FINISHED: "a retry reuses its outcome, or its client cancels it",
         JobState.SENT: _ADOPTED,
         JobState.RUNNING: _RESTORED,
         JobState.BACKOFF: _RESTORED,

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from towline.graph import Vertex
 from towline.protocol import wire
+from towline.protocol.open_items import Item
 from towline.resources.approval import ApprovalRequest
 from towline.resources.node import Error, NodePhase, NodeStatus, Record, Steal
 from towline.resources.notification import Event
 from towline.resources.task import Task
-from towline_operator.core.model.commands import CacheEntry, EmitSpan, KeyPart
+from towline_operator.core.model.commands import CacheEntry, EmitSpan, KeyPart, WrittenSegment
 from towline_operator.core.model.events import StoredNode
 from towline_operator.core.model.job import Job
+from towline_operator.core.model.open_items import OpenItems
 
 if TYPE_CHECKING:
     from towline_operator.core.model.pool import Pool
@@ -41,7 +43,9 @@ class NodeWrite:
     outcomes: list[tuple[Worker, str]] = field(default_factory=list)  # assignments to acknowledge
     spans: list[EmitSpan] = field(default_factory=list)
     cached: list[CacheEntry] = field(default_factory=list)
+    added: list[Item] = field(default_factory=list)  # to an open forEach
     status: NodeStatus | None = None  # as sent
+    segment: WrittenSegment | None = None  # likewise
 
 
 @dataclass(slots=True)
@@ -58,7 +62,7 @@ class Combination:
 class ItemSet:
     """The items of a forEach, or the ranks of a gang or of `runOn`. Only those under way have a Job."""
 
-    results: list[str | None]
+    results: list[str | None] | OpenItems
     source: str | None = None  # the encoded sequence that a forEach walks
     values: list[str] | None = None  # its elements, if it is small enough to be inline
     combination: Combination | None = None
@@ -82,6 +86,7 @@ class ItemSet:
     members: list[str] | None = None  # of `runOn`: the worker or host of each rank
     gang_error: Error | None = None  # what broke the gang's present attempt
     unacknowledged: list[tuple[Worker, str]] = field(default_factory=list)  # outcomes of that attempt
+    open: OpenItems | None = None  # of an open forEach: the same object as `results`
 
 
 @dataclass(slots=True)

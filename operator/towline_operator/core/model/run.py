@@ -73,6 +73,8 @@ class RunControl:
     suspend: bool = False
     timeout: float | None = None
     parallelism: int | None = None
+    client_timeout: float | None = None
+    client_silence: float = 0.0
     deleted: bool = False
     paused: bool = False  # it is suspended, or a Dispatch above it is
     halted: bool = False  # by a cancel, its timeout or `failFast`: only `runIf` tasks still start
@@ -122,6 +124,13 @@ class RunShare:
 
     held: int = 0  # jobs that workers have
     served: int = 0  # the `sequence` of the last job that got a slot
+    open_items: Counter[Worker] = field(default_factory=Counter)  # items of open forEaches that each holds
+    stacked: int = 0  # those of them that wait behind others of them
+
+    @property
+    def taken(self) -> int:
+        """What counts against `parallelism`. An item that waits behind another adds none that runs."""
+        return self.held - self.stacked
 
 
 @dataclass(slots=True)

@@ -4,9 +4,10 @@ import heapq
 from collections import OrderedDict
 
 from towline.data import encoded
+from towline.protocol import open_items
 from towline.resources.node import NodePhase, NodeStatus, Record, Segment
 from towline_operator.core.inputs import cache_keys
-from towline_operator.core.model.commands import WriteDispatch, WriteNode, WritePool
+from towline_operator.core.model.commands import WriteDispatch, WriteNode, WritePool, WrittenSegment
 from towline_operator.core.model.faults import working_on
 from towline_operator.core.model.job import Job
 from towline_operator.core.model.node import Node, NodeWrite
@@ -16,6 +17,8 @@ from towline_operator.core.persistence import counters, statuses
 from towline_operator.core.telemetry import notices
 
 SEGMENT_INTERVAL = 0.1  # between writes that carry only results of items, for which no task waits
+_BUSY_OPEN_INTERVAL = 0.02
+_BUSY_JOBS = 64
 _IDLE_DELAY_FACTOR = 1.5
 _STATUS_BYTES_PER_SECOND = 50_000  # each status write stores the whole object, and comes back as an event
 _IDLE_COST = 2  # of the early budget, for a node that merely waits
@@ -29,13 +32,20 @@ def request_write(state: State, node: Node, *, soon: bool = False) -> NodeWrite:
         soon
         and node.progress.items
         and node.progress.items.committed is None
-        and state.now < node.progress.items.written_at + SEGMENT_INTERVAL
+        and state.now < (due := node.progress.items.written_at + _pause(node))
     ):
         if node.writes.due is None:
-            write_later(state, node, node.progress.items.written_at + SEGMENT_INTERVAL)
+            write_later(state, node, due)
     elif not node.writes.failures:
         make_due(state, node)
     return node.writes.next
+
+
+def _pause(node: Node) -> float:
+    """The client of an open forEach waits for each result, so those are held only while more work is."""
+    if not node.vertex.is_open:
+        return SEGMENT_INTERVAL
+    return _BUSY_OPEN_INTERVAL if len(node.jobs) > _BUSY_JOBS else 0.0
 
 
 def record_job(state: State, job: Job, record: Record | None = None, *, soon: bool = False) -> NodeWrite:
@@ -135,6 +145,17 @@ def _write_node(state: State, node: Node) -> None:
             segment = Segment.trusted(previous=node.progress.items.segment, records=write.items)
             objects.append(segment.to_text().encode())
             status.items.segment = encoded.digest_of(objects[-1])
+            write.segment = WrittenSegment(status.items.segment, objects[-1])
+        if write.added:
+            batch = open_items.Batch(
+                previous=status.items.batch,
+                segment=node.progress.items.segment,
+                start=status.items.total,
+                items=write.added,
+            )
+            objects.append(open_items.encode(batch))
+            status.items.batch = encoded.digest_of(objects[-1])
+            status.items.total += len(write.added)
     node.writes.in_flight = write
     state.writes += 1
     cancel_show_later(state, node)

@@ -50,6 +50,7 @@ def _requeue(node: Node) -> None:
         write.outcomes += later.outcomes
         write.spans += later.spans
         write.cached += later.cached
+        write.added += later.added
     node.writes.next = write
 
 

@@ -136,6 +136,12 @@ def node_status(state: State, node: Node) -> NodeStatus:
             segment=items.segment,
             members=items.members and list(items.members),
         )
+        if items.open is not None:
+            status.items.open, status.items.batch, status.items.oldest = (
+                True,
+                items.open.batch,
+                items.open.oldest,
+            )
     if node.progress.outcome:
         status.conditions = outcome_conditions(record.phase, None, record.finished_at or state.now)
     return status

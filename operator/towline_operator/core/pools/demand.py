@@ -90,7 +90,7 @@ def _waiting(state: State, pool: Pool, supply: list[Worker]) -> list[tuple[Job, 
             )  # these finish before a new pod could start
             count, spare_seconds = count - done, spare_seconds - done * seconds
         if run.control.parallelism:
-            count = max(0, min(count, run.control.parallelism - run.share.held - running[run]))
+            count = max(0, min(count, run.control.parallelism - run.share.taken - running[run]))
             running[run] += int(count) * (gang.size if gang else 1)
         if count:
             wanted.append((job, count))

@@ -100,7 +100,7 @@ def _queued(state: State, job: Job) -> list[str]:
         return [reason]
     gang = node.task.gang
     if holds.allowance(job) < (gang.size if gang else 1):
-        return [f"room under spec.parallelism: {run.share.held} of {run.control.parallelism} are taken"]
+        return [f"room under spec.parallelism: {run.share.taken} of {run.control.parallelism} are taken"]
     if node.task.run_on and node.progress.items is None:
         found = [f"the workers of {name} that are starting"]
     elif job.needs.pod:

@@ -40,7 +40,7 @@ def _place_head(state: State, queue: JobQueue, reserved: set[Worker]) -> bool:
     gang = None if job.teardown else node.task.gang
     if holds.reason(job) or holds.allowance(job) < (gang.size if gang else 1):
         queues.unblock(pool, queue)
-        return False
+        return node.vertex.is_open and not holds.reason(job) and _stack(state, queue, reserved)
     if node.task.run_on and node.progress.items is None:
         return _fix_members(state, job)
     free = _eligible(state, job, pool.free, reserved, everyone=bool(gang))
@@ -64,12 +64,29 @@ def _place_head(state: State, queue: JobQueue, reserved: set[Worker]) -> bool:
     return False
 
 
+def _stack(state: State, queue: JobQueue, reserved: set[Worker]) -> bool:
+    """At `spec.parallelism`, an open forEach still queues items behind its own, to run in batches."""
+    job = queues.head(queue)
+    pool, holders = job.node.pool, job.node.run.share.open_items
+    if job.needs.free_slot or capacity.is_big(pool, job.needs):
+        return False
+    roomy = dict.fromkeys(
+        each for each in holders if each in pool.with_queue_room and holds.allows(job, each)
+    )
+    if not (options := _eligible(state, job, roomy, reserved)):
+        return False
+    assignments.assign(state, job, worker := _best(state, job, options))
+    if len(pool.queues) == 1 and capacity.is_brief(job):
+        _top_up(state, queue, worker)
+    return True
+
+
 def _top_up(state: State, queue: JobQueue, worker: Worker) -> None:
     """Give the same worker more brief jobs, since choosing a worker costs more than such a job does."""
     pool = worker.pool
     for _ in range(min(_TOP_UP_JOBS, queues.size(queue) // (2 * len(pool.workers)))):
         job = queues.head(queue) if queue.count and worker in pool.with_queue_room else None
-        if job is None or job.node.inputs.objects or holds.allowance(job) < 1:
+        if job is None or job.node.inputs.objects or not holds.allows(job, worker):
             return
         assignments.assign(state, job, worker)
         if not capacity.is_brief(job):

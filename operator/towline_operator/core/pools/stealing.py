@@ -49,6 +49,7 @@ def _may_take(state: State, thief: Worker, job: Job) -> bool:
     return (
         thief.availability.ready
         and holds.reason(job) is None
+        and holds.allows_move(job, thief)
         and setups.is_prepared(thief, job)
         and eligibility.why_ineligible(state, thief, job) is None
         and not (thief.assigned.held and next(iter(thief.assigned.held.values())).needs.alone)
@@ -215,11 +216,18 @@ def _revoke(state: State, job: Job, thief: Worker | None, reason: str) -> None:
         assignments.reserve_thief(state, job, thief)
 
 
+def withdraw(state: State, job: Job) -> None:
+    """Take back a job that its client has cancelled, unless it has started."""
+    job.withdrawn = True
+    if not job.pending_steal:
+        _revoke(state, job, None, "its client has cancelled it")
+
+
 def released(state: State, job: Job) -> None:
     """Requeue a job that its worker has given up, and assign it to the thief if there is one."""
     victim, thief = job.worker, job.pending_steal and job.pending_steal.thief
     assert victim
-    victim.pool.metrics.steals["moved"] += job.pending_steal is not None
+    victim.pool.metrics.steals["moved"] += job.pending_steal is not None and not job.withdrawn
     attempts.returned(state, job, f"{victim.name} handed it back")
     if thief and job.state is JobState.QUEUED and _may_take(state, thief, job):
         assignments.assign(state, job, thief)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from itertools import islice
 
 from towline.protocol import wire
-from towline_operator.core.model.job import PLAIN, Job, Needs
+from towline_operator.core.model.job import PLAIN, PLAIN_OPEN, Job, Needs
 from towline_operator.core.model.job_states import JobState
 from towline_operator.core.model.pool import Pool
 from towline_operator.core.model.state import State
@@ -59,7 +59,7 @@ def _has_reserved_slot(worker: Worker) -> bool:
 
 def is_brief(job: Job) -> bool:
     """Whether a job that is assigned may run in a batch, where its start is not reported."""
-    return job.cost < BRIEF_SECONDS and job.needs is PLAIN and not job.was_lost
+    return job.cost < BRIEF_SECONDS and (job.needs is PLAIN or job.needs is PLAIN_OPEN) and not job.was_lost
 
 
 def has_queue_room(worker: Worker) -> bool:

@@ -8,7 +8,7 @@ from towline.resources.node import Record
 from towline.resources.task import PlacementRule
 from towline_operator.core.model.commands import Location
 from towline_operator.core.model.events import Key
-from towline_operator.core.model.job import PLAIN, Job, Needs
+from towline_operator.core.model.job import PLAIN, PLAIN_OPEN, Job, Needs
 from towline_operator.core.model.node import Node, Relation
 from towline_operator.core.model.run import Run
 from towline_operator.core.model.state import State
@@ -34,7 +34,7 @@ def needs_of(job: Job) -> Needs:
     if job.teardown:  # the executor may exist only in the task's image
         return Needs(free_slot=True, pod=task.image is not None, own=(node.id, "teardown"))
     if node.placement.plain and not (job.memory or job.alone):
-        return PLAIN
+        return PLAIN_OPEN if node.vertex.is_open else PLAIN
     amounts = task.resources.amounts()
     if job.memory:
         amounts["memory"] = job.memory
@@ -54,7 +54,7 @@ def needs_of(job: Job) -> Needs:
         protocol = max(protocol, wire.TEMPLATES_PROTOCOL)
     if protocol == PLAIN.protocol and not (amounts or rule or free_slot or node.vertex.secrets):
         node.placement.plain = True
-        return PLAIN
+        return PLAIN_OPEN if node.vertex.is_open else PLAIN
     rule = rule or PlacementRule()
     outgrown = job.memory is not None and job.memory > node.pool.capacity.get("memory", 0)
     pod = task.wants_pod or task.service is not None or (outgrown and not (task.gang or task.run_on))
@@ -74,7 +74,7 @@ def needs_of(job: Job) -> Needs:
         secrets=frozenset(node.vertex.secrets),
         image=task.image,
         services=tuple(service.id for service in node.progress.services),
-        protocol=protocol,
+        protocol=max(protocol, PLAIN_OPEN.protocol) if node.vertex.is_open else protocol,
         own=own,
     )
 

@@ -4,6 +4,7 @@ import math
 
 from towline_operator.core.model.job import Job
 from towline_operator.core.model.job_states import JobState
+from towline_operator.core.model.worker import Worker
 
 
 def allowance(job: Job) -> float:
@@ -12,8 +13,22 @@ def allowance(job: Job) -> float:
     return (
         math.inf
         if run.control.parallelism is None or job.node.task.service
-        else run.control.parallelism - run.share.held
+        else run.control.parallelism - run.share.taken
     )
+
+
+def allows(job: Job, worker: Worker) -> bool:
+    """Whether `spec.parallelism` lets this worker have the job."""
+    if allowance(job) >= 1:
+        return True
+    return job.node.vertex.is_open and job.node.run.share.open_items[worker] >= worker.slots
+
+
+def allows_move(job: Job, thief: Worker) -> bool:
+    """An item that waits behind another of its run would take one more slot elsewhere."""
+    if not job.node.vertex.is_open or allows(job, thief):
+        return True
+    return job.worker is not None and job.node.run.share.open_items[job.worker] <= job.worker.slots
 
 
 def reason(job: Job) -> str | None:

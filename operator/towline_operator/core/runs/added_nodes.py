@@ -14,7 +14,7 @@ from towline_operator.core.model.run import AddedNode, Run
 from towline_operator.core.model.state import State
 from towline_operator.core.persistence import recording
 from towline_operator.core.queue import queues, throttles
-from towline_operator.core.runs import approvals, building, dependencies, termination
+from towline_operator.core.runs import approvals, building, dependencies, open_items, termination
 
 _WAITING = "applied"
 
@@ -177,5 +177,6 @@ def close(state: State, run: Run) -> None:
     run.blockers.pop(_WAITING, None)
     if ALL_TASKS in run.graph.groups:
         dependencies.unblock(state, run.nodes[run.graph.groups[ALL_TASKS]])
+    open_items.close(state, run)
     services.stop_unneeded(state, run)
     termination.finish_if_done(state, run)

@@ -39,6 +39,8 @@ def _must_rerun(node: Node) -> bool:
 
 
 def _is_reusable(node: Node) -> bool:
+    if node.vertex.is_open:
+        return False  # the same index may be another item in each run
     return node.task.name in node.run.previous and node.task.run_if == "succeeded" and not node.task.service
 
 

@@ -10,7 +10,7 @@ from towline_operator.core.model.node import Node, NodeWrite
 from towline_operator.core.model.run import Run
 from towline_operator.core.model.state import State
 from towline_operator.core.persistence import counters, recording, responses
-from towline_operator.core.runs import admission, dependencies, item_streams, retention
+from towline_operator.core.runs import admission, dependencies, item_streams, open_items, retention
 from towline_operator.core.telemetry import notices, spans
 
 
@@ -21,6 +21,8 @@ def node_written(state: State, node: Node, version: str) -> None:
     if node.progress.items and write.status.items:
         node.progress.items.segment = write.status.items.segment
     _acknowledge(state, node, write)
+    if node.vertex.is_open and write.status.items:
+        open_items.written(state, node, write)
     if write.status.phase.terminal:
         dependencies.recorded(state, node)
         return
@@ -32,7 +34,7 @@ def node_written(state: State, node: Node, version: str) -> None:
         elif job.sequence == sequence and job.state is JobState.RECORDING:
             retries.resume(state, job)
     if node.writes.next:
-        only_results = not node.progress.outcome and not node.writes.next.jobs
+        only_results = not (node.progress.outcome or node.writes.next.jobs or node.writes.next.added)
         recording.request_write(state, node, soon=only_results)
 
 

@@ -45,6 +45,8 @@ def _stride(state: State, node: Node) -> int:
 
 def is_left_out(state: State, job: Job) -> bool:
     """Of a very wide forEach, evenly spaced items are traced, and every attempt after a first."""
+    if job.node.vertex.is_open and job.index:  # its width is not known, so the spacing grows as it goes on
+        return job.attempt == 1 and job.index % (1 + job.index // state.config.traced_items) ** 2 > 0
     return bool(job.index and job.attempt == 1 and job.index % _stride(state, job.node))
 
 

@@ -1,0 +1,11 @@
+"""In a worker's process: the results that stand in place of futures among the arguments of a call."""
+
+from typing import Any
+
+current: list[Any] = []
+INITIALIZER_FAILED = "the executor's initializer failed"
+
+
+def result_at(position: int) -> Any:
+    """A future unpickles as a call of this. Stored calls name it, so it cannot move."""
+    return current[position]
