@@ -42,6 +42,7 @@ def _has_plain_result(task):
 
 
 def _holds(dispatch, when):
+    """Knows the conditions of the random graphs. Any other comparison counts as true."""
     match when:
         case {"not": inner}:
             return not _holds(dispatch, inner)
@@ -50,7 +51,7 @@ def _holds(dispatch, when):
         case {"eq": [reference, None]}:
             result = json.loads(dispatch.node(reference["$from"]).result or "null")
             return functools.reduce(operator.getitem, reference.get("path", ()), result) is None
-        case {"ne": operands}:
+        case {"ne": [_, None] as operands}:
             return not _holds(dispatch, {"eq": operands})
     return when is not False
 

@@ -66,9 +66,13 @@ def _add_python(root: Path) -> None:
             if not _UNUSED.match(entry.name) and (entry.suffix == ".py" or (entry / "__init__.py").exists()):
                 archive.writepy(str(entry))
         sys.pycache_prefix = None
-    for extension in (standard / "lib-dynload").glob("*.so"):
-        if not _UNUSED.match(extension.name):
-            shutil.copy(extension, root / _EXTENSIONS)
+    for extension in _standard_extensions():
+        shutil.copy(extension, root / _EXTENSIONS)
+
+
+def _standard_extensions() -> list[Path]:
+    found = Path(sysconfig.get_path("stdlib"), "lib-dynload").glob("*.so")
+    return [each for each in found if not _UNUSED.match(each.name)]
 
 
 def _add_packages(root: Path) -> None:
@@ -100,7 +104,9 @@ def _copy(source: Path, target: Path) -> None:
 
 
 def _add_shared_libraries(root: Path) -> None:
-    listing = _output("ldd", sys.executable, *map(str, root.rglob("*.so")))
+    # The originals, since those of conda find their libraries by a relative path.
+    extensions = [*(root / _AGENT).rglob("*.so"), *_standard_extensions()]
+    listing = _output("ldd", sys.executable, *map(str, extensions))
     libraries = dict(re.findall(r"^\t(\S+) => (/.+) \(0x", listing, re.MULTILINE))
     # glibc loads these as it needs them: to end a thread and, before 2.34, to look up names.
     for name in ("libgcc_s.so.1", "libnss_dns.so.2", "libnss_files.so.2", "libresolv.so.2"):
