@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from towline.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from towline import dask as dask
     from towline.authoring.approvals import approval
     from towline.authoring.commands import command
     from towline.authoring.handles import output, secret
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
         Unreachable,
     )
     from towline.executors import Executor
+    from towline.futures import WorkerPoolExecutor
 else:
     _MODULES = {
         "approval": "authoring.approvals",
@@ -56,9 +58,12 @@ else:
         "counter": "context",
         "task_metadata": "context",
         "Executor": "executors",
+        "WorkerPoolExecutor": "futures",
     }
 
     def __getattr__(name):
+        if name == "dask":  # not in `__all__`, since Dask may not be installed
+            return import_module("towline.dask")
         if name not in __all__:
             raise AttributeError(f"module 'towline' has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(f"towline.{_MODULES.get(name, 'errors')}"), name)
@@ -83,6 +88,7 @@ __all__ = [
     "Task",
     "TowlineError",
     "Unreachable",
+    "WorkerPoolExecutor",
     "Workflow",
     "__version__",
     "approval",

@@ -6,5 +6,6 @@ earlier program made under the same name.
 """
 
 from towline.futures.executor import WorkerPoolExecutor, current_executor
+from towline.futures.future import cancel_all
 
-__all__ = ["WorkerPoolExecutor", "current_executor"]
+__all__ = ["WorkerPoolExecutor", "cancel_all", "current_executor"]

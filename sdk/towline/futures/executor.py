@@ -15,7 +15,7 @@ from towline.authoring.options import Defaults, TaskOptions, as_fields, check_na
 from towline.authoring.tasks import Task
 from towline.client.run import Run
 from towline.futures import runs, tasks
-from towline.futures.future import CallFuture
+from towline.futures.future import CallFuture, cancel_all
 from towline.futures.session import Session
 from towline.futures.stream import Stream
 from towline.manifest.submission import Json, Submission
@@ -115,7 +115,7 @@ class WorkerPoolExecutor(Executor):
             raise ValueError("chunksize must be >= 1.")
         deadline = None if timeout is None else time.monotonic() + timeout
         futures = deque(self._submit(fn, args, {}) for args in zip(*iterables, strict=False))
-        return _results(self._session, futures, deadline)
+        return _results(futures, deadline)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._session.shutdown(wait=wait, cancel_futures=cancel_futures)
@@ -131,11 +131,11 @@ class WorkerPoolExecutor(Executor):
             self.shutdown()
 
 
-def _results(session: Session, futures: deque[CallFuture[T]], deadline: float | None) -> Iterator[T]:
+def _results(futures: deque[CallFuture[T]], deadline: float | None) -> Iterator[T]:
     try:
         while futures:
             futures[0].result(None if deadline is None else deadline - time.monotonic())
             yield futures.popleft().result()  # no name holds the result while the caller has it
     finally:
-        session.cancel(list(futures))
+        cancel_all(futures)
         futures.clear()

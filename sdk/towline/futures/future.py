@@ -1,6 +1,7 @@
 """The future of one call."""
 
 import threading
+from collections.abc import Iterable
 from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
@@ -103,6 +104,16 @@ class CallFuture(Future[T]):
                 self.set_exception(error)
             else:
                 self.set_result(value)
+
+
+def cancel_all(futures: Iterable[Future[Any]]) -> None:
+    """Cancel the calls that have not started, with one request for those of a stream."""
+    by_stream: dict[Stream, list[CallFuture[Any]]] = {}
+    for each in futures:
+        if isinstance(each, CallFuture) and not (each.done() or each.running()):
+            by_stream.setdefault(each.stream, []).append(each)
+    for stream, waiting in by_stream.items():
+        stream.cancel(waiting)
 
 
 def _decode_unless_stored(text: str) -> Any:

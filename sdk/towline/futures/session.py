@@ -20,7 +20,7 @@ from towline.errors import InvalidWorkflow, TowlineError
 from towline.futures import runs, tasks
 from towline.futures.arguments import ArgumentEncoder, Arguments
 from towline.futures.code import Functions, as_function
-from towline.futures.future import CallFuture, is_from_initializer
+from towline.futures.future import CallFuture, cancel_all, is_from_initializer
 from towline.futures.stream import Stream
 from towline.manifest.submission import Json, Submission
 from towline.protocol import limits
@@ -285,12 +285,6 @@ class Session:
                 broken.__cause__ = error
         self.shutdown(wait=False)
 
-    def cancel(self, futures: list[CallFuture[Any]]) -> None:
-        """Cancel many calls, with one request for those of a stream."""
-        futures = [each for each in futures if not (each.done() or each.running())]
-        for stream in {each.stream for each in futures}:
-            stream.cancel(each for each in futures if each.stream is stream)
-
     def shutdown(self, *, wait: bool, cancel_futures: bool = False) -> None:
         with self.lock:
             self._is_shut_down, futures = True, list(self._outstanding) if cancel_futures else []
@@ -298,7 +292,7 @@ class Session:
             if self._closer is None:
                 self._closer = threading.Thread(target=self._close, name="towline-shutdown")
                 self._closer.start()
-        self.cancel(futures)
+        cancel_all(futures)
         if wait and not getattr(self._own, "depth", 0):
             self._closer.join()
 
