@@ -232,6 +232,8 @@ def run_seed(seed, submit=random_dispatch):
     while not all(each.finished or each.deleted for each in world.dispatches.values()):
         # A spread gang that lacks a host waits out `pendingTimeout` for an autoscaler.
         awaits_host = any(pod.create.spread and not pod.host for pod in world.created)
+        if awaits_host:  # each retry of each Dispatch above it waits anew
+            calm_since = max(calm_since, *(each.created for each in world.dispatches.values()))
         assert world.now - calm_since < (3000 if awaits_host else 600), "a Dispatch never finished"
         world.run_for(1)
         checkers.idle_slots.check()

@@ -175,3 +175,14 @@ def test_a_suspended_run_asks_nobody_and_a_cancelled_one_stops_asking(world):
     world.patch(dispatch, cancel=True)
     world.finish(dispatch, limit=5)
     assert dispatch.node("gate").phase == "Cancelled"
+
+
+def test_a_decision_made_while_the_operator_is_down_counts_in_a_run_that_was_open(world):
+    dispatch = world.apply([task("a"), task("tidy", fields={"runIf": "always"}), gate("tidy")], open=True)
+    world.patch(dispatch, open=False)
+    world.run_until(lambda: dispatch.node("gate") and dispatch.node("gate").approval)
+    world.stop_operator()
+    world.decide(dispatch, "gate")
+    world.start_operator()
+    world.finish(dispatch)
+    assert dispatch.status.phase == "Succeeded"

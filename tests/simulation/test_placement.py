@@ -209,3 +209,24 @@ def test_running_out_of_memory_quotes_a_limit_but_never_a_request(world, bound, 
     dispatch = world.apply(tasks(1, memory=2e9))
     world.finish(dispatch)
     assert (dispatch.status.error.reason, "1Gi" in dispatch.status.error.message) == ("OutOfMemory", quoted)
+
+
+def test_two_gangs_that_each_suit_half_of_a_full_pool_take_turns(world):
+    world.warm(2, maxWorkers=2)
+    assert {pod.host for pod in world.pods.values()} == set(world.hosts)
+    gangs = [
+        task(host, fields={"gang": {"size": 2}, "placement": {"required": {"hosts": [host]}}})
+        for host in world.hosts
+    ]
+    world.finish(dispatch := world.apply(gangs), limit=60)
+    assert dispatch.status.phase == "Succeeded"
+
+
+def test_a_full_pool_makes_room_though_a_later_task_may_use_any_of_its_workers(world):
+    world.pool(maxWorkers=2)
+    first, second = ({"placement": {"required": {"hosts": [host]}}} for host in world.hosts)
+    spread = task("spread", 5, fields={"forEach": {"range": 2}} | first)
+    last = task("last", after=["elsewhere"], fields={"placement": {"required": {"withTasks": ["spread"]}}})
+    dispatch = world.apply([spread, task("elsewhere", after=["spread"], fields=second), last])
+    world.finish(dispatch, limit=60)
+    assert dispatch.status.phase == "Succeeded"

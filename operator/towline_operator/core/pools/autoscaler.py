@@ -200,8 +200,16 @@ def _make_room(state: State, pool: Pool, wanted: demand.Demand, supply: list[Wor
     useless = [worker for worker in useless if not any(worker.setup.finished.values())]
     if useless and _may_create(state, pool):
         kept = demand.pinned_workers(pool)
-        for worker in [each for each in useless if each.name not in kept][:lacking]:
+        unpinned = [each for each in useless if each.name not in kept]
+        for worker in unpinned[:lacking] or _replaceable(pool, useless, supply)[:1]:
             workers.retire(state, worker)
+
+
+def _replaceable(pool: Pool, pinned: list[Worker], supply: list[Worker]) -> list[Worker]:
+    """Those without which each task that is pinned to them still has another."""
+    present = {worker.name for worker in supply}
+    last = {name for each in demand.pins(pool) if len(left := each & present) == 1 for name in left}
+    return [worker for worker in pinned if worker.name not in last]
 
 
 def _shrink(state: State, pool: Pool, wanted: demand.Demand, supply: list[Worker]) -> None:

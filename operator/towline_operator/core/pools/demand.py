@@ -159,6 +159,7 @@ def _assess_gang(
 ) -> None:
     """A gang that waits for capacity keeps no idle worker, or two could each hold half of a quota for ever.
 
+    For the same reason, in a full pool only the first gang that lacks workers keeps those that it has.
     Of gated pods it counts only on its own group, since any other may be admitted alone or never.
     """
     node, pool, gang = job.node, job.node.pool, job.node.task.gang
@@ -170,7 +171,8 @@ def _assess_gang(
     else:
         used, members = _take_spare(state, job, gang.size, spare, gated=False)
         lacking, spread = math.ceil(members * _share(pool, job.needs) - _SLACK), None
-    if not lacking or not (gated or pool.over_quota_at):
+    is_behind_another = demand.gangs and len(supply) >= pool.spec.max_workers
+    if not lacking or not (gated or pool.over_quota_at or is_behind_another):
         demand.needed.update(used)
     if lacking:
         demand.needed.update(gated)
@@ -212,13 +214,19 @@ def upcoming(state: State, pool: Pool) -> int:
     return math.ceil(min(slots / pool.spec.slots, pool.spec.max_workers))
 
 
-def pinned_workers(pool: Pool) -> set[str | None]:
-    """Workers that an unfinished task must run on, because it names them or another task ran there."""
-    found: set[str | None] = set()
+def pins(pool: Pool) -> list[set[str | None]]:
+    """For each unfinished task that names workers or must be with another, those on which it may run."""
+    found: list[set[str | None]] = []
     for node in (node for run in pool.runs for node in run.tasks if not node.progress.outcome):
-        if rule := node.task.placement.required:
-            found.update(rule.workers)
-        for relation in node.placement.required:
-            if relation.together and relation.scope == "worker":
-                found |= eligibility.places(node, relation)
+        rule, relations = node.task.placement.required, node.placement.required
+        own: list[set[str | None]] = [set(rule.workers)] if rule else []
+        own += (
+            eligibility.places(node, each) for each in relations if each.together and each.scope == "worker"
+        )
+        if own := [each for each in own if each]:
+            found.append(set.intersection(*own) or set.union(*own))
     return found
+
+
+def pinned_workers(pool: Pool) -> set[str | None]:
+    return set().union(*pins(pool))

@@ -15,7 +15,7 @@ from towline.resources.node import NodePhase, Record
 from towline.resources.problems import Invalid, validate
 from towline_operator.core.inputs import results, retry_keys
 from towline_operator.core.jobs import progress
-from towline_operator.core.model.events import NodeDeleted
+from towline_operator.core.model.events import NodeDeleted, StoredNode
 from towline_operator.core.model.node import Node
 from towline_operator.core.model.run import Run
 from towline_operator.core.model.state import State
@@ -43,6 +43,12 @@ def release(state: State, node: Node, started_at: float | None) -> None:
     timeline.note_queued(state, node)
     node.run.approvals.unasked.append(node)
     _ask_unless_paused(state, node.run)
+
+
+def restore_decision(state: State, node: Node, stored: StoredNode) -> None:
+    """Apply a decision on a request of an earlier operator, once the task has been released again."""
+    if stored.status.approval and (decision := stored.spec.get("decision")):
+        decide(state, node, decision)
 
 
 def tick(state: State, run: Run) -> None:
@@ -91,6 +97,8 @@ def _wait_from(state: State, node: Node, started_at: float) -> None:
 def decide(state: State, node: Node, fields: Any) -> None:
     """Apply `spec.decision` of a task's Node. It counts only while the task waits for one."""
     if not node.awaits_decision:
+        if stored := node.flow.stored:  # after a restart, it may be released again only later
+            stored.spec = stored.spec | {"decision": fields}
         return
     try:
         decision = validate(Decision, fields, subject="its decision")

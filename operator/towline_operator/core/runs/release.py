@@ -27,6 +27,8 @@ def release(state: State, node: Node) -> None:
     if node.task.only_waits:
         start = approvals.release if node.task.approval else sleeps.release
         start(state, node, stored.status.started_at if stored else None)
+        if stored:
+            approvals.restore_decision(state, node, stored)
         return
     if stored and stored.status.phase is not NodePhase.WAITING:
         unfinished = recovery.restore_jobs(state, node, stored)
