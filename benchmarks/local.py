@@ -3,14 +3,14 @@
 import os
 import tempfile
 
-from benchmarks import balance, crowds, growth, rounds, soak, versus
+from benchmarks import balance, crowds, futures, growth, rounds, soak, versus
 from benchmarks.local_stage import LocalStage
 
-WORKLOADS = versus.WORKLOADS | balance.WORKLOADS | growth.WORKLOADS | crowds.WORKLOADS
+WORKLOADS = versus.WORKLOADS | balance.WORKLOADS | growth.WORKLOADS | crowds.WORKLOADS | futures.WORKLOADS
 
 
 def main() -> None:
-    chosen = rounds.choose(__doc__, WORKLOADS | soak.WORKLOADS, default=list(WORKLOADS))
+    chosen = rounds.choose(__doc__, WORKLOADS | soak.WORKLOADS | futures.OTHERS, default=list(WORKLOADS))
     os.nice(10)  # for the peers, and so for Towline too
     with tempfile.TemporaryDirectory(prefix="towline-") as home:
         os.environ["TOWLINE_HOME"] = home

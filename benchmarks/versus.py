@@ -59,8 +59,12 @@ def _alone(*command: str) -> tuple[str, float]:
     return done.stdout, seconds
 
 
-def _run_peer(peer: str, workload: str) -> tuple[str, float]:
-    return _alone(peers_python(), str(_PROGRAMS / f"on_{peer.lower()}.py"), workload)
+def _run_peer(peer: str, *workloads: str) -> tuple[str, float]:
+    return _alone(peers_python(), str(_PROGRAMS / f"on_{peer.lower()}.py"), *workloads)
+
+
+def peer_seconds(peer: str, *workloads: str) -> dict[str, float]:
+    return dict(json.loads(_run_peer(peer, *workloads)[0].splitlines()[-1]))
 
 
 def _seconds(stage: Stage, workload: str, spec: Spec, answer: object) -> dict[str, float]:
@@ -75,7 +79,7 @@ def _seconds(stage: Stage, workload: str, spec: Spec, answer: object) -> dict[st
             seconds = {"Towline": timed.seconds + time.perf_counter() - started}
             check(found, answer)
     for peer in PEERS:
-        seconds[peer] = json.loads(_run_peer(peer, workload)[0].splitlines()[-1])[workload]
+        seconds[peer] = peer_seconds(peer, workload)[workload]
     return seconds
 
 

@@ -1,10 +1,10 @@
 """The workloads on a Dask LocalCluster."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import work
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, as_completed
 
 
 class Dask:
@@ -20,6 +20,9 @@ class Dask:
 
     def gather(self, futures: list[Any]) -> list[Any]:
         return self._client.gather(futures)
+
+    def as_completed(self, futures: list[Any]) -> Iterator[Any]:
+        return (result for _, result in as_completed(futures, with_results=True))
 
     def close(self) -> None:
         self._client.close()

@@ -1,7 +1,8 @@
 """The workloads on Parsl's HighThroughputExecutor."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import as_completed
 from typing import Any
 
 import parsl
@@ -31,6 +32,9 @@ class Parsl:
 
     def gather(self, futures: list[Any]) -> list[Any]:
         return [future.result() for future in futures]
+
+    def as_completed(self, futures: list[Any]) -> Iterator[Any]:
+        return (future.result() for future in as_completed(futures))
 
     def close(self) -> None:
         self._kernel.cleanup()

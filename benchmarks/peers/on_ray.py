@@ -1,7 +1,7 @@
 """The workloads on a Ray instance of one machine."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import ray
@@ -24,6 +24,12 @@ class Ray:
 
     def gather(self, futures: list[Any]) -> list[Any]:
         return ray.get(futures)
+
+    def as_completed(self, futures: list[Any]) -> Iterator[Any]:
+        """Each `ray.wait` goes over all that are left, so they are taken many at a time."""
+        while futures:
+            ready, futures = ray.wait(futures, num_returns=min(len(futures), 500))
+            yield from ray.get(ready)
 
     def close(self) -> None:
         ray.shutdown()

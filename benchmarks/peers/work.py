@@ -1,12 +1,14 @@
 """What every peer computes, and the program around it. These files run in the peers' own environment."""
 
+import concurrent.futures
 import json
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 FAN_OUT, MAP, CHAIN = 5000, 100_000, 300
+FUTURES, ROUND_TRIPS = 20_000, 300
 LARGE_BYTES, LARGE_CHAIN, LARGE_READERS = 64 * 2**20, 10, 20
 
 
@@ -19,7 +21,23 @@ class Peer(Protocol):
 
     def gather(self, futures: list[Any]) -> list[Any]: ...
 
+    def as_completed(self, futures: list[Any]) -> Iterator[Any]:
+        """The results, as they come."""
+
     def close(self) -> None: ...
+
+
+class ExecutorPeer:
+    """A `concurrent.futures.Executor`, with as much of `Peer` as `futures` and `round_trips` use."""
+
+    def __init__(self, executor: concurrent.futures.Executor) -> None:
+        self.submit, self.close = executor.submit, executor.shutdown
+
+    def gather(self, futures: list[Any]) -> list[Any]:
+        return [future.result() for future in futures]
+
+    def as_completed(self, futures: list[Any]) -> Iterator[Any]:
+        return (future.result() for future in concurrent.futures.as_completed(futures))
 
 
 def _functions() -> tuple[Callable[..., Any], ...]:
@@ -73,10 +91,26 @@ def large_fan_out(peer: Peer) -> bool:
     return sizes == [LARGE_BYTES] * LARGE_READERS
 
 
+def futures(
+    peer: Peer | ExecutorPeer, count: int = FUTURES, function: Callable[..., Any] = increment
+) -> bool:
+    results = peer.as_completed([peer.submit(function, x) for x in range(count)])
+    return sorted(results) == list(range(1, count + 1))
+
+
+def round_trips(peer: Peer | ExecutorPeer, function: Callable[..., Any] = increment) -> bool:
+    last = 0
+    for _ in range(ROUND_TRIPS):
+        (last,) = peer.gather([peer.submit(function, last)])
+    return last == ROUND_TRIPS
+
+
 WORKLOADS: dict[str, Callable[[Peer], bool]] = {
     "fan-out": fan_out,
     "map": map_items,
     "chain": chain,
+    "futures": futures,
+    "round-trips": round_trips,
     "large-chain": large_chain,
     "large-fan-out": large_fan_out,
 }

@@ -143,8 +143,6 @@ def test_the_handle_adds_tasks_to_an_open_run_and_steers_it(shell):
             lambda: as_task(lambda n, task_metadata: n * task_metadata["index"], "squares").map([0, 1, 2])
         )
         run.add(towline.command("echo", name="say"), total)
-        with pytest.raises(towline.InvalidWorkflow, match="no uploads"):
-            run.add(same.with_options(inputs={"x": __file__}), 1)
         run.resume()
         wait_until(lambda: phases(run)["say"] == "Succeeded")
     finally:

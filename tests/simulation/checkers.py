@@ -181,7 +181,7 @@ class Checkers:
                 control_flow.check_outcome(dispatch, self.graph(uid), vertex, dispatch.nodes[vertex.id][0])
 
     def _check_outcome(self, uid, vertex, status):
-        if vertex.task.only_waits:
+        if vertex.task.only_waits or vertex.is_open:  # `ItemClient` checks the latter
             return
         if vertex.task.service or status.reused_from or vertex.task.kwargs.get("child"):
             return

@@ -98,7 +98,9 @@ class IdleSlots:
         if task.for_each is None:
             records = {None: status}
         else:
-            if vertex.each is None:
+            if vertex.is_open:
+                indexes = range(status.items.total if status and status.items else 0)
+            elif vertex.each is None:
                 indexes = range(task.for_each["range"])
             else:
                 indexes = [i for i, each in world.items(dispatch, vertex.each).items() if each.is_good]

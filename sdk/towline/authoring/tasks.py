@@ -83,6 +83,15 @@ def call_carried(function: Callable[..., Any], /, *args: Any, task_metadata: Any
     return plain(*all_args, **all_kwargs)
 
 
+def call_with_modules(code: list[Any], /, *args: Any, task_metadata: Any, **kwargs: Any) -> Any:
+    """As `call_carried`. Loading `code` has added modules; it ends in the function, or the name of that."""
+    import pkgutil
+
+    function = pkgutil.resolve_name(code[-1]) if isinstance(code[-1], str) else code[-1]
+    function = getattr(function, "__towline_function__", function)
+    return call_carried(function, *args, task_metadata=task_metadata, **kwargs)
+
+
 @overload
 def task(function: Callable[P, R], /, **options: Unpack[TaskOptions]) -> Task[P, R]: ...
 @overload

@@ -1,16 +1,19 @@
 """Implements the commands that change an unfinished run."""
 
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 import typer
 
 from towline.cli.options import Exit
 from towline.client import control
+from towline.client.adding import Adder
 from towline.client.backend import Backend
 from towline.client.run import Run, find_run
 from towline.errors import InvalidWorkflow, NotFound
 from towline.manifest import inputs, reader
+from towline.manifest.submission import Submission
 from towline.text import one_line, say
 
 
@@ -49,6 +52,14 @@ def edit(run: Run[Any], task: str, fields: dict[str, Any], done: str) -> None:
 
 
 def add(run: Run[Any], files: list[str]) -> None:
+    with closing(Submission({})) as submission:
+        specs = _read_nodes(run, files, submission)
+        Adder(run).add(specs, submission.uploads)
+    for task in specs:
+        print(one_line(f"task {task!r} added to {run.name}"))
+
+
+def _read_nodes(run: Run[Any], files: list[str], submission: Submission) -> dict[str, dict[str, Any]]:
     specs: dict[str, dict[str, Any]] = {}
     for manifest in (reader.read(file, dispatch=run.name) for file in files):
         if manifest.findings:
@@ -58,13 +69,7 @@ def add(run: Run[Any], files: list[str]) -> None:
         if not manifest.nodes:
             raise InvalidWorkflow(f"{manifest.file} has no Node; a new run is started with `towline submit`")
         for task, spec in manifest.node_specs().items():
+            inputs.upload([spec["definition"]], manifest.folder, submission)
             if specs.setdefault(task, spec) != spec:
                 raise InvalidWorkflow(f"{manifest.file}: an earlier file has another task named {task!r}")
-            if any(inputs.local_files(spec["definition"])):
-                raise InvalidWorkflow(
-                    f"{manifest.file}: task {task!r} has a local input file, but a run takes no uploads "
-                    "once it has started; let a task produce the file"
-                )
-    control.add_nodes(run, specs)
-    for task in specs:
-        print(one_line(f"task {task!r} added to {run.name}"))
+    return specs

@@ -98,6 +98,9 @@ class Backend(Protocol):
     def patch(self, dispatch: Snapshot, fields: Json) -> None:
         """Change fields of its spec."""
 
+    def has_node(self, dispatch: Snapshot, task: str) -> bool:
+        """Whether a client has added a task of this name."""
+
     def add_node(self, dispatch: Snapshot, task: str, fields: Json) -> None: ...
 
     def edit_node(self, dispatch: Snapshot, task: str, fields: Json, name: str | None) -> None:

@@ -198,6 +198,12 @@ class ClusterBackend:
             "PATCH", f"{self._dispatches}/{dispatch.name}", params=WRITE, json=patch, headers=MERGE
         )
 
+    def has_node(self, dispatch: Snapshot, task: str) -> bool:
+        with suppress(NotFound):
+            self._api.call("GET", f"{self._nodes}/{names.node_name(dispatch.name, dispatch.uid, task)}")
+            return True
+        return False
+
     def add_node(self, dispatch: Snapshot, task: str, fields: Json) -> None:
         try:
             self._create_node(dispatch, task, fields)

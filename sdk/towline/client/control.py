@@ -1,11 +1,10 @@
-"""Edits, approves and adds tasks in an unfinished run."""
+"""Edits and approves tasks in an unfinished run."""
 
 from typing import TYPE_CHECKING, Any
 
-from towline.client import child_runs, tasks
+from towline.client import child_runs
 from towline.client.backend import Json
-from towline.errors import InvalidWorkflow, TowlineError
-from towline.graph import names_needed
+from towline.errors import TowlineError
 from towline.resources.approval import Decision
 from towline.resources.node import NodeSpec
 from towline.resources.problems import Invalid, validate
@@ -72,25 +71,3 @@ def decide(run: "Run[Any]", task: str, fields: Json) -> str:
         raise TowlineError(f"{subject} does not wait for approval yet; `towline explain` says why")
     run.backend.decide(run.snapshot, node, decision)
     return run.name
-
-
-def add_nodes(run: "Run[Any]", specs: dict[str, Json]) -> None:
-    """Add tasks to an open run.
-
-    All are checked before any is sent, and an identical existing task is skipped.
-    """
-    if run.status().phase.terminal or not run.backend.spec(run.snapshot).get("open"):
-        raise TowlineError(f"{run.name} is not open, so it takes no more tasks")
-    existing, graph = tasks.applied_definitions(run.nodes()), run.compiled()
-    new = {task: spec for task, spec in specs.items() if existing.get(task) != spec["definition"]}
-    for task in new:
-        if task in existing or task in graph.ids or task in graph.groups:
-            raise InvalidWorkflow(f"{run.name} has another task or group named {task!r}; choose a new name")
-    problems = tasks.join(graph, existing | {task: spec["definition"] for task, spec in new.items()})
-    for task, spec in new.items():
-        # A task whose parents have not been added yet cannot be checked.
-        parents = names_needed(spec["definition"])
-        if task in problems and parents <= (graph.ids.keys() | graph.groups.keys()) - problems.keys():
-            raise InvalidWorkflow(problems[task])
-    for task, spec in new.items():
-        run.backend.add_node(run.snapshot, task, spec)

@@ -204,6 +204,10 @@ class LocalBackend:
                 if fields != {"cancel": True} or not orphans.interrupt_engine(dispatch.uid):
                     raise
 
+    def has_node(self, dispatch: Snapshot, task: str) -> bool:
+        with self._using_home():
+            return self._home.has_task(dispatch.uid, task)
+
     def add_node(self, dispatch: Snapshot, task: str, fields: Json) -> None:
         with self._using_home():
             self._home.apply(dispatch.uid, task, fields)

@@ -32,6 +32,7 @@ from towline.store import archive
 if TYPE_CHECKING:
     from towline.authoring.additions import Additions
     from towline.authoring.workflows import Workflow
+    from towline.client.adding import Adder
 
 R = TypeVar("R", covariant=True)
 LATEST = "@latest"
@@ -127,9 +128,8 @@ class Run(Generic[R]):
 
     def add(self, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a task, or a function that calls tasks, in an open run. Gives the pending result."""
-        taken = [*self.graph.groups, *(each.name for each in self.tasks())]
-        returned, definitions = self._additions.gather(taken, body, args, kwargs)
-        control.add_nodes(self, {task: {"definition": each} for task, each in definitions.items()})
+        with self._additions.gathering(body, args, kwargs) as (returned, definitions, uploads):
+            self._adder.add({task: {"definition": each} for task, each in definitions.items()}, uploads)
         return returned
 
     def pending(self, task: str) -> Any:
@@ -141,7 +141,15 @@ class Run(Generic[R]):
         from towline.authoring.additions import Additions
 
         bundle = self.graph.spec.bundle
-        return Additions(lambda: self._bytes_of(bundle.digest, bundle.data) if bundle else None)
+        return Additions(
+            lambda: self._bytes_of(bundle.digest, bundle.data) if bundle else None, self._adder.is_taken
+        )
+
+    @cached_property
+    def _adder(self) -> "Adder":
+        from towline.client.adding import Adder
+
+        return Adder(self)
 
     def close(self) -> None:
         """Let an open run end, once the tasks that it has are done."""

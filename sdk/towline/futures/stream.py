@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from towline.client import late_requests
-from towline.errors import TowlineError, Unreachable
+from towline.errors import RunFailed, TowlineError, Unreachable
 from towline.futures import history
 from towline.futures.future import CallFuture, is_from_initializer
 from towline.protocol import limits, open_items
@@ -33,6 +33,7 @@ class Stream:
         self._unsent: dict[CallFuture[Any], Item] = {}
         self._sent: dict[int, CallFuture[Any]] = {}
         self._total = 0
+        self._failure: RunFailed | None = None  # of the task as a whole
         self._segment: str | None = None  # every outcome up to this one has been delivered
         self._has_work = threading.Condition(session.lock)
         self._threads = [
@@ -109,6 +110,8 @@ class Stream:
         while message := self._next_batch():
             self.session.upload()
             self._add(message)
+            if self._failure:
+                self._fail_sent()
 
     def _next_batch(self) -> Add | None:
         with self._has_work:
@@ -174,10 +177,23 @@ class Stream:
         status = run.task(self.task).status
         if status.items:
             self._deliver(status.items.segment, self._segment, {})
-        if not self.session.is_over:
+        if status.phase == "Failed":  # as for resources that no worker has; other options may still work
+            self._failure = RunFailed(
+                f"task {self.task!r} of {run.name} failed: {status.message}", status.error
+            )
+            self._fail_sent()
+        elif not self.session.is_over:
             is_cancelled = status.phase == "Cancelled" and not run.snapshot.status.message
             reason = "it was cancelled" if is_cancelled else status.message or run.snapshot.status.message
             raise TowlineError(f"{run.name} takes no more calls: {reason or 'it was closed'}")
+
+    def _fail_sent(self) -> None:
+        with self.session.lock:
+            futures, self._sent = self._sent, {}
+        for future in futures.values():
+            if future.claim():
+                self.session.release(future)
+                future.set_exception(self._failure)
 
     def drop_all(self) -> None:
         self._unsent.clear()

@@ -195,6 +195,10 @@ class Home:
         """Change fields of a Dispatch's spec, such as `cancel`, `suspend` or `open`."""
         self.apply(uid, _DISPATCH, fields)
 
+    def has_task(self, uid: str, task: str) -> bool:
+        """Whether a task of this name has been added."""
+        return "definition" in self._edit(uid, task)
+
     def apply(self, uid: str, task: str, fields: Json, *, replace: bool = True) -> bool:
         """Set fields of a Node's spec: `definition` to add a task, or `cancel`, `priority` or `decision`.
 

@@ -1,7 +1,8 @@
 """`forEach: {open: true}`: a client adds items while the run lasts. Each starts only once it is on record."""
 
 from towline.protocol.open_items import Progress
-from towline.resources.node import NodePhase
+from towline.resources.fields import format_duration
+from towline.resources.node import Error, NodePhase
 from towline_operator.core.jobs import attempts, progress
 from towline_operator.core.model.commands import CancelDispatch, ItemsRecorded
 from towline_operator.core.model.events import ItemsAdded, ItemsCancelled
@@ -28,7 +29,7 @@ def add(state: State, event: ItemsAdded) -> None:
     node = _find(state, event.uid, event.task)
     if node is None or node.progress.stopping or node.progress.outcome or not node.run.added.open:
         return
-    items = node.progress.items and node.progress.items.open
+    items = node.progress.items.open if node.progress.items else None
     if items is None or event.start > items.accepted:
         return
     is_full = len(items.unfinished) + items.accepted - items.total >= MOST_UNFINISHED
@@ -109,4 +110,6 @@ def count_silence(state: State, run: Run, elapsed: float) -> None:
         return
     before, run.control.client_silence = run.control.client_silence, run.control.client_silence + elapsed
     if before <= limit < run.control.client_silence:
+        message = f"its client was gone for {format_duration(limit)}"
+        run.status.error = Error(reason="ClientGone", message=message)
         state.commands.append(CancelDispatch(run.ref))
