@@ -24,6 +24,24 @@ def test_a_killed_search_finishes_after_a_restart_of_the_operator_and_repeats_no
     assert list(adaptive_search.evaluations(run).values()) == [1] * adaptive_search.CALLS
 
 
+def test_calls_go_on_through_a_restart_of_the_operator_and_none_runs_twice(kubectl, operator):
+    kubectl.pool(minWorkers=1, maxWorkers=1)
+
+    def step(number):
+        print(f"evaluating {number}")
+        time.sleep(0.02)
+        return number + 1
+
+    with sdk.WorkerPoolExecutor() as pool:
+        chain = [pool.submit(step, 0)]
+        chain[0].result()
+        for _ in range(99):
+            chain.append(pool.submit(step, chain[-1]))
+        operator.restart()
+        assert chain[-1].result(120) == 100
+    assert list(adaptive_search.evaluations(pool.run).values()) == [1] * 100
+
+
 def test_late_code_and_data_reach_workers_and_a_reader_of_the_run_can_add_none(
     kubectl, tmp_path, monkeypatch
 ):

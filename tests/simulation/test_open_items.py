@@ -98,7 +98,8 @@ def test_a_restarted_operator_reads_nothing_from_before_the_oldest_unfinished_it
     world.run_until(lambda: len(client.outcomes) == 300)
     world.stop_operator()
     kept = world.store.objects.copy()
-    world.store.objects.clear()
+    newest = client.dispatch.node(TASK).items.segment  # the checkers read this one at each write
+    world.store.objects = {key: data for key, data in kept.items() if key.endswith(newest)}
     world.start_operator()
     world.run_for(3)
     world.store.objects.update(kept)

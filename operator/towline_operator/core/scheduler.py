@@ -112,9 +112,9 @@ class Scheduler:
             return None
         return explain.waiting_for(self.state, node), statuses.node_status(self.state, node)
 
-    def open_items(self, uid: str, task: str, *, running: bool = False) -> Progress:
+    def open_items(self, uid: str, task: str, token: str | None = None, *, running: bool = False) -> Progress:
         """How far an open forEach has come, and with `running`, which of its items have started."""
-        return open_items.progress_of(self.state, uid, task, running=running)
+        return open_items.progress_of(self.state, uid, task, token, running=running)
 
     def has_unfinished_items(self, uid: str) -> bool:
         run = self.state.runs.get(uid)

@@ -73,7 +73,7 @@ class ItemRoutes:
     ) -> Progress:
         async with self._engine.state_lock:
             check_token(request, tracked)  # another client may have taken over while this request waited
-            return self._engine.core.open_items(tracked.ref.uid, task, running=running)
+            return self._engine.core.open_items(tracked.ref.uid, task, tracked.client_token, running=running)
 
 
 def _respond(progress: Progress) -> web.Response:

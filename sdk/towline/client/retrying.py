@@ -16,7 +16,7 @@ from towline.resources.problems import Invalid
 if TYPE_CHECKING:
     from towline.client.run import Run
 
-_NOT_INHERITED = ("cancel", "suspend", "parent", "refresh", "reloadTemplates")
+_NOT_INHERITED = ("cancel", "suspend", "parent", "refresh", "reloadTemplates", "clientToken")
 _STOP_SECONDS = 120
 
 
@@ -63,6 +63,11 @@ def _check_uploads(run: "Run[Any]", digests: list[str]) -> None:
 
 def mark_as_retry(run: "Run[Any]", submission: Submission) -> Submission:
     """Change `submission` into a retry of `run`, and return it."""
+    if any(each.status.items and each.status.items.open for each in _added_tasks(run)):
+        raise TowlineError(
+            f"{run.name} is the run of a WorkerPoolExecutor, whose calls its program makes; "
+            "start that again, with name= to reuse outcomes"
+        )
     submission.spec["retryOf"] = run.name
     if instant := run.backend.spec(run.snapshot).get("scheduledTime"):
         scheduled_runs.keep_instant(run.snapshot.metadata, instant, submission.dispatch)
@@ -78,6 +83,11 @@ def mark_as_retry(run: "Run[Any]", submission: Submission) -> Submission:
         except Invalid as invalid:
             raise InvalidWorkflow(str(invalid)) from None
     return submission
+
+
+def _added_tasks(run: "Run[Any]") -> list[tasks.TaskState]:
+    """The tasks of a run that a client has held. Any other run's are not read."""
+    return run.tasks() if "clientToken" in run.backend.spec(run.snapshot) else []
 
 
 def _version_indirect_edits(run: "Run[Any]", spec: Json) -> None:

@@ -1,6 +1,7 @@
 """The calls that earlier programs made under one name. They are kept on disk, since they may be millions."""
 
 import sqlite3
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -25,9 +26,7 @@ class History:
     def __init__(self) -> None:
         self._db = sqlite3.connect("", check_same_thread=False)  # a file that goes when it is closed
         self._db.executescript(_SCHEMA)
-
-    def close(self) -> None:
-        self._db.close()
+        weakref.finalize(self, self._db.close).atexit = False
 
     def key_for(self, digest: str) -> str:
         """The key of this program's next call with this digest."""

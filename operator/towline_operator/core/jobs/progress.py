@@ -21,10 +21,10 @@ def set_items(node: Node, items: ItemSet) -> None:
         items.committed = {}
 
 
-def add_items(node: Node, added: list[Item], batch: str | None) -> None:
+def add_items(state: State, node: Node, added: list[Item], batch: str | None) -> None:
     """Count the items that a write has added to an open forEach."""
     assert node.progress.items and node.progress.items.open is not None
-    node.progress.items.open.commit(added, batch)
+    node.progress.items.open.commit(added, batch, state.now)
     node.run.totals.items_total += len(added)
 
 
@@ -111,7 +111,7 @@ def finish_job(state: State, job: Job, record: Record) -> None:
 
 def _has_failed(node: Node) -> bool:
     items = node.progress.items
-    return bool(items and items.failed > node.task.failures_tolerated(len(items.results)))
+    return bool(items and items.failed and items.failed > node.task.failures_tolerated(len(items.results)))
 
 
 def check_failures(state: State, node: Node) -> None:

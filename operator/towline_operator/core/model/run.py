@@ -73,6 +73,7 @@ class RunControl:
     suspend: bool = False
     timeout: float | None = None
     parallelism: int | None = None
+    client_token: str | None = None
     client_timeout: float | None = None
     client_silence: float = 0.0
     deleted: bool = False

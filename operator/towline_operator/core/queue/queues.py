@@ -133,6 +133,8 @@ def enqueue_next_item(state: State, node: Node) -> None:
     while items.results[items.cursor] is not None or items.cursor in node.jobs:
         items.cursor += 1
     items.next_job = job = node.add_job(Job(node, items.cursor))
+    if items.open is not None:
+        job.queued_at = items.open.committed_at(items.cursor)
     admit(state, job)
 
 

@@ -65,6 +65,7 @@ def seen(state: State, event: DispatchSeen) -> None:
 def _set_limits(run: Run, spec: dict[str, Any]) -> None:
     run.control.parallelism = spec.get("parallelism")
     run.control.timeout = retention.duration_in(spec, "timeout")
+    run.control.client_token = spec.get("clientToken")
     run.control.client_timeout = retention.duration_in(spec, "clientTimeout")
 
 

@@ -32,6 +32,10 @@ def add(state: State, event: ItemsAdded) -> None:
     items = node.progress.items.open if node.progress.items else None
     if items is None or event.start > items.accepted:
         return
+    if (
+        node.writes.inherited
+    ):  # a late write of the earlier operator may yet add items, until this one's lands
+        recording.request_write(state, node)
     is_full = len(items.unfinished) + items.accepted - items.total >= MOST_UNFINISHED
     if not is_full and (new := event.items[items.accepted - event.start :]):
         items.accepted += len(new)
@@ -43,7 +47,7 @@ def written(state: State, node: Node, write: NodeWrite) -> None:
     items = node.progress.items
     assert items and items.open is not None and write.status and write.status.items
     if write.added:
-        progress.add_items(node, write.added, write.status.items.batch)
+        progress.add_items(state, node, write.added, write.status.items.batch)
         if items.next_job is None and not node.progress.outcome:
             queues.enqueue_next_item(state, node)
     state.commands.append(ItemsRecorded(node.run.ref.uid, node.task.name, write.segment))
@@ -77,7 +81,7 @@ def close(state: State, run: Run) -> None:
             progress.end_if_done(state, node)
 
 
-def progress_of(state: State, uid: str, task: str, *, running: bool) -> Progress:
+def progress_of(state: State, uid: str, task: str, token: str | None = None, *, running: bool) -> Progress:
     """What is on record of a task's items and, if asked for, which of them have started."""
     node = _find(state, uid, task)
     if node is None:
@@ -87,7 +91,11 @@ def progress_of(state: State, uid: str, task: str, *, running: bool) -> Progress
     items = node.progress.items
     if items is None or items.open is None or node.phase is NodePhase.WAITING:
         return Progress()
-    found = Progress(items.open.accepted == items.open.total, False, items.open.total, items.open.batch)
+    # Until the core has seen a new client's token, items of the client before may still be on their way here.
+    is_settled = token == node.run.control.client_token and node.writes.inherited is None
+    found = Progress(
+        is_settled and items.open.accepted == items.open.total, False, items.open.total, items.open.batch
+    )
     found.segment = items.segment
     if running:
         found.running = [job.index or 0 for job in node.jobs.values() if _has_started(job)]
