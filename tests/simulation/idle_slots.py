@@ -21,9 +21,17 @@ class IdleSlots:
         world = self.world
         before = self.since if world.operator is self.operator else {}
         self.operator = world.operator
-        self.since = {pair: max(before.get(pair, world.now), pair[2].last_began) for pair in self._pairs()}
+        self.since = {
+            pair: max(before.get(pair, world.now), self._last_start(*pair)) for pair in self._pairs()
+        }
         for (uid, task, pod), since in self.since.items():
             assert world.now - since < LONGEST_IDLE, f"{task} of {uid} waits, but {pod.name} has a free slot"
+
+    def _last_start(self, uid, _, pod):
+        """With `parallelism`, the run's other jobs may have been taking its turns between two checks."""
+        is_limited = self.world.dispatches[uid].spec.get("parallelism")
+        others = [each.started for each in self.world.attempts if each.dispatch == uid] if is_limited else []
+        return max([pod.last_began, *others])
 
     def _pairs(self):
         world = self.world
