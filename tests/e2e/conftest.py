@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from tests.e2e import released_images
 from tests.e2e.kubectl import Operator, fresh_namespace
 from tests.e2e.witness import Witness
 
@@ -18,10 +19,14 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="session", autouse=True)
-def operator():
+def operator(request):
     """The installed operator: `pod()`, `restart()`, `worker_image()`, and `kubectl` in its namespace."""
     if not os.environ.get("TOWLINE_E2E"):
         pytest.skip("these tests change the cluster of the current kubeconfig: run them with `make e2e`")
+    if not os.environ.get("OPERATOR_IMAGE") and any(
+        "upgrade" in each.fixturenames for each in request.session.items
+    ):
+        released_images.start_building()
     installed = Operator()
     installed.wait_until_ready()
     return installed

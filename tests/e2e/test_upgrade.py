@@ -2,18 +2,17 @@
 
 import json
 import os
-import subprocess
 from collections import Counter
 
 import pytest
 import yaml
 from tests import released
-from tests.e2e.faults import control, own_cluster
+from tests.e2e import released_images
+from tests.e2e.faults import own_cluster
 from tests.e2e.kubectl import CHART, resource, wait_until
 
-pytestmark = [own_cluster, pytest.mark.timeout(900)]  # the first run builds two images
+pytestmark = [own_cluster, pytest.mark.timeout(900)]  # run alone, it waits for two images
 
-TAG = released.COMMIT[:12]
 ITEMS = 20
 # Uninstalling keeps these, and a cluster that has only had the release lacks them.
 NEW_SINCE_THE_RELEASE = (
@@ -22,14 +21,6 @@ NEW_SINCE_THE_RELEASE = (
     "validatingadmissionpolicy/approvals.towline.dev",
     "validatingadmissionpolicybinding/approvals.towline.dev",
 )
-
-
-def build(name, dockerfile):
-    options = ["--quiet", "--isolation=chroot", "--layers", "--volume=/etc/ssl/certs:/etc/ssl/certs:ro"]
-    options += ["--build-arg=BASE_IMAGE=localhost/python-base", f"--tag=localhost/{name}:{TAG}"]
-    subprocess.run(["buildah", "build", *options, "-f", dockerfile, "."], cwd=released.source(), check=True)
-    control("load", f"localhost/{name}:{TAG}")
-    return {"repository": f"localhost/{name}", "tag": TAG}
 
 
 def definitions(manifest):
@@ -42,10 +33,7 @@ def definitions(manifest):
 @pytest.fixture
 def upgrade(operator):
     """Installs the release in place of this checkout. Gives the function that upgrades it again."""
-    images = {
-        "image": build("towline-operator", "Dockerfile"),
-        "workerImage": build("towline-worker", "worker_image/Dockerfile"),
-    }
+    images = released_images.load()
     values = json.loads(operator.helm("get", "values", "towline", "-o", "json"))
 
     def with_reused_values():
@@ -112,7 +100,7 @@ def test_runs_finish_on_the_releases_workers_its_client_still_works_and_new_feat
     upgrade, kubectl, operator, witness, succeed
 ):
     old_client = {"env": os.environ | released.environment()}
-    pinned = {"containers": [{"name": "worker", "image": f"localhost/towline-worker:{TAG}"}]}
+    pinned = {"containers": [{"name": "worker", "image": f"localhost/towline-worker:{released_images.TAG}"}]}
     kubectl.pool(maxWorkers=1, slots=2)  # its worker has the chart's image, and so is replaced
     kubectl.pool("pinned", maxWorkers=1, slots=2, template={"spec": pinned})
     tasks = [
@@ -128,10 +116,10 @@ def test_runs_finish_on_the_releases_workers_its_client_still_works_and_new_feat
     ]
     kubectl.dispatch("run", source=witness.source, tasks=tasks, result={"$from": "last"})
     old_workers = {each["worker"] for each in witness.wait_for(4)}
-    assert TAG in operator.image()
+    assert released_images.TAG in operator.image()
 
     upgrade()
-    assert TAG not in operator.image()
+    assert released_images.TAG not in operator.image()
     wait_until(lambda: kubectl.status("workerpool", "pinned").get("ready"), "the old worker to connect")
     witness.open_gate()
 
