@@ -50,3 +50,8 @@ class RunCancelled(RunFailed):
 
 class RemoteTraceback(Exception):
     """The cause of an exception that is raised again here: its traceback on the worker, as text."""
+
+    @property
+    def tb(self) -> str:
+        """The text, under the name that it has with `ProcessPoolExecutor`."""
+        return str(self)

@@ -118,7 +118,9 @@ class WorkerPoolExecutor(Executor):
         return _results(futures, deadline)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        self._session.shutdown(wait=wait, cancel_futures=cancel_futures)
+        # As with `ProcessPoolExecutor`, a call counts as started once a local process is free for it.
+        spared = self.max_workers if self.run.backend.is_local else None
+        self._session.shutdown(wait=wait, cancel_futures=cancel_futures, spared=spared or 0)
 
     def __enter__(self) -> Self:
         _entered.set((*_entered.get(), self))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
+from pickle import PicklingError
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from towline.capture import call_inputs
@@ -100,7 +101,7 @@ class CallFuture(Future[T]):
             self.source, self.encoded_result = source, outcome.result or encoded.NULL
             try:
                 value = _decode_unless_stored(self.encoded_result)
-            except Exception as error:
+            except (Exception, SystemExit) as error:  # unpickling runs the user's code
                 self.set_exception(error)
             else:
                 self.set_result(value)
@@ -136,6 +137,8 @@ def _exception_for(error: Error, source: Run[Any]) -> BaseException:
     exception: BaseException = RunFailed(message, error)
     if error.reason in _PROCESS_DIED:
         exception = BrokenProcessPool(message)
+    elif error.reason == "BadResult" and not error.exception:
+        exception = PicklingError(message)
     elif error.exception:
         with suppress(Exception):  # its class may exist only on the worker
             if isinstance(original := source.decode(error.exception), BaseException):

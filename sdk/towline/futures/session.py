@@ -285,14 +285,15 @@ class Session:
                 broken.__cause__ = error
         self.shutdown(wait=False)
 
-    def shutdown(self, *, wait: bool, cancel_futures: bool = False) -> None:
+    def shutdown(self, *, wait: bool, cancel_futures: bool = False, spared: int = 0) -> None:
+        """The oldest `spared` outstanding calls are not cancelled."""
         with self.lock:
             self._is_shut_down, futures = True, list(self._outstanding) if cancel_futures else []
             self._changed.notify_all()
             if self._closer is None:
                 self._closer = threading.Thread(target=self._close, name="towline-shutdown")
                 self._closer.start()
-        cancel_all(futures)
+        cancel_all(futures[spared:])
         if wait and not getattr(self._own, "depth", 0):
             self._closer.join()
 
