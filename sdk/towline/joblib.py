@@ -109,6 +109,8 @@ class TowlineLoop(AutoBatchingMixin, TowlineBackend):  # type: ignore[misc]
         return futures
 
     def _submit(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Future[Any]:
+        if self._executor.name:
+            kwargs = _without_idle_context(function, kwargs)
         try:
             return self._executor.submit(call, function, *args, **kwargs)
         except Exception as error:  # raised in joblib's callback, it would leave `Parallel` waiting for ever
@@ -130,6 +132,17 @@ class TowlineLoop(AutoBatchingMixin, TowlineBackend):  # type: ignore[misc]
     def terminate(self) -> None:
         self._resources.close()
         self.reset_batch_stats()
+
+
+def _without_idle_context(function: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """scikit-learn's searches give each fit a context with a random id and the time, so no call would recur.
+
+    The `caller` holds it too. Both are for the search's callbacks; if it has none, the fit needs neither.
+    """
+    name = getattr(function, "__module__", None), getattr(function, "__name__", None)
+    is_fit = name == ("sklearn.model_selection._validation", "_fit_and_score")
+    is_idle = is_fit and getattr(kwargs.get("callback_ctx"), "_callbacks", None) == []
+    return kwargs | {"callback_ctx": None, "caller": None} if is_idle else kwargs
 
 
 joblib.register_parallel_backend("towline", TowlineBackend)

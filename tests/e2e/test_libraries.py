@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("kubeconfig")
 
 
 def test_joblib_and_dask_share_an_enclosing_executor():
-    place = lambda: (socket.gethostname(), towline.task_metadata["dispatch_id"])  # noqa: E731
+    place = lambda: (socket.gethostname(), towline.task_metadata()["dispatch_id"])  # noqa: E731
     with towline.WorkerPoolExecutor(max_workers=2), joblib.parallel_config(backend="towline"):
         looped = joblib.Parallel()(joblib.delayed(place)() for _ in range(4))
         numbers = da.arange(40_000, chunks=10_000)  # each block is large enough to go through the store

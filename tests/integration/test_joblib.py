@@ -10,6 +10,8 @@ import time
 import joblib
 import pytest
 from joblib import Parallel, delayed
+from sklearn.dummy import DummyClassifier
+from sklearn.model_selection import GridSearchCV
 from tests.integration.shell import ROOT, Shell
 
 import towline
@@ -112,10 +114,10 @@ def test_a_timeout_is_raised(hold):
 
 
 KILLED = """
-import os, pathlib, signal, sys
-import joblib, towline, towline.joblib
+import os, pathlib, signal, sys, warnings
+import joblib, towline.futures, towline.joblib
 
-here = pathlib.Path.cwd()
+here, filters = pathlib.Path.cwd(), list(warnings.filters)
 
 def square(number):
     with open(here / "calls", "a") as calls:
@@ -130,6 +132,7 @@ with towline.WorkerPoolExecutor(max_workers=1, local=True, name="loop"):
         if result == 100 and sys.argv[1] == "2":
             os.kill(os.getpid(), signal.SIGKILL)
     print(total)
+    assert warnings.filters == filters, "scikit-learn sends these with each call"
 """
 
 
@@ -140,6 +143,15 @@ def test_a_killed_program_repeats_no_finished_call_though_its_batches_differ(tmp
     assert shell.python(program, 3).stdout == "20540\n"
     calls = list(map(int, (shell.folder / "calls").read_text().split()))
     assert [calls.count(number) for number in range(11)] == [1] * 11
+
+
+def test_a_grid_search_that_is_made_again_takes_its_recorded_fits():
+    def fit_times():
+        search = GridSearchCV(DummyClassifier(), {"strategy": ["prior", "most_frequent"]}, cv=2)
+        with towline.WorkerPoolExecutor(max_workers=1, local=True, name="search"):
+            return list(search.fit([[0]] * 4, [0, 1] * 2).cv_results_["mean_fit_time"])
+
+    assert fit_times() == fit_times()  # fits that ran again would not take the same nanoseconds
 
 
 def test_without_an_executor_the_cluster_is_used(tmp_path):

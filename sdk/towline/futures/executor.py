@@ -60,6 +60,7 @@ class WorkerPoolExecutor(Executor):
         self._fields = as_fields(options)
         with closing(Submission({"spec": {}})) as trial:  # a wrong option must not leave a run behind
             tasks.define(self._fields, trial)
+        self.name = name
         self.max_workers = max_workers or (runs.cores() if local else None)
         """The most calls that run at once. None on a cluster means as many as the pool has slots."""
         backend = runs.backend_for(local, namespace, context, max_workers)

@@ -5,6 +5,10 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
+# This adds warning filters, which scikit-learn sends with each call. Were it left to a stream's thread,
+# a call's arguments would depend on timing, and a program that is started again would repeat some calls.
+import urllib3  # noqa: F401
+
 from towline.authoring.bundle import Bundle
 from towline.client import late_requests
 from towline.client.backend import Backend
