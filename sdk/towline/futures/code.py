@@ -5,12 +5,13 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from types import BuiltinFunctionType, FunctionType
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 from towline.authoring.added_code import AddedModules
 from towline.authoring.code import Call, Code, code_in
 from towline.authoring.code_dependencies import CodeDependencies
+from towline.capture.definitions import Pickled
 from towline.capture.origins import import_path
 from towline.data import encoded
 from towline.manifest import literals
@@ -122,6 +123,13 @@ class Functions:
 
 def as_function(fn: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     """A bound method, a partial or another callable object is data, of which each call gets a fresh copy."""
+    if (
+        type(fn) is MethodType
+        and isinstance(fn.__self__, type)
+        and getattr(fn.__self__, fn.__name__, None) == fn
+    ):
+        # cloudpickle would copy a class method's code, and its traceback would then have no source.
+        return operator.call, (Pickled(getattr, fn.__self__, fn.__name__, holds_bytecode=False), *args)
     is_code = isinstance(fn, FunctionType | type) or (isinstance(fn, BuiltinFunctionType) and import_path(fn))
     return (fn, args) if is_code else (operator.call, (fn, *args))
 

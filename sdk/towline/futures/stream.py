@@ -1,5 +1,6 @@
 """The calls that share task options, and so one task. One thread sends them, and one receives outcomes."""
 
+import logging
 import threading
 from collections.abc import Iterable
 from itertools import islice
@@ -163,7 +164,9 @@ class Stream:
 
     def _settle(self, index: int, outcome: Outcome) -> None:
         if outcome.error and is_from_initializer(outcome):
-            raise TowlineError(str(outcome.error.get("traceback") or outcome.error["message"]))
+            text = str(outcome.error.get("traceback") or outcome.error["message"])
+            logging.getLogger("concurrent.futures").critical("Exception in initializer:\n%s", text)
+            raise TowlineError(text)
         if (future := self._sent.get(index)) is None:
             return
         is_ours = future.claim()
