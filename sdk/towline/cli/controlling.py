@@ -12,7 +12,7 @@ from towline.client.adding import Adder
 from towline.client.backend import Backend
 from towline.client.run import Run, find_run
 from towline.errors import InvalidWorkflow, NotFound
-from towline.manifest import inputs, reader
+from towline.manifest import inputs, reader, referenced_files
 from towline.manifest.submission import Submission
 from towline.text import one_line, say
 
@@ -61,6 +61,7 @@ def add(run: Run[Any], files: list[str]) -> None:
 
 def _read_nodes(run: Run[Any], files: list[str], submission: Submission) -> dict[str, dict[str, Any]]:
     specs: dict[str, dict[str, Any]] = {}
+    of_run = {"parameters": run.backend.spec(run.snapshot).get("parameters", {})}
     for manifest in (reader.read(file, dispatch=run.name) for file in files):
         if manifest.findings:
             say(manifest.report())
@@ -70,6 +71,7 @@ def _read_nodes(run: Run[Any], files: list[str], submission: Submission) -> dict
             raise InvalidWorkflow(f"{manifest.file} has no Node; a new run is started with `towline submit`")
         for task, spec in manifest.node_specs().items():
             inputs.upload([spec["definition"]], manifest.folder, submission)
+            referenced_files.upload_for_nodes({task: spec}, of_run, manifest.folder, submission)
             if specs.setdefault(task, spec) != spec:
                 raise InvalidWorkflow(f"{manifest.file}: an earlier file has another task named {task!r}")
     return specs

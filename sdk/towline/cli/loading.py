@@ -55,12 +55,9 @@ def load(file: str, assignments: list[str], connect: Connect, is_local: bool = F
     submission = _with_parameters(manifest, assignments, connect)
     referenced_files.upload(submission, manifest.folder)
     for each in submission.templates:
-        given = (
-            submission.spec.get("parameters")
-            if each.dispatch["metadata"]["name"] == submission.spec.get("template")
-            else None
+        referenced_files.upload(
+            each, manifest.folder, (user.spec for user in (submission, *submission.templates))
         )
-        referenced_files.upload(each, manifest.folder, given)
     return submission
 
 
@@ -76,8 +73,11 @@ def load_deployment(file: str, assignments: list[str], is_local: bool) -> Deploy
         parameters.override(
             template, assignments, manifest.float_parameters(template.dispatch["metadata"]["name"])
         )
+    users = [each.spec for each in deployment.templates]
+    users += [each["spec"]["dispatch"] for each in deployment.schedules]
     for each in deployment.templates:
-        referenced_files.upload(each, manifest.folder)
+        alone = {"template": each.dispatch["metadata"]["name"]}  # it may be run by itself too
+        referenced_files.upload(each, manifest.folder, [alone, *users])
     return deployment
 
 

@@ -3,7 +3,7 @@
 import glob
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +14,52 @@ from towline.manifest.submission import Json, Submission
 from towline.protocol import combinations, references, urls
 from towline.protocol.references import BadReference, Reference
 
+_UNKNOWN = {"$from": "-"}
+
 
 class _Unknown(Exception):
     """The value depends on a task's result."""
 
 
-def upload(submission: Submission, folder: Path, given: Json | None = None) -> None:
-    """Send each such file along, and list it in its task's `localFiles`. `given` are a run's parameters."""
-    parameters = submission.spec.get("parameters", {}) | (given or {})
-    unknown = {
-        name: {"$from": "-"}
-        for name in submission.spec.get("requiredParameters", ())
-        if name not in (given or {})
-    }
-    for task, url, path in find(submission.spec | {"parameters": parameters | unknown}, folder):
+def upload(submission: Submission, folder: Path, users: Iterable[Json] = ()) -> None:
+    """Send each such file along, and list it in its task's `localFiles`.
+
+    `users` are the specs of Dispatches and templates, which may give a template other parameters.
+    """
+    spec = submission.spec
+    own = spec.get("parameters", {}) | dict.fromkeys(spec.get("requiredParameters", ()), _UNKNOWN)
+    uses = [each for user in users for each in _uses(user, submission.dispatch["metadata"].get("name"))]
+    for given in uses or [{}]:
+        _upload(spec | {"parameters": own | given}, folder, submission)
+    upload_for_nodes(
+        submission.nodes, spec | {"parameters": submission.inherited_parameters | own}, folder, submission
+    )
+
+
+def upload_for_nodes(nodes: dict[str, Json], spec: Json, folder: Path, submission: Submission) -> None:
+    """As `upload`, for the Nodes of a run with this spec."""
+    definitions = {name: each["definition"] for name, each in nodes.items() if "definition" in each}
+    tasks = [each | {"name": name} for name, each in definitions.items()]
+    _upload(spec | {"tasks": tasks}, folder, submission)
+    for task in (each for each in tasks if "localFiles" in each):
+        definitions[task["name"]]["localFiles"] = task["localFiles"]
+
+
+def _upload(spec: Json, folder: Path, submission: Submission) -> None:
+    for task, url, path in find(spec, folder):
         task.setdefault("localFiles", {})[url] = submission.upload(path)
+
+
+def _uses(spec: Json, template: str | None) -> Iterator[Json]:
+    """The parameters that each use of a template in `spec` gives it."""
+    if template and spec.get("template") == template:
+        yield spec.get("parameters", {})
+    for task in spec.get("tasks", ()):
+        if template and task.get("template") == template:
+            yield {
+                name: _UNKNOWN if any(references.find(value)) else value
+                for name, value in task.get("kwargs", {}).items()
+            }
 
 
 def find(spec: Json, folder: Path) -> Iterator[tuple[Json, str, Path]]:
@@ -101,7 +132,7 @@ def _items(for_each: Any, parameters: Json) -> list[Any]:
 def _value(template: Any, parameters: Json, item: tuple[int, Any] | None = None) -> Any:
     def resolve(reference: Reference) -> Any:
         if reference.kind == "$param":
-            whole = _value(parameters[reference.target], parameters)
+            whole = _value(parameters.get(reference.target, _UNKNOWN), parameters)
         elif reference.kind == "$item" and item:
             whole = item[reference.target == "value"]
         elif reference.kind != "$value" or next(encoded.markers(whole := json.loads(reference.target)), None):
