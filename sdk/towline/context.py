@@ -79,6 +79,11 @@ def counter(name: str, scope: Scope = "dispatch") -> Counter:
     return Counter(name, scope)
 
 
+def is_in_worker() -> bool:
+    """Whether this process runs tasks. It may be importing their modules just now."""
+    return _count is not None
+
+
 def serve_counters(count: Callable[[str, Scope], int] | None) -> None:
     """Set the function from which this process gets counter values. The task runner calls this."""
     global _count

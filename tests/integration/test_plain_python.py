@@ -71,7 +71,11 @@ def read(path, *more):
 def names(paths):
     return [(each.name, each.read_text()) for each in paths]
 
-def body():
+listing = towline.task(lambda file, folder: sorted(map(str, folder.rglob("*"))), name="listing")
+named = towline.task(lambda given: [list(given), given["path"].read_text(), given["label"]], name="named")
+first = towline.task(lambda pair: [type(pair).__name__, pair[0].read_text(), pair[1]], name="first")
+
+def body(early=towline.files("early/*")):
     texts = towline.files("data/**/*.txt")
     outside = towline.files(pathlib.Path("data").absolute() / "*/*.txt")
     return [
@@ -80,9 +84,20 @@ def body():
         read.starmap([(each, each.stem) for each in texts]),
         names(texts + texts + outside),
         towline.command("wc", "-c").map(texts),
+        read.map(early),
+        listing(texts[2], towline.files("data")[0]),
+        named({"path": texts[0], "label": {1}}),
+        named.map([{"path": each, "label": each.stem} for each in texts]),
+        first.map(list(zip(texts, range(9)))),
     ]
 
 check(body)
+
+with towline.WorkerPoolExecutor(1, local=True) as pool:
+    for text in ("old", "new"):
+        pathlib.Path("data/c.txt").write_text(text)
+        assert list(pool.map(read, towline.files("data/c.*"))) == [["data/c.txt", text]]
+    assert pool.submit(names, towline.files("data/c.*")).result() == [("c.txt", "new")]
 """
 
 
@@ -91,6 +106,7 @@ def shell(tmp_path):
     shell = Shell(tmp_path)
     for name in ("a b.txt", "c.txt", "one/same.txt", "two/same.txt"):
         shell.write(f"data/{name}", name)
+    shell.write("early/found", "outside a workflow")
     return shell
 
 
@@ -123,7 +139,8 @@ def test_an_item_is_cached_by_its_own_elements_and_by_a_files_content(shell):
 def test_a_relative_path_that_was_not_sent_points_to_towline_files(shell):
     flow = """
         import pathlib, towline
-        flow = towline.workflow(lambda: towline.task(pathlib.Path.read_text)(pathlib.Path("data/c.txt")))
+        read = towline.task(lambda given: given["paths"][0].read_text(), name="read")
+        flow = towline.workflow(lambda: read({"paths": [pathlib.Path("data/c.txt")]}))
     """
     failed = shell.towline("run", shell.write("flow.py", flow), "--workers", 1, status=1)
     assert "to send data/c.txt along, pass it from towline.files(PATTERN)" in failed.stderr
@@ -163,3 +180,53 @@ def test_commands_take_files_by_parameter_and_item_and_leave_globs_under_their_n
     assert got == {"chunks", "chunks/chunk_aa", "chunks/chunk_ab", "log", "log.txt"}
     shell.write("data/two/same.txt", "edited")
     assert run()[0] == "edited"
+
+
+def test_files_may_be_found_at_the_top_of_a_module_but_a_task_must_be_passed_them(shell):
+    flow = """
+        import towline
+        FILES = towline.files("data/*.txt")
+
+        @towline.task
+        def read(path):
+            return path.read_text()
+
+        @towline.task(run_if="always")
+        def count():
+            try:
+                return len(FILES)
+            except towline.InvalidWorkflow as error:
+                return str(error)
+
+        flow = towline.workflow(lambda: [read.map(FILES), count()])
+    """
+    texts, refusal = json.loads(shell.towline("run", shell.write("flow.py", flow), "--workers", 1).stdout)
+    assert texts == ["a b.txt", "c.txt"]
+    assert "pass them to tasks as arguments" in refusal
+
+
+def test_files_are_sent_for_the_parameters_that_tasks_give_a_template_and_for_nodes(shell):
+    def document(kind, name, **spec):
+        head = {"apiVersion": "towline.dev/v1alpha1", "kind": kind, "metadata": {"name": name}}
+        return json.dumps(head | {"spec": spec})
+
+    def cat(reference):
+        return {"command": ["cat", "in"], "inputs": {"in": {"$concat": ["file:data/", reference, ".txt"]}}}
+
+    def node(name, item):
+        definition = cat({"$item": "value"}) | {"forEach": [item]}
+        return document("Node", f"run-{name}", dispatch="run", task=name, definition=definition)
+
+    tasks = [{"name": "cat"} | cat({"$param": "sample"})]
+    template = document("DispatchTemplate", "show", parameters={"sample": "c"}, tasks=tasks)
+    uses = [
+        {"name": "fixed", "template": "show", "kwargs": {"sample": "one/same"}},
+        {"name": "each", "template": "show", "forEach": ["a b"], "kwargs": {"sample": {"$item": "value"}}},
+    ]
+    documents = [template, document("Dispatch", "run", open=True, tasks=uses), node("first", "two/same")]
+    with shell.started("run", shell.write("run.yaml", "\n---\n".join(documents)), "--workers", "1") as job:
+        next(line for line in job.stderr if "is open" in line)
+        shell.towline("add", "--local", "@latest", shell.write("node.yaml", node("later", "c")))
+        shell.towline("close", "--local", "@latest")
+        errors = job.communicate()[1]
+    assert job.returncode == 0, errors

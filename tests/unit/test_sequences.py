@@ -1,6 +1,7 @@
 """`zip`, `product` and annotations, as far as they show without a run."""
 
 import itertools
+import typing
 
 import pytest
 import yaml
@@ -15,6 +16,11 @@ add = towline.task(lambda a, b: a + b, name="add")
 @towline.task
 def many() -> tuple[int, ...]:
     return ()
+
+
+@towline.task
+def bare() -> typing.List:  # noqa: UP006
+    return []
 
 
 @pytest.mark.parametrize("lengths", [(3,), (2, 3), (3, 1, 2), (2, 0)])
@@ -41,6 +47,10 @@ def test_a_large_product_is_one_small_task():
         (lambda: add(towline.zip(unknown(), [1]), 1), "goes only to task.starmap or task.map"),
         (lambda: add.map(towline.files("absent/*.txt"), 1), "no file matches 'absent/"),
         (lambda: add((towline.files(__file__)[0],), 1), "cannot travel in this tuple"),
+        (lambda: add(towline.zip(towline.files(__file__), [1]), 1), "cannot travel in this tuple"),
+        (lambda: add.starmap(towline.zip(itertools.count(), unknown())), "itertools.count is endless"),
+        (lambda: add(unknown().after, 1), "is the method that orders tasks, and not a field"),
+        (lambda: add(bare()[0].score, 1), "annotate the result as a dataclass"),
     ],
 )
 def test_a_refusal_names_the_fix(body, message):

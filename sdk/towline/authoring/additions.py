@@ -75,7 +75,7 @@ class Additions(Builder):
 
     def _items(self, items: Iterable[Any]) -> Any:
         """Refer to a mapped task's whole result, because a Node cannot use `$each`."""
-        return self._reference(items) if isinstance(items, Pending) else super()._items(items)
+        return self.convert.reference(items) if isinstance(items, Pending) else super()._items(items)
 
     def order(self, later: Pending, earlier: Iterable[Any]) -> None:
         if later._task not in self.tasks:

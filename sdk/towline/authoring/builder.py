@@ -3,11 +3,9 @@
 import inspect
 import json
 import os
-import reprlib
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,10 +15,10 @@ from towline.authoring import sequences
 from towline.authoring.approvals import Approval
 from towline.authoring.code import Code
 from towline.authoring.commands import Program
-from towline.authoring.handles import Output, Secret
+from towline.authoring.converter import Converter, Item, pending_in
 from towline.authoring.naming import Names
 from towline.authoring.options import SetupStep, TaskOptions, WorkflowOptions
-from towline.authoring.pending import Condition, Pending, plain_scalar
+from towline.authoring.pending import Pending, plain_scalar
 from towline.authoring.result_types import ResultTypes
 from towline.authoring.sent_files import SentFiles
 from towline.authoring.sequences import Combination
@@ -32,21 +30,12 @@ from towline.capture.decorated import building
 from towline.data import encoded
 from towline.errors import InvalidWorkflow
 from towline.graph import names_needed
-from towline.manifest import inputs
-from towline.manifest.literals import keys_survive, literal_of
 from towline.manifest.submission import Json, Submission
-from towline.protocol import limits, references, urls
+from towline.protocol import limits
 from towline.resources import pool, task
 from towline.resources.fields import format_duration
 from towline.resources.problems import Invalid, validate
 from towline.store import file_stamps
-
-
-@dataclass(frozen=True)
-class _Item:
-    """Stands for the item, or an element of it, among the arguments of a mapped task."""
-
-    path: tuple[int, ...] = ()
 
 
 class Builder:
@@ -57,7 +46,7 @@ class Builder:
         self.pools: dict[str, Json] = {}
         self.names = Names()
         self.block: Block | None = None  # the innermost Pipeline or Stage that is open
-        self.files, self.types = SentFiles(), ResultTypes()
+        self.files, self.types, self.convert = SentFiles(), ResultTypes(), Converter(self)
         self._defaults: Json = {}
         self._assemblies: set[str] = set()  # the tasks that put a tuple or a dict together
 
@@ -108,7 +97,7 @@ class Builder:
     def map(
         self, called: Task[..., Any], items: Iterable[Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> Pending:
-        return self._map(called, self._items(items), (_Item(), *args), kwargs)
+        return self._map(called, self._items(items), (Item(), *args), kwargs)
 
     def starmap(
         self, called: Task[..., Any], items: Iterable[Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
@@ -126,7 +115,7 @@ class Builder:
         if not width:  # there are no rows, so the arguments cannot be checked
             return self._add(called, self._invocation(called.fn, args, kwargs) | {"forEach": []})
         return self._map(
-            called, self._items(items), (*(_Item((each,)) for each in range(width)), *args), kwargs
+            called, self._items(items), (*(Item((each,)) for each in range(width)), *args), kwargs
         )
 
     def _map(
@@ -146,13 +135,13 @@ class Builder:
         if isinstance(earlier, str):
             return [earlier]
         if isinstance(earlier, Pending):
-            return [self._reference(earlier)["$from"]]
+            return [self.convert.reference(earlier)["$from"]]
         if isinstance(earlier, Block) and earlier.builder is self:
             return earlier.end
         if type(earlier) in (list, tuple, dict):
             parts = earlier.values() if type(earlier) is dict else earlier
             # A workflow may return plain values beside its pending results. Those are not names of tasks.
-            if results := list(_pending_in(earlier)):
+            if results := list(pending_in(earlier)):
                 parts = [*results, *(each for each in parts if isinstance(each, Block))]
             return [name for each in parts for name in self._names_in(each)]
         raise InvalidWorkflow(
@@ -207,15 +196,17 @@ class Builder:
         if not given:
             return {}
         if isinstance(given.get("env"), Mapping):
-            given["env"] = {key: self.template(value) for key, value in given["env"].items()}
+            given["env"] = {key: self.convert.value(value) for key, value in given["env"].items()}
         if invocation.keys() & {"sleep", "approval"} and given.get("inputs") is self._defaults.get("inputs"):
             given.pop("inputs", None)  # it has no working directory
         if isinstance(given.get("publish"), Mapping):
-            given["publish"] = {key: self._target(each) for key, each in given["publish"].items()}
+            given["publish"] = {key: self.convert.target(each) for key, each in given["publish"].items()}
         if isinstance(given.get("inputs"), Mapping):
-            given["inputs"] = {os.fspath(path): self._input(each) for path, each in given["inputs"].items()}
+            given["inputs"] = {
+                os.fspath(path): self.convert.input(each) for path, each in given["inputs"].items()
+            }
         if "when" in given:
-            given["when"] = self._condition(name, plain_scalar(given["when"]))
+            given["when"] = self.convert.condition(name, plain_scalar(given["when"]))
         if "executor" in given:
             given["executor"] = self._executor(given["executor"])
         # The model writes durations and quantities as the API server wants them.
@@ -225,48 +216,6 @@ class Builder:
         kind |= {"forEach": []} if "forEach" in invocation else {}
         checked = validate(task.Task, given | kind | {"name": name}, subject=f"task {name!r}").to_json()
         return {key: value for key, value in checked.items() if key not in kind}
-
-    def _condition(self, name: str, when: Any) -> Any:
-        if isinstance(when, bool):
-            return when
-        if not isinstance(when, Pending):
-            raise InvalidWorkflow(f"task {name!r}: when takes a bool or a task's result, not {when!r}")
-        if not isinstance(when, Condition):
-            return self._reference(when)
-        if when._operator == "not":
-            return {"not": self._condition(name, when._operands[0])}
-        convert = self._condition if when._operator in ("all", "any") else self._operand
-        return {when._operator: [convert(name, each) for each in when._operands]}
-
-    def _operand(self, name: str, value: Any) -> Any:
-        """The operator compares the values, and it reads neither pickles nor the store."""
-        template = self.template(value)
-        for reference in references.find(template):
-            found = encoded.markers(json.loads(reference.target)) if reference.kind == "$value" else ()
-            if any(marker != encoded.LITERAL for marker, _ in found):
-                raise InvalidWorkflow(
-                    f"task {name!r}: when compares only small JSON values, not {reprlib.repr(value)}; "
-                    "decide in a task"
-                )
-        return template
-
-    def _input(self, source: Any) -> Any:
-        if isinstance(source, Output) and isinstance(source.result, Pending):
-            return {"$from": self._reference(source.result)["$from"], "file": source.name}
-        if isinstance(source, Pending):
-            return {"$concat": [self._reference(source)]}  # a bare `$from` looks like a forgotten `file`
-        if isinstance(source, str) and (source.startswith("store:") or "://" in source):
-            return source
-        if isinstance(source, str | os.PathLike):
-            return self.submission.upload(Path(source))
-        raise InvalidWorkflow(
-            f"an input is a path on this machine, a URL or towline.output(result, NAME), not {source!r}"
-        )
-
-    def _target(self, target: Any) -> Any:
-        if isinstance(target, os.PathLike):
-            target = urls.FILE + os.fspath(target)
-        return self._reference(target) if isinstance(target, Pending) else inputs.anchored(target, Path())
 
     def _executor(self, choice: Json) -> Json:
         try:
@@ -292,12 +241,14 @@ class Builder:
             return {"sleep": format_duration(function.seconds)}
         if isinstance(function, Approval):
             message = function.message
-            parts = [self.template(each) for each in (message if isinstance(message, list) else [message])]
+            parts = [
+                self.convert.value(each) for each in (message if isinstance(message, list) else [message])
+            ]
             text = parts[0] if isinstance(message, str) else {"$concat": parts}
             return {"approval": {"message": text, "approvers": function.approvers}}
         if isinstance(function, TemplateFunction):
             parameters = function.parameters(args, kwargs)
-            given = {name: self.template(value) for name, value in parameters.items()}
+            given = {name: self.convert.value(value) for name, value in parameters.items()}
             return {"template": function.name} | ({"kwargs": given} if given else {})
         if isinstance(function, Program):
             if kwargs:
@@ -306,95 +257,27 @@ class Builder:
                 os.fspath(each) if isinstance(each, os.PathLike) and not self.files.includes(each) else each
                 for each in (*function.argv, *args)
             )
-            return {"command": [self.template(word) for word in words]}
+            return {"command": [self.convert.value(word) for word in words]}
         invocation: Json = {"call": ""}  # filled in later, since it depends on the arguments
         if args:
-            invocation["args"] = [self.template(value) for value in args]
+            invocation["args"] = [self.convert.value(value) for value in args]
         if kwargs:
-            invocation["kwargs"] = {name: self.template(value) for name, value in kwargs.items()}
+            invocation["kwargs"] = {name: self.convert.value(value) for name, value in kwargs.items()}
         if list(kwargs) != sorted(kwargs):
             invocation["keywordOrder"] = list(kwargs)
         return invocation
 
     def _items(self, items: Iterable[Any]) -> Any:
-        if isinstance(items, Combination):
-            return {items.kind: [self.template(each, split=True) for each in items.lists]}
-        if isinstance(items, Pending):
-            whole = self._reference(items)
-            mapped = not items._path and "forEach" in self.tasks[items._task]
-            return {"$each": items._task} if mapped else whole
-        if isinstance(items, str | bytes):
-            raise TypeError("map() takes a list of items, not one string; put it in a list")
-        if isinstance(items, range) and (items.start, items.step) == (0, 1):
-            return {"range": len(items)}
-        listed = []
-        for item in items:
-            listed.append(item)
-            if len(listed) > limits.ITEMS:
-                raise InvalidWorkflow(f"map() takes at most {limits.ITEMS:,} items, which is the limit")
-        return self.template(listed, split=True)
+        return self.convert.items(items)
 
-    def _reference(self, result: Pending) -> Json:
-        if isinstance(result, Condition):
-            result._refuse()
-        if result._builder is not self:
-            raise InvalidWorkflow(f"{result!r} belongs to another run; call its task in this workflow")
-        return {"$from": result._task} | ({"path": list(result._path)} if result._path else {})
-
-    def template(self, value: Any, *, split: bool = False) -> Any:
-        """Convert a value to its form in a manifest, with references in place of pending results."""
-        if isinstance(value, _Item):
-            return {"$item": "value"} | ({"path": list(value.path)} if value.path else {})
-        if self.files.includes(value):
-            return {"$value": self.files.encode(value, self.submission)}
-        if isinstance(value, Pending):
-            return self._reference(value)
-        if isinstance(value, Secret):
-            return {"$secret": {"name": value.name, "key": value.key}}
-        if isinstance(value, Output):
-            raise InvalidWorkflow(
-                "a file is no argument; write task.with_options(inputs={PATH: towline.output(...)})"
-            )
-        if isinstance(value, Task) and isinstance(value.fn, Program):
-            raise InvalidWorkflow(f"the command {value.fields['name']!r} was not called; add () to run it")
-        has_files = bool(self.files) and any(map(self.files.includes, _leaves(value)))
-        if not has_files and next(_pending_in(value), None) is None:
-            template = literal_of(value, self.submission, split=split)
-            if isinstance(template, dict) and "$value" in template:
-                self.code.note_value(value, template["$value"])
-            return template
-        if type(value) is list:
-            return [self.template(item) for item in value]
-        if type(value) is dict and keys_survive(value) and not any(key.startswith("$") for key in value):
-            return {key: self.template(item) for key, item in value.items()}
-        if has_files:
-            raise InvalidWorkflow(
-                f"a path from towline.files cannot travel in this {type(value).__name__}; pass it alone, "
-                "in a list, in a dict with sorted keys, or through starmap"
-            )
-        # A manifest has no tuples and sorts its keys, so a small task puts these together.
-        parts = [list(pair) for pair in value.items()] if type(value) is dict else list(value)
-        options: TaskOptions = {"name": f"make-{type(value).__name__}"}
+    def assemble(self, kind: type, parts: list[Any]) -> Pending:
+        """A manifest has no tuples and sorts its keys, so a small task puts these together."""
+        options: TaskOptions = {"name": f"make-{kind.__name__}"}
         if self._defaults.get("ifSkipped") == "skip":
             options["if_skipped"] = "run"  # the task that takes the value decides
-        assembled = self.call(Task(type(value), options), (parts,), {})
+        assembled = self.call(Task(kind, options), (parts,), {})
         self._assemblies.add(assembled._task)
-        return self._reference(assembled)
-
-
-def _leaves(value: Any) -> Iterator[Any]:
-    """All that is in a value's plain lists, tuples and dicts, at any depth."""
-    stack, seen = [value], set()
-    while stack:
-        if type(value := stack.pop()) not in (list, tuple, dict):
-            yield value
-        elif id(value) not in seen:
-            seen.add(id(value))
-            stack.extend(reversed(value.values() if type(value) is dict else value))
-
-
-def _pending_in(value: Any) -> Iterator[Pending]:
-    return (each for each in _leaves(value) if isinstance(each, Pending))
+        return assembled
 
 
 def name_of(function: Callable[..., Any]) -> str:

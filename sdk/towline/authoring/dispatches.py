@@ -111,7 +111,7 @@ def _finish(submission: Submission, builder: Builder, workflow: "Workflow[..., A
     # an open run gets its result from later tasks
     if returned is not None or not workflow.options.get("open"):
         with builder.within({"defaults": workflow.options.get("defaults", {})}):
-            result = builder.template(returned)
+            result = builder.convert.value(returned)
     fields = builder.code.fields(workflow.options.get("include", ()), workflow.__module__)
     builder.set_versions()
     fields |= {"setup": builder.setup, "tasks": list(builder.tasks.values()), "result": result}

@@ -79,8 +79,8 @@ def _part(kind: Any, step: str | int) -> Any:
         return fixed[step] if -len(fixed) <= step < len(fixed) else None
     if typing.is_typeddict(kind):
         return _hints(kind).get(str(step))
-    if isinstance(origin, type) and issubclass(origin, abc.Mapping):
+    if parts and isinstance(origin, type) and issubclass(origin, abc.Mapping):
         return parts[-1]
-    if isinstance(origin, type) and issubclass(origin, abc.Sequence) and isinstance(step, int):
+    if parts and isinstance(origin, type) and issubclass(origin, abc.Sequence) and isinstance(step, int):
         return parts[0]
     return _fields(kind).get(str(step))

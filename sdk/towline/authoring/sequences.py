@@ -5,10 +5,13 @@ from __future__ import annotations
 import builtins
 import itertools
 import os
+import traceback
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+from towline import context
+from towline.authoring import sent_files
 from towline.authoring.pending import Pending
 from towline.capture.decorated import building
 from towline.data import globs
@@ -69,6 +72,11 @@ def of_rows(rows: Iterable[Iterable[Any]]) -> Combination:
 def _listed(items: Iterable[Any]) -> Any:
     if isinstance(items, Pending | range):
         return items
+    if isinstance(items, itertools.count | itertools.cycle):
+        raise InvalidWorkflow(
+            f"itertools.{type(items).__name__} is endless, and a pending list has no length yet; "
+            "give a range or a list that is long enough"
+        )
     if len(found := list(itertools.islice(items, limits.ITEMS + 1))) > limits.ITEMS:
         raise InvalidWorkflow(f"map() takes at most {limits.ITEMS:,} items, which is the limit")
     return found
@@ -77,7 +85,29 @@ def _listed(items: Iterable[Any]) -> Any:
 def files(pattern: str | os.PathLike[str]) -> list[Path]:
     """The paths that a glob matches, sorted. A task that is given one of them finds a copy of that file."""
     if not (found := globs.matches(os.fspath(pattern))):
+        if context.is_in_worker() and _is_importing():
+            return _NotHere()
         raise InvalidWorkflow(f"no file matches {os.fspath(pattern)!r} in {Path.cwd()}")
     if builder := building.get():
-        builder.files.update(dict.fromkeys(found, Path.cwd()))
-    return found
+        builder.files.of_body.update(dict.fromkeys(found, Path.cwd()))
+    return sent_files.remember(found, Path.cwd())
+
+
+def _is_importing() -> bool:
+    """Whether the top of a module is running, other than that of the process's main program."""
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    return any(
+        each.f_code.co_name == "<module>" and each.f_globals["__name__"] != "__main__" for each in frames
+    )
+
+
+class _NotHere(list[Path]):
+    """What `files` gives at the top of a module that a worker imports. Only a workflow's body may use it."""
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise InvalidWorkflow(
+            "a worker imports this module, and does not have the files that towline.files finds; "
+            "use them only in the workflow's body, and pass them to tasks as arguments"
+        )
+
+    __iter__ = __reversed__ = __len__ = __getitem__ = __contains__ = __add__ = __radd__ = __eq__ = _refuse

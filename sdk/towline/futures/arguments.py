@@ -4,12 +4,14 @@ from typing import Any, NamedTuple
 
 from towline.authoring.checksums import checksum
 from towline.authoring.code import code_in
+from towline.authoring.sent_files import SentFiles
 from towline.data import encoded, values
 from towline.futures.future import CallFuture, encoding
 from towline.manifest import literals
 from towline.manifest.submission import Submission
 from towline.protocol import limits
 
+_FILES = SentFiles()
 _KEPT_VALUES = 8
 _PART_BYTES = limits.ITEM_BYTES // 4  # an item has four parts
 
@@ -47,6 +49,10 @@ class ArgumentEncoder:
         return text if len(text) <= _PART_BYTES else literals.stored(text, self._submission)
 
     def _one(self, value: Any, code: dict[int, Any]) -> str:
+        if _FILES.are_in(value):
+            # A submission reads each file once, and this one may have changed since an earlier call.
+            own = Submission({}, uploads=self._submission.uploads, given_directory=self._submission.directory)
+            return _FILES.encode(value, own, lambda part: self._one(part, code))
         known = self._large.pop(id(value), None)
         if known is None or known.checksum != checksum([value])[0]:
             result = values.encode(value, self._submission.directory)

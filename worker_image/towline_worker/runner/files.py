@@ -1,14 +1,20 @@
 """Puts a task's input files into its working directory, and collects its outputs from there."""
 
+import dataclasses
 import json
 import os
 import shutil
+import tempfile
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from towline.data import archives, encoded, globs, values
 
 NOT_SENT = "a task starts in an empty directory"
+_SEARCHED_PARTS = 10_000
 
 
 class MissingOutput(Exception):
@@ -44,20 +50,51 @@ def stage(files: dict[str, str], fetched: dict[str, str], directory: str, fetch:
 
 
 def stage_argument(body: dict[str, Any], directory: str, fetch: values.Prefetcher) -> None:
-    """Stage a file of `towline.files`, which a task may be given more than once."""
-    if not os.path.lexists(os.path.join(directory, body["path"])):
-        marker = {encoded.STORED: body | {"format": body["kind"]}}
-        stage({body["path"]: encoded.dumps(marker)}, {}, directory, fetch)
+    """Stage a file of `towline.files`. A task may be given it twice, or be given its directory too."""
+    path, marker = body["path"], encoded.dumps({encoded.STORED: body | {"format": body["kind"]}})
+    target = Path(directory, path)
+    if not os.path.lexists(target):
+        stage({path: marker}, {}, directory, fetch)
+    elif body["kind"] == archives.DIRECTORY and target.is_dir():  # it may hold only some of its files
+        with tempfile.TemporaryDirectory(dir=directory) as scratch:
+            stage({path: marker}, {}, scratch, fetch)
+            _move_missing(Path(scratch, path), target)
+
+
+def _move_missing(source: Path, target: Path) -> None:
+    for each in list(source.iterdir()):
+        if not os.path.lexists(there := target / each.name):
+            each.rename(there)
+        elif each.is_dir() and there.is_dir() and not (each.is_symlink() or there.is_symlink()):
+            _move_missing(each, there)
 
 
 def explain_missing(error: OSError, arguments: list[Any]) -> None:
-    """Add a note to an error that is about a relative `Path` among a task's arguments."""
-    for each in arguments:
-        for path in each if type(each) in (list, tuple) else [each]:
-            is_absent = isinstance(path, Path) and not path.is_absolute() and not os.path.lexists(path)
-            if is_absent and os.fspath(path) in str(error):
-                error.add_note(f"{NOT_SENT}; to send {path} along, pass it from towline.files(PATTERN)")
-                return
+    """Add a note to an error that is about a relative path among a task's arguments."""
+    for each in islice(_parts(arguments), _SEARCHED_PARTS):
+        is_named = (
+            each == error.filename
+            if type(each) is str
+            else isinstance(each, Path) and str(each) in str(error)
+        )
+        if is_named and not (os.path.isabs(each) or os.path.lexists(each)):
+            error.add_note(
+                f"{NOT_SENT}; to send {each} along, pass it from towline.files(PATTERN), "
+                "as it is: alone, or in a list or a dict"
+            )
+            return
+
+
+def _parts(arguments: list[Any]) -> Iterator[Any]:
+    """The arguments and what they hold, breadth first. This is endless if a value holds itself."""
+    pending: deque[Iterable[Any]] = deque([arguments])
+    while pending:
+        for each in pending.popleft():
+            yield each
+            if isinstance(each, list | tuple | set | frozenset | dict):
+                pending.append(each.values() if isinstance(each, dict) else each)
+            elif dataclasses.is_dataclass(each):
+                pending.append([getattr(each, field.name, None) for field in dataclasses.fields(each)])
 
 
 def _copy(source: Path, target: Path) -> None:
