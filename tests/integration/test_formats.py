@@ -12,6 +12,7 @@ from tests.integration.shell import Shell
 
 from towline.data import archives, values
 from towline.errors import NewerFormat
+from towline.protocol import open_items
 from towline.resources.node import Node
 from towline.store import archive
 
@@ -121,3 +122,11 @@ def test_a_value_in_a_newer_format_is_not_taken_for_a_pickle(marker):
     text = json.dumps({marker: {"digest": "a" * 64, "size": 1, "format": "later"}})
     with pytest.raises(values.VersionMismatch, match="'later'"):
         values.decode(text, Path)
+
+
+def test_a_stored_batch_holds_its_items_and_a_newer_one_is_refused():
+    data = (SAMPLE / "batch.json").read_bytes()
+    batch = open_items.read_batch(data)
+    assert (batch.start, [(each.value, each.key) for each in batch.items]) == (2, [("1", ""), ("[2]", "a/1")])
+    with pytest.raises(NewerFormat, match="has format 2"):
+        open_items.read_batch(data.replace(b'"version":1', b'"version":2'))

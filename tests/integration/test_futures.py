@@ -91,6 +91,17 @@ def test_a_call_sees_its_closure_as_it_was_at_submit(pool):
     assert [first.result(), second.result(), pool.submit(scale, 10).result()] == [21, 131, 36]
 
 
+def test_a_large_variable_that_changes_between_rounds_is_sent_again(pool):
+    weights = bytearray(9_000_000)
+
+    def first():
+        return weights[0]
+
+    assert {each.result() for each in [pool.submit(first) for _ in range(30)]} == {0}
+    weights[0] = 7
+    assert pool.submit(first).result() == 7
+
+
 def test_each_call_gets_a_fresh_copy_of_a_callable_object(pool):
     assert [pool.submit([1, 2].pop).result() for _ in range(4)] == [2] * 4
     assert pool.submit(functools.partial(divmod, 7), 2).result() == (3, 1)
@@ -101,7 +112,8 @@ def test_a_failure_is_the_business_of_its_own_future(pool):
         raise KeyError("missing")
 
     error = pool.submit(fail).exception()
-    assert (type(error), error.args) == (KeyError, ("missing",)) and "in fail" in str(error.__cause__)
+    assert (type(error), error.args) == (KeyError, ("missing",))
+    assert __file__ in str(error.__cause__) and 'raise KeyError("missing")' in str(error.__cause__)
     assert isinstance(pool.submit(os._exit, 3).exception(), BrokenProcessPool)
     assert "cannot pickle" in str(pool.submit(id, threading.Lock()).exception())
     assert "cannot be pickled" in str(pool.submit(threading.Lock).exception())
@@ -133,7 +145,7 @@ def test_a_shared_large_argument_is_stored_once_and_again_when_it_changes(pool, 
     expected, data[0] = list(data[:20]), data[0] ^ 1
     assert [each.result() for each in made] == expected
     assert pool.submit(lambda data: data[0], data).result() == data[0]
-    assert sum(path.stat().st_size >= 700_000 for path in objects(home, pool)) == 2
+    assert sum(700_000 <= path.stat().st_size < 701_000 for path in objects(home, pool)) == 2
 
 
 def test_a_call_can_be_cancelled_until_it_starts_also_from_a_callback(pool, gate, tmp_path):
@@ -236,6 +248,14 @@ def test_an_initializer_sets_a_scripts_globals_and_calls_finish_before_the_progr
     """
     assert shell.python(shell.write("program.py", script)).stdout == "True\n"
     assert shell.statuses()["calls"]["phase"] == "Succeeded"
+    assert "start that again" in shell.towline("retry", "--local", "@latest", status=2).stderr
+
+
+def test_ctrl_c_waits_for_no_call_and_cancels_an_unnamed_run():
+    with pytest.raises(KeyboardInterrupt), WorkerPoolExecutor(1, local=True) as pool:
+        wait_until(pool.submit(time.sleep, 3600).running)
+        raise KeyboardInterrupt
+    assert pool.run.status().phase == "Cancelled"
 
 
 def test_a_cancelled_run_breaks_the_executor(gate):

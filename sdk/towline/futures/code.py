@@ -14,6 +14,7 @@ from towline.authoring.code_dependencies import CodeDependencies
 from towline.capture.definitions import Pickled
 from towline.capture.origins import import_path
 from towline.data import encoded
+from towline.futures.tracebacks import Sources
 from towline.manifest import literals
 from towline.manifest.submission import Submission
 
@@ -38,6 +39,7 @@ class Functions:
     ) -> None:
         self._submission, self._initializer = submission, initializer
         self._modules = AddedModules()
+        self.sources = Sources()
         self._known: dict[tuple[Any, ...], SentFunction] = {}
         self._start_afresh()
         self._setup = self._setup_version = ""
@@ -62,15 +64,18 @@ class Functions:
         self._modules.add({str(getattr(each, "__module__", "")) for each in code.values()}, set())
         self._note_modules()
 
-    def find(self, function: Callable[..., Any], others: dict[int, Any]) -> SentFunction:
+    def find(self, function: Callable[..., Any], others: dict[int, Any], *, is_idle: bool) -> SentFunction:
         """`others` are the user's functions and classes among the arguments."""
         key = (_identity(function), *others)
         sent = self._known.get(key)
+        if sent and is_idle:  # between rounds a program changes its variables, so look however large they are
+            sent.call.checks, sent.call.is_unchecked = 0, False
         if sent is None or self._has_changed(key, sent):
             if len(self._known) >= _KEPT_FUNCTIONS or sent or len(sys.modules) != self._imported:
                 self._start_afresh()  # what `Code` has found out about modules may no longer hold
             call = self._code.new_call(function, list(others.values()))
             sent = self._known[key] = SentFunction(call, self._text_of(call))
+            self.sources.note([function, *call.capture.functions, *others.values()])
             self.want(others)
         sent.uses += 1
         sent.call.uses += 1

@@ -127,10 +127,12 @@ class WorkerPoolExecutor(Executor):
         _entered.set((*_entered.get(), self))
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         """Leaving the block of a view leaves its executor open."""
         _entered.set(tuple(each for each in _entered.get() if each is not self))
         if self._owner is None:
+            if isinstance(error, KeyboardInterrupt):
+                self._session.interrupt()
             self.shutdown()
 
 

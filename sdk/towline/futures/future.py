@@ -96,7 +96,9 @@ class CallFuture(Future[T]):
         if outcome.phase == "Cancelled":
             self.mark_cancelled()
         elif outcome.error is not None and outcome.phase == "Failed":
-            self.set_exception(_exception_for(Error.model_validate(outcome.error), source))
+            failure = Error.model_validate(outcome.error)
+            failure.traceback = failure.traceback and self.stream.session.sources.restore(failure.traceback)
+            self.set_exception(_exception_for(failure, source))
         else:
             self.source, self.encoded_result = source, outcome.result or encoded.NULL
             try:

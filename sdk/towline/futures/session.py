@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -65,9 +66,10 @@ class Session:
         self._bytes = 0
         self._streams: dict[str, Stream] = {}
         self._uploaded: dict[str, None] = {}
-        self._closer: threading.Thread | None = None
+        self._is_closed = threading.Event()
         self._submission = Submission({"spec": {}})
         self._functions = Functions(self._submission, initializer, initargs)
+        self.sources = self._functions.sources
         self._arguments = ArgumentEncoder(self._submission)
         held = hold()
         self.run, self.token, self.earlier, self._is_new = held.run, held.token, held.earlier, held.is_new
@@ -84,11 +86,13 @@ class Session:
 
     def _open(self, stream: Stream, definition: Json) -> None:
         late_requests.once_accepted(self.upload)
-        self.run.backend.add_node(self.run.snapshot, stream.task, {"definition": definition})
+        if self._is_new or not self.run.backend.has_node(self.run.snapshot, stream.task):
+            self.run.backend.add_node(self.run.snapshot, stream.task, {"definition": definition})
         if stream.history:
             for number, run in enumerate(self.earlier):
                 for items in (each.status.items for each in run.tasks() if each.name == stream.task):
-                    stream.history.read(number, run, items and items.batch, items and items.segment)
+                    if items:
+                        stream.history.read(number, run, items.batch, items.segment)
             if not self._is_new:
                 stream.attach(len(self.earlier))
         with self.lock:
@@ -140,7 +144,7 @@ class Session:
         stream, (function, args) = future.stream, as_function(fn, args)
         with self._encoding:
             arguments = self._arguments.encode(args, kwargs)
-            sent = self._functions.find(function, arguments.code)
+            sent = self._functions.find(function, arguments.code, is_idle=not self._outstanding)
             version = self._functions.version(sent) if stream.history or stream.is_cached else ""
             call = _Call(future, sent.code, version, arguments, len(arguments.inputs))
         if any(each.stream.session is not self for each in arguments.inputs):
@@ -288,14 +292,31 @@ class Session:
     def shutdown(self, *, wait: bool, cancel_futures: bool = False, spared: int = 0) -> None:
         """The oldest `spared` outstanding calls are not cancelled."""
         with self.lock:
-            self._is_shut_down, futures = True, list(self._outstanding) if cancel_futures else []
-            self._changed.notify_all()
-            if self._closer is None:
-                self._closer = threading.Thread(target=self._close, name="towline-shutdown")
-                self._closer.start()
+            futures = list(self._outstanding) if cancel_futures else []
+            if not self._is_shut_down:
+                self._is_shut_down = True
+                self._changed.notify_all()
+                threading.Thread(target=self._close, name="towline-shutdown", daemon=False).start()
         cancel_all(futures[spared:])
         if wait and not getattr(self._own, "depth", 0):
-            self._closer.join()
+            try:
+                self._is_closed.wait()
+            except KeyboardInterrupt:
+                self.interrupt()
+                raise
+
+    def interrupt(self) -> None:
+        """After Ctrl-C, which reaches no worker: wait for no call. Only a named run goes on."""
+        self._break(TowlineError("the program was interrupted"))
+
+    def finish_at_exit(self) -> None:
+        """Close in this thread, since some versions of Python start no other while they exit."""
+        with self.lock:
+            is_ours, self._is_shut_down = not self._is_shut_down, True
+        if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+            self.interrupt()
+        if is_ours:
+            self._close()
 
     def _close(self) -> None:
         with self._changed:
@@ -317,6 +338,7 @@ class Session:
         finally:
             self._submission.close()
             _live.discard(self)
+            self._is_closed.set()
 
     def _end_run(self, has_leftovers: bool) -> None:
         """A broken executor leaves a named run as it is, for the next program."""
@@ -343,9 +365,9 @@ def _pickling_error(error: Exception) -> BaseException:
 
 def _finish_at_exit() -> None:
     for session in list(_live):
-        session.shutdown(wait=True)
+        session.finish_at_exit()
 
 
-# As the standard executors do: `atexit` would run too late, after threads can no longer be started.
+# As the standard executors do: `atexit` would run too late, after the local engine's pipe is closed.
 threading._register_atexit(_finish_at_exit)  # type: ignore[attr-defined]
 os.register_at_fork(after_in_child=_live.clear)

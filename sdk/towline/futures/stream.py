@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 _BATCH_ITEMS = 4096
 _BATCH_BYTES = 384 * limits.KIB  # with its quotes escaped, a batch stays within the gateway's 1 MiB
+_HEARTBEAT_SECONDS = (
+    15.0  # an empty batch says that the program is there, while a callback holds the receiver
+)
 _ITEM_OVERHEAD = 48
 _decode_progress = msgspec.json.Decoder(Progress).decode
 
@@ -116,7 +119,7 @@ class Stream:
 
     def _next_batch(self) -> Add | None:
         with self._has_work:
-            self._has_work.wait_for(lambda: self._unsent or self.session.is_over)
+            self._has_work.wait_for(lambda: self._unsent or self.session.is_over, _HEARTBEAT_SECONDS)
             if self.session.is_over:
                 return None
             message, size = Add(self.task, self._total, []), 0
