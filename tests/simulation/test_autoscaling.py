@@ -117,3 +117,12 @@ def test_workers_that_crash_on_start_are_tried_less_and_less_often(world):
     assert gaps == sorted(gaps)
     assert len(world.created) <= 5 + 7
     assert "exited with status 1" in world.pool_statuses["default"].message
+
+
+def test_a_worker_whose_host_dies_as_it_connects_is_replaced_after_the_usual_silence(world):
+    world.pool(maxWorkers=1)
+    dispatch = world.apply(tasks(1))
+    world.run_until(lambda: any(pod.admitted for pod in world.pods.values()))
+    world.kill(*world.pods.values(), report=False)
+    world.finish(dispatch, limit=120)
+    assert dispatch.status.phase == "Succeeded"

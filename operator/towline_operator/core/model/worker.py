@@ -37,6 +37,7 @@ class WorkerHealth:
     phase: WorkerPhase = WorkerPhase.ACTIVE
     silence: float = 0.0  # seconds without a connection, in which it could have made one
     problem: str | None = None  # why its pod cannot start
+    admitted: bool = False  # it has authenticated, so its pod has started
     gated: bool = False  # a scheduling gate holds its pod
     ready_at: float | None = None  # when it first was ready
     cached: set[str] = field(default_factory=set)  # the digests of the objects on its disk

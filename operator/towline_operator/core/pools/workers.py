@@ -46,6 +46,7 @@ def seen(state: State, event: WorkerSeen) -> None:
             throttles.note_unaccounted(state, worker)
         worker.created_at = min(event.created or state.now, state.now)
     worker.host, worker.labels = event.host or worker.host, event.labels or worker.labels
+    worker.health.admitted |= event.admitted
     worker.health.problem = None if worker.has_connected else event.problem
     if worker.health.gated and not event.gated:
         worker.created_at = state.now  # the wait counts towards neither its start-up nor its lifetime
@@ -209,7 +210,8 @@ def count_silence(state: State, elapsed: float) -> None:
     if not state.accepting:
         return
     for worker in list(state.workers.values()):
-        if not worker.connected and (worker.health.link is not Link.STARTING or worker.deleting):
+        is_starting = worker.health.link is Link.STARTING and not (worker.health.admitted or worker.deleting)
+        if not (worker.connected or is_starting):
             worker.health.silence += elapsed
             if worker.health.silence >= SILENCE_SECONDS:
                 ended(state, WorkerEnded(worker.key, f"it was silent for {SILENCE_SECONDS:.0f} s"))
