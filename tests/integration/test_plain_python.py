@@ -151,7 +151,8 @@ def test_commands_take_files_by_parameter_and_item_and_leave_globs_under_their_n
         return {"name": name, "command": ["cat", "in"], "inputs": {"in": source}} | fields
 
     by_item = {"$concat": ["file:data/", {"$item": "value"}, ".txt"]}
-    split = "mkdir out; split -b 3 in out/chunk_; touch out/other; echo done > log.txt"
+    split = "mkdir out; split -b 3 in out/chunk_; echo done > log.txt; "
+    split += "cd out; mv chunk_ab other; ln -s other chunk_ab"
     tasks = [
         cat("param", {"$param": "file"}, cache=True),
         cat("items", by_item, forEach=["a b", "one/same"]),
@@ -178,6 +179,7 @@ def test_commands_take_files_by_parameter_and_item_and_leave_globs_under_their_n
     shell.towline("download", "--local", "@latest", "split", "--to", "got")
     got = {str(each.relative_to(shell.folder / "got/split")) for each in shell.folder.glob("got/split/**/*")}
     assert got == {"chunks", "chunks/chunk_aa", "chunks/chunk_ab", "log", "log.txt"}
+    assert (shell.folder / "got/split/chunks/chunk_ab").read_text() == "xt"  # it was a link to no match
     shell.write("data/two/same.txt", "edited")
     assert run()[0] == "edited"
 

@@ -36,6 +36,11 @@ def test_a_large_product_is_one_small_task():
     assert len(yaml.safe_load(text)["spec"]["tasks"]) == 1
 
 
+def test_a_template_can_follow_a_mapped_task():
+    flow = towline.workflow(lambda: towline.template("t", "p").map(add.map([1], 2)))
+    assert yaml.safe_load(flow.manifest())["spec"]["tasks"][1]["forEach"] == {"$each": "add"}
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [
@@ -49,6 +54,11 @@ def test_a_large_product_is_one_small_task():
         (lambda: add((towline.files(__file__)[0],), 1), "cannot travel in this tuple"),
         (lambda: add(towline.zip(towline.files(__file__), [1]), 1), "cannot travel in this tuple"),
         (lambda: add.starmap(towline.zip(itertools.count(), unknown())), "itertools.count is endless"),
+        (lambda: towline.template("t", "p").map(towline.files(__file__)), "parameter of the template 't'"),
+        (
+            lambda: towline.template("t")(p={"b": towline.files(__file__), "a": 1}),
+            "parameter of the template",
+        ),
         (lambda: add(unknown().after, 1), "is the method that orders tasks, and not a field"),
         (lambda: add(bare()[0].score, 1), "annotate the result as a dataclass"),
     ],

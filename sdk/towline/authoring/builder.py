@@ -20,7 +20,7 @@ from towline.authoring.naming import Names
 from towline.authoring.options import SetupStep, TaskOptions, WorkflowOptions
 from towline.authoring.pending import Pending, plain_scalar
 from towline.authoring.result_types import ResultTypes
-from towline.authoring.sent_files import SentFiles
+from towline.authoring.sent_files import SentFiles, has_files
 from towline.authoring.sequences import Combination
 from towline.authoring.sleeps import Sleep
 from towline.authoring.stages import Block
@@ -161,6 +161,11 @@ class Builder:
                     )[:32]
 
     def _add(self, called: Task[..., Any], invocation: Json) -> Pending:
+        if "template" in invocation and has_files(invocation):
+            raise InvalidWorkflow(
+                f"a path from towline.files is no parameter of the template {invocation['template']!r}, "
+                "whose tasks are another run; pass the file's content, or a URL"
+            )
         if len(self.tasks) >= limits.TASKS:
             raise InvalidWorkflow(f"a workflow has at most {limits.TASKS:,} tasks; use task.map for the many")
         given = fields.merge(self._defaults, called.fields)

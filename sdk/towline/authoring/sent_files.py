@@ -9,7 +9,8 @@ from typing import Any
 from towline.data import encoded
 from towline.errors import InvalidWorkflow
 from towline.graph import stored_at
-from towline.manifest.submission import Submission
+from towline.manifest.submission import Json, Submission
+from towline.protocol import references
 
 # A path may be found long before it is passed on. It is known by its identity then, since an equal one may
 # mean a file on a shared volume. A `Path` takes no weak references, so one object is kept for each file.
@@ -53,6 +54,18 @@ class SentFiles:
             f"a path from towline.files cannot travel in this {type(value).__name__}; "
             "pass it alone, in a list, or in a dict whose keys are names"
         )
+
+
+def has_files(task: Json) -> bool:
+    """Whether one of these paths is among a task's keyword arguments or its items."""
+    items = task.get("forEach")
+    parts = [
+        *task.get("kwargs", {}).values(),
+        None if isinstance(items, dict) and "$each" in items else items,
+    ]
+    texts = (each.target for each in references.find(parts, depth=-1) if each.kind == "$value")
+    markers = (marker for text in texts for marker in encoded.markers(json.loads(text)))
+    return any(kind == encoded.STORED and body["format"] == encoded.INPUT for kind, body in markers)
 
 
 def _encode_file(path: Path, folder: Path, submission: Submission) -> str:

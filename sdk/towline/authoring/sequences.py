@@ -18,6 +18,11 @@ from towline.data import globs
 from towline.errors import InvalidWorkflow
 from towline.protocol import combinations, limits
 
+_ON_A_WORKER = (
+    "tasks, and the bodies of deployed and child workflows, run on a worker, which lacks your files. "
+    "Find them in a workflow that you run or submit, and pass them to tasks as arguments; or use a bucket"
+)
+
 
 class Combination:
     """A zip or a product in a workflow's body. Mapping over it sends its lists, and not its tuples."""
@@ -87,7 +92,8 @@ def files(pattern: str | os.PathLike[str]) -> list[Path]:
     if not (found := globs.matches(os.fspath(pattern))):
         if context.is_in_worker() and _is_importing():
             return _NotHere()
-        raise InvalidWorkflow(f"no file matches {os.fspath(pattern)!r} in {Path.cwd()}")
+        why = f"; {_ON_A_WORKER}" if context.is_in_worker() else ""
+        raise InvalidWorkflow(f"no file matches {os.fspath(pattern)!r} in {Path.cwd()}{why}")
     if builder := building.get():
         builder.files.of_body.update(dict.fromkeys(found, Path.cwd()))
     return sent_files.remember(found, Path.cwd())
@@ -105,9 +111,6 @@ class _NotHere(list[Path]):
     """What `files` gives at the top of a module that a worker imports. Only a workflow's body may use it."""
 
     def _refuse(self, *_: object) -> NoReturn:
-        raise InvalidWorkflow(
-            "a worker imports this module, and does not have the files that towline.files finds; "
-            "use them only in the workflow's body, and pass them to tasks as arguments"
-        )
+        raise InvalidWorkflow(f"towline.files found nothing: {_ON_A_WORKER}")
 
     __iter__ = __reversed__ = __len__ = __getitem__ = __contains__ = __add__ = __radd__ = __eq__ = _refuse

@@ -9,7 +9,7 @@ import os
 import shutil
 import stat
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
@@ -109,14 +109,17 @@ def _check_count(entries: int) -> None:
 
 def _write_tar(root: Path, draft: Path, lenient: bool, only: set[Path] | None) -> None:
     paths = _walk(root, draft.parent, lenient)
-    if only is not None:
-        on_the_way = {folder for each in only for folder in each.parents}
-        paths = (each for each in paths if each in on_the_way or not only.isdisjoint((each, *each.parents)))
+    on_the_way = {folder for each in only or () for folder in each.parents}
+
+    def is_taken(path: Path) -> bool:
+        return only is None or not only.isdisjoint((path, *path.parents))
+
+    paths = (each for each in paths if is_taken(each) or each in on_the_way)
     with tarfile.open(draft, "w", format=tarfile.PAX_FORMAT, encoding="utf-8") as archive:
         for count, path in enumerate(paths, start=1):
             _check_count(count)
             try:
-                member = _describe(path, root)
+                member = _describe(path, root, is_taken)
                 content = path.open("rb") if member.isreg() else None
             except (BadArchive, OSError):
                 if lenient:
@@ -148,14 +151,19 @@ def _walk(root: Path, excluded: Path, lenient: bool) -> Iterator[Path]:
                     pending.append(path)
 
 
-def _describe(path: Path, root: Path) -> tarfile.TarInfo:
+def _describe(path: Path, root: Path, is_taken: Callable[[Path], bool]) -> tarfile.TarInfo:
+    """A link to a file that is left out of the archive becomes a copy of that file."""
     member, found = tarfile.TarInfo(path.relative_to(root).as_posix()), path.lstat()
     if stat.S_ISLNK(found.st_mode):
         end = Path(os.path.realpath(path))
         if not end.is_relative_to(root):
             raise LeadsOut(f"the link {member.name!r} leads out of the directory; put a copy in its place")
-        member.type, member.linkname = tarfile.SYMTYPE, os.path.relpath(end, path.parent)
-    elif stat.S_ISDIR(found.st_mode):
+        if is_taken(end):
+            member.type, member.linkname = tarfile.SYMTYPE, os.path.relpath(end, path.parent)
+            return member
+        if not stat.S_ISREG((found := end.stat()).st_mode):
+            raise BadArchive(f"the link {member.name!r} leads to what is left out; put a copy in its place")
+    if stat.S_ISDIR(found.st_mode):
         member.type, member.mode = tarfile.DIRTYPE, 0o755
     elif stat.S_ISREG(found.st_mode):
         member.size, member.mode = found.st_size, 0o755 if found.st_mode & stat.S_IXUSR else 0o644

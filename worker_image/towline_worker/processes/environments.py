@@ -36,9 +36,8 @@ def resolve(
         elif target == "value" and assign.item is not None:
             whole = _plain(assign.item)
         elif target == "value" and task.items is not None:
-            whole = _plain(task.items)[
-                assign.index
-            ]  # a zip or a product raises KeyError, and is left to a runner
+            # A zip or a product raises KeyError, and is left to a runner.
+            whole = _plain(task.items)[assign.index]
         else:
             whole = assign.index
         return references.pick(whole, reference.path)
