@@ -1,4 +1,4 @@
-"""The base model and the field types that the three resources share."""
+"""The base model and the field types that the resources share."""
 
 import functools
 import math

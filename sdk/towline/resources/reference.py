@@ -23,7 +23,7 @@ _INTRODUCTION = f"""\
 
 # Reference
 
-Every field of the three resources of `{names.API_VERSION}`. On a cluster, `kubectl explain dispatch.spec`
+Every field of the resources of `{names.API_VERSION}`. On a cluster, `kubectl explain dispatch.spec`
 shows the same. [Workflows](workflows.md) and [Pools](pools.md) tell how the fields work together.
 
 A *duration* is whole seconds, or text such as `500ms` or `1h30m`. A *quantity* is a number, or text such as
