@@ -331,3 +331,25 @@ def test_an_open_run_takes_modules_files_and_large_arguments_and_is_read_only_on
     assert run.wait(60).phase == "Succeeded"
     assert (run.task_result("abs"), run.task_result("abs-4")) == (1, 600_003)
     assert run.task_result("cat") == "from a manifest"
+
+
+def test_a_forked_child_can_neither_use_nor_end_its_parents_executor(tmp_path):
+    script = """
+        import os, signal, sys, time, towline
+
+        with towline.WorkerPoolExecutor(1, local=True) as pool:
+            assert pool.submit(len, bytes(10_000)).result() == 10_000
+            waiting = pool.submit(abs, pool.submit(lambda: time.sleep(0.3) or -1))
+            if not (child := os.fork()):
+                signal.alarm(20)
+                assert not waiting.cancel()
+                try:
+                    pool.submit(abs, -1)
+                except RuntimeError as error:
+                    print(error)
+                sys.exit()
+            assert os.waitpid(child, 0)[1] == 0
+            assert pool.submit(max, *range(20_000)).result() + waiting.result() == 20_000
+    """
+    shell = Shell(tmp_path)
+    assert "the process that made it" in shell.python(shell.write("main.py", script)).stdout

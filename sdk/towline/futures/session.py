@@ -2,8 +2,11 @@
 
 import logging
 import os
+import shutil
 import sys
+import tempfile
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
@@ -53,7 +56,7 @@ class Session:
         initializer: Callable[..., Any] | None,
         initargs: tuple[Any, ...],
     ) -> None:
-        self.name = name
+        self.name, self._pid = name, os.getpid()
         self.lock = threading.RLock()
         self.broken: str | None = None
         self.is_over = False  # the streams are to stop
@@ -67,7 +70,10 @@ class Session:
         self._streams: dict[str, Stream] = {}
         self._uploaded: dict[str, None] = {}
         self._is_closed = threading.Event()
-        self._submission = Submission({"spec": {}})
+        # A `TemporaryDirectory` would be removed by any forked child that exits.
+        directory = Path(tempfile.mkdtemp(prefix="towline-"))
+        self._remove_directory = weakref.finalize(self, _remove, directory, self._pid)
+        self._submission = Submission({"spec": {}}, given_directory=directory)
         self._functions = Functions(self._submission, initializer, initargs)
         self.sources = self._functions.sources
         self._arguments = ArgumentEncoder(self._submission)
@@ -75,7 +81,13 @@ class Session:
         self.run, self.token, self.earlier, self._is_new = held.run, held.token, held.earlier, held.is_new
         _live.add(self)
 
+    @property
+    def is_inherited(self) -> bool:
+        """In a forked child, which has none of the threads, and must leave the run to its parent."""
+        return os.getpid() != self._pid
+
     def stream_for(self, options: Json) -> Stream:
+        self._check_open()  # before the lock too, which a forked child may never get
         with self._encoding:
             self._check_open()
             task, definition, code = tasks.define(options, self._submission)
@@ -100,6 +112,10 @@ class Session:
         stream.start()
 
     def _check_open(self) -> None:
+        if self.is_inherited:
+            raise RuntimeError(
+                "an executor works only in the process that made it; make another after a fork"
+            )
         if self.broken:
             raise BrokenProcessPool(self.broken)
         if self._is_shut_down:
@@ -291,6 +307,8 @@ class Session:
 
     def shutdown(self, *, wait: bool, cancel_futures: bool = False, spared: int = 0) -> None:
         """The oldest `spared` outstanding calls are not cancelled."""
+        if self.is_inherited:
+            return
         with self.lock:
             futures = list(self._outstanding) if cancel_futures else []
             if not self._is_shut_down:
@@ -307,7 +325,8 @@ class Session:
 
     def interrupt(self) -> None:
         """After Ctrl-C, which reaches no worker: wait for no call. Only a named run goes on."""
-        self._break(TowlineError("the program was interrupted"))
+        if not self.is_inherited:
+            self._break(TowlineError("the program was interrupted"))
 
     def finish_at_exit(self) -> None:
         """Close in this thread, since some versions of Python start no other while they exit."""
@@ -336,7 +355,7 @@ class Session:
         except TowlineError as error:
             logging.getLogger("towline").warning("%s could not be closed: %s", self.run.name, error)
         finally:
-            self._submission.close()
+            self._remove_directory()
             _live.discard(self)
             self._is_closed.set()
 
@@ -350,6 +369,11 @@ class Session:
             with suppress(TowlineError):
                 self.run.cancel()
             self.run.backend.release(self.run.snapshot)
+
+
+def _remove(directory: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(directory, ignore_errors=True)
 
 
 def _digest(*parts: str) -> str:

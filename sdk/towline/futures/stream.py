@@ -74,6 +74,8 @@ class Stream:
 
     def cancel(self, futures: Iterable[CallFuture[Any]]) -> None:
         """Returns once each has been cancelled, has started or has ended."""
+        if self.session.is_inherited:
+            return
         with self.session.lock:
             asked = list(futures)
             sent = {each.index: each for each in asked if each.index is not None}
