@@ -111,3 +111,9 @@ def test_tasks_that_crash_fork_flood_or_ignore_sigterm_harm_no_other_on_their_wo
     assert statuses["bystander"]["result"] == statuses["successor"]["result"]
     assert shell.towline("logs", "--local", "@latest", "bystander").stdout == "undisturbed\n"
     assert "bytes of output were left out" in shell.towline("logs", "--local", "@latest", "flood").stdout
+
+
+def test_a_task_inherits_no_variable_that_the_engine_has_set_for_itself(tmp_path):
+    shell = Shell(tmp_path)
+    file = shell.manifest("env", tasks=[{"name": "a", "command": ["env"]}])
+    assert "PYDANTIC" not in shell.towline("run", file).stdout

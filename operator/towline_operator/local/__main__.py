@@ -1,10 +1,21 @@
 """`python -m towline_operator.local UID`: the engine of a local run. `towline.local.home` starts it."""
 
 import gc
+import importlib
 import json
 import logging
 import os
 import sys
+
+from towline_operator.local.environment import skip_pydantic_plugins
+
+# Imported before the fork, so that it is done once.
+_SHARED_WITH_THE_WORKER = (
+    "tenacity",
+    "towline.protocol.wire",
+    "towline.store.layout",
+    "towline.telemetry.otel",
+)
 
 
 def _import_aiohttp() -> None:
@@ -19,9 +30,12 @@ def _import_aiohttp() -> None:
 
 def main() -> None:
     gc.disable()  # imports create almost no garbage, and collections would slow them
+    skip_pydantic_plugins()
     _import_aiohttp()
     import uvloop
 
+    for name in _SHARED_WITH_THE_WORKER:
+        importlib.import_module(name)
     from towline_operator.local.prefork import PreforkedWorker
 
     preforked = PreforkedWorker() if sys.platform == "linux" else None

@@ -16,6 +16,7 @@ from towline.resources.pool import worker_container
 from towline_operator.core.model.commands import CreateWorker, DeleteWorker, ProtectWorker
 from towline_operator.core.model.events import Event, Key, WorkerEnded, WorkerSeen
 from towline_operator.engine.platform import Unavailable
+from towline_operator.local.environment import for_workers
 from towline_operator.local.prefork import PreforkedWorker
 
 HOST = socket.gethostname()
@@ -54,7 +55,7 @@ class LocalWorkers:
     def _environment(self, create: CreateWorker, scratch: Path, devices: list[str]) -> dict[str, str]:
         given = worker_container(create.spec.template).get("env") or ()
         return {
-            **os.environ,
+            **for_workers(),
             **{each["name"]: str(each["value"]) for each in given if "name" in each and "value" in each},
             **({"CUDA_VISIBLE_DEVICES": ",".join(devices)} if devices else {}),
             wire.URL_VARIABLE: self._url,

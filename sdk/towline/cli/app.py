@@ -58,6 +58,8 @@ def main() -> None:
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # SIGTERM cleans up as Ctrl-C does
+    if sys.argv[1:2] == ["run"]:  # building the other commands would slow the start of a short run
+        del app.registered_groups[1:]
     try:
         app(prog_name="towline")
     except TowlineError as error:

@@ -248,6 +248,7 @@ class Linker:
             if self._is_url(source):
                 vertex.urls[path] = source
                 found += self._url("inputs", f"input {path!r}", source, urls.check_source, *allowed)
+        vertex.uses_urls = bool(vertex.urls or task.publish)
         for url, upload in (task.local_files or {}).items():
             if stored := stored_at(upload):
                 vertex.local_files = vertex.local_files or {}

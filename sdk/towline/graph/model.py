@@ -38,6 +38,7 @@ class Vertex:
     secrets: tuple[str, ...] = ()
     files: dict[str, FileInput] = field(default_factory=dict)  # by path
     urls: dict[str, Any] = field(default_factory=dict)  # the inputs that a worker fetches, by path
+    uses_urls: bool = False  # in `inputs` or `publish`
     local_files: dict[str, str] | None = None  # encoded, by the `file:` URL that a reference may give
     each: int | None = None  # the parent that it follows item by item
     streams: bool = False  # it uses only that parent's items, so it need not wait for the parent to end
@@ -53,10 +54,6 @@ class Vertex:
     @property
     def is_group(self) -> bool:
         return self.id < 0
-
-    @property
-    def uses_urls(self) -> bool:
-        return bool(self.urls or self.task.publish)
 
 
 def is_named(task: Task, pattern: str) -> bool:

@@ -3,12 +3,16 @@
 The operator and the client both make such runs, and both read them back.
 """
 
+from __future__ import annotations
+
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from towline.protocol import names
 from towline.resources.fields import parse_time
-from towline.resources.schedule import DispatchScheduleSpec
+
+if TYPE_CHECKING:
+    from towline.resources.schedule import DispatchScheduleSpec
 
 Json = dict[str, Any]
 Origin = Literal["schedule", "trigger", "backfill"]

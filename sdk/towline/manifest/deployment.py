@@ -12,7 +12,6 @@ from towline.manifest import object_meta
 from towline.manifest.submission import Json, Submission, Target
 from towline.protocol import names
 from towline.resources.problems import Invalid, validate
-from towline.resources.schedule import DispatchScheduleSpec
 from towline.resources.template import DispatchTemplateSpec
 
 TEMPLATE, SCHEDULE, POOL = "DispatchTemplate", "DispatchSchedule", "WorkerPool"
@@ -69,6 +68,8 @@ class Deployment:
 
     def check(self, deployed: Templates) -> None:
         """Raise `InvalidWorkflow` unless it can run, together with the templates that are `deployed`."""
+        from towline.resources.schedule import DispatchScheduleSpec  # a plain run need not load it
+
         known = {**deployed, **by_name(self.templates)}
         try:
             for manifest in (*(each.dispatch for each in self.templates), *self.schedules):

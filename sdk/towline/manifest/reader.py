@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from towline.graph import compile_graph, templates
-from towline.manifest import documents, inputs, object_meta, reference_typos, schedules, template_uses
+from towline.manifest import documents, inputs, object_meta, reference_typos, template_uses
 from towline.manifest.contents import Manifest
 from towline.manifest.decoding import Unreadable
 from towline.manifest.documents import Document, Location, Place, Remark
@@ -168,6 +168,8 @@ def _spec_problems(kind: str, spec: Any) -> list[tuple[Location, str]]:
             if problem := limits.oversized(limits.stored_size(spec), limits.NODE_SPEC_BYTES):
                 return [(("spec",), problem)]
         elif kind == "DispatchSchedule":
+            from towline.manifest import schedules  # a plain run need not load its model
+
             schedules.check(spec)
         elif kind == "WorkerPool":
             validate(WorkerPoolSpec, spec, ("spec",), "spec")

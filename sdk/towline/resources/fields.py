@@ -46,7 +46,9 @@ class Status(Model):
     @classmethod
     def trusted(cls, **fields: Any) -> Self:
         """Build an instance without validation. Copying a template is faster than `model_construct`."""
-        return cast(Self, _with_defaults(cls)).model_copy(update=fields)
+        made = cast(Self, _with_defaults(cls)).__copy__()
+        vars(made).update(fields)  # `model_copy` would take twice as long
+        return made
 
 
 @functools.cache

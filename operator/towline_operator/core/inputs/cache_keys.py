@@ -58,7 +58,7 @@ def needs_look_up(state: State, node: Node, index: int | None) -> bool:
     is_retried = node.vertex.uses_urls and task.name in node.run.previous
     if is_retried and not (task.gang or task.run_on or task.service):
         return True
-    return is_cached(node) or needs_stamp(state, node, index)
+    return (task.cache and is_cached(node)) or needs_stamp(state, node, index)
 
 
 def prepare(state: State, node: Node, values: dict[str, str], files: dict[str, str]) -> None:

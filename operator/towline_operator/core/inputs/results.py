@@ -125,7 +125,9 @@ def items_of(node: Node) -> ItemSet:
     if kind := combinations.kind_of(template):
         return _combined_items(node, kind, template[kind])
     tree, count = _sequence(node.run, template)
-    return blank_items(node, _checked(count), None if tree is None else encoded.dumps(tree))
+    items = blank_items(node, _checked(count), None if tree is None else encoded.dumps(tree))
+    items.may_have_paths = encoded.has_paths(items.source or "")
+    return items
 
 
 def _sequence(run: Run, template: Any) -> tuple[Any, int]:

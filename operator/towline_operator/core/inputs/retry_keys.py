@@ -152,7 +152,13 @@ def _item(node: Node, index: int) -> str | None:
 
 def takes_paths(node: Node, index: int | None) -> bool:
     """Whether a job's outcome may depend on the files at a `Path` among its values."""
-    return node.inputs.takes_paths or (index is not None and encoded.has_paths(_item(node, index) or ""))
+    if (
+        node.inputs.takes_paths
+        or index is None
+        or not (node.progress.items and node.progress.items.may_have_paths)
+    ):
+        return node.inputs.takes_paths
+    return encoded.has_paths(_item(node, index) or "")
 
 
 def positioned(node: Node, index: int | None, key: str, respell: Respell = encoded.canonical) -> str:

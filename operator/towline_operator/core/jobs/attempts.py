@@ -136,17 +136,10 @@ def _end_attempt(
     node, worker = job.node, job.worker
     assert worker and job.assignment
     timeline.add_event(state, job, error.reason if error else "Succeeded", error.message if error else None)
-    if error is None and node.vertex.uses_urls:
-        job.versions = outcome.versions and outcome.versions[:_VERSIONS_CHARS]
-    record = statuses.record_of(
-        job, NodePhase.FAILED if error else NodePhase.SUCCEEDED, finished_at=outcome.ended
-    )
-    if error is None:
-        record.result = outcome.result
-        record.parts, record.files = outcome.parts or None, outcome.files or None
-        job.ignored_index, job.revision = outcome.ignored_index, worker.revision
-        if node.vertex.uses_urls:
-            _note_reuse(job, outcome, record)
+    if error:
+        record = statuses.record_of(job, NodePhase.FAILED, finished_at=outcome.ended)
+    else:
+        record = _success(job, worker, outcome)
     _record_telemetry(state, job, outcome, record, error)
     if gone and node.task.executor:
         job.teardown = LostAttempt(
@@ -175,6 +168,23 @@ def _end_attempt(
         retries.wait_for_write(state, job)
     else:
         _fail(state, job, timeline.with_worker_arrival(node.run, worker, record))
+
+
+def _success(job: Job, worker: Worker, outcome: wire.Outcome) -> Record:
+    job.ignored_index, job.revision = outcome.ignored_index, worker.revision
+    if uses_urls := job.node.vertex.uses_urls:
+        job.versions = outcome.versions and outcome.versions[:_VERSIONS_CHARS]
+    record = statuses.record_of(
+        job,
+        NodePhase.SUCCEEDED,
+        finished_at=outcome.ended,
+        result=outcome.result,
+        parts=outcome.parts or None,
+        files=outcome.files or None,
+    )
+    if uses_urls:
+        _note_reuse(job, outcome, record)
+    return record
 
 
 def _note_reuse(job: Job, outcome: wire.Outcome, record: Record) -> None:

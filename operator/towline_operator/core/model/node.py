@@ -66,6 +66,7 @@ class ItemSet:
     source: str | None = None  # the encoded sequence that a forEach walks
     values: list[str] | None = None  # its elements, if it is small enough to be inline
     combination: Combination | None = None
+    may_have_paths: bool = True  # False if it is known that no item holds a `Path`
     parts: dict[int, dict[str, str]] = field(default_factory=dict)
     files: dict[int, dict[str, str]] = field(default_factory=dict)
     committed: dict[int, bool] | None = None  # for a task that follows by `$each`: which have succeeded

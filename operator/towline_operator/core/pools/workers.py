@@ -4,9 +4,9 @@ import math
 
 from towline.protocol import limits, wire
 from towline_operator.core.jobs import assignments, attempts, recovery, services, setups
+from towline_operator.core.model import faults
 from towline_operator.core.model.commands import DeleteWorker
 from towline_operator.core.model.events import Key, WorkerDisconnected, WorkerEnded, WorkerSaid, WorkerSeen
-from towline_operator.core.model.faults import working_on
 from towline_operator.core.model.job_states import JobState
 from towline_operator.core.model.pool import Pool
 from towline_operator.core.model.state import State
@@ -69,8 +69,11 @@ def handle_messages(state: State, event: WorkerSaid) -> None:
             _handle_hello(state, worker, message)
         elif worker.connected:
             job = worker.assigned.held.get(getattr(message, "id", ""))
-            with working_on(job.node.run.ref.uid if job else worker.key):
+            try:  # this costs nothing, where `working_on` would take three calls for each item
                 _handle(state, worker, message)
+            except BaseException as error:
+                faults.mark(error, job.node.run.ref.uid if job else worker.key)
+                raise
 
 
 def _handle_hello(state: State, worker: Worker, hello: wire.Hello) -> None:
@@ -282,7 +285,7 @@ def ended(state: State, event: WorkerEnded) -> None:
     shared = sum(job.state is JobState.RUNNING for job in worker.assigned.held.values()) > 1
     while worker.assigned.held:
         job = next(iter(worker.assigned.held.values()))
-        with working_on(job.node.run.ref.uid):
+        with faults.working_on(job.node.run.ref.uid):
             attempts.lost(state, job, event.reason, out_of_memory=event.out_of_memory, shared=shared)
     _unbind_job(state, worker)
     setups.worker_ended(state, worker, event.reason)
