@@ -83,6 +83,25 @@ metrics:
   alerts: {enabled: false, labels: {}}
   dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}  # a ConfigMap, for Grafana's sidecar
 
+# The web page, for a team. It has no rights of its own: each request goes to the API server with the viewer's token.
+ui:
+  enabled: false
+  replicas: 1
+  # The header in which a proxy in front passes the viewer's token. Without a proxy, the page asks for a token.
+  tokenHeader: Authorization
+  traceUrl: ""  # where traces are shown, with {trace_id} and, if you like, {span_id}
+  ingress:
+    enabled: false
+    host: ""  # the page needs a host of its own
+    className: ""
+    tlsSecret: ""  # empty only if TLS ends before the Ingress, or it has a default certificate
+    annotations: {}
+  resources:
+    requests: {cpu: 50m, memory: 192Mi}
+    limits: {memory: 2Gi}
+  podLabels: {}
+  podAnnotations: {}
+
 # `helm test` runs a Dispatch on this pool, and deletes it.
 test:
   namespace: ""  # empty: the first of `namespaces`, or else default
@@ -150,7 +169,7 @@ resources:
 # `auto` means true on OpenShift.
 assignedUsers: auto
 
-# For the operator's pod and the hooks'.
+# For the pods of the operator, the web page and the hooks.
 podSecurityContext:
   runAsNonRoot: true
   fsGroup: 65532

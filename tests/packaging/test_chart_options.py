@@ -134,3 +134,27 @@ def test_both_hooks_keep_sidecars_out(rendered):
     for pod in (rendered["Job", "towline-uninstall"]["spec"]["template"], rendered["Pod", "towline-test"]):
         assert pod["metadata"]["labels"]["sidecar.istio.io/inject"] == "false"
         assert pod["metadata"]["annotations"]["linkerd.io/inject"] == "disabled"
+
+
+def test_the_web_page_is_confined_as_the_operator_is_and_has_no_rights(rendered):
+    ingress = {"enabled": True, "host": "runs.example", "className": "nginx", "tlsSecret": "runs-tls"}
+    found = render(VALUES | {"ui": {"enabled": True, "ingress": ingress}, "namespaces": ["a", "b"]})
+    page, operator = (found["Deployment", name]["spec"]["template"] for name in ("towline-ui", "towline"))
+    for field in ("securityContext", "imagePullSecrets", *SCHEDULING):
+        assert page["spec"][field] == operator["spec"][field]
+    (container,), (operators,) = page["spec"]["containers"], operator["spec"]["containers"]
+    assert container["securityContext"] == operators["securityContext"]
+    assert {"--namespace=a", "--namespace=b"} < set(container["args"])
+    assert page["spec"]["automountServiceAccountToken"] is False
+    bound = {subject["name"] for each in found.values() for subject in each.get("subjects", ())}
+    assert "towline" in bound and page["spec"]["serviceAccountName"] not in bound
+
+    labels = page["metadata"]["labels"].items()
+    assert found["Service", "towline-ui"]["spec"]["selector"].items() <= labels
+    assert not found["Deployment", "towline"]["spec"]["selector"]["matchLabels"].items() <= labels
+    route = found["Ingress", "towline-ui"]["spec"]
+    assert route["tls"] == [{"hosts": ["runs.example"], "secretName": "runs-tls"}]
+    assert route["rules"][0]["http"]["paths"][0]["backend"]["service"]["name"] == "towline-ui"
+    assert not any(name == "towline-ui" for _, name in rendered)
+    with pytest.raises(ValueError, match="must name the page's host"):
+        render({"ui": {"enabled": True, "ingress": {"enabled": True}}})

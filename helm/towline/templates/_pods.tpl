@@ -8,7 +8,7 @@
 {{- if or (eq $given "true") (and (ne $given "false") (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}true{{ end }}
 {{- end }}
 
-{{- /* What the operator's pod shares with those of the test and the uninstall. */}}
+{{- /* What the operator's pod shares with those of the web page, the test and the uninstall. */}}
 {{- define "towline.podSettings" -}}
 enableServiceLinks: false
 {{- $context := default dict .Values.podSecurityContext }}

@@ -39,8 +39,10 @@ class _ArrivedDamaged(DamagedData, Unreachable):
 class ClusterBackend:
     is_local = False
 
-    def __init__(self, namespace: str | None = None, context: str | None = None) -> None:
-        self._api = Api(context)
+    def __init__(
+        self, namespace: str | None = None, context: str | None = None, *, api: Api | None = None
+    ) -> None:
+        self._api = api or Api(context)
         self.namespace = namespace or self._api.credentials.namespace
         if not NAME.fullmatch(self.namespace):
             raise TowlineError(f"{self.namespace!r} cannot be the name of a namespace")

@@ -1,5 +1,6 @@
-"""The web page: `towline ui` serves it, and `towline report --html` saves one run as a file.
+"""The web page. `server` serves it to one person, `shared` to a team, and `export` saves a run as a file.
 
-`server` has the routes and `auth` checks each request. `runs` answers them from a backend, with the JSON that
-`views`, `timeline` and `layout` make of a report. `export` writes the file. The page itself is in `static/`.
+`auth` checks each request, and `routes` hands it to a `session`: one backend, with all that was read through
+it. On the shared page, `viewers` keeps those of each token apart. `runs` answers for a run, with the JSON
+that `views`, `timeline` and `layout` make of a report. The page itself is in `static/`.
 """

@@ -4,10 +4,10 @@ import json
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Collection
 from contextlib import suppress
 from copy import deepcopy
-from typing import Any, TypeVar
+from typing import Any
 
 from towline.client import child_runs
 from towline.client.backend import Backend, Snapshot
@@ -20,25 +20,12 @@ from towline.profile.report import Json, Report, describe
 from towline.protocol import limits, names
 from towline.resources.pool import worker_container
 from towline.text import output_line
+from towline.ui.cache import LruCache
 from towline.ui.views import RunView
 
 LOG_LINES = 2_000
 _LINE_CHARS = 2_000
 _KEPT = 4  # how many runs are cached, and how many logs of each
-
-T = TypeVar("T")
-
-
-class _LruCache(dict[Hashable, T]):
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-
-    def get_or_create(self, key: Hashable, make: Callable[[], T]) -> T:
-        with self._lock:
-            found = self[key] = self.pop(key) if key in self else make()
-            if len(self) > _KEPT:
-                del self[next(iter(self))]
-            return found
 
 
 class _Log:
@@ -62,7 +49,7 @@ class _Log:
 
 class _Watched:
     def __init__(self, run: Run[Any]) -> None:
-        self.run, self.logs = run, _LruCache[_Log]()
+        self.run, self.logs = run, LruCache[_Log](_KEPT)
         self._reader, self._lock = Reader(run), threading.Lock()
         self._view: RunView | None = None
         self._fresh_until = 0.0
@@ -81,7 +68,7 @@ class _Watched:
 
 class Runs:
     def __init__(self, backend: Backend) -> None:
-        self._backend, self._watched = backend, _LruCache[_Watched]()
+        self._backend, self._watched = backend, LruCache[_Watched](_KEPT)
         self._started: dict[threading.Thread, Snapshot] = {}
 
     def _find(self, name: str) -> _Watched:

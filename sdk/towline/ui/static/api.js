@@ -1,14 +1,19 @@
-// Requests to `towline ui`.
+// Requests to the page's server.
 
 import { remembered } from "./frame.js";
 
-let key = remembered("key"); // storage belongs to one port, unlike a cookie
+let key = remembered("key"); // the key of `towline ui`, or a pasted token; storage belongs to one port, unlike a cookie
+let namespace;
 
-/** Takes the secret out of the address, so that it is not copied or bookmarked with it. */
-export function takeKey() {
-  if (!location.hash.startsWith("#key=")) return;
-  key = remembered("key", location.hash.slice(5));
-  history.replaceState(null, "", "#/");
+export const hasKey = () => Boolean(key);
+
+export function setKey(value) {
+  key = remembered("key", value);
+}
+
+/** For the shared page, whose every request names one. */
+export function setNamespace(name) {
+  namespace = name;
 }
 
 export function query(values) {
@@ -17,14 +22,28 @@ export function query(values) {
   return text && `?${text}`;
 }
 
-export async function call(path, values = {}, method = "GET") {
+async function request(path, values, method, body) {
+  const headers = { Accept: "application/json", "X-Requested-With": "XMLHttpRequest", ...(key && { Authorization: `Bearer ${key}` }) };
   let response;
   try {
-    response = await fetch(`/api/${path}${query(values)}`, { method, headers: { Authorization: `Bearer ${key}` } });
+    response = await fetch(`/api/${path}${query({ namespace, ...values })}`, { method, headers, body: JSON.stringify(body), redirect: "manual" });
   } catch {
-    throw new Error("`towline ui` does not answer. Is it still running?");
+    throw new Error("The page's server does not answer. Is it still running?");
   }
-  const answer = await response.json().catch(() => ({ error: "`towline ui` has failed; its terminal says why" }));
-  if (response.ok) return answer;
-  throw Object.assign(new Error(answer.error), { status: response.status });
+  if (response.ok) return response;
+  const isFromProxy = response.type === "opaqueredirect" || response.status === 401;
+  const unexplained = isFromProxy ? { error: "Your session has ended.", needs: "login" } : { error: "The page's server has failed; its log says why." };
+  const { error, needs } = await response.json().then((answer) => (answer.error ? answer : unexplained), () => unexplained);
+  const failure = Object.assign(new Error(error), { status: response.status, needs });
+  if (needs) dispatchEvent(new CustomEvent("signedout", { detail: failure }));
+  throw failure;
+}
+
+export const call = async (path, values = {}, method = "GET", body = undefined) => (await request(path, values, method, body)).json();
+
+/** Saves an answer as a file. A plain link could not send the key. */
+export async function download(path, values, name) {
+  const href = URL.createObjectURL(await (await request(path, values, "GET")).blob());
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

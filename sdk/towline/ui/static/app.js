@@ -1,82 +1,78 @@
-// The page of `towline ui`: finds the view for the address.
+// The page: finds the view for the address.
 
-import { call, query, takeKey } from "./api.js";
-import { decide } from "./approval.js";
-import { confirm } from "./confirm.js";
+import { currentAddress, followLink, link, tidyAddress } from "./address.js";
+import { call, setNamespace } from "./api.js";
 import { h, show } from "./dom.js";
-import { frame } from "./frame.js";
-import { empty, loading } from "./parts.js";
+import { frame, remembered } from "./frame.js";
+import { button, empty, loading } from "./parts.js";
 import { poolsView } from "./pools.js";
 import { runView } from "./run.js";
 import { runsView } from "./runs.js";
+import { namespacesView, signInView, signOutButton } from "./signin.js";
+import { sourceOf } from "./source.js";
 
-const [nav, place] = [h("nav"), h("span.place")];
+// Each section's label, the view of its list, and that of one member.
+const SECTIONS = new Map([
+  ["runs", ["Runs", runsView, (about, signal, name) => runView(sourceOf(about, name), signal)]],
+  ["pools", ["Pools", poolsView]],
+]);
+
+const [nav, place] = [h("nav"), h("div.place")];
 const main = frame(nav, place);
 let about, current;
 
-const runLink = (name) => `#/runs/${encodeURIComponent(name)}`;
+function leaveView() {
+  current?.abort();
+  document.querySelectorAll("dialog").forEach((each) => each.close());
+  return (current = new AbortController()).signal;
+}
 
-/** All that the view of a run needs of the server. */
-function source(name) {
-  const path = (run) => `runs/${encodeURIComponent(run)}`;
-  return {
-    traceUrl: about.traceUrl,
-    link: runLink,
-    run: (unfold) => call(path(name), { unfold }),
-    task: (job) => call(`${path(name)}/task`, job),
-    logs: ({ task, index, child }) => call(`${path(child ?? name)}/logs`, { task, index }),
-    selected: (job) => history.replaceState(null, "", runLink(name) + query(job ?? {})),
-    cancel: (run, task) =>
-      confirm(
-        task == null ? `Cancel ${run.name}?` : `Cancel the task ${task}?`,
-        task == null ? "Its tasks are stopped. Records and logs stay." : "It is stopped, and cannot be resumed.",
-        task == null ? "Cancel run" : "Cancel task",
-        () => call(`${path(run.name)}/cancel`, { uid: run.uid, task }, "POST"),
-      ),
-    decide: (run, task, message, approves) =>
-      decide(task, message, approves, (verb, answer) => call(`${path(run.name)}/${verb}`, { uid: run.uid, task, ...answer }, "POST")),
-    retry: (run) =>
-      confirm(
-        `Retry ${run.name}?`,
-        "A new run reuses what has succeeded, and runs the rest." +
-          (about.local ? " It is cancelled if you stop `towline ui` before it ends." : ""),
-        "Start retry",
-        async () => {
-          location.hash = runLink((await call(`${path(run.name)}/retry`, { uid: run.uid }, "POST")).name);
-        },
-      ),
-  };
+function showBar(address) {
+  const namespace = address?.namespace;
+  const tab = ([section, [label]]) => h("a", { href: link(section), "data-key": label, "aria-current": section === address?.section && "page" }, label);
+  show(nav, (namespace || !about.shared) && [...SECTIONS].map(tab));
+  if (!about.shared) return show(place, h("span", about.local ? "This machine" : `Namespace ${about.namespace}`));
+  const chosen = namespace && h("a", { href: "/namespaces", title: "Choose another namespace" }, `Namespace ${namespace}`);
+  show(place, chosen, h("span", { title: about.user }, about.user), signOutButton());
+}
+
+function viewFor(address, signal) {
+  const [label, list, one] = SECTIONS.get(address?.section) ?? [];
+  const view = address?.name ? one : list;
+  const isElsewhere = !about.shared && address?.namespace && address.namespace !== about.namespace;
+  document.title = `${view ? (address.name ?? label) : "Not found"} · Towline`;
+  if (!view || isElsewhere) return empty("There is no page at this address", h("a", { href: "/" }, "Go to the runs"));
+  if (about.shared && !address.namespace) return namespacesView(about);
+  setNamespace(about.shared ? remembered("namespace", address.namespace) : undefined);
+  return view(about, signal, address.name);
 }
 
 async function route() {
-  takeKey();
+  tidyAddress();
   const isFirst = !current;
-  current?.abort();
-  const { signal } = (current = new AbortController());
-  const address = new URL(location.hash.replace(/^#\/*/, "/"), location.origin);
-  const [, section, name] = address.pathname.split("/");
-  const tab = (label, href, here) => h("a", { href, "data-key": label, "aria-current": here && "page" }, label);
-  show(nav, tab("Runs", "#/", section !== "pools"), tab("Pools", "#/pools", section === "pools"));
+  const signal = leaveView();
   main.replaceChildren(loading());
   try {
     about ??= await call("about");
   } catch (error) {
-    return main.replaceChildren(empty(error.status === 401 ? "This page needs its key" : "No answer", error.message));
+    if (!signal.aborted) main.replaceChildren(empty("No answer", error.message, " ", button("Try again", route, { class: "link" })));
+    return;
   }
   if (signal.aborted) return;
-  show(place, about.local ? "This machine" : `Namespace ${about.namespace}`);
-  if (section === "runs" && name) {
-    const { task, index, child } = Object.fromEntries(address.searchParams);
-    const run = decodeURIComponent(name);
-    document.title = `${run} · Towline`;
-    main.replaceChildren(runView(source(run), signal, task == null ? null : { task, index, child }));
-  } else {
-    document.title = `${section === "pools" ? "Pools" : "Runs"} · Towline`;
-    main.replaceChildren((section === "pools" ? poolsView : runsView)(about, runLink, signal));
-  }
+  const last = about.shared && location.pathname === "/" && remembered("namespace");
+  if (last) history.replaceState(null, "", link("runs", null, {}, last));
+  showBar(currentAddress());
+  main.replaceChildren(viewFor(currentAddress(), signal));
   scrollTo(0, 0);
   if (!isFirst) main.focus({ preventScroll: true });
 }
 
-addEventListener("hashchange", route);
+addEventListener("signedout", ({ detail }) => {
+  leaveView();
+  about = null;
+  [nav, place].forEach((each) => show(each));
+  main.replaceChildren(signInView(detail));
+});
+addEventListener("click", followLink);
+addEventListener("popstate", route);
 route();

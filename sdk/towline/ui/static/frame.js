@@ -5,10 +5,11 @@ import { h, svg } from "./dom.js";
 const root = document.documentElement;
 const system = matchMedia("(prefers-color-scheme: dark)");
 
-// A browser may refuse storage, and the page works without it.
+/** Null forgets the value. A browser may refuse storage, and the page works without it. */
 export function remembered(name, value) {
   try {
     if (value) localStorage.setItem(name, value);
+    else if (value === null) localStorage.removeItem(name);
     return localStorage.getItem(name);
   } catch {
     return value;

@@ -1,5 +1,6 @@
 // The pools and their workers.
 
+import { link } from "./address.js";
 import { call } from "./api.js";
 import { h, show } from "./dom.js";
 import { empty, loading, problem } from "./parts.js";
@@ -8,7 +9,7 @@ import { count, number } from "./words.js";
 
 const PODS = 200;
 
-function pool({ name, run, image, slots, minWorkers, maxWorkers, status }, link) {
+function pool({ name, run, image, slots, minWorkers, maxWorkers, status }) {
   const { workers = 0, ready = 0, busy = 0, queued = 0, message } = status;
   const state = (at) => (at < busy ? "running" : at < ready ? "idle" : at < workers ? "podStart" : "absent");
   const pods = Array.from({ length: Math.min(PODS, Math.max(workers, maxWorkers ?? 0)) }, (_, at) => h(`i.${state(at)}`));
@@ -17,7 +18,7 @@ function pool({ name, run, image, slots, minWorkers, maxWorkers, status }, link)
   return h(
     "section.card.pool",
     { "aria-label": name },
-    h("header", h("h2", name), run && h("a", { href: link(run), "data-key": `${run}/${name}` }, run)),
+    h("header", h("h2", name), run && h("a", { href: link("runs", run), "data-key": `${run}/${name}` }, run)),
     h("dl.figures", Object.entries(figures).map(([label, value]) => h("div", h("dt", label), h("dd", number(value))))),
     h("div.pods", { "aria-hidden": "true" }, pods),
     message && h("p.problem", message),
@@ -25,7 +26,7 @@ function pool({ name, run, image, slots, minWorkers, maxWorkers, status }, link)
   );
 }
 
-export function poolsView(about, link, signal) {
+export function poolsView(about, signal) {
   const [trouble, list] = [h("div"), h("div.pools", loading())];
   const hint = about.local
     ? "A local run has pools of its own, which last as long as it does."
@@ -33,7 +34,7 @@ export function poolsView(about, link, signal) {
 
   function use(pools) {
     show(trouble);
-    show(list, pools.length ? pools.map((each) => pool(each, link)) : h("div.card.wide", empty("No pools", hint)));
+    show(list, pools.length ? pools.map(pool) : h("div.card.wide", empty("No pools", hint)));
   }
 
   function fail(error) {

@@ -26,7 +26,7 @@ function figures({ dispatch, seconds, slots, workers, steals }) {
 }
 
 function origins({ report: { dispatch }, parent, retryOf, template, schedule, scheduledTime }, source) {
-  const named = (name) => (source.link ? h("a", { href: source.link(name), "data-key": name }, name) : name);
+  const named = (name) => (source.link ? h("a", { href: source.link("runs", name), "data-key": name }, name) : name);
   const when = { dateStyle: "medium", timeStyle: "medium" };
   return h(
     "p.origins",
@@ -49,7 +49,7 @@ function approvalsCard({ approvals, tasks }, open) {
   return approvals.length > 0 && card("Waiting for approval", null, h("div.body.now", h("ul", approvals.map(row))));
 }
 
-export function runView(source, signal, selected) {
+export function runView(source, signal) {
   let run;
   const unfolded = new Set();
   const [title, facts, trouble, approvals, failures, summary, path] = ["", "", "", "", "", ".pair", ""].map((more) => h(`div${more}`));
@@ -84,7 +84,8 @@ export function runView(source, signal, selected) {
     show(summary, timeCard(report), hasEnded(dispatch.phase) ? adviceCard(report) : nowCard(run, panel.open));
     show(path, pathCard(report, panel.open));
     for (const each of [timeline, graph, tasks]) each.update(run);
-    if (isFirst && selected) panel.open(selected);
+    const [task, index, child] = ["task", "index", "child"].map(source.state.get);
+    if (isFirst && task != null) panel.open({ task, index, child });
     return !source.isSaved && !hasEnded(dispatch.phase);
   }
 
@@ -93,6 +94,6 @@ export function runView(source, signal, selected) {
     else view.replaceChildren(h("div.card", empty("This run cannot be shown", error.message)));
   }
 
-  const refresh = poll(signal, async () => ({ ...(await source.run([...unfolded])) }), use, fail);
+  const refresh = poll(signal, async () => ({ ...(await source.run({ unfold: [...unfolded] })) }), use, fail);
   return view;
 }

@@ -1,5 +1,6 @@
 // The list of runs.
 
+import { link } from "./address.js";
 import { call } from "./api.js";
 import { h, show } from "./dom.js";
 import { badge, button, empty, loading, problem, progress, table } from "./parts.js";
@@ -8,14 +9,14 @@ import { ago, duration, hasEnded, number } from "./words.js";
 
 const PAGE = 100;
 
-function row(run, link) {
+function row(run) {
   const { tasks, startedAt, finishedAt } = run;
   const end = hasEnded(run.phase) ? Date.parse(finishedAt) : Date.now();
   const seconds = (end - Date.parse(startedAt)) / 1000;
   const done = tasks.succeeded + tasks.failed + tasks.skipped + tasks.cancelled;
   return h(
     "tr",
-    h("td.name", h("a", { href: link(run.name), "data-key": run.uid }, run.name)),
+    h("td.name", h("a", { href: link("runs", run.name), "data-key": run.uid }, run.name)),
     h("td", badge(run.phase)),
     h("td", h("div.meter", progress(tasks), `${number(done)}/${number(tasks.total)}`)),
     h("td.figure", !Number.isNaN(seconds) && duration(seconds)),
@@ -24,7 +25,7 @@ function row(run, link) {
   );
 }
 
-export function runsView(about, link, signal) {
+export function runsView(about, signal) {
   let [runs, most] = [null, PAGE];
   const filter = h("input", { type: "search", placeholder: "Filter by name or phase", "aria-label": "Filter runs", oninput: draw });
   const [trouble, list] = [h("div"), h("div.card.scrolls", loading())];
@@ -36,7 +37,7 @@ export function runsView(about, link, signal) {
     const command = h("code", `towline ${about.local ? "run" : "submit"} FILE`);
     if (!runs.length) return show(list, empty("No runs yet", "Start one with ", command, ", and it appears here."));
     if (!found.length) return show(list, empty("No run matches"));
-    const rows = found.slice(0, most).map((run) => row(run, link));
+    const rows = found.slice(0, most).map((run) => row(run));
     const more = found.length > most && h("footer", button("Show more", () => draw((most += PAGE))));
     show(list, table(["Name", "Phase", "Tasks", "#Duration", "#Started", "Message"], rows), more);
   }

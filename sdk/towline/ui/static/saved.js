@@ -14,5 +14,5 @@ async function task({ task, index, child }) {
   return { phase: index == null ? row?.[3] : null, message, attempts: [], story: [], parents: [] };
 }
 
-const source = { traceUrl, isSaved: true, run: async () => run, task };
-frame(h("span.place", "Report")).append(runView(source, new AbortController().signal, null));
+const source = { traceUrl, isSaved: true, state: { get: () => null, set() {} }, run: async () => run, task };
+frame(h("span.place", "Report")).append(runView(source, new AbortController().signal));

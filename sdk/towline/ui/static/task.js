@@ -55,7 +55,7 @@ function facts(task, source, dispatch) {
     After: task.parents.join(", ") + (others > 0 ? ` and ${number(others)} more` : ""),
     "Reused from": task.reusedFrom,
     Reuse: task.reuse,
-    "Child run": task.child && (source.link ? h("a", { href: source.link(task.child), "data-key": "child" }, task.child) : task.child),
+    "Child run": task.child && (source.link ? h("a", { href: source.link("runs", task.child), "data-key": "child" }, task.child) : task.child),
   };
   const pairs = Object.entries(shown).filter(([, value]) => value);
   const trace = dispatch.traceId && h("p", traceLink(source.traceUrl, dispatch.traceId, task.spanId ?? dispatch.spanId));
@@ -90,7 +90,7 @@ export function taskPanel(source, signal, dispatchOf, changed) {
   function close() {
     current.abort();
     element.hidden = true;
-    source.selected?.(null);
+    source.state.set({ task: null, index: null, child: null });
     const { card, control } = opener;
     (control.isConnected ? control : openerKey && byKey(card.isConnected ? card : document, openerKey))?.focus({ preventScroll: true });
   }
@@ -106,7 +106,7 @@ export function taskPanel(source, signal, dispatchOf, changed) {
     element.replaceChildren(heading, state, before, logs, after);
     element.hidden = false;
     element.focus();
-    source.selected?.(job);
+    source.state.set({ task: job.task, index: job.index, child: job.child });
 
     function use(task) {
       const { error, phase } = task;
