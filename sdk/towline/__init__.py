@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from towline.authoring.templates import template
     from towline.authoring.workflows import Workflow, workflow
     from towline.client.run import Run, get_run
+    from towline.client.selecting import list_runs
     from towline.context import counter, task_metadata
     from towline.errors import (
         DamagedData,
@@ -55,6 +56,7 @@ else:
         "workflow": "authoring.workflows",
         "Run": "client.run",
         "get_run": "client.run",
+        "list_runs": "client.selecting",
         "counter": "context",
         "task_metadata": "context",
         "Executor": "executors",
@@ -96,6 +98,7 @@ __all__ = [
     "counter",
     "files",
     "get_run",
+    "list_runs",
     "output",
     "product",
     "secret",

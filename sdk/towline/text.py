@@ -43,3 +43,12 @@ def duration(seconds: float) -> str:
     if hours >= 48:
         return f"{hours // 24}d{hours % 24}h"
     return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{rest:02}s"
+
+
+def byte_size(count: float) -> str:
+    """A size in the units of Kubernetes' quantities, such as 340B or 1.5Gi."""
+    for unit in ("B", "Ki", "Mi", "Gi"):
+        if count < 999.5:
+            return f"{count:.{int(count < 9.95 and unit != 'B')}f}{unit}"
+        count /= 1024
+    return f"{count:.1f}Ti"

@@ -72,6 +72,7 @@ def make_app(
             web.get(f"{dispatch}/data/{{name:.+}}", data.get, allow_head=False),
             web.put(f"{dispatch}/data/{{name:.+}}", data.put),
             web.post(f"{dispatch}/logs", data.logs),
+            web.get(f"{dispatch}/size", data.size),
             web.get(f"{dispatch}/explain", data.explain),
             web.post(dispatch + open_items.ADD_ROUTE, items.add),
             web.post(dispatch + open_items.POLL_ROUTE, items.poll),

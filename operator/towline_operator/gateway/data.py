@@ -88,6 +88,11 @@ class DataRoutes:
         )
         return web.json_response([prefix + name for name in names])
 
+    async def size(self, request: web.Request) -> web.Response:
+        ref = (await self._callers.reader(request)).ref
+        total = await self._store.total_size(layout.prefix(ref.namespace, ref.uid))
+        return web.json_response({"bytes": total})
+
     async def logs(self, request: web.Request) -> web.StreamResponse:
         tracked = await self._callers.reader(request)
         try:

@@ -38,6 +38,9 @@ class Store(Protocol):
     async def names(self, prefix: str) -> list[str]:
         """The keys below a prefix that ends in a slash, relative to it."""
 
+    async def total_size(self, prefix: str) -> int:
+        """The bytes of all objects below a prefix that ends in a slash."""
+
     async def folders(self, prefix: str) -> list[str]:
         """The components that come next after a prefix that ends in a slash."""
 

@@ -82,6 +82,11 @@ class BucketStore:
             pages = self._bucket.list(prefix, chunk_size=1000)
             return sorted([each["path"].removeprefix(prefix) async for page in pages for each in page])
 
+    async def total_size(self, prefix: str) -> int:
+        with _translated():
+            pages = self._bucket.list(prefix, chunk_size=1000)
+            return sum([sum(each["size"] for each in page) async for page in pages])
+
     async def folders(self, prefix: str) -> list[str]:
         with _translated():
             found = await self._bucket.list_with_delimiter_async(prefix)

@@ -65,6 +65,10 @@ class DirectoryStore:
         with _translated():
             return await asyncio.to_thread(files.names_under, self._root / prefix, "")
 
+    async def total_size(self, prefix: str) -> int:
+        with _translated():
+            return await asyncio.to_thread(files.bytes_under, self._root / prefix)
+
     async def folders(self, prefix: str) -> list[str]:
         with _translated(), suppress(FileNotFoundError):
             return await asyncio.to_thread(

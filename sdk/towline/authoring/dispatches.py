@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from towline.authoring import allocation
+from towline.authoring import allocation, argument_records
 from towline.authoring.builder import Builder, name_of
 from towline.authoring.code import Code, InheritedCode
 from towline.authoring.legacy_keys import match_legacy_keys
@@ -40,6 +40,8 @@ def build(
     options = workflow.options
     metadata: Json = {"name": names.slug(options.get("name") or name_of(workflow.fn), 57)}
     metadata |= {key: value for key in ("namespace", "labels") if (value := options.get(key))}
+    if arguments := argument_records.describe(workflow.fn, args, kwargs):
+        metadata["annotations"] = {names.ARGUMENTS_ANNOTATION: arguments}
     dispatch = {"apiVersion": names.API_VERSION, "kind": "Dispatch", "metadata": metadata, "spec": {}}
     target = Target(
         options.get("namespace"), options.get("context"), options.get("workers"), options.get("slots")
@@ -59,7 +61,7 @@ def build(
             )
         _finish(submission, builder, workflow, returned)
     submission.match_legacy_keys = partial(match_legacy_keys, builder.code, submission)
-    metadata = {key: value for key, value in metadata.items() if key != "labels"}
+    metadata = {key: value for key, value in metadata.items() if key not in ("labels", "annotations")}
     envelope = {"apiVersion": names.API_VERSION, "kind": "WorkerPool"}
     submission.pools += [
         envelope | {"metadata": metadata | {"name": name}, "spec": spec}

@@ -1,9 +1,10 @@
 """The command line.
 
 `commands/` declares the commands (start there to add one), and `app` puts them together. The longer ones do
-their work in `starting`, `deploying`, `following`, `listing`, `results`, `explaining`, `controlling`,
-`scheduling` and `reporting`. `loading` and `python_files` turn FILE and `-p` into a submission. `progress`,
-`live`, `tree` and `terminal` draw.
+their work in `starting`, `deploying`, `following`, `run_list`, `listing`, `results`, `explaining`,
+`controlling`, `scheduling` and `reporting`. `options` and `selectors` hold the options that commands share.
+`loading` and `python_files` turn FILE and `-p` into a submission. `progress`, `live`, `tree` and
+`terminal` draw.
 """
 
 import atexit

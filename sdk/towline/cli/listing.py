@@ -1,60 +1,29 @@
-"""`list` and `get`."""
+"""`get`."""
 
-import time
+import threading
+from contextlib import suppress
 from typing import Any
 
-from rich.console import Console
 from rich.text import Text
 
 from towline.cli import tree
 from towline.cli.options import Format
 from towline.cli.progress import counts
-from towline.cli.terminal import MARKS, elapsed, print_data
-from towline.client import child_runs
-from towline.client.backend import Backend, Snapshot
+from towline.cli.run_list import age
+from towline.cli.terminal import MARKS, elapsed, plain_console, print_data
+from towline.client import child_runs, labels, previews
+from towline.client.backend import Snapshot
 from towline.client.failures import describe_failure
 from towline.client.run import Run
 from towline.client.tasks import TaskState
-from towline.errors import NotFound
-from towline.protocol import limits, names
-from towline.resources.fields import parse_time
+from towline.errors import NotFound, TowlineError
+from towline.protocol import names
 from towline.resources.node import NodePhase, NodeStatus
-from towline.text import duration, one_line, printable, say
+from towline.text import byte_size, one_line, printable
 
 _SHOWN_TASKS = 200
+_SIZE_SECONDS = 3.0
 _PHASES_BY_IMPORTANCE = ("Failed", "Running", "Pending", "Cancelled", "Waiting", "Skipped", "Succeeded")
-
-
-def _console() -> Console:
-    return Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
-
-
-def _age(dispatch: Snapshot) -> str:
-    return duration(time.time() - parse_time(dispatch.metadata["creationTimestamp"]))
-
-
-def list_runs(backend: Backend, every: bool, output: Format | None) -> None:
-    dispatches = backend.dispatches() if every else child_runs.root_runs(backend)
-    if output:
-        print_data([each.to_json() for each in dispatches], output)
-        return
-    if not dispatches:
-        say(f"there are no runs in the namespace {backend.namespace!r}")
-        return
-    rows = [("NAME", "PHASE", "TASKS", "AGE", "DURATION", "MESSAGE")]
-    for each in dispatches:
-        status = each.status
-        took = elapsed(status.started_at, status.finished_at, status.phase.terminal)
-        message = limits.head(one_line(status.message or ""), 80)
-        rows.append((each.name, status.phase, status.progress or "-", _age(each), took or "-", message))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    console = _console()
-    for row in rows:
-        cells = [Text(cell.ljust(width)) for cell, width in zip(row, widths, strict=True)]
-        cells[1].stylize(MARKS.get(row[1], ("", ""))[1])
-        line = Text("  ").join(cells)
-        line.rstrip()
-        console.print(line)
 
 
 def get(run: Run[Any], every: bool, output: Format | None) -> None:
@@ -63,19 +32,20 @@ def get(run: Run[Any], every: bool, output: Format | None) -> None:
     except NotFound:
         tasks = []  # the graph is invalid or not uploaded yet, and the status says which
     descendants = child_runs.descendants(run.backend, run.snapshot)
+    parameters, size = run.parameters(), _stored_bytes(run)
     if output:
         states = [{"name": t.name, "parents": list(t.parents), "status": t.status.to_json()} for t in tasks]
-        print_data(
-            run.snapshot.to_json() | {"tasks": states, "children": [each.to_json() for each in descendants]},
-            output,
-        )
+        shown_too = {"parameters": parameters, "storedBytes": size, "tasks": states}
+        shown_too["children"] = [each.to_json() for each in descendants]
+        print_data(run.snapshot.to_json() | shown_too, output)
         return
-    status, console = run.snapshot.status, _console()
+    status, console = run.snapshot.status, plain_console()
     spec, versions = run.graph.spec if tasks else None, status.templates
     template = f"{versions.name}, generation {versions.generation}" if versions and versions.name else None
     facts = {
         "Name": run.name,
         "Namespace": run.namespace,
+        "Labels": ",".join(f"{k}={v}" for k, v in run.labels.items() if not labels.is_reserved(k)),
         "Parent": spec.parent.name if spec and spec.parent else None,
         "Retry of": spec.retry_of if spec else None,
         "Schedule": run.snapshot.metadata.get("labels", {}).get(names.SCHEDULE_LABEL),
@@ -84,8 +54,9 @@ def get(run: Run[Any], every: bool, output: Format | None) -> None:
         "Phase": status.phase,
         "Progress": counts(status),
         "Items": f"{status.items.reused} reused" if status.items and status.items.reused else None,
-        "Created": f"{_age(run.snapshot)} ago",
+        "Created": f"{age(run.snapshot)} ago",
         "Duration": elapsed(status.started_at, status.finished_at, status.phase.terminal),
+        "Stored": byte_size(size) if size else None,
         "Message": describe_failure(status) if status.phase == "Failed" else status.message,
         "Trace": status.trace_id,
     }
@@ -93,6 +64,10 @@ def get(run: Run[Any], every: bool, output: Format | None) -> None:
         if fact:
             style = MARKS[status.phase][1] if label == "Phase" else ""
             console.print(Text.assemble((f"{label + ':':<11}", "bold"), (one_line(fact), style)))
+    if parameters:
+        console.print("\nParameters:", style="bold")
+        for name, value in parameters.items():
+            console.print(f"  {one_line(name)}={previews.as_line(value)}")
     shown = tasks if every else _most_important(tasks)
     if shown:
         console.print(Text("\n").join([Text(), *tree.lines(shown)]))
@@ -107,6 +82,20 @@ def get(run: Run[Any], every: bool, output: Format | None) -> None:
             console.print(f"and {len(rows) - _SHOWN_TASKS:,} more, which --all shows")
     if status.error and status.error.traceback:
         console.print(Text(f"\n{printable(status.error.traceback.rstrip())}"))
+
+
+def _stored_bytes(run: Run[Any]) -> int | None:
+    """None unless it comes soon, since `get` must be quick also while the operator is down."""
+    found: list[int] = []
+
+    def ask() -> None:
+        with suppress(TowlineError):
+            found.append(Run[Any](run.backend, run.snapshot).stored_bytes())
+
+    asking = threading.Thread(target=ask, daemon=True)
+    asking.start()
+    asking.join(_SIZE_SECONDS)
+    return next(iter(found), None)
 
 
 def _children(run: Run[Any], descendants: list[Snapshot]) -> list[Text]:

@@ -1,5 +1,6 @@
 """The arguments and options that several commands share."""
 
+import os
 from enum import IntEnum, StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,6 +11,9 @@ from towline.protocol.limits import WORKERS
 if TYPE_CHECKING:
     from towline.client.backend import Backend
     from towline.client.run import Run
+
+
+LOCAL_VARIABLE = "TOWLINE_LOCAL"
 
 
 class Exit(IntEnum):
@@ -37,9 +41,22 @@ def find(name: str, local: bool, namespace: str | None, context: str | None) -> 
     try:
         return find_run(backend_of(local, namespace, context), name)
     except NotFound as error:
+        if local and os.environ.get(LOCAL_VARIABLE):
+            raise NotFound(f"{error}; for a run on the cluster, add --no-local") from None
         if local or namespace or context:
             raise
         raise NotFound(f"{error}; for a run of `towline run`, add --local") from None
+
+
+def is_from_environment(context: typer.Context, option: str) -> bool:
+    source = context.get_parameter_source(option)
+    return source is not None and source.name == "ENVIRONMENT"
+
+
+def _unless_cluster_is_named(context: typer.Context, local: bool) -> bool:
+    """`-n` and `--context` override the variable. Options that were typed are parsed before the others."""
+    names_cluster = context.params.get("namespace") or context.params.get("context")
+    return local and not (names_cluster and is_from_environment(context, "local"))
 
 
 def _complete(context: typer.Context, incomplete: str, run: str | None = None) -> list[str]:
@@ -74,6 +91,8 @@ _TASK = typer.Argument(metavar="TASK", help="A task's name.", autocompletion=_co
 
 RunName = Annotated[str, _RUN]
 RunNames = Annotated[list[str], _RUNS]
+AnyRunName = Annotated[str | None, _RUN]
+AnyRunNames = Annotated[list[str] | None, _RUNS]
 TaskName = Annotated[str, _TASK]
 AnyTaskName = Annotated[
     str | None, typer.Argument(metavar="TASK", help="Only this task.", autocompletion=_complete_task)
@@ -90,7 +109,23 @@ Parameters = Annotated[
 ]
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Default: that of the context.")]
 Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context to use.")]
-Local = Annotated[bool, typer.Option("--local", help="Act on the runs of this machine.")]
+Local = Annotated[
+    bool,
+    typer.Option(
+        "--local/--no-local",
+        envvar=LOCAL_VARIABLE,
+        callback=_unless_cluster_is_named,
+        show_default=False,
+        help="Act on this machine, and not on the cluster.",
+    ),
+]
+NewName = Annotated[
+    str | None, typer.Option("--name", help="The run's name. Default: the workflow's, with a random end.")
+]
+Labels = Annotated[
+    list[str] | None,
+    typer.Option("--label", "-l", metavar="KEY=VALUE", help="Label the run. May be repeated."),
+]
 NoCache = Annotated[bool, typer.Option("--no-cache", help="Neither read nor write the cache.")]
 Refresh = Annotated[
     list[str] | None,

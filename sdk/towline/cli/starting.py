@@ -6,28 +6,47 @@ from typing import Any
 from towline.cli import following, loading, results
 from towline.cli.options import Format
 from towline.cli.terminal import print_data
-from towline.client import deploying, retrying
+from towline.client import deploying, labels, retrying
 from towline.client.backend import Backend, Json
 from towline.client.cache import CacheOptions
 from towline.client.connecting import connect
 from towline.client.local import LocalBackend
 from towline.client.run import Run
 from towline.errors import InvalidWorkflow
-from towline.manifest import parameters
+from towline.manifest import object_meta, parameters
 from towline.manifest.deployment import TEMPLATE
 from towline.manifest.submission import Submission
 from towline.text import say
 
 
+class Naming:
+    """`--name` and `-l`, which are checked before the workflow is built."""
+
+    def __init__(self, name: str | None, label_options: list[str]) -> None:
+        self._name, self._labels = name, labels.parse_assignments(label_options)
+        for _, problem in object_meta.metadata_problems({"name": name}) if name is not None else ():
+            raise InvalidWorkflow(problem.replace("metadata.name", "--name") if name else "--name is empty")
+
+    def apply_to(self, submission: Submission) -> None:
+        metadata = submission.dispatch["metadata"]
+        if self._labels:
+            metadata["labels"] = metadata.get("labels", {}) | self._labels
+        if self._name:
+            metadata["name"] = self._name
+            submission.keeps_name = submission.must_be_new = True
+
+
 def run(
     file: str,
     assignments: list[str],
+    naming: Naming,
     reuse: CacheOptions,
     workers: int | None,
     slots: int | None,
     output: Format | None,
 ) -> None:
     submission = loading.load(file, assignments, lambda _: LocalBackend(), is_local=True)
+    naming.apply_to(submission)
     reuse.apply_to(submission)
     _run_locally(submission, workers, slots, output)
 
@@ -59,6 +78,7 @@ def _run_locally(
 def submit(
     file: str,
     assignments: list[str],
+    naming: Naming,
     reuse: CacheOptions,
     watch: bool,
     namespace: str | None,
@@ -75,6 +95,7 @@ def submit(
         )
 
     submission = loading.load(file, assignments, connect_for)
+    naming.apply_to(submission)
     reuse.apply_to(submission)
     backend = connect_for(submission)
     if loading.template_named(file):

@@ -6,6 +6,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from rich.console import Console
+
 from towline.cli.options import Format
 from towline.text import duration, printable
 
@@ -19,6 +21,11 @@ MARKS = {
     "Skipped": ("-", "dim"),
     "Cancelled": ("⊘", "magenta"),
 }
+
+
+def plain_console() -> Console:
+    """A console that takes users' text as it is."""
+    return Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
 
 
 def elapsed(started: float | None, finished: float | None, ended: bool) -> str:

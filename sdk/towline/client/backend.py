@@ -1,17 +1,19 @@
 """What the client needs from the place where runs are kept: a cluster, or this machine."""
 
+import tempfile
 from collections.abc import Generator, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, Self
 
-from towline.manifest.submission import Submission
+from towline.manifest.submission import Submission, name_stem
 from towline.resources.dispatch import DispatchStatus
 from towline.store.cache import Summary
 
 Json = dict[str, Any]
 
 NO_OPERATOR = "no operator has taken it up; check that Towline's operator runs and watches this namespace"
+NAME_TAKEN = "there is a run named {!r} already; choose another name, or delete that run"
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,17 @@ class Snapshot:
 
     metadata: Json
     status: DispatchStatus
+    # These two are from the spec, where that came with the rest.
+    parameters: Json | None = field(default=None, repr=False)
+    named_template: str | None = None
 
     @classmethod
     def of(cls, dispatch: Json) -> Self:
         metadata = {key: value for key, value in dispatch["metadata"].items() if key != "managedFields"}
-        return cls(metadata, DispatchStatus.model_validate(dispatch.get("status") or {}))
+        status = DispatchStatus.model_validate(dispatch.get("status") or {})
+        if (spec := dispatch.get("spec")) is None:
+            return cls(metadata, status)
+        return cls(metadata, status, spec.get("parameters", {}), spec.get("template"))
 
     def to_json(self) -> Json:
         """Leave out `status.access`, because users share what is printed and its key opens the run's data."""
@@ -38,6 +46,20 @@ class Snapshot:
     @property
     def uid(self) -> str:
         return str(self.metadata["uid"])
+
+    @property
+    def name_stem(self) -> str:
+        """The name that its workflow gave it, without the random end."""
+        return name_stem(self.name)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.metadata.get("labels") or {}
+
+    @property
+    def template(self) -> str | None:
+        """The name of the template that it runs."""
+        return self.named_template or (self.status.templates.name if self.status.templates else None)
 
 
 class Resources(Protocol):
@@ -72,8 +94,8 @@ class Backend(Protocol):
 
     def find(self, name: str) -> Snapshot: ...
 
-    def dispatches(self) -> list[Snapshot]:
-        """All Dispatches of the namespace, oldest first."""
+    def dispatches(self, label_selector: str = "") -> list[Snapshot]:
+        """The Dispatches of the namespace, oldest first. It may leave out those that miss the selector."""
 
     def watch(self, dispatch: Snapshot) -> Generator[Snapshot, None, None]:
         """Yield the current state and then each change. The state is repeated about once a second."""
@@ -135,6 +157,9 @@ class Backend(Protocol):
     def is_intact(self, dispatch: Snapshot, digest: str) -> bool:
         """Whether the store has the object, undamaged."""
 
+    def stored_bytes(self, dispatch: Snapshot) -> int:
+        """The size of its logs and objects. A child run has only logs, since its objects are its root's."""
+
     def log_names(self, dispatch: Snapshot, prefix: str) -> list[str]:
         """The names of the run's log objects that start with `prefix`."""
 
@@ -148,3 +173,8 @@ class Backend(Protocol):
 
     def explain(self, dispatch: Snapshot, task: str) -> Json:
         """Ask the scheduler for a task's status and what it waits for. Works only while the run lasts."""
+
+
+def read_object(backend: Backend, dispatch: Snapshot, digest: str) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="towline-") as directory:
+        return backend.fetch(dispatch, digest, Path(directory)).read_bytes()

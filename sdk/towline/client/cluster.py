@@ -14,7 +14,7 @@ from typing import Any
 from urllib3 import BaseHTTPResponse
 
 from towline.client.api import Api, Conflict, Expired
-from towline.client.backend import NO_OPERATOR, Json, Snapshot
+from towline.client.backend import NAME_TAKEN, NO_OPERATOR, Json, Snapshot
 from towline.client.cluster_resources import MERGE, NAME, OPERATOR_SECONDS, WRITE, ClusterResources
 from towline.client.gateway import Gateway
 from towline.data import encoded
@@ -57,6 +57,9 @@ class ClusterBackend:
         return self._api
 
     def create(self, submission: Submission) -> Snapshot:
+        if submission.must_be_new:  # before its pools and templates change anything
+            with suppress(NotFound):
+                raise TowlineError(NAME_TAKEN.format(self.find(submission.new_name()).name))
         for pool in submission.pools:
             self.resources.apply(pool | {"kind": "WorkerPool"}, {})
         for each in submission.templates:
@@ -87,7 +90,11 @@ class ClusterBackend:
                     return Snapshot.of(self._api.call("POST", self._dispatches, params=WRITE, json=body))
             except Conflict:
                 found = self.find(metadata["name"])
-                if submission.keeps_name or found.metadata.get("annotations", {}).get(_SUBMISSION) == token:
+                if found.metadata.get("annotations", {}).get(_SUBMISSION) == token:
+                    return found
+                if submission.must_be_new:
+                    raise TowlineError(NAME_TAKEN.format(found.name)) from None
+                if submission.keeps_name:
                     return found
 
     def _wait_for_operator(self, dispatch: Snapshot) -> Snapshot:
@@ -119,9 +126,10 @@ class ClusterBackend:
     def find(self, name: str) -> Snapshot:
         return Snapshot.of(self._get(name))
 
-    def dispatches(self) -> list[Snapshot]:
+    def dispatches(self, label_selector: str = "") -> list[Snapshot]:
+        query = {"labelSelector": label_selector} if label_selector else {}
         with self.resources.explaining_not_found("Dispatch"):
-            found = [Snapshot.of(each) for each in self._api.pages(self._dispatches)]
+            found = [Snapshot.of(each) for each in self._api.pages(self._dispatches, **query)]
         # Creation times are whole seconds, so the start time breaks ties.
         return sorted(
             found, key=lambda d: (d.metadata["creationTimestamp"], d.status.started_at or float("inf"))
@@ -313,6 +321,12 @@ class ClusterBackend:
         except NotFound:
             return False
         return len(data) > _VERIFIED_BYTES or hashlib.sha256(data).hexdigest() == digest
+
+    def stored_bytes(self, dispatch: Snapshot) -> int:
+        if dispatch.status.access is None:
+            return 0
+        with self._data_request(dispatch, "GET", "/size") as response:
+            return int(response.json()["bytes"])
 
     def log_names(self, dispatch: Snapshot, prefix: str) -> list[str]:
         if dispatch.status.access is None:

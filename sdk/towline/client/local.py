@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from towline.client import deploying, engine, orphans
-from towline.client.backend import Json, Snapshot
+from towline.client.backend import NAME_TAKEN, Json, Snapshot
 from towline.client.local_resources import LocalResources
 from towline.errors import Forbidden, NewerFormat, NotFound, TowlineError, Unreachable
 from towline.local import pool_statuses
@@ -63,6 +63,8 @@ class LocalBackend:
         if submission.keeps_name:
             with self._using_home():
                 for found in self._home.dispatches(name=submission.new_name()):
+                    if submission.must_be_new:
+                        raise TowlineError(NAME_TAKEN.format(submission.new_name()))
                     return self._snapshot_of(found)
         spec, pools = self._with_deployed(submission)
         metadata: Json = submission.sendable_metadata() | {"namespace": self.namespace}
@@ -111,7 +113,7 @@ class LocalBackend:
             known = [each["metadata"]["name"] for each in self._home.dispatches()]
         raise NotFound(f"there is no local run named {name!r}{suggest(name, known)}")
 
-    def dispatches(self) -> list[Snapshot]:
+    def dispatches(self, label_selector: str = "") -> list[Snapshot]:
         self._remove_expired()
         with self._using_home():
             return [self._snapshot_of(each) for each in self._home.dispatches()]
@@ -321,6 +323,12 @@ class LocalBackend:
                 return hashlib.file_digest(file, "sha256").hexdigest() == digest
         except (NotFound, OSError):
             return False
+
+    def stored_bytes(self, dispatch: Snapshot) -> int:
+        try:
+            return files.bytes_under(self._data(dispatch.uid))
+        except OSError as error:
+            raise TowlineError(f"the store cannot be read: {error}") from None
 
     def log_names(self, dispatch: Snapshot, prefix: str) -> list[str]:
         try:

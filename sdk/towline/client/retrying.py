@@ -4,7 +4,7 @@ import hashlib
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from towline.client import tasks
+from towline.client import labels, tasks
 from towline.client.backend import Json
 from towline.errors import InvalidWorkflow, TowlineError
 from towline.graph import compile_graph, scheduled_runs, templates, unpack_tasks
@@ -69,6 +69,9 @@ def mark_as_retry(run: "Run[Any]", submission: Submission) -> Submission:
             "start that again, with name= to reuse outcomes"
         )
     submission.spec["retryOf"] = run.name
+    if kept := {key: value for key, value in run.labels.items() if not labels.is_reserved(key)}:
+        metadata = submission.dispatch["metadata"]
+        metadata["labels"] = kept | metadata.get("labels", {})
     if instant := run.backend.spec(run.snapshot).get("scheduledTime"):
         scheduled_runs.keep_instant(run.snapshot.metadata, instant, submission.dispatch)
     if submission.match_legacy_keys:

@@ -12,12 +12,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
-from towline.client import child_runs, control, downloads, item_records, retrying, tasks
+from towline.client import child_runs, control, downloads, item_records, retrying, sizes, tasks
 from towline.client.backend import NO_OPERATOR, Backend, Json, Snapshot
 from towline.client.cache import CacheOptions
 from towline.client.connecting import connect
 from towline.client.failures import exception_for
 from towline.client.logs import Lines, LogReader
+from towline.client.run_parameters import ParameterReader
 from towline.client.tasks import TaskState
 from towline.data import encoded
 from towline.errors import DamagedData, NotFound, RunFailed, TowlineError
@@ -64,6 +65,21 @@ class Run(Generic[R]):
 
     def __repr__(self) -> str:
         return f"<towline.Run {self.namespace}/{self.name}>"
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return dict(self.snapshot.labels)
+
+    def parameters(self) -> dict[str, Any]:
+        """Its parameters, or its Python workflow's arguments. Text describes a value that is not JSON."""
+        return ParameterReader(self.backend).read(self.snapshot)
+
+    def stored_bytes(self) -> int:
+        """The size of its code, results, files and logs in the store, with those of its child runs."""
+        self.status()
+        if (size := sizes.stored_bytes(self.backend, [self.snapshot])[self.snapshot.uid]) is None:
+            raise NotFound(f"the operator gives no size for {self.name}: it is deleted, or needs an upgrade")
+        return size
 
     def watch(self) -> Iterator[DispatchStatus]:
         """The status now, at each change and at least every second or so, until the run has ended."""

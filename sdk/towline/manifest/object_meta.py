@@ -43,6 +43,11 @@ def problems(data: dict[str, Any]) -> list[Problem]:
     return [*found, *_name_problems(kind, metadata), *_label_problems(metadata)]
 
 
+def metadata_problems(metadata: dict[str, Any]) -> list[Problem]:
+    """Those of a Dispatch's name, labels and annotations."""
+    return problems({"apiVersion": names.API_VERSION, "kind": "Dispatch", "metadata": metadata})
+
+
 def _unknown(data: dict[str, Any], known: tuple[str, ...], at: Location) -> list[Problem]:
     return [((*at, key), f"unknown field {key!r}{suggest(key, known)}") for key in data if key not in known]
 

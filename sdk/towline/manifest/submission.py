@@ -53,6 +53,7 @@ class Submission:
     # For a retry: takes the earlier Run, and rewrites unchanged tasks to match what release 0.1 recorded.
     match_legacy_keys: Callable[[Any], None] | None = None
     keeps_name: bool = False  # the run gets exactly `metadata.name`; if that one exists, none is created
+    must_be_new: bool = False  # with `keeps_name`: it is an error if that run exists
     templates: list["Submission"] = field(default_factory=list)  # of its file; each is the `dispatch` of one
     inherited_parameters: Json = field(default_factory=dict)  # those of the template that it names
     _urls: dict[Path, str] = field(default_factory=dict)

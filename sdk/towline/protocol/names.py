@@ -19,6 +19,7 @@ EXECUTOR_LABEL = f"{GROUP}/executor"  # on each run of a WorkerPoolExecutor that
 SCHEDULE_LABEL = f"{GROUP}/schedule"
 ORIGIN_LABEL = f"{GROUP}/started-by"
 INSTANT_ANNOTATION = f"{GROUP}/scheduled-time"  # repeats the spec, so that a listing need not read that
+ARGUMENTS_ANNOTATION = f"{GROUP}/arguments"  # those of a Python workflow, as JSON for people to read
 RESUMED_ANNOTATION = f"{GROUP}/resumed-at"  # on a schedule, for an operator that was away at the time
 
 TRACEPARENT = "^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$"

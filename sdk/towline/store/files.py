@@ -4,7 +4,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PARTIAL = ".partial"
@@ -75,3 +75,13 @@ def names_under(directory: Path, prefix: str) -> list[str]:
         for name in files
         if not name.endswith(PARTIAL)
     )
+
+
+def bytes_under(directory: Path) -> int:
+    """The size of the published files below `directory`."""
+    total = 0
+    for folder, _, files in os.walk(directory, onerror=_raise_unless_absent):
+        for name in (name for name in files if not name.endswith(PARTIAL)):
+            with suppress(FileNotFoundError):
+                total += os.stat(os.path.join(folder, name)).st_size
+    return total

@@ -16,6 +16,7 @@ namespace (bearer token) and to a client that sends the key from `status.access`
     PUT  /data/NAME          store one; with no token, a client may send only what `spec.uploads` lists
     GET  /data?prefix=logs/  the names under a prefix, as a JSON list
     POST /logs               the log objects named in a JSON list, one after another
+    GET  /size               {"bytes": N}, of all that is under its prefix
     GET  /explain?task=NAME  {"waitingFor": [SENTENCE], "status": NodeStatus} of a Dispatch that still runs
     POST /items/add, /poll   add items to an open forEach, and wait for outcomes (`protocol.open_items`)
     GET  /cache              the entries of its namespace's cache, as a JSON list (`towline.store.cache`)

@@ -5,6 +5,8 @@ from typing import Annotated
 import typer
 
 from towline.cli.options import (
+    AnyRunName,
+    AnyRunNames,
     Context,
     Local,
     Namespace,
@@ -14,24 +16,49 @@ from towline.cli.options import (
     backend_of,
     find,
 )
+from towline.cli.selectors import (
+    DryRun,
+    LabelSelectors,
+    NewerThan,
+    OlderThan,
+    Patterns,
+    Phases,
+    Schedules,
+    Templates,
+    selector_of,
+)
 
 commands = typer.Typer()
 
 
 @commands.command()
 def cancel(
-    name: RunName,
+    name: AnyRunName = None,
     tasks: Annotated[
         list[str] | None, typer.Argument(metavar="TASK", help="Only these tasks. Or the names of more runs.")
     ] = None,
+    phase: Phases = None,
+    labels: LabelSelectors = None,
+    pattern: Patterns = None,
+    template: Templates = None,
+    schedule: Schedules = None,
+    older_than: OlderThan = None,
+    newer_than: NewerThan = None,
+    dry_run: DryRun = False,
     local: Local = False,
     namespace: Namespace = None,
     context: Context = None,
 ) -> None:
-    """Stop a run, or some of its tasks. Records and logs stay."""
+    """Stop a run, some of its tasks, or all runs that match. Records and logs stay."""
     from towline.cli import controlling
 
-    controlling.cancel(backend_of(local, namespace, context), name, tasks or [])
+    selector = selector_of(phase, labels, pattern, template, schedule, older_than, newer_than)
+    controlling.refuse_both(name is not None, selector)
+    backend = backend_of(local, namespace, context)
+    if name is None:
+        controlling.cancel_matching(backend, selector, dry_run)
+    else:
+        controlling.cancel(backend, name, tasks or [], dry_run)
 
 
 @commands.command()
@@ -98,29 +125,29 @@ def add(
 
 @commands.command()
 def delete(
-    names: RunNames, local: Local = False, namespace: Namespace = None, context: Context = None
+    names: AnyRunNames = None,
+    phase: Phases = None,
+    labels: LabelSelectors = None,
+    pattern: Patterns = None,
+    template: Templates = None,
+    schedule: Schedules = None,
+    older_than: OlderThan = None,
+    newer_than: NewerThan = None,
+    dry_run: DryRun = False,
+    local: Local = False,
+    namespace: Namespace = None,
+    context: Context = None,
 ) -> None:
     """Stop runs, and remove them with their results and logs.
 
     Also takes what `deploy` has stored: template/NAME, schedule/NAME or pool/NAME.
     """
-    from towline.client.run import find_run
+    from towline.cli import controlling
 
+    selector = selector_of(phase, labels, pattern, template, schedule, older_than, newer_than)
+    controlling.refuse_both(bool(names), selector)
     backend = backend_of(local, namespace, context)
-    deployed = {name: found for name in names if (found := _deployed(name))}
-    for kind, name in deployed.values():
-        backend.resources.get(kind, name)  # nothing is deleted if a name is wrong
-    for each in [find_run(backend, name) for name in names if name not in deployed]:
-        each.delete()
-        print(f"{each.name} deleted")
-    for given, (kind, name) in deployed.items():
-        backend.resources.delete(kind, name)
-        print(f"{given} deleted")
-
-
-def _deployed(argument: str) -> tuple[str, str] | None:
-    """The kind and name in KIND/NAME. The kind is short, or as `deploy` prints it."""
-    kinds = {"template": "DispatchTemplate", "schedule": "DispatchSchedule", "pool": "WorkerPool"}
-    kinds |= {kind.lower(): kind for kind in kinds.values()}
-    prefix, _, name = argument.partition("/")
-    return (kinds[prefix], name) if name and prefix in kinds else None
+    if names:
+        controlling.delete(backend, names, dry_run)
+    else:
+        controlling.delete_matching(backend, selector, dry_run)

@@ -16,6 +16,16 @@ from towline.cli.options import (
     backend_of,
     find,
 )
+from towline.cli.selectors import (
+    LabelSelectors,
+    NewerThan,
+    OlderThan,
+    Patterns,
+    Phases,
+    Schedules,
+    Templates,
+    selector_of,
+)
 
 commands = typer.Typer()
 
@@ -23,15 +33,28 @@ commands = typer.Typer()
 @commands.command("list")
 def list_runs(
     every: Annotated[bool, typer.Option("--all", "-a", help="List child runs too.")] = False,
+    phase: Phases = None,
+    labels: LabelSelectors = None,
+    pattern: Patterns = None,
+    template: Templates = None,
+    schedule: Schedules = None,
+    older_than: OlderThan = None,
+    newer_than: NewerThan = None,
+    show_parameters: Annotated[bool, typer.Option("--show-parameters", help="Add their parameters.")] = False,
+    show_labels: Annotated[bool, typer.Option("--show-labels", help="Add their labels.")] = False,
+    show_size: Annotated[bool, typer.Option("--show-size", help="Add their size in the store.")] = False,
     local: Local = False,
     namespace: Namespace = None,
     context: Context = None,
     output: Output = None,
 ) -> None:
     """List runs, oldest first."""
-    from towline.cli import listing
+    from towline.cli import run_list
 
-    listing.list_runs(backend_of(local, namespace, context), every, output)
+    selector = selector_of(phase, labels, pattern, template, schedule, older_than, newer_than)
+    columns = {"parameters": show_parameters, "labels": show_labels, "size": show_size}
+    shown = {name for name, is_wanted in columns.items() if is_wanted}
+    run_list.list_runs(backend_of(local, namespace, context), selector, every, shown, output)
 
 
 @commands.command()

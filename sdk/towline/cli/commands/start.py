@@ -9,8 +9,10 @@ from towline.cli.options import (
     Exit,
     File,
     Format,
+    Labels,
     Local,
     Namespace,
+    NewName,
     NoCache,
     Output,
     Parameters,
@@ -29,6 +31,8 @@ commands = typer.Typer()
 def run(
     file: File,
     parameter: Parameters = None,
+    name: NewName = None,
+    label: Labels = None,
     workers: Workers = None,
     slots: Slots = None,
     no_cache: NoCache = False,
@@ -39,13 +43,16 @@ def run(
     from towline.cli import starting
     from towline.client.cache import CacheOptions
 
-    starting.run(file, parameter or [], CacheOptions(no_cache, refresh or []), workers, slots, output)
+    naming = starting.Naming(name, label or [])
+    starting.run(file, parameter or [], naming, CacheOptions(no_cache, refresh or []), workers, slots, output)
 
 
 @commands.command()
 def submit(
     file: File,
     parameter: Parameters = None,
+    name: NewName = None,
+    label: Labels = None,
     watch: Watch = False,
     no_cache: NoCache = False,
     refresh: Refresh = None,
@@ -57,8 +64,16 @@ def submit(
     from towline.cli import starting
     from towline.client.cache import CacheOptions
 
+    naming = starting.Naming(name, label or [])
     starting.submit(
-        file, parameter or [], CacheOptions(no_cache, refresh or []), watch, namespace, context, output
+        file,
+        parameter or [],
+        naming,
+        CacheOptions(no_cache, refresh or []),
+        watch,
+        namespace,
+        context,
+        output,
     )
 
 
@@ -74,7 +89,7 @@ def deploy(
         str | None, typer.Option(metavar="TZ", help="The zone of --cron. Default: UTC.")
     ] = None,
     parameter: Parameters = None,
-    local: Annotated[bool, typer.Option("--local", help="Store them on this machine.")] = False,
+    local: Local = False,
     namespace: Namespace = None,
     context: Context = None,
     output: Annotated[

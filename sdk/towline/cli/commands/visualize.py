@@ -13,7 +13,17 @@ from typing import Annotated
 
 import typer
 
-from towline.cli.options import Context, Local, Namespace, Output, Parameters, RunName, backend_of, find
+from towline.cli.options import (
+    Context,
+    Local,
+    Namespace,
+    Output,
+    Parameters,
+    RunName,
+    backend_of,
+    find,
+    is_from_environment,
+)
 from towline.errors import InvalidWorkflow, TowlineError
 
 commands = typer.Typer()
@@ -91,6 +101,7 @@ def report(
 
 @commands.command()
 def graph(
+    invocation: typer.Context,
     source: Annotated[
         str, typer.Argument(metavar="FILE|DISPATCH", help="A manifest, file.py:workflow, or a run's name.")
     ],
@@ -110,7 +121,8 @@ def graph(
     from towline.resources.problems import Invalid
 
     states = {}
-    is_file = not (local or namespace or context) and (_FILE.fullmatch(source) or os.path.isfile(source))
+    says_local = local and not is_from_environment(invocation, "local")
+    is_file = not (says_local or namespace or context) and (_FILE.fullmatch(source) or os.path.isfile(source))
     if is_file or loading.template_named(source):
         backend = partial(backend_of, local, namespace, context)
         with closing(loading.load(source, parameter or [], lambda _: backend())) as submission:
