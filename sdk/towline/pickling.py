@@ -7,6 +7,7 @@ second name. Pickles name the copy that made them, and are loaded with the copy 
 import io
 import pickle
 import sys
+from collections.abc import Iterable
 from functools import partial
 from typing import IO, Any
 
@@ -21,8 +22,8 @@ __all__ = ["Unpickler", "cloudpickle", "load", "loads"]
 class Unpickler(pickle.Unpickler):
     """Loads a class that cloudpickle copied as this process's own class, if it has one, unchanged."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        super().__init__(file)
+    def __init__(self, file: IO[bytes], buffers: Iterable[memoryview] = ()) -> None:
+        super().__init__(file, buffers=buffers)
         self._own: list[type] = []
 
     def find_class(self, module: str, name: str, /) -> Any:

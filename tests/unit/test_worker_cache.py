@@ -2,10 +2,12 @@
 
 from towline.data import encoded
 from towline.protocol import limits
+from towline.store.seals import Seals
 from towline_worker.storage.cache import Cache
+from towline_worker.storage.neighbours import Neighbours
 
 
-def test_objects_in_use_are_all_kept_but_only_so_many_are_reported(tmp_path, monkeypatch):
+async def test_objects_in_use_are_all_kept_but_only_so_many_are_reported(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "CACHED_OBJECTS", 3)
     known, sizes, pins = set(), [], set()
 
@@ -14,17 +16,17 @@ def test_objects_in_use_are_all_kept_but_only_so_many_are_reported(tmp_path, mon
         known.difference_update(message.removed)
         sizes.append(len(known))
 
-    def adopt(number):
+    async def adopt(number):
         (tmp_path / "new").write_text(str(number))
-        cache.adopt(digest := encoded.digest_of(str(number).encode()), tmp_path / "new", pins)
+        await cache.adopt(digest := encoded.digest_of(str(number).encode()), tmp_path / "new", pins)
         return digest
 
-    cache = Cache(tmp_path / "cache", limits.GIB, None, hear)
+    cache = Cache(tmp_path / "cache", limits.GIB, None, hear, Seals(""), Neighbours(tmp_path, "host"))
     for number in range(9):
-        adopt(number)
+        await adopt(number)
     assert len(list((tmp_path / "cache").iterdir())) == 9 and len(cache.digests()) == 3
     for number in range(9, 14):
         cache.release(pins)
-        assert adopt(number) in known
+        assert await adopt(number) in known
     assert max(sizes) == 3
     assert known == set(cache.digests()) == {path.name for path in (tmp_path / "cache").iterdir()}

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from towline.capture.decorated import building
+from towline.data import buffers
 from towline.pickling import cloudpickle
 from towline.protocol import limits
 
@@ -115,6 +116,9 @@ class _Hash:
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     walk: _Walk
+
+    def reducer_override(self, value: Any) -> Any:
+        return buffers.reduce_array(value) or super().reducer_override(value)
 
     def persistent_id(self, value: Any) -> Any:
         """What to write in place of `value`. Unlike `reducer_override`, this is asked about sets too."""

@@ -3,23 +3,21 @@
 import abc
 import base64
 import copy
-import hashlib
 import json
 import math
-import os
-import pickle
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from types import NoneType
-from typing import IO, Any
+from typing import Any
 
 from towline import pickling, sources
-from towline.data import encoded, equality, exceptions
+from towline.data import buffers, encoded, equality, exceptions, spool
 from towline.pickling import cloudpickle
 from towline.protocol import limits, references
 
@@ -39,6 +37,8 @@ _KEPT_BYTES = 128 * limits.MIB
 
 class Prefetcher(abc.ABC):
     """A `Fetch` that is told in advance which objects are needed, so that it can get several at once."""
+
+    maps = False  # whether large buffers are mapped from its files, which must then not change
 
     @abc.abstractmethod
     def __call__(self, digest: str) -> Path: ...
@@ -103,15 +103,16 @@ def encode_scalar(value: Any) -> str | None:
     return _dumps(value) if type(value) in (float, bool, NoneType) and _is_plain(value, 0) else None
 
 
-def decode(text: str, fetch: Fetch, path: Sequence[str | int] = ()) -> Any:
+def decode(text: str, fetch: Fetch, path: Sequence[str | int] = (), *, once: bool = False) -> Any:
     """The value or its part at `path`, as a copy that the caller may change.
 
-    `fetch` gives the file that holds an object. It is called only for those that the part needs.
+    `fetch` gives the file that holds an object. It is called only for those that the part needs. The
+    value stays loaded for the next call, unless the caller says that it wants a part only `once`.
     """
     if not path:
         return _parse(text, fetch)
     tree = _value_cache.get(text, len(text), lambda: json.loads(text))
-    return _decode_part(tree, tuple(path), fetch)
+    return _decode_part(tree, tuple(path), fetch, once)
 
 
 def decode_parsed(tree: Any, fetch: Fetch) -> Any:
@@ -176,7 +177,7 @@ def _scalar(value: Any) -> dict[str, Any]:
 def _store_if_large(text: str, value: Any, directory: Path, objects: dict[str, Path]) -> str:
     if len(text) <= limits.INLINE_VALUE_BYTES:
         return text
-    with _SpooledObject(directory) as sink:
+    with _spooling(directory) as sink:
         for start in range(0, len(text), limits.MIB):
             sink.write(text[start : start + limits.MIB].encode())
         notes = encoded.notes_on(text) | _length(value)
@@ -186,11 +187,12 @@ def _store_if_large(text: str, value: Any, directory: Path, objects: dict[str, P
 def _pickle(
     value: Any, directory: Path, objects: dict[str, Path], picks: Iterable[Sequence[str | int]]
 ) -> str:
-    with _SpooledObject(directory) as sink:
-        pickler = _Pickler(sink)
+    with _spooling(directory) as sink:
+        pickler = _Pickler(writer := buffers.Writer(sink))
         try:
             pickler.dump(value)
-        except (BadValue, OSError, MemoryError):
+            writer.finish()
+        except (BadValue, spool.LimitExceeded, OSError, MemoryError):
             raise
         except Exception as error:
             raise BadValue(f"a value of type {type(value).__name__} cannot be pickled: {error}") from error
@@ -210,7 +212,10 @@ def _identity(
     def notes_on(found: equality.Identity) -> dict[str, Any]:
         return {encoded.KEY: found.digest} | ({encoded.PATHS: found.paths} if found.paths else {})
 
-    whole = equality.identify(value, budget) if size <= _COMPARED_BYTES or pickler.holds_bytecode else None
+    by_bytes = (size > _COMPARED_BYTES and not pickler.holds_bytecode) or (
+        size >= limits.MAPPED_BYTES and _has_one_pickle(value)
+    )
+    whole = None if by_bytes else equality.identify(value, budget)
     notes = notes_on(whole) if whole else {}
     if pickler.paths and not whole:
         notes[encoded.PATHS] = sorted(pickler.paths)
@@ -224,10 +229,18 @@ def _identity(
     return notes
 
 
+def _has_one_pickle(value: Any) -> bool:
+    """Whether all values that equal this one have the same pickle, so that its digest tells them already."""
+    if type(value) in (bytes, bytearray):
+        return True
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and type(value) is numpy.ndarray and value.dtype.kind in "biufcmMSU"
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     holds_bytecode = False
 
-    def __init__(self, sink: "_SpooledObject") -> None:
+    def __init__(self, sink: buffers.Writer) -> None:
         from towline.capture import definitions  # many of a worker's processes never pickle
 
         super().__init__(sink, protocol=5)
@@ -239,6 +252,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.paths.add(path)
         elif isinstance(value, BaseException):
             return exceptions.reduce(value)
+        elif array := buffers.reduce_array(value):
+            return array
         elif isinstance(value, type) and (source := sources.digest_for(value)):
             self.holds_bytecode = True
             return sources.load_class, (
@@ -252,48 +267,16 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduced or super().reducer_override(value)
 
 
-class _SpooledObject:
-    """Holds what is written in memory while it is small enough to stay inline, and in a file after that."""
-
-    def __init__(self, directory: Path) -> None:
-        self.start = b""
-        self.size = 0
-        self._directory = directory
-        self._hash = hashlib.sha256()
-        self._file: IO[bytes] | None = None
-
-    def __enter__(self) -> "_SpooledObject":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._file:
-            Path(self._file.name).unlink(missing_ok=True)
-            self._file.close()
-
-    def write(self, chunk: bytes | pickle.PickleBuffer) -> None:
-        data = chunk.raw() if isinstance(chunk, pickle.PickleBuffer) else chunk
-        self.size += len(data)
-        if self.size > limits.OBJECT_BYTES:
-            raise TooLarge(
-                f"the value is larger than {limits.OBJECT_BYTES / limits.GIB:g} GiB, which is the limit; "
-                "produce it in parts with forEach, or write it to a volume and pass its path"
-            )
-        self._hash.update(data)
-        if self.size <= _INLINE_PICKLE_BYTES:
-            self.start += data
-            return
-        if self._file is None:
-            self._directory.mkdir(parents=True, exist_ok=True)
-            self._file = (self._directory / f"{os.urandom(16).hex()}.partial").open("wb")
-            self._file.write(self.start)
-        self._file.write(data)
-
-    def publish(self, objects: dict[str, Path]) -> dict[str, Any]:
-        assert self._file
-        self._file.close()
-        digest = self._hash.hexdigest()
-        objects[digest] = Path(self._file.name).replace(self._directory / digest)
-        return {"digest": digest, "size": self.size}
+@contextmanager
+def _spooling(directory: Path) -> Iterator[spool.Spool]:
+    try:
+        with spool.Spool(directory, _INLINE_PICKLE_BYTES) as sink:
+            yield sink
+    except spool.LimitExceeded:
+        raise TooLarge(
+            f"the value is larger than {limits.OBJECT_BYTES / limits.GIB:g} GiB, which is the limit; "
+            "produce it in parts with forEach, or write it to a volume and pass its path"
+        ) from None
 
 
 class _ValueCache:
@@ -356,13 +339,26 @@ def _build(tree: Any, fetch: Fetch) -> Any:
         return _parse(fetch(body["digest"]).read_text("utf-8"), fetch)
     if body.get("format") == encoded.INPUT:
         return fetch.stage(body) if isinstance(fetch, Prefetcher) else Path(body["path"])
-    return _unpickle(body, fetch)
+    return _unpickle(body, fetch, mapped=_maps(fetch))
 
 
-def _decode_part(tree: Any, path: references.Path, fetch: Fetch) -> Any:
+def _maps(fetch: Fetch) -> bool:
+    return isinstance(fetch, Prefetcher) and fetch.maps
+
+
+def _is_quick_to_map(body: dict[str, Any], fetch: Fetch) -> bool:
+    """Whether a pickle is so largely buffers that mapping it anew costs less than copying a part of it."""
+    if not (_maps(fetch) and body.get("format") == "pickle" and body["size"] > limits.MAPPED_BYTES):
+        return False
+    return buffers.copied_bytes(fetch(body["digest"])) < int(body["size"]) // 64
+
+
+def _decode_part(tree: Any, path: references.Path, fetch: Fetch, once: bool) -> Any:
     for position in range(len(path)):
         while marker := encoded.marker_of(tree):
             body = tree[marker]
+            if once and marker == encoded.STORED and _is_quick_to_map(body, fetch):
+                return _descend(_unpickle(body, fetch, mapped=True), path, position, len(path))
             tree = body if marker == encoded.LITERAL else _load_cached(body, fetch)
             if marker == encoded.LITERAL or body.get("format") != "json":
                 return _copy(_descend(tree, path, position, len(path)))
@@ -392,7 +388,7 @@ def _load_cached(body: dict[str, Any], fetch: Fetch) -> Any:
     return _value_cache.get(key, body["size"], lambda: _unpickle(body, fetch))
 
 
-def _unpickle(body: dict[str, Any], fetch: Fetch) -> Any:
+def _unpickle(body: dict[str, Any], fetch: Fetch, *, mapped: bool = False) -> Any:
     if (kind := body.get("format", "pickle")) != "pickle":
         raise VersionMismatch(
             f"this Towline reads no value in the format {kind!r}; if a later one wrote it, upgrade"
@@ -407,8 +403,7 @@ def _unpickle(body: dict[str, Any], fetch: Fetch) -> Any:
     try:
         if "data" in body:
             return pickling.loads(base64.b64decode(body["data"]))
-        with fetch(body["digest"]).open("rb") as file:
-            return pickling.load(file)
+        return buffers.load(fetch(body["digest"]), mapped=mapped)
     except ModuleNotFoundError as error:
         raise MissingModule(
             f"this value needs the module {error.name!r}, which is not installed where it is being loaded; "

@@ -32,6 +32,7 @@ SOURCE_BYTES = 512 * KIB
 INLINE_PAYLOAD_BYTES = 512 * KIB
 UNPACKED_BYTES = 256 * MIB  # a packed graph or a code bundle, once unpacked
 INLINE_VALUE_BYTES = 4 * KIB  # a larger value goes to the store
+MAPPED_BYTES = 256 * KIB  # a smaller buffer in a pickle is quicker to copy than to map
 ITEM_BYTES = 64 * KIB  # of an item that a client adds, with its large parts in the store
 DECISION_BYTES = 2 * KIB  # of an approver's value, so that the result stays inline
 OBJECT_BYTES = 5 * GIB  # the most that S3 takes in one PUT

@@ -326,6 +326,7 @@ class Hello(Message):
     prepared: dict[str, str | None] = {}  # setups that have ended, each with its error
     draining: bool = False  # it was cordoned, or got SIGTERM
     linked_at: float = 0.0  # when an operator first welcomed it
+    volume: str = ""  # workers that name the same one take each other's objects as hard links
 
 
 class Started(Message):

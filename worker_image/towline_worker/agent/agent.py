@@ -10,6 +10,7 @@ from towline_worker.execution.attempt import Attempt
 from towline_worker.execution.setups import Setup
 from towline_worker.execution.slots import Slots
 from towline_worker.processes.owners import Owner
+from towline_worker.storage.neighbours import volume_of
 
 log = logging.getLogger(__name__)
 
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 class Agent:
     def __init__(self, components: Components) -> None:
         self._components = components
+        self._volume = volume_of(components.settings)
         self._link = components.link
         self._slots = Slots(components.settings, components.link)
         self._dispatches: dict[str, Owner] = {}
@@ -63,6 +65,7 @@ class Agent:
             prepared={owner.id: owner.setup_error for owner in setups if not owner.is_preparing},
             draining=self._cordoned,
             linked_at=self._linked_at,
+            volume=self._volume,
         )
 
     def welcomed(self) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import aiohttp
 
+from towline.store.seals import Seals
 from towline_worker.agent.agent import Agent
 from towline_worker.execution.activity import Components
 from towline_worker.execution.counters import Counters
@@ -28,6 +29,7 @@ from towline_worker.settings import Settings
 from towline_worker.storage.bundles import Bundles
 from towline_worker.storage.cache import Cache
 from towline_worker.storage.logs import Logs
+from towline_worker.storage.neighbours import Neighbours, boot_id
 from towline_worker.storage.sources import Sources
 from towline_worker.storage.store import Store
 
@@ -77,7 +79,11 @@ def _assemble(
     bucket_session: aiohttp.ClientSession,
 ) -> Components:
     link, store = Link(settings, session), Store(settings, session, bucket_session)
-    cache = Cache(directory / "cache", settings.cache_bytes, store, link.send)
+    neighbours = Neighbours(directory, settings.host)
+    asyncio.get_running_loop().run_in_executor(None, neighbours.remove_dead)
+    # A seal holds for one engine or cluster, and until the host restarts: a cache is not synced to disk.
+    seals = Seals(f"{settings.url} {boot_id()}")
+    cache = Cache(directory / "cache", settings.cache_bytes, store, link.send, seals, neighbours)
     return Components(
         settings=settings,
         directory=directory,

@@ -22,7 +22,7 @@ from towline_worker.processes.span_export import SpanExport
 from towline_worker.runner.protocol import Done, Order, Report
 from towline_worker.settings import Settings
 from towline_worker.storage.bundles import BadBundle, Bundles
-from towline_worker.storage.cache import Cache
+from towline_worker.storage.cache import Cache, Entry
 from towline_worker.storage.logs import Logs
 from towline_worker.storage.sources import Sources
 from towline_worker.storage.store import TransferRejected, transfer_concurrently
@@ -68,6 +68,7 @@ class Activity:
         self.process: Process | None = None
         self.shared = False  # whether another task ran on the worker at the same time
         self._pins: set[str] = set()
+        self._mappable: dict[str, Entry] = {}  # the large objects that its process has been given
         self._oom_kills = 0
 
     def write(self, output: bytes) -> None:
@@ -83,11 +84,14 @@ class Activity:
         if "count" in question:
             assert self.process and self.process.owner
             return await self.components.counters.next(self.process.owner, *question["count"])
-        digest = question["fetch"]
+        digest, cache = question["fetch"], self.components.cache
         try:
-            return str(await self.components.cache.fetch(self.owner.id, digest, self._pins, self.stalled))
+            path = await cache.fetch(self.owner.id, digest, self._pins, self.stalled)
         except TransferRejected as error:
             raise TransferRejected(f"the object {digest[:64]} cannot be fetched: {error}") from None
+        if (entry := cache.entry(digest)).size >= limits.MAPPED_BYTES:
+            self._mappable.setdefault(digest, entry)
+        return str(path)
 
     async def prefetch(self, digests: list[str]) -> None:
         async def fetch(digest: str) -> None:
@@ -175,6 +179,7 @@ class Activity:
             "scheduled_time": owner.scheduled_time,
             "worker": settings.worker,
             "host": settings.host,
+            "local_store": settings.watch_stdin,
             "parameters": owner.parameters,
             "code": {
                 "id": code.id,

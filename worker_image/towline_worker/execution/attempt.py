@@ -107,6 +107,12 @@ class Attempt(Activity):
         except ActivityFailed as failed:
             outcome.failure = self._with_last_lines(failed.failure)
             outcome.shared = self.shared and failed.failure.reason == "OutOfMemory"
+        if self._mappable and (damaged := await self.components.cache.find_damaged(self._mappable)):
+            # The task may have read other bytes through its map, or been killed by SIGBUS.
+            outcome.failure = wire.Failure(
+                "BadInput", f"the object {damaged} was damaged while it was in use"
+            )
+            done = {}
         outcome.ended = max(time.time(), self.started)
         self._note_stages(outcome)
         self.unpin()
@@ -371,7 +377,7 @@ class Attempt(Activity):
         try:
             async with self._until_stopped(None):
                 for digest in digests:
-                    cache.adopt(digest, Path(self._path(kind), digest), self._pins)
+                    await cache.adopt(digest, Path(self._path(kind), digest), self._pins)
                 await transfer_concurrently(
                     lambda each: cache.upload(self.owner.id, each, self.stalled), digests
                 )

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from towline_worker.image.pythons import Python
 from towline_worker.runner import process_tree
+from towline_worker.runner.protocol import HUGE_PAGES, TUNABLES_VARIABLE
 
 # If the agent dies, its pipe to this shell closes, and the shell kills the PIDs in the last line it read.
 _WATCHDOG = 'while read -r line; do pids=$line; done; [ -z "$pids" ] || exec "$0" -I -S "$1" $pids'
@@ -45,7 +46,7 @@ class Children:
             stdout=output,
             stderr=output,
             pass_fds=[channel, batch_socket],
-            env=self.python.environment,
+            env={TUNABLES_VARIABLE: HUGE_PAGES} | self.python.environment,
             start_new_session=True,
         )
         return self._watch(process, on_exit)

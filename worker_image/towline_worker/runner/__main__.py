@@ -14,12 +14,15 @@ from towline import context
 from towline_worker.runner import process_tree
 from towline_worker.runner.batch_socket import BatchClient
 from towline_worker.runner.channel import Channel
+from towline_worker.runner.protocol import HUGE_PAGES, TUNABLES_VARIABLE
 from towline_worker.runner.serving import Server
 
 
 def main() -> None:
     batch_socket, channel = BatchClient(int(sys.argv.pop())), Channel(int(sys.argv.pop()))
     process_tree.adopt_orphans()
+    if os.environ.get(TUNABLES_VARIABLE) == HUGE_PAGES:  # it is not for the programs that tasks start
+        del os.environ[TUNABLES_VARIABLE]
     with suppress(OSError):  # when memory runs out, the kernel should choose a task, not the agent
         Path("/proc/self/oom_score_adj").write_text("1000")
     for stream in (sys.stdout, sys.stderr):

@@ -34,6 +34,7 @@ class Resolver:
         self._assign: WireDict = order.get("assign", {})
         self._secrets = order.get("secrets", {})
         self._fetch = fetch
+        self._is_plain = "index" not in self._assign  # or else the next item needs the same parts
 
     def prefetch_inputs(self, templates: Templates) -> None:
         """Ask the agent to download concurrently the stored inputs that the task uses whole."""
@@ -66,9 +67,9 @@ class Resolver:
     def _resolve(self, reference: Reference) -> Any:
         kind, target, path = reference.kind, reference.target, reference.path
         if kind == "$from":
-            return values.decode(self._task["inputs"][target], self._fetch, path)
+            return values.decode(self._task["inputs"][target], self._fetch, path, once=self._is_plain)
         if kind == "$value":
-            return values.decode(target, self._fetch, path)
+            return values.decode(target, self._fetch, path, once=self._is_plain)
         if kind == "$param":
             return references.pick(self.value(json.loads(self._parameters[target])), path)
         if kind == "$secret":

@@ -40,13 +40,13 @@ class CallLoader:
             self._initialize(initializer, loader)
         return namespaces.enter(self._function(function, modules, loader)), rest
 
-    def arguments(self, rest: list[Any]) -> tuple[list[Any], dict[str, Any]]:
+    def arguments(self, rest: list[Any], fetch: values.Fetch) -> tuple[list[Any], dict[str, Any]]:
         args, kwargs, inputs = rest
         if inputs:
-            call_inputs.current[:] = values.decode_parsed(inputs, self._fetch)
+            call_inputs.current[:] = values.decode_parsed(inputs, fetch)
         try:
-            named = dict(values.decode_parsed(kwargs, self._fetch)) if kwargs else {}
-            return values.decode_parsed(args, self._fetch), named
+            named = dict(values.decode_parsed(kwargs, fetch)) if kwargs else {}
+            return values.decode_parsed(args, fetch), named
         finally:
             call_inputs.current.clear()
 

@@ -81,8 +81,9 @@ class Channel:
 class Objects(values.Prefetcher):
     """Fetches stored objects through the agent."""
 
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
+    def __init__(self, channel: Channel, *, maps: bool = False) -> None:
+        """Only what lasts for one attempt may be mapped, since the agent watches the files only that long."""
+        self._channel, self.maps = channel, maps
 
     def __call__(self, digest: str) -> Path:
         return self._channel.fetch(digest)

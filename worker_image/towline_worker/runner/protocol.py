@@ -11,6 +11,9 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 CLOSING = ".closing"  # suffix of a file that tells the span exporter to flush and exit
 DEVICES_VARIABLE = "CUDA_VISIBLE_DEVICES"
+# With this, glibc's malloc asks for transparent huge pages, as NumPy does. Faulting in a large `bytes` or
+# `str` in small pages takes several times as long as filling it.
+TUNABLES_VARIABLE, HUGE_PAGES = "GLIBC_TUNABLES", "glibc.malloc.hugetlb=0x1"
 
 # A struct of `towline.protocol.wire`, without the fields that have their default value.
 WireDict = dict[str, Any]
@@ -42,6 +45,7 @@ class OwnerInfo(TypedDict):
     scheduled_time: str | None
     worker: str
     host: str | None
+    local_store: bool  # results enter the store as hard links
     parameters: dict[str, str]
     code: Code
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from towline.context import TaskMetadata
-from towline.data import archives, encoded, values
+from towline.data import archives, encoded, spool, values
 from towline.executors import Command, CommandFailed, Executor, TaskCancelled
 from towline.executors.base import interrupt
 from towline.protocol import limits, names
@@ -41,7 +41,7 @@ class Server:
 
     def __init__(self, channel: Channel, batch_socket: BatchClient) -> None:
         self._channel, self._batch_socket = channel, batch_socket
-        self._fetch = Objects(channel)
+        self._fetch, self._fetch_arguments = Objects(channel), Objects(channel, maps=True)
         self._process_state = ProcessState()
         self._directories = WorkingDirectories()
         self._calls = CallLoader(self._fetch, self._process_state, self._note_initialized)
@@ -142,6 +142,7 @@ class Server:
             self._redactor.learn(order["secrets"].values())
         if "owner" in order:
             self._owner = order["owner"]
+            spool.eager_writeback = self._owner["local_store"]
             if tracing := self._owner["tracing"]:
                 os.environ.update(tracing["variables"])
                 self._process_state.save_baseline()
@@ -195,7 +196,7 @@ class Server:
         templates = self._templates = self._templates or Templates(task["invocation"], task.get("env", {}))
         task_metadata = metadata.for_attempt(self._owner, task, order)
         self._tracing.enter(task_metadata["traceparent"])
-        resolver = Resolver(self._owner["parameters"], task, order, self._fetch)
+        resolver = Resolver(self._owner["parameters"], task, order, self._fetch_arguments)
         env = {name: resolver.text(value, f"env {name}") for name, value in templates.env.items()}
         if "resolve_env" in order:
             done["result"] = json.dumps(env, sort_keys=True)
@@ -235,7 +236,7 @@ class Server:
         if "watch_index" in task:
             task_metadata = IndexWatch(task_metadata)
         if carried:
-            call = carried[0], *self._calls.arguments(carried[1])
+            call = carried[0], *self._calls.arguments(carried[1], self._fetch_arguments)
         else:
             call = _bind(function, templates, resolver, task_metadata, env, task)
 

@@ -12,7 +12,9 @@ from weakref import WeakValueDictionary
 
 from towline.protocol import limits, wire
 from towline.store import layout
+from towline.store.seals import Seals, Stamp, stamp_of
 from towline_worker.runner.directories import remove_directory
+from towline_worker.storage.neighbours import Neighbours
 from towline_worker.storage.store import OnStall, Store, TransferRejected, retry_transfer
 
 _DOWNLOADS = 3  # tries for an object that arrives damaged
@@ -20,21 +22,32 @@ _MEASURABLE_BYTES = limits.MIB  # a smaller download says more about latency tha
 
 
 @dataclass(slots=True)
-class _Entry:
+class Entry:
     size: int
+    stamp: Stamp | None = None  # of an object's file, when it was last known to be whole
+    is_damaged: bool = False  # and so no longer in the cache
     stored_for: str | None = None  # the Dispatch last known to have it in the store
 
 
 class Cache:
     """A method that takes `pins` adds the digest to it. The file then stays until `release(pins)`."""
 
-    def __init__(self, directory: Path, bound: int, store: Store, report: Callable[[wire.Cached], None]):
+    def __init__(
+        self,
+        directory: Path,
+        bound: int,
+        store: Store,
+        report: Callable[[wire.Cached], None],
+        seals: Seals,
+        neighbours: Neighbours,
+    ):
         directory.mkdir()
         self._directory = directory
         self._bound = bound
         self._store = store
         self._report = report
-        self._entries: dict[str, _Entry] = {}  # least recently used first
+        self._seals, self._neighbours = seals, neighbours
+        self._entries: dict[str, Entry] = {}  # least recently used first
         self._listed: set[str] = set()  # the digests reported to the operator, which are limited in number
         self._size = 0
         self._pins: Counter[str] = Counter()
@@ -46,15 +59,28 @@ class Cache:
     async def fetch(self, dispatch: str, digest: str, pins: set[str], on_stall: OnStall) -> Path:
         """Return the object's file, waiting while the store is unavailable. Raises `TransferRejected`."""
         self._pin(digest, pins)
-        if digest not in self._entries:
+        if not self._is_intact(digest):
             await retry_transfer(lambda: self._download(dispatch, digest), on_stall)
         return self._directory / digest
 
-    def adopt(self, digest: str, file: Path, pins: set[str]) -> None:
+    async def adopt(self, digest: str, file: Path, pins: set[str]) -> None:
         """Move a file that a task has written into the cache."""
         self._pin(digest, pins)
-        if digest not in self._entries:
+        if not await self._check(digest):
+            self._seals.seal(file, digest)
             self._add(digest, file)
+
+    async def find_damaged(self, used: dict[str, Entry]) -> str | None:
+        """Which of these pinned objects has been damaged since its `entry` was taken."""
+        for digest, entry in list(used.items()):
+            if self._entries.get(digest) is entry:
+                await self._check(digest)
+            if entry.is_damaged:
+                return digest
+        return None
+
+    def entry(self, digest: str) -> Entry:
+        return self._entries[digest]
 
     def find(self, name: str, pins: set[str]) -> Path | None:
         """What `keep` was given under this name, if it is still here."""
@@ -65,7 +91,7 @@ class Cache:
         """Move a file or directory that is not of the store into the cache. The name looks like a digest."""
         self._pin(name, pins)
         kept = path.replace(self._directory / name)
-        self._entries[name] = _Entry(size)
+        self._entries[name] = Entry(size)
         self._size += size
         self._evict(self._bound)
         return kept
@@ -95,15 +121,34 @@ class Cache:
         if entry := self._entries.pop(digest, None):
             self._entries[digest] = entry
 
+    def _is_intact(self, digest: str) -> bool:
+        """Whether the object is here, and its file has not changed since it was last checked."""
+        entry = self._entries.get(digest)
+        return entry is not None and entry.stamp == stamp_of(self._directory / digest)
+
+    async def _check(self, digest: str) -> bool:
+        """Whether the object is here and whole. A file that is not is dropped."""
+        if digest not in self._entries or self._is_intact(digest):
+            return digest in self._entries
+        path, entry = self._directory / digest, self._entries[digest]
+        if await asyncio.to_thread(self._seals.verify, path, digest):  # another run may have sealed it anew
+            entry.stamp = stamp_of(path)
+            return True
+        entry.is_damaged = True
+        if self._entries.get(digest) is entry:
+            self._remove([digest])
+        return False
+
     async def _download(self, dispatch: str, digest: str) -> None:
-        async with self._locks.setdefault(digest, asyncio.Lock()):
-            if digest in self._entries:
+        async with self._locks.setdefault(digest, asyncio.Lock()), self._neighbours.taking_turns(digest):
+            if await self._check(digest):
                 return
-            for _ in range(_DOWNLOADS):
-                draft, began = self._directory / f"{os.urandom(16).hex()}.partial", time.monotonic()
+            for attempt in range(_DOWNLOADS):
+                draft = self._directory / f"{os.urandom(16).hex()}.partial"
                 try:
-                    if await self._store.get(dispatch, layout.object_name(digest), draft) == digest:
-                        self._add(digest, draft, time.monotonic() - began).stored_for = dispatch
+                    if not attempt and await self._take_from_neighbour(digest, draft):
+                        return
+                    if await self._take_from_store(dispatch, digest, draft):
                         return
                 except OSError as error:
                     if error.errno == errno.ENOSPC:
@@ -113,9 +158,30 @@ class Cache:
                     draft.unlink(missing_ok=True)
         raise TransferRejected("its content does not match its digest, so the store's copy is damaged")
 
-    def _add(self, digest: str, file: Path, seconds: float | None = None) -> _Entry:
-        entry = _Entry(file.replace(self._directory / digest).stat().st_size)
-        self._entries[digest] = entry
+    async def _take_from_neighbour(self, digest: str, draft: Path) -> bool:
+        if not self._neighbours.link(self._directory / digest, draft):
+            return False
+        if is_whole := await asyncio.to_thread(self._seals.verify, draft, digest):
+            self._add(digest, draft)
+        draft.unlink(missing_ok=True)
+        return is_whole
+
+    async def _take_from_store(self, dispatch: str, digest: str, draft: Path) -> bool:
+        began = time.monotonic()
+        found = await self._store.get(dispatch, layout.object_name(digest), draft)
+        if found == digest:
+            self._seals.seal(draft, digest)
+        elif found or not await asyncio.to_thread(self._seals.verify, draft, digest):
+            return False
+        self._add(digest, draft, time.monotonic() - began).stored_for = dispatch
+        return True
+
+    def _add(self, digest: str, file: Path, seconds: float | None = None) -> Entry:
+        if digest in self._entries:  # a task has written it meanwhile
+            return self._entries[digest]
+        stamp = stamp_of(file.replace(self._directory / digest))
+        assert stamp
+        entry = self._entries[digest] = Entry(stamp[0], stamp)
         self._size += entry.size
         bandwidth = entry.size / seconds if seconds and entry.size >= _MEASURABLE_BYTES else None
         self._evict(self._bound)
@@ -126,14 +192,18 @@ class Cache:
 
     def _evict(self, bound: int) -> None:
         removed: list[str] = []
+        size = self._size
         for digest, entry in self._entries.items():
-            if self._size <= bound and len(self._entries) - len(removed) <= limits.CACHED_OBJECTS:
+            if size <= bound and len(self._entries) - len(removed) <= limits.CACHED_OBJECTS:
                 break
             if digest not in self._pins:
                 removed.append(digest)
-                self._size -= entry.size
+                size -= entry.size
+        self._remove(removed)
+
+    def _remove(self, removed: list[str]) -> None:
         for digest in removed:
-            del self._entries[digest]
+            self._size -= self._entries.pop(digest).size
             self._delete(self._directory / digest)
         if listed := [digest for digest in removed if digest in self._listed]:
             self._listed.difference_update(listed)

@@ -107,11 +107,12 @@ class Store:
             async with self._request("PUT", url, body, headers | {"Content-Length": str(size)}):
                 pass
 
-    async def get(self, dispatch: str, name: str, target: Path) -> str:
-        """Write the object to `target`, and return the digest of what was written."""
+    async def get(self, dispatch: str, name: str, target: Path) -> str | None:
+        """Put the object at `target`. Returns the digest of a download; a local file is not read."""
         url, _ = await self._locate(dispatch, name, "GET")
         if url.startswith("file:"):
-            return await asyncio.to_thread(_take_file, _path_of(url), target)
+            await asyncio.to_thread(_take_file, _path_of(url), target)
+            return None
         digest = hashlib.sha256()
 
         def write(file: IO[bytes], chunk: bytes) -> None:
@@ -197,13 +198,11 @@ def _path_of(url: str) -> Path:
     return Path(unquote(urlsplit(url).path, errors="surrogateescape"))
 
 
-def _take_file(source: Path, target: Path) -> str:
-    """Link or copy a file out of a local store, and return its digest."""
+def _take_file(source: Path, target: Path) -> None:
+    """Link or copy a file out of a local store."""
     if not source.exists():
         raise TransferRejected("the store has no such object")
     try:
         os.link(source, target)
     except OSError:
         shutil.copyfile(source, target)
-    with target.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
