@@ -127,6 +127,7 @@ class SimulatedWorker:
             prepared=dict(self.prepared),
             draining=self.draining,
             linked_at=self.connected_at or 0.0,
+            volume=self.world.volume,
         )
 
     def say(self, message):
@@ -294,10 +295,13 @@ class SimulatedWorker:
             return
         inputs = {
             d: size
-            for value in held.task.inputs.values()
+            for value in (*held.task.inputs.values(), held.assign.item or "")
             for d, size in encoded.stored_objects(value).items()
         }
-        fetch = sum(size for digest, size in inputs.items() if digest not in self.cached) / BANDWIDTH
+        caches = [each.cached for each in self.world.pods.values() if each.alive and self.world.volume]
+        missing = (digest for digest in inputs if not any(digest in each for each in (self.cached, *caches)))
+        fetch = (size := sum(inputs[digest] for digest in missing)) / BANDWIDTH
+        self.world.fetched_bytes += size
         self._cache(inputs)
         failure = "Exception" if held.assign.attempt <= held.behaviour("fails", 0) else None
         if sum(each.behaviour("memory", 0) for each in self.running) > self.memory:

@@ -111,6 +111,8 @@ class World(Api):
         self.unreachable = set()  # workers that are cut off
         self.pod_problem = None
         self.protocol = wire.PROTOCOL  # of new workers
+        self.volume = ""  # if set, all workers have their caches on it
+        self.fetched_bytes = 0
         self.webhook = {}  # the behaviour of notifications, as of a task
         self.objects = {}  # what is at each of the users' URLs
         self.taints, self.deleting_hosts = {}, set()

@@ -53,6 +53,7 @@ class Job:
     index: int | None
     state: JobState = JobState.NEW  # changed only by `move_to`
     needs: Needs = PLAIN
+    own_objects: dict[str, int] | None = None  # its node's objects with those of its item, if that has any
 
     # Retries
     attempt: int = 1
@@ -108,6 +109,11 @@ class Job:
         self.state = state
         if state is JobState.FINISHED:
             self.node.jobs.pop(self.index, None)
+
+    @property
+    def objects(self) -> dict[str, int] | None:
+        """The size of each stored object that it reads."""
+        return self.own_objects or self.node.inputs.objects
 
     @property
     def child_key(self) -> Key:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -73,6 +74,7 @@ class Pool:
     unprepared: dict[Worker, None] = field(default_factory=dict)  # they lack the pool's setup
     unreported: int = 0  # how many have yet to report to this operator
     hosts_prepared: set[tuple[str, str | None]] = field(default_factory=set)  # by setup and host
+    volumes: dict[str, Counter[str]] = field(default_factory=dict)  # how many workers there have each object
 
     # Scaling
     warm: bool = False  # it has had enough ready workers for its first task

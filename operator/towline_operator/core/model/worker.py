@@ -41,6 +41,7 @@ class WorkerHealth:
     gated: bool = False  # a scheduling gate holds its pod
     ready_at: float | None = None  # when it first was ready
     cached: set[str] = field(default_factory=set)  # the digests of the objects on its disk
+    volume: str = ""  # on which that cache lies, if it has said
 
 
 @dataclass(slots=True)

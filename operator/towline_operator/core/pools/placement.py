@@ -52,7 +52,7 @@ def _place_head(state: State, queue: JobQueue, reserved: set[Worker]) -> bool:
     else:
         big = capacity.is_big(pool, job.needs)
         options = [worker for worker in free if capacity.copies_now(worker, job.needs)] if big else free
-        if not (job.needs.free_slot or big) and (not options or node.inputs.objects):
+        if not (job.needs.free_slot or big) and (not options or job.objects):
             options = options + _eligible(state, job, pool.with_queue_room, reserved)
         if options:
             worker = _best(state, job, options)
@@ -86,7 +86,11 @@ def _top_up(state: State, queue: JobQueue, worker: Worker) -> None:
     pool = worker.pool
     for _ in range(min(_TOP_UP_JOBS, queues.size(queue) // (2 * len(pool.workers)))):
         job = queues.head(queue) if queue.count and worker in pool.with_queue_room else None
-        if job is None or job.node.inputs.objects or not holds.allows(job, worker):
+        if (
+            job is None
+            or (job.objects and estimates.transfer(state, worker, job))
+            or not holds.allows(job, worker)
+        ):
             return
         assignments.assign(state, job, worker)
         if not capacity.is_brief(job):
@@ -100,9 +104,7 @@ def _eligible(
     node = job.node
     allowed = (w for w in workers if w not in reserved and eligibility.why_ineligible(state, w, job) is None)
     has_setup = node.needs_setup
-    selective = (
-        everyone or has_setup or node.inputs.objects or node.task.placement.preferred or job.needs.amounts
-    )
+    selective = everyone or has_setup or job.objects or node.task.placement.preferred or job.needs.amounts
     found = list(allowed if selective or job.needs.alone else islice(allowed, _SAMPLE))
     if has_setup:
         assert job.queue
@@ -124,7 +126,7 @@ def _best(state: State, job: Job, options: list[Worker]) -> Worker:
         liked = eligibility.preference(state, worker, job.node) if worker.load < worker.slots else 0
         return (
             -liked,
-            estimates.wait(state, worker) + estimates.transfer(state, worker, job.node),
+            estimates.wait(state, worker) + estimates.transfer(state, worker, job),
             worker.load,
             worker.key not in state.outbox,  # a chain's next task then shares a frame with `Recorded`
         )

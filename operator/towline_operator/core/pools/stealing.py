@@ -58,8 +58,8 @@ def _may_take(state: State, thief: Worker, job: Job) -> bool:
 
 def gain(state: State, job: Job, wait: float, thief: Worker) -> float:
     """How much sooner a job would finish on a thief."""
-    here = wait + estimates.transfer(state, job.worker, job.node)
-    return here - (LATENCY + estimates.wait(state, thief) + estimates.transfer(state, thief, job.node))
+    here = wait + estimates.transfer(state, job.worker, job)
+    return here - (LATENCY + estimates.wait(state, thief) + estimates.transfer(state, thief, job))
 
 
 def _steal_order(state: State, job: Job, thieves: list[Worker]) -> tuple[int, float, queues.Rank]:
@@ -69,7 +69,7 @@ def _steal_order(state: State, job: Job, thieves: list[Worker]) -> tuple[int, fl
     pool's queue.
     """
     node = job.node
-    transfer = min(estimates.transfer(state, thief, node) for thief in thieves) if node.inputs.objects else 0
+    transfer = min(estimates.transfer(state, thief, job) for thief in thieves) if job.objects else 0
     ratio = estimates.duration(state, node) / transfer if transfer else math.inf
     return -node.priority, -ratio, queues.rank(job)
 
@@ -127,10 +127,10 @@ def steal(state: State, pool: Pool, *, thorough: bool) -> None:
         victim = job.worker
         assert victim
         wait -= relieved[victim] * job.cost / victim.slots
-        if wait <= LATENCY and not job.node.inputs.objects:
+        if wait <= LATENCY and not job.objects:
             continue
         allowed = (thief for thief in thieves if _has_room(thief, job) and _may_take(state, thief, job))
-        selective = job.node.inputs.objects or job.node.task.placement.preferred
+        selective = job.objects or job.node.task.placement.preferred
         able = list(allowed if selective else islice(allowed, _THIEVES_PER_JOB))
         if not able:
             for thief in (each for each in thieves if not eligibility.why_ineligible(state, each, job)):
@@ -188,7 +188,7 @@ def reclaim(state: State, pool: Pool) -> None:
             continue
         wait = min((estimates.remaining(state, job) for job in jobs[: victim.slots]), default=0.0)
         for job in jobs[victim.slots :]:
-            elsewhere = 2 * estimates.duration(state, job.node) + estimates.transfer(state, None, job.node)
+            elsewhere = 2 * estimates.duration(state, job.node) + estimates.transfer(state, None, job)
             overtaken = job.sequence < pool.last_started and wait > elsewhere + capacity.SHORT_SECONDS
             if overtaken and _movable(job) and _would_finish_sooner_elsewhere(state, job, wait):
                 assignments.stop_prefetching(victim)

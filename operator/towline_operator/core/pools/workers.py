@@ -12,7 +12,7 @@ from towline_operator.core.model.pool import Pool
 from towline_operator.core.model.state import State
 from towline_operator.core.model.worker import Link, Worker, WorkerPhase
 from towline_operator.core.persistence import counters
-from towline_operator.core.pools import stealing
+from towline_operator.core.pools import caches, stealing
 from towline_operator.core.queue import capacity, estimates, queues, throttles
 from towline_operator.core.telemetry import notices
 
@@ -20,7 +20,6 @@ SILENCE_SECONDS = 30.0
 _LONGEST_BACKOFF = 60.0
 _LATEST_TIME = 1e11  # beyond this, a time cannot be written as a date
 _ROUNDING = 1e-5
-_DIGEST_CHARS = 64
 _ADDRESS_CHARS = 253
 
 
@@ -91,8 +90,9 @@ def _handle_hello(state: State, worker: Worker, hello: wire.Hello) -> None:
     worker.capacity = {
         name: has for name, has in hello.capacity.items() if name in capacity.MEASURED and 0 < has < math.inf
     }
-    worker.protocol, worker.health.cached = hello.protocol, set()
-    _note_cached(worker, hello.cached)
+    worker.protocol = hello.protocol
+    caches.reset(worker, hello.volume)
+    caches.add(worker, hello.cached)
     state.send(worker, wire.Welcome(state.config.epoch, hello.protocol))
     if hello.draining and not worker.retiring:
         worker.health.phase = WorkerPhase.RETIRING
@@ -104,12 +104,6 @@ def _handle_hello(state: State, worker: Worker, hello: wire.Hello) -> None:
     if worker.retiring:
         state.send(worker, wire.Cordon())
     _check_setup(state, worker)
-
-
-def _note_cached(worker: Worker, digests: list[str]) -> None:
-    """The list only guides placement, so what does not fit is left out."""
-    room = limits.CACHED_OBJECTS - len(worker.health.cached)
-    worker.health.cached.update(each for each in digests[:room] if len(each) <= _DIGEST_CHARS)
 
 
 def _valid_time(state: State, reported: float) -> float:
@@ -154,8 +148,8 @@ def _handle(state: State, worker: Worker, message: wire.FromWorker) -> None:
             setups.prepared(state, worker, message.setup, message.error)
             _check_setup(state, worker)
         case wire.Cached():
-            worker.health.cached.difference_update(message.removed)
-            _note_cached(worker, message.added)
+            caches.remove(worker, message.removed)
+            caches.add(worker, message.added)
             if message.bandwidth and 1 <= message.bandwidth < math.inf:
                 state.bandwidth = estimates.blend(state.bandwidth, message.bandwidth)
         case wire.Stalled() if job := worker.assigned.held.get(message.id):
@@ -268,6 +262,7 @@ def ended(state: State, event: WorkerEnded) -> None:
         return
     pool = worker.pool
     del pool.workers[worker.name]
+    caches.reset(worker)
     pool.unreported -= worker.unreported
     started_up = worker.unreported or (worker.has_connected and wire.POOL_SETUP not in worker.setup.running)
     if not started_up and not worker.retiring:

@@ -49,15 +49,16 @@ def remaining(state: State, job: Job) -> float:
     return max(UNKNOWN_SECONDS, elapsed) if known is None else abs(known - elapsed)
 
 
-def transfer(state: State, worker: Worker | None, node: Node) -> float:
-    """The seconds that a worker (None: one with an empty cache) needs to fetch a node's inputs."""
-    if not node.inputs.objects:
+def transfer(state: State, worker: Worker | None, job: Job) -> float:
+    """The seconds that a worker (None: one with an empty cache) needs to fetch a job's inputs.
+
+    An object that another worker has on the same volume is only linked.
+    """
+    if not (objects := job.objects):
         return 0.0
-    missing = [
-        size
-        for digest, size in node.inputs.objects.items()
-        if not worker or digest not in worker.health.cached
-    ]
+    cached = worker.health.cached if worker else ()
+    nearby = worker.pool.volumes.get(worker.health.volume, ()) if worker else ()
+    missing = [size * (digest not in nearby) for digest, size in objects.items() if digest not in cached]
     return sum(missing) / state.bandwidth + FETCH_LATENCY * len(missing)
 
 

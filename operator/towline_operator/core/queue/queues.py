@@ -3,7 +3,7 @@
 import heapq
 import math
 
-from towline_operator.core.inputs import cache_keys
+from towline_operator.core.inputs import cache_keys, item_objects
 from towline_operator.core.model.job import Job, Needs
 from towline_operator.core.model.job_states import JobState
 from towline_operator.core.model.node import Node
@@ -52,6 +52,8 @@ def enqueue(state: State, job: Job) -> None:
         throttles.hold_back(state, job, rank(job))
         return
     job.needs = eligibility.needs_of(job)
+    if job.index is not None:
+        job.own_objects = item_objects.with_item(node, job.index)
     key = (node.run.ref.uid, job.needs)
     can_share = job.needs.amounts and job.needs.own is None
     if can_share and key not in pool.queues and _has_many_queues(pool, key[0]):
