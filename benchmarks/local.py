@@ -3,10 +3,11 @@
 import os
 import tempfile
 
-from benchmarks import balance, crowds, futures, growth, rounds, soak, versus
+from benchmarks import balance, crowds, futures, growth, large, rounds, soak, versus
 from benchmarks.local_stage import LocalStage
 
 WORKLOADS = versus.WORKLOADS | balance.WORKLOADS | growth.WORKLOADS | crowds.WORKLOADS | futures.WORKLOADS
+WORKLOADS |= large.LOCAL
 
 
 def main() -> None:

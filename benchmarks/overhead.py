@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 from benchmarks import specs
 from benchmarks.cluster_stage import ClusterStage
-from benchmarks.peers import work
 from benchmarks.rounds import Figures, check
 from benchmarks.stage import Spec
 from tests.e2e.kubectl import wait_until
@@ -82,15 +81,6 @@ def long_tasks(stage: ClusterStage, count: int = 32) -> Figures:
     return {"API writes per task": timed.writes / count}
 
 
-def large_values(stage: ClusterStage) -> Figures:
-    with stage.pool(workers=2):
-        with stage.timed(specs.large_chain()) as down:
-            check(down.result, work.LARGE_BYTES)
-        with stage.timed(specs.large_fan_out()) as across:
-            check(across.result, [work.LARGE_BYTES] * work.LARGE_READERS)
-    return {"down a chain, s": down.seconds, "to 20 tasks, s": across.seconds}
-
-
 def resume(stage: ClusterStage, count: int = 10_000, restarts: int = 5) -> Figures:
     kubectl, operator = stage.kubectl, stage.operator
 
@@ -129,6 +119,5 @@ WORKLOADS: dict[str, Callable[[ClusterStage], Figures]] = {
     "group": group,
     "first-result": first_result,
     "long-tasks": long_tasks,
-    "large-values": large_values,
     "resume": resume,
 }

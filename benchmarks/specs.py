@@ -6,7 +6,6 @@ from benchmarks.peers import work
 from benchmarks.stage import Spec
 
 SOURCE = """\
-import os
 import time
 
 def increment(x):
@@ -14,12 +13,6 @@ def increment(x):
 
 def nap(seconds):
     time.sleep(seconds)
-
-def make(size):
-    return os.urandom(size)
-
-def rotate(data):
-    return data[1:] + data[:1]
 """
 
 
@@ -57,15 +50,3 @@ def two_stages(width: int, parents: int) -> Spec:
     for x, each in enumerate(tasks[width:]):
         each["dependsOn"] = [f"t{(x + step) % width}" for step in range(parents)]
     return of(tasks)
-
-
-def large_chain() -> Spec:
-    tasks = [task(f"t{x}", "rotate", {"$from": f"t{x - 1}"}) for x in range(1, work.LARGE_CHAIN)]
-    length = task("length", "builtins:len", {"$from": tasks[-1]["name"]})
-    return of([task("t0", "make", work.LARGE_BYTES), *tasks, length])
-
-
-def large_fan_out() -> Spec:
-    readers = [task(f"t{x}", "builtins:len", {"$from": "data"}) for x in range(work.LARGE_READERS)]
-    result = [{"$from": each["name"]} for each in readers]
-    return of([task("data", "make", work.LARGE_BYTES), *readers], result=result)

@@ -15,7 +15,7 @@ from benchmarks.peers import work
 from benchmarks.rounds import Figures, check
 from benchmarks.stage import Spec, Stage
 
-PEERS = ("Dask", "Ray", "Parsl")
+PEERS = tuple(os.environ.get("PEERS", "Dask Ray Parsl").split())
 _PROGRAMS = Path(work.__file__).parent
 _ENVIRONMENT = Path(os.environ.get("PEERS_VENV", Path(sys.prefix, "peers")))
 _TEST_CLUSTER = Path("/var/tmp/testcluster/control.pid")
@@ -103,15 +103,6 @@ def chain(stage: Stage) -> Figures:
     return _figures(seconds, "ms a hop", lambda each: 1000 * each / work.CHAIN)
 
 
-def large_chain(stage: Stage) -> Figures:
-    return _figures(_seconds(stage, "large-chain", specs.large_chain(), work.LARGE_BYTES), "s", float)
-
-
-def large_fan_out(stage: Stage) -> Figures:
-    answer = [work.LARGE_BYTES] * work.LARGE_READERS
-    return _figures(_seconds(stage, "large-fan-out", specs.large_fan_out(), answer), "s", float)
-
-
 def start(_: Stage) -> Figures:
     with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
         manifest = {"apiVersion": "towline.dev/v1alpha1", "kind": "Dispatch", "metadata": {"name": "three"}}
@@ -128,6 +119,4 @@ WORKLOADS: dict[str, Callable[[Stage], Figures]] = {
     "map": map_items,
     "chain": chain,
     "start": start,
-    "large-chain": large_chain,
-    "large-fan-out": large_fan_out,
 }

@@ -10,6 +10,9 @@ from typing import Any, Protocol
 FAN_OUT, MAP, CHAIN = 5000, 100_000, 300
 FUTURES, ROUND_TRIPS = 20_000, 300
 LARGE_BYTES, LARGE_CHAIN, LARGE_READERS = 64 * 2**20, 10, 20
+ARRAY = LARGE_BYTES // 8  # floats
+ARRAY_TOTAL = ARRAY * (ARRAY - 1) // 2
+ARRAY_CHAIN_TOTAL = ARRAY_TOTAL + ARRAY * (LARGE_CHAIN - 1)
 
 
 class Peer(Protocol):
@@ -57,10 +60,18 @@ def _functions() -> tuple[Callable[..., Any], ...]:
     def length(data: bytes) -> int:
         return len(data)
 
-    return increment, make, rotate, length
+    def make_array(count: int) -> Any:
+        import numpy
+
+        return numpy.arange(count, dtype=float)
+
+    def total(array: Any) -> int:
+        return int(array.sum())
+
+    return increment, make, rotate, length, make_array, total
 
 
-increment, make, rotate, length = _functions()
+increment, make, rotate, length, make_array, total = _functions()
 
 
 def fan_out(peer: Peer, count: int = FAN_OUT) -> bool:
@@ -91,6 +102,19 @@ def large_fan_out(peer: Peer) -> bool:
     return sizes == [LARGE_BYTES] * LARGE_READERS
 
 
+def array_chain(peer: Peer) -> bool:
+    last = peer.submit(make_array, ARRAY)
+    for _ in range(LARGE_CHAIN - 1):
+        last = peer.submit(increment, last)
+    return peer.gather([peer.submit(total, last)]) == [ARRAY_CHAIN_TOTAL]
+
+
+def array_fan_out(peer: Peer) -> bool:
+    array = peer.submit(make_array, ARRAY)
+    totals = peer.gather([peer.submit(total, array) for _ in range(LARGE_READERS)])
+    return totals == [ARRAY_TOTAL] * LARGE_READERS
+
+
 def futures(
     peer: Peer | ExecutorPeer, count: int = FUTURES, function: Callable[..., Any] = increment
 ) -> bool:
@@ -113,6 +137,8 @@ WORKLOADS: dict[str, Callable[[Peer], bool]] = {
     "round-trips": round_trips,
     "large-chain": large_chain,
     "large-fan-out": large_fan_out,
+    "array-chain": array_chain,
+    "array-fan-out": array_fan_out,
 }
 
 
@@ -125,6 +151,8 @@ def main(start: Callable[[], Peer]) -> None:
             return
         assert fan_out(peer, 200)
         for name in sys.argv[1:]:
+            if name.startswith("array"):  # so that both workers have imported NumPy
+                peer.gather([peer.submit(make_array, 1) for _ in range(200)])
             started = time.perf_counter()
             assert WORKLOADS[name](peer), f"wrong answer in {name}"
             seconds[name] = time.perf_counter() - started
