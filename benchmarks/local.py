@@ -3,11 +3,13 @@
 import os
 import tempfile
 
-from benchmarks import balance, crowds, futures, growth, large, rounds, soak, versus
+from functools import partial
+from benchmarks import neighbour, balance, crowds, futures, growth, large, rounds, soak, versus
 from benchmarks.local_stage import LocalStage
 
 WORKLOADS = versus.WORKLOADS | balance.WORKLOADS | growth.WORKLOADS | crowds.WORKLOADS | futures.WORKLOADS
 WORKLOADS |= large.LOCAL
+WORKLOADS |= {"neighbour": partial(neighbour.longest_hop, tasks=100_000)}
 
 
 def main() -> None:

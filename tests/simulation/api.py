@@ -248,6 +248,9 @@ class Api:
             operator.loading.add(uid)
         self._retrying(operator, (uid, "load"), load, answer)
 
+    def _do_CompileGraph(self, operator, command):
+        self._soon(operator, lambda: operator.submit(events.GraphCompiled(command.uid, command.compile())))
+
     def _do_LookUp(self, operator, command):
         job = command.dispatch.uid, command.node_id, command.index
         self._retrying(

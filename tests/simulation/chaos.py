@@ -207,6 +207,7 @@ def run_seed(seed, submit=random_dispatch):
         Weather(
             pod_start=0.5, jitter=20, late_tick=late_tick, store=0.02 if seed % 4 == 0 else 0.001, **faults
         ),
+        **({"slice_size": 1 + seed % 2, "inline_tasks": 3} if seed % 3 == 0 else {}),  # as if they were large
     )
     rng, checkers = world.random, Checkers(world)
     for name in ("default", "other"):

@@ -57,11 +57,11 @@ class Crowd:
 
     def _run_until(self, condition):
         while not condition():
-            if self._agenda and self._agenda[0][0] < self.core.next_tick:
+            if self._agenda and self._agenda[0][0] < self.core.next_step:
                 self.now, _, action, args = heapq.heappop(self._agenda)
                 action(*args)
             else:
-                self.now = max(self.now, self.core.next_tick)
+                self.now = max(self.now, self.core.next_step)
                 self._tell()
 
     def _tell(self, *happened):
@@ -81,6 +81,8 @@ class Crowd:
                 self._after(WRITE, self._written, command)
             case commands.LoadDispatch():
                 self._after(WRITE, self._tell, events.DispatchLoaded(command.dispatch.uid))
+            case commands.CompileGraph():
+                self._after(WRITE, self._tell, events.GraphCompiled(command.uid, command.compile()))
             case commands.CreateWorker():
                 self._queues[command.worker] = deque()
                 self._say(command.worker, wire.Hello(wire.PROTOCOL, slots=self._slots))

@@ -3,7 +3,7 @@
 
 def assert_core_is_empty(world):
     state = world.operator.core.state
-    assert not state.delegations
+    assert not state.delegations and not state.unfinished
     assert not (state.throttles.by_key or state.throttles.in_use or state.throttles.unaccounted)
     assert not state.runs and not state.writes and not state.active_nodes and not state.idle_nodes
     for pool in state.pools.values():

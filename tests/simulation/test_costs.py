@@ -104,3 +104,32 @@ def test_tasks_that_all_need_different_resources_cost_no_more_each_when_there_ar
         return crowd.counts["calls"] / count
 
     assert calls_per_task(1000) <= 1.2 * calls_per_task(100)
+
+
+class Longest(Counting):
+    """Keeps the most calls that one step has made."""
+
+    most = 0
+
+    def step(self, happened):
+        before = self.counts["calls"]
+        done = super().step(happened)
+        self.most = max(self.most, self.counts["calls"] - before)
+        return done
+
+
+def after_one(count):
+    return {"tasks": [task("first"), *(task(f"t{n}", dependsOn=["first"]) for n in range(count))]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [separate, after_one])
+def test_no_step_does_more_than_a_few_calls_for_each_task_of_a_large_graph(shape):
+    def longest(count):
+        crowd = Longest(2, seconds=0.0002)
+        crowd.run(separate(1))
+        crowd.most = 0
+        crowd.run(shape(count))
+        return crowd.most
+
+    assert longest(1600) - longest(600) <= 6 * 1000  # building and releasing one takes over 100

@@ -95,7 +95,10 @@ class Operator:
         if not self.opened and not self.loading:
             self.opened = True
             self.submit(events.Recovered())
-        self._wake(max(self.core.next_tick, self.world.now) + self.world.weather.late_tick)
+        if self.core.next_step <= self.world.now:  # a slice of a large graph takes time too
+            self._wake(self.world.now + self.world.delay(self.world.weather.write))
+        else:
+            self._wake(self.core.next_step + self.world.weather.late_tick)
 
 
 class World(Api):

@@ -9,7 +9,7 @@ from towline.resources.node import NodeStatus
 from towline.resources.task import Task
 from towline_operator.core import blame, snapshots
 from towline_operator.core.jobs import children, retries, setups
-from towline_operator.core.model import events
+from towline_operator.core.model import events, slices
 from towline_operator.core.model.commands import Command, Send
 from towline_operator.core.model.config import Config
 from towline_operator.core.model.faults import Subject, working_on
@@ -39,6 +39,7 @@ from towline_operator.core.runs import (
     refusals,
     retention,
     reuse,
+    starting,
     write_results,
 )
 from towline_operator.core.telemetry import spans
@@ -65,11 +66,13 @@ class Scheduler:
         self._ticked: float | None = None
 
     @property
-    def next_tick(self) -> float:
-        """When to call `step` again, even if nothing happens.
+    def next_step(self) -> float:
+        """When to call `step` again, even if nothing happens."""
+        return self.state.now if self.state.unfinished else self._next_tick
 
-        A tick looks at every run and worker, so it comes less often the more there are.
-        """
+    @property
+    def _next_tick(self) -> float:
+        """A tick looks at every run and worker, so it comes less often the more there are."""
         state = self.state
         crowded = _SECONDS_EACH * (len(state.runs) + len(state.workers))
         pause = min(max(TICK_SECONDS, crowded), _SLOWEST_TICK) if state.runs else _IDLE_TICK_SECONDS
@@ -78,11 +81,12 @@ class Scheduler:
     def step(self, now: float, happened: Iterable[events.Event] = ()) -> list[Command]:
         state = self.state
         state.now = now
+        self._do_slices()
         for event in happened:
             with working_on(_subject_of(event)):
                 self._apply(event)
         self._fire_timers()
-        ticking = now >= self.next_tick
+        ticking = now >= self._next_tick
         if ticking:
             self._tick()
         if state.opened:
@@ -124,9 +128,15 @@ class Scheduler:
         """Whether a Dispatch's final status is on record."""
         return uid in self.state.finished
 
-    def is_unbuilt(self, uid: str) -> bool:
-        """Whether a Dispatch is live, and its graph is still to be built."""
-        return uid in self.state.runs and self.state.runs[uid].graph is None
+    @property
+    def is_recovering(self) -> bool:
+        """Until `Recovered`, a step builds whole graphs, and may take seconds."""
+        return not self.state.opened
+
+    def node_count(self) -> int:
+        """Of all runs that are live, or whose memory is still being freed."""
+        runs = {*self.state.runs.values(), *self.state.unfinished.values()}
+        return sum(len(run.nodes) for run in runs)
 
     def trace_id(self, uid: str) -> str | None:
         return self.state.runs[uid].trace.id if uid in self.state.runs else None
@@ -173,6 +183,8 @@ class Scheduler:
                 admission.held(state, event)
             case events.DispatchLoaded():
                 admission.loaded(state, event)
+            case events.GraphCompiled():
+                starting.compiled(state, event)
             case events.DispatchDeleted():
                 admission.deleted(state, event.uid)
             case events.NodeSeen():
@@ -218,6 +230,12 @@ class Scheduler:
         run = self.state.runs.get(uid)
         return run.nodes[node_id] if run else None
 
+    def _do_slices(self) -> None:
+        for work, run in list(self.state.unfinished.items()):
+            with working_on(run.ref.uid):
+                if not slices.advance(work):
+                    del self.state.unfinished[work]
+
     def _fire_timers(self) -> None:
         state = self.state
         while state.timers and state.timers[0][0] <= state.now:
@@ -250,8 +268,9 @@ class Scheduler:
         throttling.tick(state)
         retention.tick(state)
         recording.write_early(state, elapsed)
+        building = any(run.graph is None for run in state.unfinished.values())  # its nodes name pools
         for pool in list(state.pools.values()):
-            if pool.missing_since is not None and not (pool.runs or pool.workers):
+            if pool.missing_since is not None and not (pool.runs or pool.workers or building):
                 del state.pools[pool.key]
             else:
                 state.changed_pools[pool] = None

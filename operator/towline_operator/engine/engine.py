@@ -1,8 +1,8 @@
 """The loop around the core: it passes events in and executes the commands. It has no scheduling rules."""
 
 import asyncio
-import gc
 import logging
+import sys
 import time
 from collections.abc import Awaitable, Callable, Collection, Coroutine
 from contextlib import suppress
@@ -18,6 +18,7 @@ from towline_operator.core.model.config import Config
 from towline_operator.core.model.events import DispatchRef, Key
 from towline_operator.core.scheduler import Scheduler
 from towline_operator.engine import archiving, cache, children, loading, sweeping, template_loading
+from towline_operator.engine.garbage import Collector
 from towline_operator.engine.input_digests import DigestMemo
 from towline_operator.engine.open_items import Feed
 from towline_operator.engine.platform import Forbidden, Records, Rejected, Unavailable, Workers
@@ -32,9 +33,12 @@ log = logging.getLogger(__name__)
 
 _LOADS_AT_ONCE = 8
 _BLAME_SECONDS = 10
-_MANY_TASKS = 1000
-# With the default thresholds, Python's garbage collector rescans a large graph many times as it is built.
-_GC_THRESHOLDS = (20_000, 10, 10)
+_COMPILES_AT_ONCE = 4
+_MAY_BUILD = (events.DispatchLoaded, events.DispatchWritten)
+_MANY_NODES = 10_000
+_COUNT_SECONDS = 1.0
+# After each system call, the event loop waits this long for a thread that is compiling a graph.
+_SWITCH_SECONDS = 0.0005
 
 
 class SteppedDown(Exception):
@@ -53,7 +57,6 @@ class TrackedDispatch:
 
     ref: DispatchRef
     uploads: frozenset[str]
-    large: bool = False
     cache_token: str | None = None
     uploaded: asyncio.Event = field(default_factory=asyncio.Event)
     loading: asyncio.Task[None] | None = None
@@ -65,10 +68,6 @@ class TrackedDispatch:
         if task not in self.feeds:
             self.feeds[task] = Feed()
         return self.feeds[task]
-
-
-def _is_large(spec: dict[str, Any]) -> bool:
-    return "packedTasks" in spec or len(spec.get("tasks") or ()) > _MANY_TASKS
 
 
 def _mark_fault(uid: str, task: asyncio.Task[None]) -> None:
@@ -106,6 +105,8 @@ class Engine:
         self._memo = DigestMemo()
         self._deleted: list[DispatchRef] = []
         self._load_slots = asyncio.Semaphore(_LOADS_AT_ONCE)
+        self._compile_slots, self._compiling = asyncio.Semaphore(_COMPILES_AT_ONCE), 0
+        self._collector = Collector()
         self._pools = PoolRequests(records, workers, self._tasks, self.submit)
         self.templates = TemplateCatalog(records, store, access)
         self.writer = StatusWriter(
@@ -125,7 +126,7 @@ class Engine:
         if isinstance(event, events.DispatchSeen) and event.dispatch.uid not in self.dispatches:
             uploads = frozenset(event.spec.get("uploads") or ())
             self.dispatches[event.dispatch.uid] = TrackedDispatch(
-                event.dispatch, uploads, _is_large(event.spec), event.spec.get("cacheToken")
+                event.dispatch, uploads, event.spec.get("cacheToken")
             )
         elif isinstance(event, events.DispatchDeleted) and (tracked := self.dispatches.pop(event.uid, None)):
             self._stop_loading(tracked)
@@ -137,12 +138,12 @@ class Engine:
 
     async def run(self) -> None:
         """Load the running Dispatches, accept workers, and run until cancelled. Any exception ends it."""
-        gc.freeze()
-        gc.set_threshold(*_GC_THRESHOLDS)
+        sys.setswitchinterval(_SWITCH_SECONDS)
         try:
-            async with self._tasks:
-                self._spawn(self.templates.run())
-                await self._loop()
+            with self._collector:
+                async with self._tasks:
+                    self._spawn(self.templates.run())
+                    await self._loop()
         except ExceptionGroup as group:
             await self._record_fault(group.exceptions[0])
             raise group.exceptions[0] from None
@@ -165,11 +166,11 @@ class Engine:
         await sweeping.sweep(self._store, live_uids, only)
 
     async def _loop(self) -> None:
-        loop = asyncio.get_running_loop()
+        loop, counted_at = asyncio.get_running_loop(), self._now()
         while True:
             self._wake.clear()
             pending, self._inbox = self._inbox, []
-            if any(map(self._may_build_large_graph, pending)):
+            if self.core.is_recovering and any(isinstance(each, _MAY_BUILD) for each in pending):
                 issued = await self._step_in_thread(pending)
             else:
                 issued = self.core.step(self._now(), pending)
@@ -180,34 +181,27 @@ class Engine:
             if not self.accepting_workers.is_set() and not self._recovering:
                 self.submit(events.Recovered())
                 self.accepting_workers.set()
-            timer = loop.call_later(max(0.001, self.core.next_tick - self._now()), self._wake.set)
+            now = self._now()
+            if now >= counted_at + _COUNT_SECONDS:
+                counted_at = now
+                self._collector.update(is_large=bool(self._compiling) or self.core.node_count() > _MANY_NODES)
+            pause = self.core.next_step - now
+            timer = loop.call_later(max(0.001, pause) if pause > 0 else 0, self._wake.set)
             await self._wake.wait()
             timer.cancel()
-
-    def _may_build_large_graph(self, event: events.Event) -> bool:
-        if not isinstance(event, events.DispatchLoaded | events.DispatchWritten):
-            return False
-        tracked = self.dispatches.get(event.uid)
-        return bool(tracked and tracked.large and self.core.is_unbuilt(event.uid))
 
     async def _step_in_thread(self, pending: list[events.Event]) -> list[commands.Command]:
         """Step the core in a thread.
 
-        Building a graph can take seconds, during which the event loop must still renew the Lease and answer
-        probes and workers.
+        Restoring a graph can take seconds, during which the event loop must still renew the Lease and answer
+        probes.
         """
-        links = dict(self.links)
         async with self.state_lock:
             step = asyncio.get_running_loop().run_in_executor(None, self.core.step, self._now(), pending)
             try:
-                issued = await asyncio.shield(step)
+                return await asyncio.shield(step)
             finally:
                 await asyncio.wait([step])
-        # Drop messages for workers that reconnected meanwhile: the core has not read their new Hello yet.
-        reconnected = {worker for worker, link in self.links.items() if link is not links.get(worker)}
-        return [
-            each for each in issued if not (isinstance(each, commands.Send) and each.worker in reconnected)
-        ]
 
     async def _record_fault(self, error: Exception) -> None:
         """Before the operator exits, act against the Dispatch or worker whose work has raised."""
@@ -253,6 +247,8 @@ class Engine:
                 if command.resumed:
                     self._recovering.add(command.dispatch.uid)
                 tracked.loading = self._spawn(self._load(command, tracked), command.dispatch)
+            case commands.CompileGraph():
+                self._spawn(self._compile(command))
             case commands.WritePool():
                 self._pools.write_pool(command)
             case commands.RequestPool():
@@ -311,11 +307,17 @@ class Engine:
             await self.templates.once_there(partial(retry_forever, add, report), hold)
         except Rejected as error:
             loaded = events.DispatchLoaded(uid, error=str(error))
-        if loaded.templates and "template" in load.spec:
-            tracked.large = _is_large(loaded.templates.by_name[load.spec["template"]].spec)
         self.submit(loaded)
         self._recovering.discard(uid)
         tracked.loading = None
+
+    async def _compile(self, command: commands.CompileGraph) -> None:
+        self._compiling += 1
+        self._collector.update(is_large=True)
+        async with self._compile_slots:
+            graph = await asyncio.to_thread(command.compile)
+        self._compiling -= 1
+        self.submit(events.GraphCompiled(command.uid, graph))
 
     def _stop_loading(self, tracked: TrackedDispatch) -> None:
         self._memo.forget(tracked.ref.uid)

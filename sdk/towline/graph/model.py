@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import islice
 from typing import Any, NamedTuple
 
 from towline.protocol.references import Path
@@ -92,7 +93,7 @@ class Graph:
         if self.spec.result is not None:
             return self.spec.result
         ordinary = (each for each in self.tasks if self._is_ordinary(each) and not each.task.service)
-        leaves = [each for each in ordinary if not self._is_followed(each)]
+        leaves = list(islice((each for each in ordinary if not self._is_followed(each)), 2))
         return {"$from": leaves[0].task.name} if len(leaves) == 1 else None
 
     def _is_ordinary(self, vertex: Vertex) -> bool:

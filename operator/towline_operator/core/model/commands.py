@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from towline.graph import Graph
 from towline.protocol import wire
 from towline.protocol.references import Path
 from towline.resources.dispatch import Archive, DispatchStatus
@@ -33,6 +34,14 @@ class LoadDispatch:
     begun: bool = False  # it was loaded before, by an earlier operator
     spec: dict[str, Any] = field(default_factory=dict)  # in which to look for templates
     templates: str | None = None  # the object that holds them, if its status names one
+
+
+@dataclass(slots=True)
+class CompileGraph:
+    """Call `compile` where it holds up nothing, and answer `GraphCompiled`. It uses no state of the core."""
+
+    uid: str
+    compile: Callable[[], Graph | str]
 
 
 @dataclass(slots=True)
@@ -308,6 +317,7 @@ class StepDown:
 Command = (
     Send
     | LoadDispatch
+    | CompileGraph
     | ListApplied
     | RefuseNode
     | LookUp

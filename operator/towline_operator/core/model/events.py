@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from towline.graph import Graph
 from towline.graph.templates import Templates, Use
 from towline.protocol import wire
 from towline.protocol.open_items import Item
@@ -121,6 +122,14 @@ class NodeDeleted:
 
     uid: str
     task: str
+
+
+@dataclass(slots=True)
+class GraphCompiled:
+    """Answers `CompileGraph`."""
+
+    uid: str
+    graph: Graph | str  # or what is wrong with the spec
 
 
 @dataclass(slots=True)
@@ -314,6 +323,7 @@ Event = (
     | DispatchDeleted
     | DispatchHeld
     | DispatchLoaded
+    | GraphCompiled
     | NodeSeen
     | NodeDeleted
     | AppliedListed

@@ -206,8 +206,9 @@ class Node:
 
     @property
     def children(self) -> list[Node]:
-        children = (self.run.nodes.get(child) for child in self.vertex.children)
-        return [child for child in children if child and child.flow.joined]
+        return [
+            child for child in map(self.run.nodes.get, self.vertex.children) if child and child.flow.joined
+        ]
 
     @property
     def is_good(self) -> bool:

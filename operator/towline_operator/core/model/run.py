@@ -186,6 +186,7 @@ class Run:
     blockers: dict[object, str] = field(default_factory=dict)  # by cause; the first is the status's message
     parent: Parent | None = None
     loaded: DispatchLoaded | None = None  # while it waits for its `concurrencyKey` or a write
+    compiling: DispatchLoaded | None = None  # the same, while the engine compiles its spec
     graph: Graph | None = None  # None until it is built
     definition: wire.DefineDispatch | None = None
     nodes: dict[int, Node] = field(default_factory=dict)  # tasks and groups

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from towline.protocol import wire
 from towline.resources.pool import WorkerPoolSpec, worker_container
+from towline_operator.core.model import slices
 from towline_operator.core.model.commands import Command
 from towline_operator.core.model.config import Config
 from towline_operator.core.model.events import Key, Taint
@@ -47,6 +48,7 @@ class State:
 
     # What this step, or a later one, has yet to look at
     timers: list[tuple[float, int, Job | Node]] = field(default_factory=list)
+    unfinished: dict[slices.Slices, Run] = field(default_factory=dict)  # each step does a slice of each
     changed_children: dict[Key, None] = field(default_factory=dict)
     changed_pools: dict[Pool, None] = field(default_factory=dict)
     urgent_runs: dict[Run, None] = field(default_factory=dict)  # whose status is written at once
@@ -69,6 +71,11 @@ class State:
     def new_id(self) -> str:
         """An id that no operator has used or will use."""
         return f"{self.config.epoch}-{self.next_sequence()}"
+
+    def in_slices(self, run: Run, work: slices.Slices) -> None:
+        """Do the first slice now, and leave any others to later steps."""
+        if slices.advance(work):
+            self.unfinished[work] = run
 
     def pool(self, key: Key) -> Pool:
         """The pool of that name, or a placeholder for one that does not exist."""

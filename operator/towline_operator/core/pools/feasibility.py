@@ -13,6 +13,7 @@ from towline_operator.core.pools import demand
 from towline_operator.core.queue import capacity, eligibility, holds, queues
 
 MISSING_POOL_SECONDS = 30.0  # a pool may be applied just after the Dispatch that names it
+_CHECKED_AT_ONCE = 1000
 
 
 def check(state: State, pool: Pool) -> None:
@@ -55,7 +56,8 @@ def _check_queue(state: State, queue: JobQueue, checked_at: float, lacks_capacit
 
 def _check_ahead(state: State, pool: Pool) -> None:
     """A task that can never run fails now, and not after hours of its parents' work or in the queue."""
-    nodes, pool.unchecked = pool.unchecked, []
+    nodes = pool.unchecked[:_CHECKED_AT_ONCE]
+    del pool.unchecked[:_CHECKED_AT_ONCE]
     for node in (each for each in nodes if not each.progress.outcome):
         if node.flow.unmet or any(job.queue and job.queue.needs != job.needs for job in node.jobs.values()):
             with working_on(node.run.ref.uid):

@@ -3,6 +3,7 @@
 import json
 from fnmatch import fnmatchcase
 
+from towline.graph import Graph
 from towline.protocol import wire
 from towline.resources.node import Record
 from towline.resources.task import PlacementRule
@@ -92,20 +93,20 @@ def has_refused_image(state: State, node: Node) -> bool:
     return not any(fnmatchcase(image, pattern) for pattern in allowed)
 
 
-def link_affinities(run: Run) -> None:
+def link_affinities(run: Run, graph: Graph) -> None:
     """Resolve `withTasks` and `awayFromTasks` to nodes. A required relation binds both of its tasks."""
-    assert run.graph
     groups: dict[tuple[Node, str], list[Node]] = {}
-    for node in run.tasks:
+    placed = [node for node in run.tasks if node.task.placement.preferred or node.task.placement.required]
+    for node in placed:
         if rule := node.task.placement.preferred:
             for names, together in ((rule.with_tasks, True), (rule.away_from_tasks, False)):
-                if others := [run.nodes[run.graph.ids[name]] for name in names]:
+                if others := [run.nodes[graph.ids[name]] for name in names]:
                     node.placement.preferred += (Relation(others, together, rule.scope),)
         if rule := node.task.placement.required:
-            for other in (run.nodes[run.graph.ids[name]] for name in rule.away_from_tasks):
+            for other in (run.nodes[graph.ids[name]] for name in rule.away_from_tasks):
                 node.placement.required += (Relation([other], False, rule.scope),)
                 other.placement.required += (Relation([node], False, rule.scope),)
-            for other in (run.nodes[run.graph.ids[name]] for name in rule.with_tasks):
+            for other in (run.nodes[graph.ids[name]] for name in rule.with_tasks):
                 pair = (groups.setdefault((each, rule.scope), [each]) for each in (node, other))
                 smaller, larger = sorted(pair, key=len)
                 if smaller is not larger:
@@ -114,7 +115,7 @@ def link_affinities(run: Run) -> None:
     for (node, scope), group in groups.items():
         node.placement.required += (Relation(group, True, scope),)
         node.placement.ran_on = set()
-    for node in run.tasks:
+    for node in run.tasks if placed else ():
         for relation in (
             *node.placement.preferred,
             *(each for each in node.placement.required if not each.together),

@@ -2,20 +2,17 @@
 
 from typing import Any
 
-from towline.errors import NewerFormat
 from towline.graph import stored_digest
-from towline.graph.notifications import only_notifications
-from towline.protocol import limits, wire, yaml_hints
+from towline.protocol import limits, wire
 from towline.resources.dispatch import DispatchPhase, DispatchSpec, DispatchStatus
 from towline.resources.node import NodePhase, Record
 from towline.resources.problems import Invalid, validate
-from towline_operator.core.inputs import definitions
-from towline_operator.core.jobs import assignments, progress, services
+from towline_operator.core.jobs import assignments, progress
 from towline_operator.core.model.commands import ListApplied, LoadDispatch
 from towline_operator.core.model.events import DispatchHeld, DispatchLoaded, DispatchSeen, Key
 from towline_operator.core.model.run import Run, RunHistory, RunShare
 from towline_operator.core.model.state import State
-from towline_operator.core.persistence import counters, recording
+from towline_operator.core.persistence import recording
 from towline_operator.core.queue import throttles
 from towline_operator.core.runs import (
     added_nodes,
@@ -23,6 +20,7 @@ from towline_operator.core.runs import (
     building,
     retention,
     sleeps,
+    starting,
     suspension,
     templates,
     termination,
@@ -30,7 +28,6 @@ from towline_operator.core.runs import (
 from towline_operator.core.telemetry import notices, spans
 
 _READ_FIRST = ("parent", "packedTasks", "uploads", "parallelism", "retryOf")
-_READ_LATER = ("open", "concurrencyKey", "workers", "archiveAfter", "ttlAfterFinished")
 _UPLOADS, _CONCURRENCY_KEY = "uploads", "turn"
 _NEVER_SERVED = 1 << 62  # with this, fair sharing serves new runs first, in the order of arrival
 
@@ -162,7 +159,7 @@ def loaded(state: State, event: DispatchLoaded) -> None:
     if is_new and event.templates:
         _start_once_recorded(state, run)  # or a restart could finish the run with a later version
     else:
-        start(state, run)
+        starting.start(state, run)
 
 
 def _start_once_recorded(state: State, run: Run) -> None:
@@ -196,61 +193,6 @@ def apply_concurrency_keys(state: State) -> None:
         if first.loaded and first.status.phase is DispatchPhase.PENDING and not first.control.cancel:
             first.blockers.pop(_CONCURRENCY_KEY, None)
             _start_once_recorded(state, first)
-
-
-def start(state: State, run: Run) -> None:
-    """Compile the graph, restore what is on record, and release the first tasks."""
-    event, run.loaded = run.loaded, None
-    assert event
-    try:
-        if run.status.notify:
-            graph = only_notifications(run.status.notify, run.spec.get("workers"))
-            event.nodes = [each for each in event.nodes if each.spec.get("task") in graph.ids]
-        else:
-            graph = templates.compile_run(run, event)
-        run.definition = definitions.of_dispatch(run.ref, graph)
-        run.definition.trace, run.definition.sampled = run.trace.id, run.trace.sampled
-        run.definition.otel = dict(state.config.otel_variables)
-        wire.encode(run.definition)
-        if run.status.counters:
-            counters.restore(run, event.objects[run.status.counters])
-    except Exception as error:  # one user's bad spec must fail only that Dispatch
-        text = str(error) if isinstance(error, Invalid | NewerFormat) else f"it cannot be read: {error!r}"
-        termination.reject(state, run, "Invalid", text)
-        return
-    is_new = not (run.parent or run.status.started_at or run.status.notify)
-    if is_new and (trace := next(yaml_hints.in_spec(run.spec), None)):
-        notices.suspicious_yaml(state, run, trace)
-    run.spec = {name: run.spec.get(name) for name in _READ_LATER}
-    run.status.phase, run.status.started_at = DispatchPhase.RUNNING, run.status.started_at or state.now
-    for source, earlier in event.previous:
-        run.previous.setdefault(earlier.spec["task"], []).append((source, earlier))
-    own = {each.node_id: each for each in event.nodes if 0 <= each.node_id < len(graph.vertices)}
-    building.build(state, run, graph, own)
-    added = [
-        each for each in event.nodes if each.node_id >= len(graph.vertices) and each.spec.get("definition")
-    ]
-    added_nodes.restore(state, run, added)
-    if state.config.after_crash:
-        spans.replay(state, run, event.nodes)
-    for each in own.values():
-        added_nodes.edit(state, run.nodes[each.node_id], each.spec)
-    for node in (*run.added.seen_early.values(), *(event.applied or ())):
-        added_nodes.seen(state, node)
-    run.added.seen_early.clear()
-    failed = (n for n in run.tasks if n.flow.recorded and n.phase is NodePhase.FAILED)
-    if run.control.cancel or (graph.spec.fail_fast and any(not n.vertex.notification for n in failed)):
-        termination.halt(state, run)
-    termination.check_deadline(state, run)
-    if (
-        run.control.halted or event.applied is not None
-    ):  # close at once: a worker may hold a task that follows all others
-        added_nodes.close(state, run)
-    elif run.added.open:
-        state.commands.append(ListApplied(run.ref, closing=not graph.spec.open))
-    services.stop_unneeded(state, run)
-    termination.finish_if_done(state, run)
-    state.urgent_runs[run] = None
 
 
 def tick(state: State, run: Run) -> None:
@@ -307,3 +249,5 @@ def forget(state: State, run: Run) -> None:
         pool.hosts_prepared -= {each for each in pool.hosts_prepared if each[0] == uid}
         for worker in pool.workers.values():
             assignments.forget_dispatch(state, worker, uid)
+    state.unfinished = {work: owner for work, owner in state.unfinished.items() if owner is not run}
+    state.in_slices(run, building.dismantle(state, run))

@@ -1,9 +1,12 @@
 """Turns a graph, and what is on record of it, into nodes."""
 
+from collections import defaultdict
+
 from towline.graph import ALL_TASKS, Graph, Vertex
 from towline.protocol import names
 from towline.resources.node import NodePhase
 from towline_operator.core.jobs import progress
+from towline_operator.core.model import slices
 from towline_operator.core.model.events import Key, StoredNode
 from towline_operator.core.model.node import Node
 from towline_operator.core.model.pool import Pool
@@ -15,71 +18,131 @@ from towline_operator.core.runs import dependencies, reuse
 _NUDGE = 1e-6
 
 
-def build(state: State, run: Run, graph: Graph, stored: dict[int, StoredNode]) -> None:
-    """Make a node of each vertex.
+def build(state: State, run: Run, graph: Graph, stored: dict[int, StoredNode]) -> slices.Slices:
+    """Make a node of each vertex. Only the last slice sets `run.graph`, and releases tasks.
 
     `stored` has the Nodes of an earlier operator, and is empty for a new run.
     """
-    run.graph, run.added.open = graph, graph.spec.open is not None
-    for vertex in (*graph.vertices, *graph.others.values()):
-        add_node(state, run, vertex)
-    for node in run.tasks:
+    size, ready = state.config.slice_size, []
+    needs_resources: dict[Pool, bool] = {}
+    unchecked: defaultdict[Pool, list[Node]] = defaultdict(list)
+
+    def make(vertex: Vertex) -> None:
+        node = _new_node(state, run, graph, vertex)
+        if not vertex.is_group:
+            needs_resources[node.pool] = needs_resources.get(node.pool) or _needs_resources(node)
+
+    def link(node_id: int) -> None:
+        node = run.nodes[node_id]
         node.followed = None if node.vertex.each is None else run.nodes[node.vertex.each]
-    for node in (run.nodes[each] for each in reversed(graph.order)):
         _set_critical_path(node)
-    eligibility.link_affinities(run)
-    reuse.find_refreshed(run)
-    if run.added.open and ALL_TASKS in graph.groups:
+
+    def connect(node_id: int) -> None:
+        node = run.nodes[node_id]
+        reuse.note_refreshed(graph, node)
+        _connect(state, node, stored.get(node_id))
+        if not node.flow.unmet:
+            ready.append(node)
+        elif _can_be_checked(node):
+            unchecked[node.pool].append(node)
+
+    yield from slices.each((*graph.vertices, *graph.others.values()), make, size)
+    yield from slices.each(reversed(graph.order), link, size)
+    eligibility.link_affinities(run, graph)
+    if graph.spec.open is not None and ALL_TASKS in graph.groups:
         run.nodes[graph.groups[ALL_TASKS]].flow.unmet += 1
+    if stored:  # then no other step comes between the slices
+        run.graph = graph
     for each in sorted(stored.values(), key=lambda each: each.status.finished_at or 0.0):
         dependencies.restore(run.nodes[each.node_id], each)
-    for node_id in graph.order:
-        join(state, run.nodes[node_id], stored.get(node_id))
+    yield from slices.each(graph.order, connect, size)
+    run.graph, run.added.open = graph, graph.spec.open is not None
+    for pool, needed in needs_resources.items():
+        _use_pool(state, run, pool, needed)
+        pool.unchecked += unchecked[pool]
+    dependencies.advance(state, ready, at_once=bool(stored))
+
+
+def dismantle(state: State, run: Run) -> slices.Slices:
+    """Free the nodes of a run that is gone. The garbage collector would take them all in one long pause."""
+    size = state.config.slice_size
+    for parts in (run.tasks, run.graph.vertices if run.graph else []):
+        while len(parts) > size:
+            del parts[-size:]
+            yield
+        parts.clear()
+    yield from slices.each(list(run.nodes), run.nodes.pop, size)
+    yield from slices.each(list(run.previous), run.previous.pop, size)
+
+
+def add_node(state: State, run: Run, vertex: Vertex) -> Node:
+    """Make the node of a task that is added to a built run. It has yet to `join`."""
+    assert run.graph
+    node = _new_node(state, run, run.graph, vertex)
+    _use_pool(state, run, node.pool, _needs_resources(node))
+    return node
 
 
 def join(state: State, node: Node, stored: StoredNode | None) -> None:
-    """Connect a node to its parents, and have the pool check early whether its needs can be met."""
+    """Connect an added node to its parents, and release it if they have ended."""
+    _connect(state, node, stored)
+    if not node.flow.unmet:
+        dependencies.advance(state, [node])
+    elif _can_be_checked(node):
+        node.pool.unchecked.append(node)
+
+
+def _connect(state: State, node: Node, stored: StoredNode | None) -> None:
     if node.task.throttle and not node.flow.recorded:
         node.throttle = throttles.join(state, node)
         progress.set_message(node, None)  # an earlier operator's would say that it still waits
     dependencies.join(state, node, stored)
-    task = node.task
+
+
+def _needs_resources(node: Node) -> bool:
+    return bool(node.task.resources.amounts() or node.task.gang)
+
+
+def _can_be_checked(node: Node) -> bool:
+    """Whether a task is sure to run, and has needs of which its pool can tell early if they can be met."""
+    task, vertex = node.task, node.vertex
     demanding = (
-        task.resources.amounts() or task.placement.required or task.gang or task.image or node.vertex.secrets
-    ) or node.vertex.uses_urls
+        _needs_resources(node) or task.placement.required or task.image or vertex.secrets or vertex.uses_urls
+    )
     sure_to_run = task.when is None and task.run_if != "failed" and task.if_skipped == "run"
-    if node.flow.unmet and demanding and sure_to_run and not task.only_waits:
-        node.pool.unchecked.append(node)
+    return bool(demanding and sure_to_run and not task.only_waits)
 
 
-def add_node(state: State, run: Run, vertex: Vertex) -> Node:
+def _new_node(state: State, run: Run, graph: Graph, vertex: Vertex) -> Node:
     assert run.definition
     task = vertex.task
     called = task.call or (task.command or [])[:2]
     function = f"{run.ref.namespace}/{run.definition.code.id}/{called}"
     function = run.functions.setdefault(function, function)
-    pool = _pool(state, run, task.pool)
+    pool = _pool(state, run, graph, task.pool)
     node = run.nodes[vertex.id] = Node(run, vertex, task, pool, function, task.priority)
     if not vertex.is_group:
         run.tasks.append(node)
         run.unrecorded += 1
         run.unrecorded_notifications += vertex.notification is not None
         run.phases[NodePhase.WAITING] += 1
-        pool.needs_resize |= pool.implied and bool(task.resources.amounts() or task.gang)
-        if run not in pool.runs:
-            if pool.missing_since is not None and not pool.runs:
-                pool.missing_since = state.now
-            pool.runs.add(run)
-            run.pools.append(pool)
     node.critical_path = (
         0.0 if vertex.is_group or task.service else task.sleep or estimates.duration(state, node)
     )
     return node
 
 
-def _pool(state: State, run: Run, name: str | None) -> Pool:
-    assert run.graph
-    if name is None and (workers := run.graph.spec.workers):
+def _use_pool(state: State, run: Run, pool: Pool, needs_resources: bool) -> None:
+    pool.needs_resize |= pool.implied and needs_resources
+    if run not in pool.runs:
+        if pool.missing_since is not None and not pool.runs:
+            pool.missing_since = state.now
+        pool.runs.add(run)
+        run.pools.append(pool)
+
+
+def _pool(state: State, run: Run, graph: Graph, name: str | None) -> Pool:
+    if name is None and (workers := graph.spec.workers):
         pool = state.pool(Key(run.ref.namespace, names.private_pool_name(run.ref.name, run.ref.uid)))
         pool.private = pool.private or (run.ref, workers.to_json())
         pool.metrics = state.metrics.private.setdefault(run.ref.namespace, pool.metrics)

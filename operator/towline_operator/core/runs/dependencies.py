@@ -5,17 +5,23 @@ its children, so a clean-up task never starts while something above it still run
 another follows through `$each`, release those children earlier.
 """
 
+import math
+from operator import attrgetter
+
 from towline.protocol import limits
 from towline.resources.node import NodePhase, Record
 from towline_operator.core.inputs import definitions, retry_keys
 from towline_operator.core.jobs import assignments, progress, recovery, services
 from towline_operator.core.model.events import StoredNode
 from towline_operator.core.model.node import Node
+from towline_operator.core.model.slices import Slices
 from towline_operator.core.model.state import State
 from towline_operator.core.persistence import recording
 from towline_operator.core.queue import throttles
 from towline_operator.core.runs import item_streams, release, termination
 from towline_operator.core.telemetry import spans, timeline
+
+_URGENCY = attrgetter("priority", "critical_path")
 
 
 def _starts_early(parent: Node, child: Node) -> bool:
@@ -45,9 +51,7 @@ def join(state: State, node: Node, stored: StoredNode | None = None) -> None:
     for parent in parents:
         if parent.flow.recorded and not parent.is_good and not _starts_early(parent, node):
             _skip(state, parent, [node])
-    if not node.flow.unmet:
-        _advance(state, [node])
-    elif not (stored or node.vertex.is_group):
+    if node.flow.unmet and not (stored or node.vertex.is_group):
         recording.show_later(state, node, active=False)
 
 
@@ -55,23 +59,43 @@ def unblock(state: State, node: Node) -> None:
     """Lower `unmet` for a condition other than a parent, such as the first write of an added Node."""
     node.flow.unmet -= 1
     if not node.flow.unmet:
-        _advance(state, [node])
+        advance(state, [node])
 
 
-def _advance(state: State, ready: list[Node]) -> None:
-    """Release or settle nodes that have nothing unmet, and go on with the children that this frees."""
-    for node in ready:
-        if node.vertex.is_group:
-            phase = NodePhase.SKIPPED if node.flow.upstream_failed else NodePhase.SUCCEEDED
-            progress.end_group(node, Record(phase=phase, key=retry_keys.of_group(node)))
-            node.flow.skipped_member = node.skipped_parent()
-            node.flow.recorded = True
-        if node.flow.recorded:
-            ready += _settle(node)
-        elif not (node.progress.outcome or node.progress.stopping):
-            release.release(state, node)
-            if node.progress.address or (node.progress.items and node.progress.items.committed is not None):
-                ready += _release_early(node)
+def advance(state: State, ready: list[Node], *, at_once: bool = False) -> None:
+    """Release or settle nodes that have nothing unmet, and go on with the children that this frees.
+
+    Of many, the most urgent are released now and the others in later steps, unless it is done `at_once`.
+    """
+    if ready:
+        state.in_slices(ready[0].run, _advance(state, ready, at_once or not state.opened))
+
+
+def _advance(state: State, ready: list[Node], at_once: bool) -> Slices:
+    size, done = math.inf if at_once else state.config.slice_size, 0
+    while ready:
+        nodes, ready = sorted(ready, key=_URGENCY, reverse=True) if len(ready) > size else ready, []
+        for node in nodes:
+            if done >= size:
+                done = 0
+                yield
+            done += 1
+            ready += _advance_one(state, node)
+
+
+def _advance_one(state: State, node: Node) -> list[Node]:
+    if node.vertex.is_group:
+        phase = NodePhase.SKIPPED if node.flow.upstream_failed else NodePhase.SUCCEEDED
+        progress.end_group(node, Record(phase=phase, key=retry_keys.of_group(node)))
+        node.flow.skipped_member = node.skipped_parent()
+        node.flow.recorded = True
+    if node.flow.recorded:
+        return _settle(node)
+    if not (node.progress.outcome or node.progress.stopping):
+        release.release(state, node)
+        if node.progress.address or (node.progress.items and node.progress.items.committed is not None):
+            return _release_early(node)
+    return []
 
 
 def _count_parent(children: list[Node], good: bool) -> list[Node]:
@@ -86,7 +110,9 @@ def _settle(node: Node) -> list[Node]:
     if node.flow.settled:
         return []
     node.flow.settled = True
-    return _count_parent([child for child in node.children if not _starts_early(node, child)], node.is_good)
+    is_early = node.flow.released_early
+    waiting = [child for child in node.children if not (is_early and _starts_early(node, child))]
+    return _count_parent(waiting, node.is_good)
 
 
 def _release_early(node: Node) -> list[Node]:
@@ -98,7 +124,7 @@ def _release_early(node: Node) -> list[Node]:
 
 def service_is_up(state: State, service: Node) -> None:
     """Release a service's dependents, now that its address is recorded."""
-    _advance(state, _release_early(service))
+    advance(state, _release_early(service))
 
 
 def recorded(state: State, node: Node) -> None:
@@ -130,7 +156,7 @@ def recorded(state: State, node: Node) -> None:
             [child for child in node.children if node.task.service or not _starts_early(node, child)],
         )
     if not node.flow.unmet:
-        _advance(state, [node])
+        advance(state, [node])
     services.remove_dependent(state, node)
     termination.finish_if_done(state, run)
 

@@ -6,6 +6,7 @@ its earlier outcomes, and the worker reports one of those if the objects have no
 
 from collections.abc import Iterator
 
+from towline.graph import Graph
 from towline.protocol import wire
 from towline.resources.node import NodePhase, Record
 from towline_operator.core.inputs import cache_keys, results, retry_keys
@@ -14,7 +15,6 @@ from towline_operator.core.model.events import DAMAGED, LookedUp
 from towline_operator.core.model.job import Job
 from towline_operator.core.model.job_states import JobState
 from towline_operator.core.model.node import Node
-from towline_operator.core.model.run import Run
 from towline_operator.core.model.state import State
 from towline_operator.core.queue import queues
 from towline_operator.core.telemetry import timeline
@@ -27,15 +27,16 @@ def _as_reused(record: Record, source: str) -> Record:
     return Record(phase=NodePhase.SUCCEEDED, reused_from=record.reused_from or source, **kept)
 
 
-def find_refreshed(run: Run) -> None:
-    """Call once the run's nodes exist. A task that merely follows a refreshed one may depend on its work."""
-    graph = run.graph
-    for node in (run.nodes[each] for each in graph.order) if graph and graph.spec.refresh else ():
-        node.flow.follows_refreshed = any(_must_rerun(parent) for parent in retry_keys.followed_by(node))
+def note_refreshed(graph: Graph, node: Node) -> None:
+    """Call for parents first. A task that merely follows a refreshed one may depend on its work."""
+    node.flow.follows_refreshed = bool(graph.spec.refresh) and any(
+        parent.flow.follows_refreshed or (not parent.vertex.is_group and graph.refreshes(parent.task))
+        for parent in retry_keys.followed_by(node)
+    )
 
 
 def _must_rerun(node: Node) -> bool:
-    return node.flow.follows_refreshed or (not node.vertex.is_group and cache_keys.is_refreshed(node))
+    return node.flow.follows_refreshed or cache_keys.is_refreshed(node)
 
 
 def _is_reusable(node: Node) -> bool:

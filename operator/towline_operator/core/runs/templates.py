@@ -26,10 +26,11 @@ def record(run: Run, loaded: LoadedTemplates) -> None:
     templates.check(loaded.uses, loaded.by_name)
 
 
-def compile_run(run: Run, event: DispatchLoaded) -> Graph:
-    """Compile a run's spec. An edit since `record` has brought back the spec as it was written."""
-    known = event.templates.by_name if event.templates else {}
-    run.spec = templates.expand(run.spec, known)
-    return compile_graph(
-        run.spec, event.objects.get(stored_digest(run.spec) or ""), templates.versions(known)
-    )
+def expand(spec: dict[str, Any], event: DispatchLoaded) -> dict[str, Any]:
+    """Fill in a spec again: an edit since `record` has brought it back as it was written."""
+    return templates.expand(spec, event.templates.by_name if event.templates else {})
+
+
+def compile_spec(spec: dict[str, Any], event: DispatchLoaded) -> Graph:
+    versions = templates.versions(event.templates.by_name if event.templates else {})
+    return compile_graph(spec, event.objects.get(stored_digest(spec) or ""), versions)

@@ -10,7 +10,7 @@ from towline_operator.core.model.node import Node, NodeWrite
 from towline_operator.core.model.run import Run
 from towline_operator.core.model.state import State
 from towline_operator.core.persistence import counters, recording, responses
-from towline_operator.core.runs import admission, dependencies, item_streams, open_items, retention
+from towline_operator.core.runs import admission, dependencies, item_streams, open_items, retention, starting
 from towline_operator.core.telemetry import notices, spans
 
 
@@ -96,4 +96,4 @@ def run_written(state: State, run: Run) -> None:
     else:
         counters.commit(state, run)
         if run.loaded and written.phase is DispatchPhase.RUNNING:
-            admission.start(state, run)
+            starting.start(state, run)
