@@ -1,9 +1,12 @@
 """Guards speed with counts: writes for a task, messages for an item, and the core's calls for an event."""
 
 import sys
+from unittest import mock
 
 import pytest
 from tests.simulation.crowd import Crowd
+
+from towline_operator.core.inputs import definitions
 
 MOST_CALLS = 400
 
@@ -63,6 +66,13 @@ def test_a_hop_of_a_chain_costs_one_frame_to_one_worker():
     crowd = Crowd(2, seconds=0.0002)
     crowd.run(chain(500))
     assert crowd.counts["Send"] <= 1.05 * 500
+
+
+@pytest.mark.parametrize("spec", [separate(50), chain(50)], ids=["separate", "chain"])
+def test_the_definition_of_a_task_is_built_once(spec):
+    with mock.patch.object(definitions, "of_task", wraps=definitions.of_task) as of_task:
+        Crowd(1, seconds=0.0002).run(spec)
+    assert of_task.call_count == 50
 
 
 def test_a_long_task_costs_at_most_four_writes():

@@ -57,7 +57,8 @@ class Connection:
         self.operator.submit(events.WorkerSaid(self.worker.key, [message]))
 
     def to_worker(self, messages):
-        self._deliver("down", lambda: self.worker.hear(messages))
+        copies = wire.decode_to_worker(wire.encode(messages))
+        self._deliver("down", lambda: self.worker.hear(copies))
 
     def cut(self):
         self.open, self.worker.connection = False, None

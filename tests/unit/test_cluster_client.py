@@ -95,6 +95,17 @@ measure = towline.task(len)
 workflow = towline.workflow(lambda data: measure(data), name="run")
 
 
+def test_a_quiet_watch_is_one_request_and_still_lets_a_wait_time_out(server, monkeypatch):
+    monkeypatch.setattr(cluster, "_REPEAT_SECONDS", 0.01)
+    running, answer = dispatch(phase="Running"), threading.Event()
+    server.replies += [running, listed(running), lambda _: answer.wait() and b""]
+    with pytest.raises(TimeoutError):
+        towline.get_run("run").wait(timeout=0.5)
+    answer.set()
+    (watch,) = [each.query for each in server.requests if "watch" in each.query]
+    assert int(watch["timeoutSeconds"]) >= 60
+
+
 def test_a_wait_outlasts_a_dropped_and_an_expired_watch(server):
     running = dispatch(phase="Running")
     server.replies += [

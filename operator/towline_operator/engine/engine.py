@@ -48,7 +48,7 @@ class SteppedDown(Exception):
 class Link(Protocol):
     """A worker's connection."""
 
-    def send(self, messages: list[wire.ToWorker]) -> None: ...
+    def send(self, messages: list[wire.Outgoing]) -> None: ...
 
 
 @dataclass(slots=True)

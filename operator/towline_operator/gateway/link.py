@@ -34,11 +34,11 @@ class WorkerLink:
             compress=False,
             timeout=1.0,
         )
-        self._unsent: list[wire.ToWorker] = []
+        self._unsent: list[wire.Outgoing] = []
         self._has_unsent = asyncio.Event()
         self._welcomed = False
 
-    def send(self, messages: list[wire.ToWorker]) -> None:
+    def send(self, messages: list[wire.Outgoing]) -> None:
         self._unsent += messages
         self._has_unsent.set()
         if len(self._unsent) > _MAX_UNSENT:
@@ -120,7 +120,7 @@ class WorkerLink:
             log.exception("A message to worker %s/%s was not sent", *self._worker)
         self.disconnect()
 
-    async def _write_frames(self, messages: list[wire.ToWorker]) -> None:
+    async def _write_frames(self, messages: list[wire.Outgoing]) -> None:
         frame = wire.encode(messages)
         if len(frame) <= _FRAME_BYTES or len(messages) == 1:
             await self._socket.send_bytes(frame)

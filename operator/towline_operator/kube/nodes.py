@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import msgspec
 from pydantic import ValidationError
 
 from towline.protocol import names
@@ -27,6 +28,7 @@ class KubeNodes:
     def __init__(self, api: ApiClient, node_api: ApiClient, submit: Callable[[Event], None]) -> None:
         self._api, self._node_api, self._submit = api, node_api, submit
         self._approvals: dict[Key, NodeDeleted] = {}
+        self._written: dict[Key, bytes] = {}  # unfinished Nodes as this operator left them, without status
         self.nodes = Informer(NODES, self._node_changed, self._node_gone, _UNFINISHED)
 
     def _node_changed(self, node: Object) -> None:
@@ -36,6 +38,7 @@ class KubeNodes:
         self._submit(seen)
 
     def _node_gone(self, key: Key, _: str) -> None:
+        self._written.pop(key, None)
         if event := self._approvals.pop(key, None):
             self._submit(event)
 
@@ -75,23 +78,34 @@ class KubeNodes:
 
     async def write_node(self, write: WriteNode) -> str:
         node, namespace = node_manifest(write), write.dispatch.namespace
-        path = NODES.path(namespace, node["metadata"]["name"])
+        key = Key(namespace, node["metadata"]["name"])
+        path = NODES.path(*key)
         if write.status.approval and write.status.phase in (NodePhase.RUNNING, NodePhase.SUCCEEDED):
             await self._require_approvals_policy(namespace)
         try:
             if write.version is None:
                 written = await self._node_api.write("POST", NODES.path(namespace), node, metadata_only=True)
             else:
-                found = await self._node_api.get(path)
+                found = self._remembered(key, write.version) or await self._node_api.get(path)
                 if found is None or found["metadata"]["resourceVersion"] != write.version:
                     raise Conflict(_stored(found, write.node_id) if found else None)
-                written = await self._node_api.write("PUT", path, _merged(found, node), metadata_only=True)
+                node = _merged(found, node)
+                written = await self._node_api.write("PUT", path, node, metadata_only=True)
         except ApiError as error:
             if error.status == 409 or (error.status == 404 and write.version is not None):
                 found = await self._node_api.get(path)
                 raise Conflict(_stored(found, write.node_id) if found else None) from None
             raise
+        if not write.status.phase.terminal:
+            asked = {"approval": {}} if _has_asked(node) else {}
+            left = {"metadata": _metadata_of(written), "spec": node["spec"], "status": asked}
+            self._written[key] = msgspec.json.encode(left)
         return str(written["metadata"]["resourceVersion"])
+
+    def _remembered(self, key: Key, version: str) -> Object | None:
+        """The Node at that version, if this operator wrote it. An update then needs no read."""
+        node: Object = msgspec.json.decode(self._written.pop(key, b"{}"))
+        return node if node and node["metadata"]["resourceVersion"] == version else None
 
     async def refuse_node(self, refusal: RefuseNode) -> None:
         path = NODES.path(*refusal.node)
@@ -128,10 +142,14 @@ def node_manifest(write: WriteNode) -> Object:
 
 def _merged(found: Object, ours: Object) -> Object:
     """The operator's fields, merged into the existing Node so that users' labels and spec are kept."""
-    metadata = {name: value for name, value in found["metadata"].items() if name != "managedFields"}
+    metadata = _metadata_of(found)
     labels = metadata.get("labels", {}) | ours["metadata"]["labels"]
     spec = _spec_of(found) | {"nodeId": ours["spec"]["nodeId"]}
     return ours | {"metadata": metadata | ours["metadata"] | {"labels": labels}, "spec": spec}
+
+
+def _metadata_of(node: Object) -> Object:
+    return {name: value for name, value in node["metadata"].items() if name != "managedFields"}
 
 
 def _has_asked(node: Object) -> bool:

@@ -1,7 +1,6 @@
 """Runs on a cluster. Everything, logs and values too, goes through the API server."""
 
 import hashlib
-import json
 import re
 import secrets
 import time
@@ -13,6 +12,7 @@ from typing import Any
 
 from urllib3 import BaseHTTPResponse
 
+from towline.client import watching
 from towline.client.api import Api, Conflict, Expired
 from towline.client.backend import NAME_TAKEN, NO_OPERATOR, Json, Snapshot
 from towline.client.cluster_resources import MERGE, NAME, OPERATOR_SECONDS, WRITE, ClusterResources
@@ -28,6 +28,8 @@ OUTAGE_SECONDS = 600.0  # how long a watch keeps retrying an API server that doe
 
 _VERIFIED_BYTES = 16 * limits.MIB
 _PARENTS_PER_QUERY = 50
+_REPEAT_SECONDS = 1.0
+_WATCH_SECONDS = 60  # less than the timeout of a read
 _SUBMISSION = f"{names.GROUP}/submission"
 _PROXY_PATH = re.compile(r"/api/v1/namespaces/[-a-z0-9]+/(services|pods)/[-a-z0-9.:]+/proxy")
 
@@ -152,18 +154,22 @@ class ClusterBackend:
                 time.sleep(1)
 
     def _changes(self, dispatch: Snapshot) -> Iterator[Snapshot]:
-        """List, then watch for one second at a time, so that the caller gets control without a thread."""
+        """List, then watch. The latest state is repeated each second, so that the caller gets control."""
         query = {"fieldSelector": f"metadata.name={dispatch.name}"}
         listed = self._api.call("GET", self._dispatches, params=query)
         if [each["metadata"]["uid"] for each in listed["items"]] != [dispatch.uid]:
             raise NotFound(f"{dispatch.name} was deleted")
         dispatch = Snapshot.of(listed["items"][0])
-        query |= {"watch": "true", "timeoutSeconds": "1", "allowWatchBookmarks": "true"}
+        query |= {"watch": "true", "timeoutSeconds": str(_WATCH_SECONDS), "allowWatchBookmarks": "true"}
         query["resourceVersion"] = listed["metadata"]["resourceVersion"]
         while True:
             yield dispatch
-            with self._api.stream("GET", self._dispatches, params=query) as response:
-                for event in map(json.loads, _lines(response)):
+            request = self._api.stream("GET", self._dispatches, params=dict(query))
+            with closing(watching.events(request, _REPEAT_SECONDS)) as events:
+                for event in events:
+                    if event is None:
+                        yield dispatch
+                        continue
                     if event["type"] in ("ERROR", "DELETED"):
                         raise Expired(event["type"])  # the caller lists again, which shows whether it exists
                     query["resourceVersion"] = event["object"]["metadata"]["resourceVersion"]

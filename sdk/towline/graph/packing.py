@@ -51,12 +51,17 @@ def unpack_tasks(packed: Payload, stored: bytes | None = None) -> list[Any]:
     formats.PACKED_TASKS.check(packed.version)
     try:
         check_size(text := _decompress(packed, stored))
-        tasks = json.loads(text.decode())
+        tasks = json.loads(text.decode(), object_hook=_let_threads_switch)
         if not isinstance(tasks, list) or not 0 < len(tasks) <= limits.TASKS:
             raise ValueError(f"it must hold a list of 1 to {limits.TASKS:,} tasks, which is the limit")
     except (ValueError, RecursionError, zlib.error) as error:
         raise Invalid([(("spec", "packedTasks"), f"packedTasks cannot be read: {error}")]) from None
     return tasks
+
+
+def _let_threads_switch(parsed: dict[str, Any]) -> dict[str, Any]:
+    """Without a call into Python, the parser would hold the GIL for the whole of a large graph."""
+    return parsed
 
 
 def _decompress(packed: Payload, stored: bytes | None) -> bytes:

@@ -439,6 +439,8 @@ def protocol_of(frame: bytes) -> int:
     return messages[0].protocol if messages else 0
 
 
+Outgoing = ToWorker | msgspec.Raw  # the latter is encoded already
+
 encode = msgspec.msgpack.Encoder().encode
 decode_to_worker = msgspec.msgpack.Decoder(list[ToWorker]).decode
 decode_from_worker = msgspec.msgpack.Decoder(list[FromWorker]).decode

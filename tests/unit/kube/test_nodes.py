@@ -28,6 +28,10 @@ async def test_a_write_keeps_what_users_have_set_and_labels_a_finished_node(node
     assert names.FINISHED_LABEL not in api_server[PATH]["metadata"]["labels"]
     api_server[PATH]["metadata"]["labels"]["team"] = "blue"
     api_server[PATH]["spec"]["cancel"] = True
+    api_server.put(PATH, api_server[PATH])
+    with pytest.raises(Conflict) as conflict:
+        await nodes.write_node(write("Running", version))
+    version = await nodes.write_node(write("Running", conflict.value.found.version))
     version = await nodes.write_node(write("Succeeded", version))
     assert (
         api_server[PATH]["metadata"]["labels"].items()
@@ -40,6 +44,14 @@ async def test_a_write_keeps_what_users_have_set_and_labels_a_finished_node(node
         version,
         True,
     )
+
+
+async def test_an_update_is_one_request(nodes, api_server):
+    version = None
+    for phase in ("Waiting", "Pending", "Running", "Succeeded"):
+        version = await nodes.write_node(write(phase, version))
+    assert [method for method, _ in api_server.requests] == ["POST", "PUT", "PUT", "PUT"]
+    assert api_server[PATH]["status"]["phase"] == "Succeeded"
 
 
 @pytest.mark.parametrize("version", [None, "0"], ids=["a second create", "an old version"])
@@ -101,11 +113,13 @@ async def test_no_approval_starts_or_succeeds_unless_the_policy_refuses_a_forger
 
 
 async def test_a_decision_from_before_the_request_is_dropped(nodes, api_server):
-    version = await nodes.write_node(write("Waiting"))
+    await nodes.write_node(write("Waiting"))
     api_server[PATH]["spec"]["decision"] = {"approved": True, "by": "ann"}
-    assert "decision" not in (await nodes.read_nodes(DISPATCH))[0].spec
+    api_server.put(PATH, api_server[PATH])
+    (edited,) = await nodes.read_nodes(DISPATCH)
+    assert "decision" not in edited.spec
     api_server.denial = DENIAL
-    await nodes.write_node(approval("Running", version))
+    await nodes.write_node(approval("Running", edited.version))
     assert "decision" not in api_server[PATH]["spec"]
 
 

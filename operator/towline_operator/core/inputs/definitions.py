@@ -4,6 +4,8 @@ import base64
 import json
 from typing import Any
 
+from msgspec import Raw
+
 from towline.data import encoded
 from towline.graph import Graph
 from towline.protocol import limits, references, wire
@@ -14,6 +16,8 @@ from towline_operator.core.model.events import DispatchRef
 from towline_operator.core.model.node import Node
 from towline_operator.core.model.pool import Pool
 from towline_operator.core.model.run import Run
+
+_KEPT_BYTES = 512
 
 
 def _as_json(trees: dict[str, Any]) -> dict[str, str]:
@@ -158,6 +162,19 @@ def find_stored_inputs(node: Node, values: list[str]) -> None:
     node.inputs.objects = sizes or None
 
 
+def measure(node: Node) -> int:
+    """The bytes of a released task's definition. A small one is kept, so that it is built only once."""
+    data = wire.encode(of_task(node))
+    if len(data) <= _KEPT_BYTES and node.task.run_if == "succeeded" and not node.task.has_items:
+        node.inputs.encoded = Raw(data)
+    return len(data) + (len(wire.encode(node.vertex.parts)) if node.vertex.parts else 0)
+
+
+def for_one_job(node: Node) -> wire.DefineTask | Raw:
+    kept, node.inputs.encoded = node.inputs.encoded, None
+    return of_task(node) if kept is None else kept
+
+
 def shared_by_items(node: Node) -> wire.DefineTask:
     """The definition of a task with items, which is built once for all of its workers."""
     node.inputs.definition = node.inputs.definition or of_task(node)
@@ -165,8 +182,9 @@ def shared_by_items(node: Node) -> wire.DefineTask:
 
 
 def invalidate(node: Node) -> None:
-    node.inputs.definition = None
+    node.inputs.definition = node.inputs.encoded = None
 
 
 def free_memory(node: Node) -> None:
-    node.inputs.definition, node.inputs.objects, node.inputs.key_parts = None, None, ()
+    invalidate(node)
+    node.inputs.objects, node.inputs.key_parts = None, ()

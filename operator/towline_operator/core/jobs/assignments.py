@@ -139,7 +139,7 @@ def send(state: State, job: Job) -> None:
         capacity.reindex(state, worker)
     defined = define_dispatch(state, worker, job)
     if job.index is None:
-        state.send(worker, definitions.of_task(node))
+        state.send(worker, definitions.for_one_job(node))
     elif node.id not in defined:
         defined.add(node.id)
         state.send(worker, definitions.shared_by_items(node))

@@ -18,7 +18,7 @@ from towline_operator.core.model.events import DispatchRef, Key, PodGroup, Sched
 @dataclass(slots=True)
 class Send:
     worker: Key
-    messages: list[wire.ToWorker]
+    messages: list[wire.Outgoing]
 
 
 @dataclass(slots=True)

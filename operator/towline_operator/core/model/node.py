@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from msgspec import Raw
+
 from towline.graph import Vertex
 from towline.protocol import wire
 from towline.protocol.open_items import Item
@@ -128,6 +130,7 @@ class NodeInputs:
     """What a node is given, and the keys that are made of that. Owned by `inputs`."""
 
     definition: wire.DefineTask | None = None
+    encoded: Raw | None = None  # the definition of a task without items, until it is sent
     objects: dict[str, int] | None = None  # the size of each stored object that it reads
     retry_key: str | None = None
     released_key: str | None = None  # from which version 0.1 made the keys of its cache entries

@@ -62,7 +62,7 @@ class State:
 
     metrics: Metrics = field(default_factory=Metrics)
     commands: list[Command] = field(default_factory=list)
-    outbox: dict[Key, list[wire.ToWorker]] = field(default_factory=dict)
+    outbox: dict[Key, list[wire.Outgoing]] = field(default_factory=dict)
 
     def next_sequence(self) -> int:
         self.sequence += 1
@@ -86,7 +86,7 @@ class State:
     def image_of(self, pool: WorkerPoolSpec) -> str | None:
         return worker_container(pool.template).get("image") or self.config.worker_image
 
-    def send(self, worker: Worker, message: wire.ToWorker) -> None:
+    def send(self, worker: Worker, message: wire.Outgoing) -> None:
         """A message to a disconnected worker is dropped: its next `Hello` shows what it lacks."""
         if worker.health.link is not Link.CONNECTED:
             return

@@ -5,6 +5,7 @@ from typing import Any
 from towline.graph import ALL_TASKS, extend, names_needed
 from towline.protocol import limits, names
 from towline.resources.node import Error, NodePhase, NodeStatus, Record
+from towline_operator.core.inputs import definitions
 from towline_operator.core.jobs import progress, services
 from towline_operator.core.model.commands import RefuseNode
 from towline_operator.core.model.events import AppliedListed, DispatchRef, Key, NodeSeen, StoredNode
@@ -135,6 +136,8 @@ def _add(state: State, run: Run, task: str, applied: AddedNode) -> None:
     )
     run.added.next_id += stored is None
     node = building.add_node(state, run, vertex)
+    for parent in vertex.parents:  # it may need parts of their results
+        definitions.invalidate(run.nodes[parent])
     node.flow.applied = applied.name, applied.spec
     recording.found_on_record(node, applied.version)
     for group in vertex.children:

@@ -1,7 +1,7 @@
 """What happens to a node once its dependencies are met."""
 
 from towline.data import encoded
-from towline.protocol import limits, wire
+from towline.protocol import limits
 from towline.protocol.references import BadReference
 from towline.resources.node import NodePhase, Record
 from towline_operator.core.inputs import cache_keys, definitions, results
@@ -77,7 +77,7 @@ def _evaluate(state: State, node: Node) -> bool:
             progress.set_items(node, results.items_of(node))
         elif task.gang:
             progress.set_items(node, results.blank_items(node, task.gang.size))
-        if len(wire.encode([definitions.of_task(node), node.vertex.parts])) > limits.INPUT_BYTES:
+        if definitions.measure(node) > limits.INPUT_BYTES:
             field = "its inputs"
             raise BadReference(
                 f"they are over the limit of {limits.INPUT_BYTES >> 20} MiB; merge them in steps"
