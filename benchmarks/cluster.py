@@ -1,7 +1,8 @@
 """Measures Towline on the cluster of the current kubeconfig. docs/performance.md has the method."""
 
 from functools import partial
-from benchmarks import neighbour, balance, futures, growth, large, overhead, rounds, soak
+
+from benchmarks import balance, futures, growth, large, neighbour, overhead, rounds, soak
 from benchmarks.cluster_stage import ClusterStage
 from tests.e2e.kubectl import fresh_namespace
 

@@ -2,9 +2,9 @@
 
 import os
 import tempfile
-
 from functools import partial
-from benchmarks import neighbour, balance, crowds, futures, growth, large, rounds, soak, versus
+
+from benchmarks import balance, crowds, futures, growth, large, neighbour, rounds, soak, versus
 from benchmarks.local_stage import LocalStage
 
 WORKLOADS = versus.WORKLOADS | balance.WORKLOADS | growth.WORKLOADS | crowds.WORKLOADS | futures.WORKLOADS

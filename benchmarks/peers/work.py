@@ -159,3 +159,13 @@ def main(start: Callable[[], Peer]) -> None:
     finally:
         print(json.dumps(seconds))
         peer.close()
+
+
+def time_workflows(fan_out: Callable[[int], object], chain: Callable[[int], object]) -> None:
+    """As `main`, for a peer that takes whole workflows."""
+    known = {"fan-out": (fan_out, FAN_OUT, list(range(1, FAN_OUT + 1))), "chain": (chain, CHAIN, CHAIN)}
+    assert fan_out(200) == list(range(1, 201))
+    (name,) = sys.argv[1:]
+    (workflow, count, answer), started = known[name], time.perf_counter()
+    assert workflow(count) == answer, f"wrong answer in {name}"
+    print(json.dumps({name: time.perf_counter() - started}))

@@ -97,7 +97,7 @@ class KubeNodes:
                 raise Conflict(_stored(found, write.node_id) if found else None) from None
             raise
         if not write.status.phase.terminal:
-            asked = {"approval": {}} if _has_asked(node) else {}
+            asked: Object = {"approval": {}} if _has_asked(node) else {}
             left = {"metadata": _metadata_of(written), "spec": node["spec"], "status": asked}
             self._written[key] = msgspec.json.encode(left)
         return str(written["metadata"]["resourceVersion"])
