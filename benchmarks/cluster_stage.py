@@ -92,7 +92,13 @@ class ClusterStage(Stage):
         self._remove("dispatches")
 
     def operator_memory(self) -> Memory:
-        return _memory(self.operator.kubectl, self.operator.pod()["metadata"]["name"])
+        """With its process for large values, if that runs."""
+        pod, every = self.operator.pod()["metadata"]["name"], "cat /proc/[0-9]*/status; true"
+        statuses = re.split(
+            r"^Name:\s*", self.operator.kubectl("exec", pod, "--", "sh", "-c", every), flags=re.M
+        )
+        found = [Memory.in_status(f"Name: {each}") for each in statuses if each.startswith("python")]
+        return Memory(sum(each.now for each in found), sum(each.peak for each in found))
 
     def agent_memory(self) -> Memory:
         return max((_memory(self.kubectl, name) for name in self.kubectl.workers()), key=lambda m: m.now)

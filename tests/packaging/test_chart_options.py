@@ -158,3 +158,13 @@ def test_the_web_page_is_confined_as_the_operator_is_and_has_no_rights(rendered)
     assert not any(name == "towline-ui" for _, name in rendered)
     with pytest.raises(ValueError, match="must name the page's host"):
         render({"ui": {"enabled": True, "ingress": {"enabled": True}}})
+
+
+@pytest.mark.parametrize(("gateway", "port"), [(8443, 8444), (8444, 8445)])
+def test_large_values_have_a_port_of_their_own_unless_there_is_a_bucket(gateway, port):
+    found = render({"gateway": {"port": gateway}})
+    (container,) = found["Deployment", "towline"]["spec"]["template"]["spec"]["containers"]
+    (served,) = found["Service", "towline-data"]["spec"]["ports"]
+    assert {"name": served["targetPort"], "containerPort": port} in container["ports"]
+    assert {"name": "TOWLINE_TRANSFER_PORT", "value": str(port)} in container["env"]
+    assert ("Service", "towline-data") not in render({"store": {"bucket": {"url": "s3://b/p"}}})

@@ -11,6 +11,7 @@
 {{- if eq $port 8081 }}
 {{- fail "gateway.port cannot be 8081, which is the port of the probes and metrics" }}
 {{- end }}
+{{- $transferPort := ternary 8445 8444 (eq $port 8444) }}
 {{- $values := deepCopy .Values }}
 {{- if lt $port 1024 }}
 {{- /* The operator is not root and has no capabilities, so the pod must allow a low port. */}}
@@ -68,6 +69,10 @@ spec:
               value: {{ include "towline.name" . }}
             - name: TOWLINE_LISTEN_PORT
               value: {{ quote $port }}
+            {{- if not $bucket }}
+            - name: TOWLINE_TRANSFER_PORT
+              value: {{ quote $transferPort }}
+            {{- end }}
             - name: TOWLINE_NAMESPACES
               value: {{ toJson .Values.namespaces | quote }}
             - name: TOWLINE_LEASE_SECONDS
@@ -122,6 +127,9 @@ spec:
           ports:
             - {name: gateway, containerPort: {{ $port }}}
             - {name: probes, containerPort: 8081}
+            {{- if not $bucket }}
+            - {name: data, containerPort: {{ $transferPort }}}
+            {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: probes}
             periodSeconds: 1

@@ -18,6 +18,12 @@ spec:
         {{- range .apiServer }}
         - {{ toJson . }}
         {{- end }}
+    {{- if not (include "towline.bucket" $) }}
+    - ports: [{port: data}]
+      from:
+        - namespaceSelector: {matchExpressions: {{ include "towline.served" $ }}}
+          podSelector: {matchExpressions: [{key: towline.dev/pool, operator: Exists}]}
+    {{- end }}
     {{- with .monitoring }}
     - ports: [{port: probes}]
       from: {{ toJson . }}

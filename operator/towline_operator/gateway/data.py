@@ -1,16 +1,16 @@
 """The routes of `towline.store.layout`. Bytes are streamed, and never held whole."""
 
-import hashlib
 import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable
 from contextlib import aclosing
+from typing import Literal
 
 from aiohttp import web
 
-from towline.protocol import limits
 from towline.store import layout
 from towline_operator.engine.engine import Engine, TrackedDispatch
 from towline_operator.engine.template_catalog import TrackedTemplate
+from towline_operator.gateway import bodies, transfers
 from towline_operator.gateway.callers import Callers, check_token, is_client
 from towline_operator.store.base import NoSuchObject, Store, StoreError
 
@@ -23,23 +23,6 @@ def _key(tracked: TrackedDispatch | TrackedTemplate, name: object) -> str:
     return layout.key(tracked.ref.namespace, tracked.ref.uid, tracked.ref.root, name)
 
 
-def _too_large() -> web.HTTPException:
-    text = f"an object has at most {limits.OBJECT_BYTES // limits.GIB} GiB"
-    return web.HTTPRequestEntityTooLarge(limits.OBJECT_BYTES, limits.OBJECT_BYTES + 1, text=text)
-
-
-async def _checked_body(request: web.Request, digest: str | None) -> AsyncIterator[bytes]:
-    hashed, size = hashlib.sha256(), 0
-    async for piece in request.content.iter_chunked(limits.MIB):
-        size += len(piece)
-        if size > limits.OBJECT_BYTES:
-            raise _too_large()
-        hashed.update(piece)
-        yield piece
-    if digest and hashed.hexdigest() != digest:
-        raise web.HTTPBadRequest(text="the bytes do not have the digest that names them")
-
-
 class DataRoutes:
     def __init__(self, engine: Engine, store: Store, callers: Callers) -> None:
         self._engine, self._store, self._callers = engine, store, callers
@@ -49,11 +32,21 @@ class DataRoutes:
         worker = await self._callers.worker(request)
         tracked = self._callers.dispatch(worker.namespace, request.query.get("dispatch", ""))
         name = request.query.get("name")
-        url = await self._store.direct_url(
-            _key(tracked, name), "PUT" if request.query.get("method") == "PUT" else "GET"
-        )
+        method: Literal["GET", "PUT"] = "PUT" if request.query.get("method") == "PUT" else "GET"
+        key = _key(tracked, name)
+        url = await self._store.direct_url(key, method)
         route = f"{layout.route(worker.namespace, tracked.ref.uid)}/data/{name}"
-        return web.json_response({"url": url or route, "headers": self._store.put_headers})
+        answer: dict[str, object] = {"url": url or route, "headers": self._store.put_headers}
+        if (sign := request.app.get(transfers.SIGN)) and await self._is_large(request, key, method):
+            answer["transfer"] = await sign(key, method)
+        return web.json_response(answer)
+
+    async def _is_large(self, request: web.Request, key: str, method: str) -> bool:
+        """Only a worker that states a size knows what to do with the URL of the transfer process."""
+        size = request.query.get("size", "")
+        if not (re.fullmatch("[0-9]{1,20}", size) and request.query["name"].startswith(_OBJECTS)):
+            return False
+        return (int(size) if method == "PUT" else await self._store.size(key) or 0) >= transfers.LEAST_BYTES
 
     async def get(self, request: web.Request) -> web.StreamResponse:
         key = _key(await self._callers.reader(request), request.match_info["name"])
@@ -70,9 +63,8 @@ class DataRoutes:
             check_token(request, tracked)
         elif is_client(request) and digest not in tracked.uploads:
             raise web.HTTPForbidden(text="a client may upload only the objects in spec.uploads")
-        if (request.content_length or 0) > limits.OBJECT_BYTES:
-            raise _too_large()
-        await self._store.put(key, _checked_body(request, digest))
+        bodies.check_size(request.content_length or 0)
+        await self._store.put(key, bodies.checked(request, digest))
         if isinstance(tracked, TrackedTemplate):
             self._engine.templates.wake_runs(tracked.ref)
         else:

@@ -19,7 +19,7 @@ from towline_operator.engine.engine import Engine, SteppedDown
 from towline_operator.engine.platform import Unavailable
 from towline_operator.engine.retries import retry_forever
 from towline_operator.engine.schedules import ScheduleLoop
-from towline_operator.gateway import metrics
+from towline_operator.gateway import metrics, transfers
 from towline_operator.gateway.access_keys import AccessKeys
 from towline_operator.gateway.app import make_app
 from towline_operator.gateway.link import disconnect_all
@@ -37,6 +37,7 @@ from towline_operator.kube.secret import load_secret
 from towline_operator.kube.settings import Settings
 from towline_operator.kube.tls import Tls
 from towline_operator.kube.tokens import TokenReviewer
+from towline_operator.kube.transfer_process import TransferProcess
 from towline_operator.kube.watching import watch
 from towline_operator.store import Store, open_store
 
@@ -125,6 +126,14 @@ class _Operator:
         await retry_forever(tls.refresh)
 
         gateway = make_app(engine, store, pods.authenticate, keys, self._is_leading)
+        if settings.transfer_port:
+            gateway[transfers.SIGN] = TransferProcess(
+                settings.store_url,
+                settings.transfer_port,
+                settings.transfer_url,
+                settings.gateway_host,
+                tls.served,
+            ).sign
         await self._listen(gateway, settings.listen_port, tls.context)
         await retry_forever(partial(label_leader_pod, api, settings))
         informers = (*recovered, records.nodes)

@@ -39,6 +39,7 @@ class Settings(BaseModel):
     approved_pools: bool = False
     gateway_port: int = 8443  # of the Service
     listen_port: int = 8443  # of the pod, to which the Service leads
+    transfer_port: int = 0  # of the pod, for large values; with 0 they go through `listen_port`
     probe_port: int = 8081
     archive_after: Duration = 3600.0
     ttl_after_finished: Duration | None = None
@@ -67,6 +68,11 @@ class Settings(BaseModel):
     def gateway_url(self) -> str:
         """Where workers find the operator."""
         return f"https://{self.gateway_host}:{self.gateway_port}"
+
+    @property
+    def transfer_url(self) -> str:
+        """It has a Service of its own, because clients expect the gateway's to have one port."""
+        return f"https://{self.service}-data.{self.namespace}.svc:{self.gateway_port}"
 
     def core_config(self, epoch: int, *, after_crash: bool) -> Config:
         return Config(

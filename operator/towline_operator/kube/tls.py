@@ -37,6 +37,11 @@ class Tls:
         self.context = self._latest = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.context.sni_callback = lambda connection, *_: setattr(connection, "context", self._latest)
 
+    def served(self) -> Certificate:
+        """Call it after the first `refresh`."""
+        assert self._served
+        return self._served
+
     async def refresh(self) -> None:
         """Renew the certificate if needed.
 

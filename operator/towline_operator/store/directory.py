@@ -6,8 +6,9 @@ import shutil
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
 
+from towline.data import writeback
 from towline.protocol.limits import MIB
 from towline.store import files
 from towline_operator.store.base import NoSuchObject, StoreError, StoreFull
@@ -23,6 +24,12 @@ def _translated() -> Iterator[None]:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise StoreFull("the store is full; delete finished Dispatches or enlarge its volume") from error
         raise StoreError(f"the store's directory cannot be used: {error.strerror}") from error
+
+
+def _append(file: IO[bytes], piece: bytes) -> None:
+    file.write(piece)
+    if file.tell() % writeback.STEP_BYTES < len(piece):
+        writeback.start(file)
 
 
 class DirectoryStore:
@@ -41,7 +48,7 @@ class DirectoryStore:
             try:
                 with draft.open("wb") as file:
                     async for piece in data:
-                        await asyncio.to_thread(file.write, piece)
+                        await asyncio.to_thread(_append, file, piece)
                 await asyncio.to_thread(files.publish, draft, target)
             finally:
                 draft.unlink(missing_ok=True)

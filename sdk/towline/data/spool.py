@@ -1,18 +1,15 @@
 """Writes an object to a file that is named by its digest, which is worked out on the way."""
 
-import functools
 import hashlib
 import os
 import threading
-from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
+from towline.data import writeback
 from towline.protocol import limits
 
 _LARGE_CHUNK = limits.MIB
-_WRITEBACK_STEP = 8 * limits.MIB
-_SYNC_FILE_RANGE_WRITE = 2
 
 # Set where these very files enter the store. The disk then works while they are hashed, and the fsync that
 # follows has less to wait for.
@@ -73,17 +70,7 @@ class Spool:
 
 
 def _write_large(file: IO[bytes], data: memoryview) -> None:
-    for start in range(0, len(data), _WRITEBACK_STEP):
-        file.write(data[start : start + _WRITEBACK_STEP])
+    for start in range(0, len(data), writeback.STEP_BYTES):
+        file.write(data[start : start + writeback.STEP_BYTES])
         if eager_writeback:
-            _sync_file_range()(file.fileno(), 0, 0, _SYNC_FILE_RANGE_WRITE)
-
-
-@functools.cache
-def _sync_file_range() -> Callable[..., object]:
-    """Linux's call that starts a file's writeback and does not wait. It is only a hint, so it may fail."""
-    import ctypes
-
-    function: Any = getattr(ctypes.CDLL(None), "sync_file_range", lambda *_: None)
-    function.argtypes = ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint
-    return function  # type: ignore[no-any-return]
+            writeback.start(file)

@@ -2,12 +2,14 @@
 
 import asyncio
 import hashlib
+import logging
 import os
 import shutil
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import aiohttp
@@ -19,8 +21,11 @@ from towline.store import files, s3_errors
 from towline_worker import backoff
 from towline_worker.settings import Settings
 
+log = logging.getLogger(__name__)
+
 OnStall = Callable[[str | None], None]
 
+_AVOID_SECONDS = 600.0  # for which a transfer port that could not be reached is not tried again
 _CHUNK_BYTES = limits.MIB
 _CONCURRENT_TRANSFERS = 8
 _ERROR_BYTES = 1000
@@ -84,6 +89,12 @@ def _explain(error: BaseException | None) -> str:
     return f"an object cannot be copied: {getattr(error, 'strerror', None) or type(error).__name__}"
 
 
+class _Place(NamedTuple):
+    url: str  # a route of the gateway, a signed URL or a `file:`
+    headers: dict[str, str]
+    is_transfer_port: bool = False  # the URL is the operator's own, and not a bucket's
+
+
 class Store:
     """A client of the store. Each method tries once; `retry_transfer` repeats it."""
 
@@ -92,26 +103,27 @@ class Store:
     ) -> None:
         self._settings = settings
         self._session, self._bucket_session = session, bucket_session
+        self._avoid_transfer_port_until = 0.0
 
     async def put(self, dispatch: str, name: str, content: Path | bytes) -> None:
-        url, headers = await self._locate(dispatch, name, "PUT")
-        if url.startswith("file:"):
-            if isinstance(content, bytes):
-                await asyncio.to_thread(files.write, _path_of(url), content)
-            else:
-                await asyncio.to_thread(files.link_or_copy, content, _path_of(url))
-            return
         size = len(content) if isinstance(content, bytes) else content.stat().st_size
+        place = await self._locate(dispatch, name, "PUT", size)
+        if place.url.startswith("file:"):
+            if isinstance(content, bytes):
+                await asyncio.to_thread(files.write, _path_of(place.url), content)
+            else:
+                await asyncio.to_thread(files.link_or_copy, content, _path_of(place.url))
+            return
         async with asyncio.timeout(_IDLE_SECONDS) as idle_timeout:
             body = content if isinstance(content, bytes) else _read_chunks(content, idle_timeout)
-            async with self._request("PUT", url, body, headers | {"Content-Length": str(size)}):
+            async with self._request("PUT", place, body, {"Content-Length": str(size)}):
                 pass
 
     async def get(self, dispatch: str, name: str, target: Path) -> str | None:
         """Put the object at `target`. Returns the digest of a download; a local file is not read."""
-        url, _ = await self._locate(dispatch, name, "GET")
-        if url.startswith("file:"):
-            await asyncio.to_thread(_take_file, _path_of(url), target)
+        place = await self._locate(dispatch, name, "GET", 0)
+        if place.url.startswith("file:"):
+            await asyncio.to_thread(_take_file, _path_of(place.url), target)
             return None
         digest = hashlib.sha256()
 
@@ -119,43 +131,58 @@ class Store:
             digest.update(chunk)
             file.write(chunk)
 
-        async with asyncio.timeout(_IDLE_SECONDS) as idle_timeout, self._request("GET", url) as response:
+        async with asyncio.timeout(_IDLE_SECONDS) as idle_timeout, self._request("GET", place) as response:
             with target.open("wb") as file:
                 async for chunk in response.content.iter_any():
                     await asyncio.to_thread(write, file, chunk)
                     _extend(idle_timeout)
         return digest.hexdigest()
 
-    async def _locate(self, dispatch: str, name: str, method: str) -> tuple[str, dict[str, str]]:
-        """Ask the operator for an object's URL (a route, a signed URL or a `file:`), and any headers."""
+    async def _locate(self, dispatch: str, name: str, method: str, size: int) -> _Place:
+        """Ask the operator where an object is. Stating a `size` invites the URL of its transfer process."""
         url = URL(wire.LOCATE_ROUTE).with_query(dispatch=dispatch, name=name, method=method)
-        async with asyncio.timeout(_IDLE_SECONDS), self._request("GET", str(url)) as response:
+        if time.monotonic() >= self._avoid_transfer_port_until:
+            url = url.update_query(size=size)
+        async with asyncio.timeout(_IDLE_SECONDS), self._request("GET", _Place(str(url), {})) as response:
             answer = await response.json(content_type=None)
-        return answer["url"], answer.get("headers", {})
+        if transfer := answer.get("transfer"):
+            return _Place(transfer, {}, is_transfer_port=True)
+        return _Place(answer["url"], answer.get("headers", {}) if method == "PUT" else {})
 
     @asynccontextmanager
     async def _request(
         self,
         method: str,
-        url: str,
+        place: _Place,
         body: bytes | AsyncIterator[bytes] | None = None,
         headers: dict[str, str] | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        if at_operator := url.startswith("/"):
-            url, headers = self._settings.url + url, self._settings.authorization() | (headers or {})
-        async with (self._session if at_operator else self._bucket_session).request(
-            method,
-            URL(url, encoded=True),  # re-encoding a signed URL would invalidate it
-            data=body,
-            headers=headers,
-            ssl=self._settings.tls() if at_operator else True,
-            allow_redirects=False,
-            read_bufsize=_CHUNK_BYTES,
-        ) as response:
-            if response.status < 300:
-                yield response
-                return
-            text = (await response.content.read(_ERROR_BYTES)).decode(errors="replace").strip()
+        url, headers = place.url, place.headers | (headers or {})
+        if url.startswith("/"):
+            url, headers = self._settings.url + url, self._settings.authorization() | headers
+        at_operator = place.is_transfer_port or place.url.startswith("/")
+        try:
+            async with (self._session if at_operator else self._bucket_session).request(
+                method,
+                URL(url, encoded=True),  # re-encoding a signed URL would invalidate it
+                data=body,
+                headers=headers,
+                ssl=self._settings.tls() if at_operator else True,
+                server_hostname=URL(self._settings.url).host if place.is_transfer_port else None,
+                allow_redirects=False,
+                read_bufsize=_CHUNK_BYTES,
+            ) as response:
+                if response.status < 300:
+                    yield response
+                    return
+                text = (await response.content.read(_ERROR_BYTES)).decode(errors="replace").strip()
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            if place.is_transfer_port:  # a NetworkPolicy may allow only the gateway's port
+                log.warning(
+                    "Using the gateway for large values, since %s failed: %r", URL(url).origin(), error
+                )
+                self._avoid_transfer_port_until = time.monotonic() + _AVOID_SECONDS
+            raise
         raise (
             _operator_error(response.status, text)
             if at_operator
