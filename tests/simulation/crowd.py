@@ -28,6 +28,7 @@ class Crowd:
         self.counts, self.core_seconds, self.statuses = Counter(), 0.0, []
         self._seconds, self._random = seconds, random.Random(0)
         self._agenda, self._order, self._queues = [], itertools.count(), {}
+        self._nodes = {}  # by assignment
         self._brief, self._slots = set(), pool.get("slots", 1)
         self._tell(
             events.PoolSeen(Key("sim", "default"), {"minWorkers": workers, "maxWorkers": workers} | pool)
@@ -51,6 +52,12 @@ class Crowd:
         done = self.core.step(self.now, happened)
         self.core_seconds += time.process_time() - began
         return done
+
+    def seconds_of(self, node):
+        return self._seconds * self._random.uniform(0.5, 1.5)
+
+    def write_seconds(self):
+        return WRITE
 
     def _after(self, seconds, action, *args):
         heapq.heappush(self._agenda, (self.now + seconds, next(self._order), action, args))
@@ -76,7 +83,8 @@ class Crowd:
                 self.counts["messages"] += len(command.messages)
                 self._after(NETWORK, self._hear, command.worker, command.messages)
             case commands.WriteNode():
-                self._after(WRITE, self._tell, events.NodeWritten(command.dispatch.uid, command.node_id, "1"))
+                written = events.NodeWritten(command.dispatch.uid, command.node_id, "1")
+                self._after(self.write_seconds(), self._tell, written)
             case commands.WriteDispatch():
                 self._after(WRITE, self._written, command)
             case commands.LoadDispatch():
@@ -102,6 +110,7 @@ class Crowd:
         for message in messages:
             if isinstance(message, wire.Assign):
                 queue.append(message.id)
+                self._nodes[message.id] = message.node
                 self._brief |= {message.id} if message.brief else set()
                 if len(queue) == 1:
                     self._say(worker, *self._start(worker))
@@ -115,10 +124,30 @@ class Crowd:
     def _start(self, worker):
         if not self._queues[worker]:
             return []
-        self._after(self._seconds * self._random.uniform(0.5, 1.5), self._finish, worker, self.now)
         running = self._queues[worker][0]
+        self._after(self.seconds_of(self._nodes.pop(running)), self._finish, worker, self.now)
         return [] if running in self._brief else [wire.Started(running, self.now)]
 
     def _finish(self, worker, started):
         finished = wire.Finished(self._queues[worker].popleft(), wire.Outcome(started, self.now, result="1"))
         self._say(worker, finished, *self._start(worker))
+
+
+class Replay(Crowd):
+    """Tasks take their `expectedDuration`, and the API server writes `rate` Nodes a second, in turn."""
+
+    def __init__(self, workers, rate):
+        self._rate, self._busy_until = rate, 0.0
+        super().__init__(workers)
+
+    def makespan(self, tasks):
+        self._tasks, began = tasks, self.now
+        self.run({"tasks": tasks})
+        return self.now - began
+
+    def seconds_of(self, node):
+        return float(self._tasks[node]["expectedDuration"].removesuffix("s"))
+
+    def write_seconds(self):
+        self._busy_until = max(self._busy_until, self.now) + 1 / self._rate
+        return self._busy_until - self.now

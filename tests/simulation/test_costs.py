@@ -4,7 +4,7 @@ import sys
 from unittest import mock
 
 import pytest
-from tests.simulation.crowd import Crowd
+from tests.simulation.crowd import Crowd, Replay
 
 from towline_operator.core.inputs import definitions
 
@@ -73,6 +73,20 @@ def test_the_definition_of_a_task_is_built_once(spec):
     with mock.patch.object(definitions, "of_task", wraps=definitions.of_task) as of_task:
         Crowd(1, seconds=0.0002).run(spec)
     assert of_task.call_count == 50
+
+
+def test_short_tasks_run_between_long_ones_so_that_their_writes_come_in_no_burst():
+    long = [task(f"long{n}", expectedDuration="1s") for n in range(40)]
+    short = [task(f"short{n}", expectedDuration="0.01s", dependsOn=[f"long{n // 10}"]) for n in range(400)]
+    last = task("last", expectedDuration="1s", dependsOn=[each["name"] for each in short])
+    work = (40 + 4) / 4 + 1
+    assert Replay(4, rate=100).makespan([*long, *short, last]) < work + 1  # all the writes take 4.4 s
+
+
+def test_many_short_tasks_do_not_delay_the_longest_path():
+    short = [task(f"short{n}", expectedDuration="0.01s", dependsOn=["first"]) for n in range(400)]
+    path = [task("first", expectedDuration="1s"), task("long", expectedDuration="9s", dependsOn=["first"])]
+    assert Replay(2, rate=1000).makespan([*short, *path]) < 10.2
 
 
 def test_a_long_task_costs_at_most_four_writes():

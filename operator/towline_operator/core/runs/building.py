@@ -16,6 +16,8 @@ from towline_operator.core.queue import eligibility, estimates, throttles
 from towline_operator.core.runs import dependencies, reuse
 
 _NUDGE = 1e-6
+_SHORT_SECONDS = 0.1  # a few slots end such tasks faster than the API server records them
+_SHORT_SHARE = 0.5
 
 
 def build(state: State, run: Run, graph: Graph, stored: dict[int, StoredNode]) -> slices.Slices:
@@ -40,6 +42,7 @@ def build(state: State, run: Run, graph: Graph, stored: dict[int, StoredNode]) -
     def connect(node_id: int) -> None:
         node = run.nodes[node_id]
         reuse.note_refreshed(graph, node)
+        _hurry_short_children(state, node)
         _connect(state, node, stored.get(node_id))
         if not node.flow.unmet:
             ready.append(node)
@@ -162,3 +165,21 @@ def _set_critical_path(node: Node) -> None:
         ),
         default=node.critical_path,
     )
+
+
+def _hurry_short_children(state: State, node: Node) -> None:
+    """Short tasks rank with their parent, if together they take much less time than it does.
+
+    By their own paths they would all run last, and what follows them would wait for a burst of writes.
+    """
+    if node.vertex.is_group or not node.vertex.children:
+        return
+    left, short = _SHORT_SHARE * estimates.duration(state, node), []
+    for child in map(node.run.nodes.__getitem__, node.vertex.children):
+        is_single = not (child.vertex.is_group or child.task.has_items)
+        if is_single and (seconds := estimates.duration(state, child)) < _SHORT_SECONDS:
+            if (left := left - seconds) < 0:
+                return
+            short.append(child)
+    for child in short:
+        child.critical_path = max(child.critical_path, node.critical_path + _NUDGE)
