@@ -74,7 +74,7 @@ def test_a_failed_run_shows_the_task_and_its_traceback(failed):
     _, done = failed
     assert done.stdout == ""
     assert "return 1 / by" in done.stderr
-    assert "Failed: task 'divide', item 0: ZeroDivisionError" in done.stderr
+    assert "Failed: task 'divide', item 0 (0): ZeroDivisionError" in done.stderr
     assert "\x1b" not in done.stderr
 
 
@@ -84,7 +84,7 @@ def test_list_and_get_show_phases_and_errors(failed):
     assert name.startswith("breaks-") and phase == "Failed"
     tree = shell.towline("get", "--local", name).stdout
     assert f"✔ {ODD_NAME}  Succeeded" in tree
-    assert "└─✘ divide" in tree and "item 0: ZeroDivisionError" in tree
+    assert "└─✘ divide" in tree and "item 0 (0): ZeroDivisionError" in tree
     data = yaml.safe_load(shell.towline("get", "--local", name, "-o", "yaml").stdout)
     assert [task["status"]["phase"] for task in data["tasks"]] == ["Succeeded", "Failed", "Skipped"]
     assert "access" not in data["status"]

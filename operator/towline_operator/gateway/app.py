@@ -17,6 +17,7 @@ from towline_operator.gateway.callers import Authenticate, Callers
 from towline_operator.gateway.data import DataRoutes
 from towline_operator.gateway.items import ItemRoutes
 from towline_operator.gateway.link import WorkerLink, disconnect_all
+from towline_operator.gateway.stacks import StackRoutes
 from towline_operator.store.base import NoSuchObject, Store, StoreError, StoreFull, newer_layout
 
 
@@ -29,7 +30,7 @@ def make_app(
 ) -> web.Application:
     callers = Callers(engine, authenticate, keys)
     data, cache = DataRoutes(engine, store, callers), CacheRoutes(store, callers)
-    items = ItemRoutes(engine, callers)
+    items, stacks = ItemRoutes(engine, callers), StackRoutes(engine, callers)
 
     @web.middleware
     async def translate_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -74,6 +75,7 @@ def make_app(
             web.post(f"{dispatch}/logs", data.logs),
             web.get(f"{dispatch}/size", data.size),
             web.get(f"{dispatch}/explain", data.explain),
+            web.post(f"{dispatch}/stacks", stacks.stacks),
             web.post(dispatch + open_items.ADD_ROUTE, items.add),
             web.post(dispatch + open_items.POLL_ROUTE, items.poll),
             web.get(f"{dispatch}/cache", cache.entries),

@@ -37,12 +37,33 @@ class WorkerLink:
         self._unsent: list[wire.Outgoing] = []
         self._has_unsent = asyncio.Event()
         self._welcomed = False
+        self.protocol = 0  # of its `Hello`
+        self._requests = 0
+        self._answers: dict[int, asyncio.Future[list[wire.Stack] | None]] = {}  # by request
 
     def send(self, messages: list[wire.Outgoing]) -> None:
         self._unsent += messages
         self._has_unsent.set()
         if len(self._unsent) > _MAX_UNSENT:
             self.disconnect()
+
+    async def ask_stacks(
+        self, dispatch: str, task: str | None, index: int | None, seconds: float
+    ) -> list[wire.Stack] | None:
+        """None if the worker does not answer in time, or hangs up."""
+        request = self._requests = self._requests + 1
+        self._answers[request] = asyncio.get_running_loop().create_future()
+        self.send([wire.AskStacks(request, dispatch, task, index)])
+        try:
+            return await asyncio.wait_for(self._answers[request], seconds)
+        except TimeoutError:
+            return None
+        finally:
+            del self._answers[request]
+
+    def _answer(self, request: int, stacks: list[wire.Stack] | None) -> None:
+        if (answer := self._answers.get(request)) and not answer.done():
+            answer.set_result(stacks)
 
     def disconnect(self) -> None:
         if self._request.transport:
@@ -69,6 +90,8 @@ class WorkerLink:
             )
         finally:
             writer.cancel()
+            for request in self._answers:
+                self._answer(request, None)
             if self._engine.links.get(self._worker) is self:
                 del self._engine.links[self._worker]
                 unanswered = isinstance(self._socket.exception(), TimeoutError)
@@ -98,6 +121,9 @@ class WorkerLink:
             links[self._worker] = self
         elif links.get(self._worker) is not self:
             raise ProtocolError("the worker has connected again")
+        for message in messages if self._answers else ():
+            if isinstance(message, wire.Stacks):  # the core ignores it
+                self._answer(message.request, message.stacks)
         self._engine.submit(WorkerSaid(self._worker, messages))
 
     def _check_hello(self, hello: wire.FromWorker | None) -> None:
@@ -107,6 +133,7 @@ class WorkerLink:
             raise ProtocolError("Hello names no protocol")
         if hello.epoch > self._engine.epoch:
             raise ProtocolError("the worker has seen a later operator")
+        self.protocol = hello.protocol
 
     async def _write(self) -> None:
         try:

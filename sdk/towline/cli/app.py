@@ -6,7 +6,17 @@ from typing import Annotated
 
 import typer
 
-from towline.cli.commands import approvals, cache, control, doctor, schedule, show, start, visualize
+from towline.cli.commands import (
+    approvals,
+    cache,
+    control,
+    debugging,
+    doctor,
+    schedule,
+    show,
+    start,
+    visualize,
+)
 from towline.cli.options import (
     Exit,
 )
@@ -45,6 +55,7 @@ def towline(
 # In the order of `towline --help`.
 app.add_typer(start.commands)
 app.add_typer(show.commands)
+app.add_typer(debugging.commands)
 app.add_typer(control.commands)
 app.add_typer(approvals.commands)
 app.add_typer(visualize.commands)

@@ -1,10 +1,13 @@
 """`explain`: what happened to a task, and what it waits for."""
 
+import re
 from datetime import datetime
 from typing import Any
 
 from towline.cli.options import Format
-from towline.cli.terminal import elapsed, print_data
+from towline.cli.terminal import elapsed, print_data, used
+from towline.client.failures import item_of
+from towline.client.recorded_inputs import RecordedInputs
 from towline.client.run import Run
 from towline.errors import NotFound, Unreachable
 from towline.graph import ALL_TASKS
@@ -16,6 +19,10 @@ _NAMED_PARENTS = 10
 
 def explain(run: Run[Any], task: str, output: Format | None) -> None:
     status, waiting_for = _status_and_blockers(run, task)
+    with run.fetching() as fetch:
+        inputs = RecordedInputs(run, fetch)
+        inputs.complete(status.error)
+        waiting_for = [with_item_value(inputs, task, each) for each in waiting_for]
     if output:
         print_data({"task": task, "waitingFor": waiting_for, "status": status.to_json()}, output)
         return
@@ -29,6 +36,7 @@ def explain(run: Run[Any], task: str, output: Format | None) -> None:
         f"reused from {status.reused_from}" if status.reused_from else "",
         f"child {status.child.name}" if status.child else "",
         elapsed(status.started_at, status.finished_at, status.phase.terminal),
+        used(status.usage) if status.usage else "",
     ]
     print(one_line(", ".join(filter(None, facts))))
     if status.message and status.message not in waiting_for:
@@ -42,9 +50,19 @@ def explain(run: Run[Any], task: str, output: Format | None) -> None:
         [_event(s.at, s.index, f"{s.source} -> {s.target}: {s.reason}") for s in status.steals or ()],
     )
     if error := status.error:
-        _section("Error", [f"{error.reason}{_item(error.index)}: {error.message}"])
+        item = "" if error.index is None else f", {item_of(error)}" if error.item else _item(error.index)
+        _section("Error", [f"{error.reason}{item}: {error.message}"])
         if error.traceback:
             print(f"\n{printable(error.traceback.rstrip())}")
+
+
+def with_item_value(inputs: RecordedInputs, task: str, reason: str) -> str:
+    """Add the value of the item that one of the scheduler's sentences is about."""
+    if (item := re.match(r"item ([0-9]+)(?=: )", reason)) and (
+        value := inputs.describe_item(task, int(item[1]))
+    ):
+        return f"{item[0]} ({value}){reason[item.end() :]}"
+    return reason
 
 
 def _status_and_blockers(run: Run[Any], task: str) -> tuple[NodeStatus, list[str]]:

@@ -10,6 +10,8 @@ from typing import Any
 from towline.cli import results
 from towline.cli.options import Format
 from towline.cli.progress import Display, PlainDisplay
+from towline.client import addresses
+from towline.client.addresses import Address
 from towline.client.logs import Lines, LogReader
 from towline.client.run import Run
 from towline.errors import TowlineError, Unreachable
@@ -70,11 +72,13 @@ def watch(run: Run[Any], output: Format | None) -> None:
     results.print_conclusion(run, output)
 
 
-def logs(run: Run[Any], task: str | None, follow: bool) -> None:
-    reader, joiner = run.log_reader(task), Lines()
-    single = task is not None and not run.vertex(task).task.has_items
+def logs(run: Run[Any], given: str | None, follow: bool) -> None:
+    reader, joiner = run.log_reader(given), Lines()
+    address = None if given is None else addresses.resolve(run, given)
+    task = address.task if address else None
+    single = address and (address.index is not None or not run.vertex(address.task).task.has_items)
     attempt = 1
-    for last in _polls(run, task) if follow else [True]:
+    for last in _polls(run, address) if follow else [True]:
         try:
             for entry in (reader.read if last else reader.poll)(run.snapshot):
                 bare = single and entry.task == task  # the lines of a child run's tasks keep their labels
@@ -93,15 +97,20 @@ def logs(run: Run[Any], task: str | None, follow: bool) -> None:
     sys.stdout.write(_labelled(joiner.flush()))
 
 
-def _polls(run: Run[Any], task: str | None) -> Iterator[bool]:
-    """Yield False whenever there may be more output, and True once the run or the task has ended."""
+def _has_ended(run: Run[Any], address: Address) -> bool:
+    status = run.task(address.task, refresh=False).status
+    return status.phase.terminal or bool((record := address.record_in(run, status)) and record.phase.terminal)
+
+
+def _polls(run: Run[Any], address: Address | None) -> Iterator[bool]:
+    """Yield False whenever there may be more output, and True once the run, task or item has ended."""
     next_check = 0.0
     for status in run.watch():
         if status.phase.terminal:
             break
-        if task is not None and (now := time.monotonic()) >= next_check:
+        if address and (now := time.monotonic()) >= next_check:
             with suppress(Unreachable):
-                if run.task(task, refresh=False).status.phase.terminal:
+                if _has_ended(run, address):
                     break
             # A large run has many Nodes to read, so the interval grows with the time that this takes.
             next_check = now + max(1, 20 * (time.monotonic() - now))

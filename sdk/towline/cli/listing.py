@@ -1,19 +1,22 @@
 """`get`."""
 
 import threading
+import time
 from contextlib import suppress
 from typing import Any
 
 from rich.text import Text
 
 from towline.cli import tree
+from towline.cli.explaining import with_item_value
 from towline.cli.options import Format
 from towline.cli.progress import counts
 from towline.cli.run_list import age
 from towline.cli.terminal import MARKS, elapsed, plain_console, print_data
 from towline.client import child_runs, labels, previews
-from towline.client.backend import Snapshot
+from towline.client.backend import Json, Snapshot
 from towline.client.failures import describe_failure
+from towline.client.recorded_inputs import RecordedInputs
 from towline.client.run import Run
 from towline.client.tasks import TaskState
 from towline.errors import NotFound, TowlineError
@@ -22,7 +25,8 @@ from towline.resources.node import NodePhase, NodeStatus
 from towline.text import byte_size, one_line, printable
 
 _SHOWN_TASKS = 200
-_SIZE_SECONDS = 3.0
+_EXPLAINED_TASKS = 8
+_ANSWER_SECONDS = 5.0
 _PHASES_BY_IMPORTANCE = ("Failed", "Running", "Pending", "Cancelled", "Waiting", "Skipped", "Succeeded")
 
 
@@ -32,9 +36,20 @@ def get(run: Run[Any], every: bool, output: Format | None) -> None:
     except NotFound:
         tasks = []  # the graph is invalid or not uploaded yet, and the status says which
     descendants = child_runs.descendants(run.backend, run.snapshot)
-    parameters, size = run.parameters(), _stored_bytes(run)
+    parameters = run.parameters()
+    size, waiting = _ask_operator(run, tasks)
+    shown = tasks if every or output else _most_important(tasks)
+    with run.fetching() as fetch:
+        inputs = RecordedInputs(run, fetch)
+        for error in (run.snapshot.status.error, *(each.status.error for each in shown)):
+            inputs.complete(error)
+        waiting = {task: [with_item_value(inputs, task, each) for each in waiting[task]] for task in waiting}
     if output:
-        states = [{"name": t.name, "parents": list(t.parents), "status": t.status.to_json()} for t in tasks]
+        states: list[Json] = [
+            {"name": t.name, "parents": list(t.parents), "status": t.status.to_json()} for t in tasks
+        ]
+        for state in (each for each in states if each["name"] in waiting):
+            state["waitingFor"] = waiting[state["name"]]
         shown_too = {"parameters": parameters, "storedBytes": size, "tasks": states}
         shown_too["children"] = [each.to_json() for each in descendants]
         print_data(run.snapshot.to_json() | shown_too, output)
@@ -68,11 +83,13 @@ def get(run: Run[Any], every: bool, output: Format | None) -> None:
         console.print("\nParameters:", style="bold")
         for name, value in parameters.items():
             console.print(f"  {one_line(name)}={previews.as_line(value)}")
-    shown = tasks if every else _most_important(tasks)
     if shown:
         console.print(Text("\n").join([Text(), *tree.lines(shown)]))
     if len(shown) < len(tasks):
         console.print(f"and {len(tasks) - len(shown):,} more tasks, which --all shows")
+    for task, reasons in waiting.items():
+        console.print(f"\n{one_line(task)} waits for:", style="bold")
+        console.print("\n".join(f"  {one_line(each)}" for each in reasons))
     if descendants:
         rows = _children(run, descendants)
         console.print(
@@ -84,18 +101,33 @@ def get(run: Run[Any], every: bool, output: Format | None) -> None:
         console.print(Text(f"\n{printable(status.error.traceback.rstrip())}"))
 
 
-def _stored_bytes(run: Run[Any]) -> int | None:
-    """None unless it comes soon, since `get` must be quick also while the operator is down."""
-    found: list[int] = []
+def _ask_operator(run: Run[Any], tasks: list[TaskState]) -> tuple[int | None, dict[str, list[str]]]:
+    """The run's size, and what its unfinished tasks with items wait for.
 
-    def ask() -> None:
+    What does not come soon is left out, since `get` must be quick also while the operator is down.
+    """
+    size: list[int] = []
+    waiting: dict[str, list[str]] = {}
+
+    def ask_size() -> None:
         with suppress(TowlineError):
-            found.append(Run[Any](run.backend, run.snapshot).stored_bytes())
+            size.append(Run[Any](run.backend, run.snapshot).stored_bytes())
 
-    asking = threading.Thread(target=ask, daemon=True)
-    asking.start()
-    asking.join(_SIZE_SECONDS)
-    return next(iter(found), None)
+    def ask_about(task: str) -> None:
+        with suppress(TowlineError):
+            waiting[task] = run.backend.explain(run.snapshot, task)["waitingFor"]
+
+    maps = [each.name for each in tasks if each.status.items and not each.status.phase.terminal]
+    threads = [threading.Thread(target=ask_size, daemon=True)]
+    threads += [
+        threading.Thread(target=ask_about, args=[each], daemon=True) for each in maps[:_EXPLAINED_TASKS]
+    ]
+    deadline = time.monotonic() + _ANSWER_SECONDS
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(max(0, deadline - time.monotonic()))
+    return next(iter(size), None), {task: waiting[task] for task in maps if waiting.get(task)}
 
 
 def _children(run: Run[Any], descendants: list[Snapshot]) -> list[Text]:

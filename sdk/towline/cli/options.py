@@ -97,6 +97,18 @@ TaskName = Annotated[str, _TASK]
 AnyTaskName = Annotated[
     str | None, typer.Argument(metavar="TASK", help="Only this task.", autocompletion=_complete_task)
 ]
+Address = Annotated[
+    str,
+    typer.Argument(
+        metavar="TASK", help="A task, or an item such as 'price[37]'.", autocompletion=_complete_task
+    ),
+]
+AnyAddress = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="TASK", help="Only this task, or an item such as 'price[37]'.", autocompletion=_complete_task
+    ),
+]
 File = Annotated[
     str,
     typer.Argument(

@@ -15,10 +15,12 @@ import typer
 from towline.cli.options import Exit, Format
 from towline.cli.progress import counts
 from towline.cli.terminal import elapsed, print_data
+from towline.client.addresses import Address
 from towline.client.failures import describe_failure
+from towline.client.recorded_inputs import complete_errors
 from towline.client.run import Run
 from towline.data import encoded
-from towline.errors import DamagedData, NotFound, TowlineError
+from towline.errors import DamagedData, NotFound, RunFailed, TowlineError
 from towline.protocol import limits
 from towline.resources.dispatch import DispatchPhase
 from towline.text import one_line, say
@@ -43,30 +45,60 @@ def print_conclusion(run: Run[Any], output: Format | None) -> None:
     _print_outcome(run, output)
 
 
-def show(run: Run[Any], task: str | None, output: Format | None) -> None:
-    if task is not None:
-        _print_value(run, run.encoded_result(task), task, output)
+def show(run: Run[Any], task: str | None, partial: bool, output: Format | None) -> None:
+    if partial:
+        _print_good_items(run, task, output)
+    elif task is not None:
+        _print_value(run, _result_of(run, task), f"task_result({task!r})", output)
     elif not (phase := run.snapshot.status.phase).terminal:
         raise TowlineError(f"{run.name} is still {phase}; to wait for its result: {command(run, 'watch')}")
     else:
         _print_outcome(run, output)
 
 
+def _result_of(run: Run[Any], task: str) -> str:
+    try:
+        return run.encoded_result(task)
+    except RunFailed as failed:
+        if (
+            run.find_vertex(task)
+            and (items := run.task(task, refresh=False).status.items)
+            and items.succeeded
+        ):
+            hint = f"for the items that succeeded: {command(run, 'result', task, '--partial')}"
+            raise RunFailed(f"{failed}\n{hint}", failed.error) from None
+        raise
+
+
+def _print_good_items(run: Run[Any], task: str | None, output: Format | None) -> None:
+    if task is None:
+        raise TowlineError("--partial needs the name of a task that has items")
+    found = run.encoded_item_results(task)
+    if items := run.task(task, refresh=False).status.items:
+        say(f"{len(found):,} of {items.total:,} items have succeeded, and {items.failed:,} have failed")
+    text = ",".join(f'"{index}":{result}' for index, result in found.items())
+    _print_value(run, f"{{{text}}}", f"item_results({task!r})", output)
+
+
 def _print_outcome(run: Run[Any], output: Format | None) -> None:
     status = run.snapshot.status
     if status.phase == DispatchPhase.SUCCEEDED:
-        _print_value(run, status.result or encoded.NULL, None, output)
+        _print_value(run, status.result or encoded.NULL, "result()", output)
         return
     if status.phase == DispatchPhase.CANCELLED:
         say(f"{run.name} Cancelled")
     else:
         if status.error and status.error.traceback:
             say(status.error.traceback.rstrip())
+        complete_errors(run, status.error)
         say(f"{run.name} Failed: {describe_failure(status)}")
         if unsent := re.search(r"; (notify-\d.* was not sent: .*)", status.message or ""):
             say(one_line(unsent[1]))
         if status.error and status.error.task:
             say(f"to see every task: {command(run, 'get')}")
+            if status.error.reason == "Exception":
+                address = str(Address(status.error.task, status.error.index))
+                say(one_line(f"to run it again in the debugger: {command(run, 'debug', address)}"))
     if status.tasks.succeeded or (status.items and status.items.finished):
         say(f"to go on from what has succeeded: {command(run, 'retry')}")
         if status.phase == DispatchPhase.FAILED:
@@ -74,9 +106,9 @@ def _print_outcome(run: Run[Any], output: Format | None) -> None:
     raise typer.Exit(Exit.FAILED)
 
 
-def _print_value(run: Run[Any], text: str, task: str | None, output: Format | None) -> None:
+def _print_value(run: Run[Any], text: str, method: str, output: Format | None) -> None:
+    """`method` is the call on the run's handle that gives the same value."""
     where = "local=True" if run.backend.is_local else f"namespace={run.namespace!r}"
-    method = "result()" if task is None else f"task_result({task!r})"
     in_python = f"towline.get_run({run.name!r}, {where}).{method}"
     try:
         with redirect_stdout(sys.stderr):  # unpickling imports modules, which may print

@@ -9,7 +9,8 @@ from typing import Any
 from rich.console import Console
 
 from towline.cli.options import Format
-from towline.text import duration, printable
+from towline.resources.node import Usage
+from towline.text import byte_size, duration, printable
 
 MARKS = {
     "Waiting": ("○", "dim"),
@@ -32,6 +33,11 @@ def elapsed(started: float | None, finished: float | None, ended: bool) -> str:
     if started is None or (ended and finished is None):
         return ""
     return duration((finished if ended and finished else time.time()) - started)
+
+
+def used(usage: Usage) -> str:
+    memory = "" if usage.peak_memory is None else f", memory {byte_size(usage.peak_memory)}"
+    return f"CPU {duration(usage.cpu_seconds)}{memory}"
 
 
 def print_table(rows: Sequence[tuple[str, ...]]) -> None:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from towline.cli.terminal import MARKS, elapsed
+from towline.cli.terminal import MARKS, elapsed, used
+from towline.client.failures import item_of
 from towline.client.tasks import TaskState
 from towline.graph import ALL_TASKS
 from towline.resources.node import NodeStatus
@@ -62,8 +63,10 @@ def _details(status: NodeStatus) -> str:
         parts.append(f"attempt {status.attempt}")
     if status.worker and status.phase == "Running" and not status.child:
         parts.append(f"on {status.worker}")
+    if status.usage:
+        parts.append(used(status.usage))
     if status.error and status.phase not in ("Succeeded", "Cancelled"):
-        item = "" if status.error.index is None else f"item {status.error.index}: "
+        item = "" if status.error.index is None else f"{item_of(status.error)}: "
         parts.append(item + status.error.message.partition("\n")[0])
     elif status.message:
         parts.append(status.message)

@@ -6,11 +6,19 @@ from typing import Any
 
 from towline.errors import RemoteTraceback, RunCancelled, RunFailed
 from towline.resources.dispatch import DispatchPhase, DispatchStatus
+from towline.resources.node import Error
+
+
+def item_of(error: Error) -> str:
+    """The item that failed, with its value: item 37 ('ACME')."""
+    if error.item is None:
+        return f"item {error.index}"
+    return f"item {error.index} " + (error.item if error.item.startswith("(") else f"({error.item})")
 
 
 def _subject(status: DispatchStatus) -> str:
     assert status.error
-    return f"task {status.error.task!r}{'' if status.error.index is None else f', item {status.error.index}'}"
+    return f"task {status.error.task!r}{'' if status.error.index is None else f', {item_of(status.error)}'}"
 
 
 def describe_failure(status: DispatchStatus) -> str:

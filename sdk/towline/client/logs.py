@@ -23,7 +23,8 @@ _decode = msgspec.json.Decoder(LogEntry).decode
 class LogReader:
     """Reads a run's output, and returns each entry only once. A child run's tasks are named CHILD/TASK.
 
-    With `task`, it reads that task's output, and that of the child runs which `children` names.
+    With `task`, it reads that task's output, and that of the child runs which `children` names. With
+    `index`, it reads only that item's.
     """
 
     def __init__(
@@ -32,7 +33,9 @@ class LogReader:
         task: str | None = None,
         node_id: int | None = None,
         children: Callable[[], set[str]] | None = None,
+        index: int | None = None,
     ) -> None:
+        self._index = index
         self._backend, self._task, self._children = backend, task, children
         self._prefix = layout.logs_prefix(node_id)
         self._seen: dict[str, set[str]] = {}  # names, by the UID of their Dispatch
@@ -77,7 +80,7 @@ class LogReader:
             for entry in map(self._entry, self._backend.log_lines(owner, batch)):
                 if not is_top:
                     yield msgspec.structs.replace(entry, task=f"{owner.name}/{entry.task}")
-                elif self._task in (None, entry.task):
+                elif self._task in (None, entry.task) and self._index in (None, entry.index):
                     yield entry
             self._seen[owner.uid].update(batch)
 

@@ -29,9 +29,12 @@ def of_tree(tree: Any) -> Any:
 
 def of_parameter(tree: Any) -> Any:
     """As `of_value`, for a value in a spec."""
-    return references.substitute(
-        tree, lambda each: of_value(each.target) if each.kind == "$value" else f"<{each.kind} {each.target}>"
-    )
+
+    def show(each: references.Reference) -> Any:
+        path = "".join(f"[{step!r}]" for step in each.path)
+        return of_value(each.target) if each.kind == "$value" else f"<{each.kind} {each.target}{path}>"
+
+    return references.substitute(tree, show)
 
 
 def _note(tree: Any, marker: str) -> Any:
@@ -61,3 +64,9 @@ def _first_name(pickled: bytes) -> str:
 def as_line(value: Any, length: int = 200) -> str:
     """Plain data on one line of a terminal, as `-p` would take it: text as it is, and all else as JSON."""
     return limits.head(one_line(references.as_text(value)[: length + 1]), length)
+
+
+def as_literal(value: Any) -> str:
+    """Plain data as Python prints it, on one line. A note stands without quotes."""
+    is_note = isinstance(value, str) and value.startswith(("<pickled ", "<stored "))
+    return limits.head(one_line(value if is_note else repr(value)), limits.ITEM_CHARS)

@@ -8,16 +8,17 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
-from towline.client import child_runs, control, downloads, item_records, retrying, sizes, tasks
+from towline.client import addresses, child_runs, control, downloads, item_records, retrying, sizes, tasks
 from towline.client.backend import NO_OPERATOR, Backend, Json, Snapshot
 from towline.client.cache import CacheOptions
 from towline.client.connecting import connect
 from towline.client.failures import exception_for
 from towline.client.logs import Lines, LogReader
+from towline.client.recorded_inputs import complete_errors
 from towline.client.run_parameters import ParameterReader
 from towline.client.tasks import TaskState
 from towline.data import encoded
@@ -27,6 +28,7 @@ from towline.manifest import graph_limits
 from towline.manifest.submission import Submission
 from towline.protocol.references import suggest
 from towline.resources.dispatch import DispatchPhase, DispatchStatus
+from towline.resources.node import Error, NodePhase, Record
 from towline.resources.problems import Invalid
 from towline.store import archive
 
@@ -110,6 +112,7 @@ class Run(Generic[R]):
         """Wait for the result. A task's exception is raised here, with its remote traceback as the cause."""
         status = self.wait(timeout)
         if status.phase != DispatchPhase.SUCCEEDED:
+            complete_errors(self, status.error)
             raise exception_for(self.name, status, self.decode)
         return cast(R, self.decode(status.result or encoded.NULL))
 
@@ -158,7 +161,7 @@ class Run(Generic[R]):
 
         bundle = self.graph.spec.bundle
         return Additions(
-            lambda: self._bytes_of(bundle.digest, bundle.data) if bundle else None, self._adder.is_taken
+            lambda: self.bytes_of(bundle.digest, bundle.data) if bundle else None, self._adder.is_taken
         )
 
     @cached_property
@@ -217,7 +220,7 @@ class Run(Generic[R]):
         self.backend.delete(self.snapshot)
 
     def logs(self, task: str | None = None) -> str:
-        """The output so far of one task, or of all, with each line's task before it."""
+        """The output so far of a task, of an item such as "price[37]", or of all, with each line's task."""
         self.status()
         if task is not None:
             return "".join(entry.text for entry in self.log_reader(task).read(self.snapshot))
@@ -236,14 +239,19 @@ class Run(Generic[R]):
     def log_reader(self, task: str | None = None) -> LogReader:
         if task is None:
             return LogReader(self.backend)
+        # An added task has no id in `graph`, since the operator picks it.
+        address = addresses.resolve(self, task)
+        if address.index is not None:
+            address.check_index(self.task(address.task, refresh=False).status)
+        node_id, children = self.graph.ids.get(address.task), partial(self.child_names, address)
+        return LogReader(self.backend, address.task, node_id, children, address.index)
 
-        def children() -> set[str]:
-            with self.fetching(verify=False) as fetch:
-                found = item_records.records(self.task(task, refresh=False).status, fetch, item_records.warn)
-                return {record.child.name for _, record in found if record.child}
-
-        self.vertex(task)  # raises NotFound; an added task has no id in `graph`, since the operator picks it
-        return LogReader(self.backend, task, self.graph.ids.get(task), children)
+    def child_names(self, address: addresses.Address) -> set[str]:
+        """The child runs that a task or an item has returned."""
+        with self.fetching(verify=False) as fetch:
+            status = self.task(address.task, refresh=False).status
+            found = item_records.records(status, fetch, item_records.warn)
+            return {record.child.name for at, record in found if record.child and address.index in (None, at)}
 
     def nodes(self) -> list[Json]:
         """The Nodes that are written, from the backend or from the archive."""
@@ -256,7 +264,7 @@ class Run(Generic[R]):
                 return found
             self.snapshot = latest
         assert self.snapshot.status.archive
-        return archive.unpack(self._bytes_of(self.snapshot.status.archive.digest))
+        return archive.unpack(self.bytes_of(self.snapshot.status.archive.digest))
 
     def tasks(self, *, refresh: bool = True) -> list[TaskState]:
         """Every task, in the order of the manifest, whether or not its Node is written yet."""
@@ -279,17 +287,51 @@ class Run(Generic[R]):
         return found[name]
 
     def task_result(self, task: str) -> Any:
-        """The result of one task that has succeeded, whatever became of the others."""
+        """The result of one task, or of an item such as "price[37]", whatever became of the others."""
         return self.decode(self.encoded_result(task))
 
     def encoded_result(self, task: str) -> str:
-        status = self.task(task).status
-        if status.is_good:
-            return status.result or encoded.NULL
-        message = f"task {task!r} of {self.name} has no result: it is {status.phase}"
-        if not status.phase.terminal:
+        self.status()
+        address = addresses.resolve(self, task)
+        address.check_index(status := self.task(address.task, refresh=False).status)
+        record = address.record_in(self, status)
+        if record and record.is_good:
+            return record.result or encoded.NULL
+        message = f"{'task' if address.index is None else 'item'} {task!r} of {self.name} has no result: "
+        if record is None:
+            raise TowlineError(f"{message}it has not ended, and its task is {status.phase}")
+        message += f"it is {record.phase}"
+        if not record.phase.terminal:
             raise TowlineError(message)
-        raise RunFailed(f"{message}: {status.error.message}" if status.error else message, status.error)
+        raise RunFailed(f"{message}: {record.error.message}" if record.error else message, record.error)
+
+    def item_results(self, task: str) -> dict[int, Any]:
+        """The results of a task's items that have succeeded, by index, also if others have failed."""
+        from towline.data import values
+
+        with self.fetching() as fetch:
+            return {at: values.decode(text, fetch) for at, text in self.encoded_item_results(task).items()}
+
+    def encoded_item_results(self, task: str) -> dict[int, str]:
+        found = self._items(task, NodePhase.SUCCEEDED)
+        return {index: record.result or encoded.NULL for index, record in found.items()}
+
+    def item_errors(self, task: str) -> dict[int, Error]:
+        """Why items of a task have failed, by index. `item` of each error shows the item's value."""
+        errors = {at: each.error for at, each in self._items(task, NodePhase.FAILED).items() if each.error}
+        complete_errors(self, *errors.values())
+        return errors
+
+    def _items(self, task: str, phase: NodePhase) -> dict[int, Record]:
+        def refuse(damage: str) -> None:
+            raise DamagedData(damage)
+
+        if not self.vertex(task).task.has_items:
+            raise NotFound(f"task {task!r} of {self.name} has no items")
+        with self.fetching(verify=False) as fetch:
+            records = item_records.records(self.task(task).status, fetch, refuse)
+            found = {at: record for at, record in records if at is not None and record.phase is phase}
+        return dict(sorted(found.items()))
 
     def vertex(self, task: str) -> Vertex:
         """A task's vertex in the graph. Raises `NotFound`."""
@@ -327,19 +369,19 @@ class Run(Generic[R]):
         spec = self.backend.spec(self.snapshot)
         if "template" in spec:
             spec = templates.expand(spec, self._templates())
-        return spec, self._bytes_of(digest) if (digest := stored_digest(spec)) else None
+        return spec, self.bytes_of(digest) if (digest := stored_digest(spec)) else None
 
     def _templates(self) -> templates.Templates:
         """Its copy of its templates. That is made within moments of its start, unless one is missing."""
         deadline = time.monotonic() + _ADMISSION_SECONDS
         for status in self.watch():
             if status.templates:
-                return templates.unpack(self._bytes_of(status.templates.digest))
+                return templates.unpack(self.bytes_of(status.templates.digest))
             if status.message or time.monotonic() > deadline:
                 break
         raise NotFound(f"{self.name} has no tasks: {self.snapshot.status.message or NO_OPERATOR}")
 
-    def _bytes_of(self, digest: str, inline: str | None = None) -> bytes:
+    def bytes_of(self, digest: str, inline: str | None = None) -> bytes:
         with self.fetching() as fetch:
             return fetch(digest).read_bytes() if inline is None else base64.b64decode(inline)
 

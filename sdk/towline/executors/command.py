@@ -4,12 +4,14 @@ import json
 import os
 import signal
 import subprocess
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import IO, Any
 
 from towline.protocol.limits import KIB, MIB
 
 STDOUT_BYTES = 256 * MIB
+
+peak_rss = 0  # the largest `ru_maxrss` of the commands that have ended since the worker last reset this
 
 
 class CommandFailed(Exception):
@@ -77,6 +79,10 @@ class Command:
             raise CommandFailed(f"{program!r} could not start: {error}") from None
 
     def _wait(self, process: subprocess.Popen[bytes]) -> None:
+        global peak_rss
+        with suppress(ChildProcessError):  # SIGCHLD is ignored, which `wait` allows for
+            _, ending, usage = os.wait4(process.pid, 0)
+            process.returncode, peak_rss = os.waitstatus_to_exitcode(ending), max(peak_rss, usage.ru_maxrss)
         if status := process.wait():
             raise CommandFailed(f"{self.argv[0]!r} {describe_exit(status)}", status)
 

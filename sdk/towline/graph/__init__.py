@@ -1,7 +1,7 @@
 """Compiles a Dispatch's spec into a checked graph. The client and the operator both use it.
 
 `compiler` builds the `model`, with `linker` resolving each task's references. `packing` compresses the tasks
-of a large graph, and `templates` expands a spec that names one.
+of a large graph, `templates` expands a spec that names one, and `evaluation` fills in references.
 """
 
 from towline.graph.compiler import compile_graph, extend, names_needed, too_many_edges

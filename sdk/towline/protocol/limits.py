@@ -42,6 +42,7 @@ PARAMETER_BYTES = 16 * MIB  # in one `when`, `forEach` or `result`; in all tasks
 
 MESSAGE_CHARS = 1_024  # of an error or an explanation in a status
 TRACEBACK_CHARS = 4_096
+ITEM_CHARS = 200  # of the value of an item that failed
 STORY_ENTRIES = 20
 REUSE_ENTRIES = 8
 STEAL_ENTRIES = 5

@@ -17,6 +17,7 @@ OLDEST_PROTOCOL = 1  # the operator speaks each from this one on, and a worker o
 URLS_PROTOCOL = 2  # the first with `DefineTask.urls`, `publish` and `webhook`, and `Assign.reusable`
 TEMPLATES_PROTOCOL = 2  # the first with `scheduled_time`, and with the modules that start a template
 OPEN_ITEMS_PROTOCOL = 2  # the first whose runner knows `names.EXECUTOR_CALL`
+STACKS_PROTOCOL = 2  # the first with `AskStacks`
 
 LINK_ROUTE = "/v1/link"
 LOCATE_ROUTE = "/v1/locate"
@@ -95,6 +96,7 @@ class Failure(Struct):
     traceback: str | None = None
     exception: Value | None = None
     workdir: Value | None = None
+    item: str | None = None  # the repr of its item's value
 
 
 class Outcome(Struct):
@@ -115,6 +117,8 @@ class Outcome(Struct):
     ignored_index: bool = False  # answers `watch_index`: the item's code never looked at its index
     versions: str | None = None  # of a task with `urls` or `publish`: a digest of its inputs' versions
     reused_from: str | None = None  # the `source` of the `Reusable` that this repeats
+    cpu_seconds: float | None = None  # with the processes that it started; None if it was not measured
+    peak_memory: int = 0  # bytes; 0 if unknown
 
 
 class Holding(Struct):
@@ -309,6 +313,15 @@ class Dismiss(Message):
     reason: str
 
 
+class AskStacks(Message):
+    """Asks where the attempts of a Dispatch are: all, those of a task, or that of one item."""
+
+    request: int
+    dispatch: str
+    task: str | None = None
+    index: int | None = None
+
+
 # From a worker
 
 POOL_SETUP = ""  # stands in place of a Dispatch's UID for the setup of the pool
@@ -399,6 +412,37 @@ class Count(Message):
     scope: Literal["dispatch", "host"]
 
 
+class Frame(Struct):
+    file: str
+    line: int
+    function: str
+    text: str
+
+
+class Thread(Struct):
+    name: str  # such as "thread MainThread" or "asyncio task Task-1"
+    frames: list[Frame]  # the outermost first
+
+
+class Stack(Struct):
+    """Where an attempt or, with no `task`, a setup step is."""
+
+    task: str | None
+    index: int | None = None
+    attempt: int = 1
+    seconds: float = 0.0  # since it started
+    note: str | None = None  # such as why it has no threads
+    threads: list[Thread] = []
+    processes: list[str] = []  # the PID and command line of each that it has started
+
+
+class Stacks(Message):
+    """Answers the `AskStacks` with the same `request`."""
+
+    request: int
+    stacks: list[Stack]
+
+
 ToWorker = (
     Welcome
     | DefineDispatch
@@ -412,6 +456,7 @@ ToWorker = (
     | Prepare
     | Counted
     | Dismiss
+    | AskStacks
 )
 FromWorker = (
     Hello
@@ -426,6 +471,7 @@ FromWorker = (
     | Cached
     | Stalled
     | Count
+    | Stacks
 )
 
 

@@ -36,6 +36,8 @@ class Error(Status):
     """The task that failed."""
     index: int | None = None
     """The item that failed."""
+    item: Annotated[str, Field(max_length=limits.ITEM_CHARS)] | None = None
+    """That item's value, as Python prints it. Unset if its process died."""
     traceback: Annotated[str, Field(max_length=limits.TRACEBACK_CHARS)] | None = None
     """The end of the traceback or, after a command or a crash, of the output."""
     exception: Annotated[str, Field(max_length=limits.INLINE_VALUE_BYTES)] | None = None
@@ -112,6 +114,15 @@ class Stages(Status):
     """Last: putting its result, files and output in the store."""
 
 
+class Usage(Status):
+    """What an attempt used, with the processes that it started. Left out if it succeeded within 5 ms."""
+
+    cpu_seconds: float
+    """Its CPU time. For a task with items, the sum over their last attempts."""
+    peak_memory: int | None = None
+    """The most bytes that were resident at once. For a task with items, the most of any item."""
+
+
 class Arrival(Status):
     """How a worker came to be there. The first outcome that it gives a Dispatch carries this."""
 
@@ -138,6 +149,7 @@ class PastAttempt(Status):
     """The kind of failure."""
     message: Message
     """What went wrong."""
+    usage: Usage | None = None
 
 
 class Record(Status):
@@ -186,6 +198,7 @@ class Record(Status):
     """Whether it gets a worker to itself, after memory ran out on a shared one."""
     teardown: LostAttempt | None = None
     stages: Stages | None = None
+    usage: Usage | None = None
     arrival: Arrival | None = None
     history: Annotated[list[PastAttempt], Field(max_length=limits.PAST_ATTEMPTS)] | None = None
     """The latest attempts before the present one, oldest first."""

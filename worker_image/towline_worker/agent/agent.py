@@ -5,7 +5,8 @@ import logging
 import time
 
 from towline.protocol import names, wire
-from towline_worker.execution.activity import Components
+from towline_worker.execution import stacks
+from towline_worker.execution.activity import Activity, Components
 from towline_worker.execution.attempt import Attempt
 from towline_worker.execution.setups import Setup
 from towline_worker.execution.slots import Slots
@@ -23,6 +24,7 @@ class Agent:
         self._slots = Slots(components.settings, components.link)
         self._dispatches: dict[str, Owner] = {}
         self._setups: dict[str, Setup] = {}
+        self._answering: set[asyncio.Task[None]] = set()
         self._cordoned = False
         self._terminating = False
         self._reported_empty = False
@@ -101,11 +103,18 @@ class Agent:
             case wire.Cordon():
                 self._reported_empty = False
                 self._cordon()
+            case wire.AskStacks():
+                self._answering.add(answering := asyncio.create_task(self._send_stacks(message)))
+                answering.add_done_callback(self._answering.discard)
             case wire.Dismiss():
                 log.warning("Dismissed: %s", message.reason)
                 self._cordoned = True
                 self._slots.release_queue()
                 self._should_exit.set()
+
+    async def _send_stacks(self, ask: wire.AskStacks) -> None:
+        setups: list[Activity] = [setup] if (setup := self._setups.get(ask.dispatch)) else []
+        self._link.send(await stacks.collect(ask, self._slots.running(), setups))
 
     def _define(self, given: wire.DefineDispatch) -> None:
         self._components.spans.configure(given.otel)

@@ -52,8 +52,15 @@ class Components:
 class ActivityFailed(Exception):
     """Carries the failure that is reported to the operator."""
 
-    def __init__(self, reason: str, message: str, traceback: str | None = None, exception: str | None = None):
-        self.failure = wire.Failure(reason, limits.head(message), traceback, exception)
+    def __init__(
+        self,
+        reason: str,
+        message: str,
+        traceback: str | None = None,
+        exception: str | None = None,
+        item: str | None = None,
+    ):
+        self.failure = wire.Failure(reason, limits.head(message), traceback, exception, item=item)
 
 
 class Activity:

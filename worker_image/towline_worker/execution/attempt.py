@@ -15,6 +15,7 @@ from towline_worker.execution.secrets import MissingSecret, read_secrets
 from towline_worker.execution.url_files import UrlFiles, constant_urls
 from towline_worker.processes import environments
 from towline_worker.processes.owners import Owner
+from towline_worker.processes.usage import UsageSampler
 from towline_worker.runner.directories import remove_directory
 from towline_worker.runner.protocol import Done, Order
 from towline_worker.storage.logs import Output
@@ -44,6 +45,7 @@ class Attempt(Activity):
         self._stall_reason: str | None = None
         self._url_files: UrlFiles | None = None
         self._reused: wire.Reusable | None = None
+        self._sampler: UsageSampler | None = None
         self._knows_environment = True
         if environments.affects_process(task):
             self._resolve_environment()
@@ -115,6 +117,7 @@ class Attempt(Activity):
             done = {}
         outcome.ended = max(time.time(), self.started)
         self._note_stages(outcome)
+        self._note_usage(outcome)
         self.unpin()
         objects = done.get("objects") if outcome.failure is None else self._objects_of(outcome.failure)
         publishes = self._url_files if self.task.publish and not outcome.failure else None
@@ -169,6 +172,13 @@ class Attempt(Activity):
             outcome.teardown_seconds = stages.get("teardown", 0.0)
             outcome.store_seconds = stages.get("store", 0.0)
 
+    def _note_usage(self, outcome: wire.Outcome) -> None:
+        measured, sampler = (self._replied() or {}).get("usage"), self._sampler
+        if sampler and (measured or sampler.peak_bytes):
+            cpu, memory = measured or (0.0, 0)
+            outcome.cpu_seconds = max(cpu, sampler.cpu_seconds)
+            outcome.peak_memory = max(memory, sampler.peak_bytes)
+
     async def _execute(self) -> Done:
         """Run the task. However this ends, its process has been released or killed."""
         done: Done | None = None
@@ -185,6 +195,8 @@ class Attempt(Activity):
                         if reused := self._reused:
                             return {"result": reused.result, "parts": reused.parts, "files": reused.files}
                         self._reply = await self._begin()
+                    assert self.process
+                    self._sampler = UsageSampler(self.process.pid)
                     if service := self._service:
                         self._probing = asyncio.create_task(self._announce_when_ready(service))
                     done = await asyncio.shield(self._reply)
@@ -204,6 +216,8 @@ class Attempt(Activity):
                 )
             return done
         finally:
+            if self._sampler:
+                self._sampler.stop()
             self.release_process(reusable=reusable)
             if self._reply and not self._replied():
                 await self._clean_up(cancel=stopped)
@@ -332,6 +346,7 @@ class Attempt(Activity):
             await self.process.stop(_EXECUTOR_GRACES * grace if self._has_executor else 0, grace)
         if self.task.invocation.call and (done := self._replied()) and "failure" in done:
             failed.failure.traceback = done["failure"]["traceback"]  # it shows where the task was
+            failed.failure.item = done["failure"].get("item")
         return failed
 
     @property

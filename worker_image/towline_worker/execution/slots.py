@@ -49,6 +49,10 @@ class Slots:
         batched = (attempt for each in self._batches for attempt in each.attempts)
         return [*(attempt for attempt, _ in self._started.values()), *batched, *self._queued.values()]
 
+    def running(self) -> list[Attempt]:
+        """Those that have started. A slow task leaves its batch within milliseconds, so none is missed."""
+        return [attempt for attempt, _ in self._started.values()]
+
     def holdings(self) -> list[wire.Holding]:
         self._stop_batches()
         return [*self._finished.values(), *map(_holding, self.attempts())]

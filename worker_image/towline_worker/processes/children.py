@@ -36,16 +36,14 @@ class Children:
         # uvloop does not let add_signal_handler have this signal.
         signal.signal(signal.SIGCHLD, lambda *_: loop.call_soon_threadsafe(self._reap))
 
-    def start_runner(
-        self, channel: int, batch_socket: int, output: int, on_exit: Callable[[int], None]
-    ) -> int:
+    def start_runner(self, sockets: list[int], output: int, on_exit: Callable[[int], None]) -> int:
         # -u also unbuffers C's stdio, and -P keeps the agent's directory off the import path.
         process = subprocess.Popen(
-            [*self.python.program, "-u", "-P", *self.python.runner, str(channel), str(batch_socket)],
+            [*self.python.program, "-u", "-P", *self.python.runner, *map(str, sockets)],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            pass_fds=[channel, batch_socket],
+            pass_fds=sockets,
             env={TUNABLES_VARIABLE: HUGE_PAGES} | self.python.environment,
             start_new_session=True,
         )

@@ -17,6 +17,7 @@ from towline_worker.processes import environments
 from towline_worker.processes.batch_socket import BatchSocket
 from towline_worker.processes.children import Children
 from towline_worker.processes.owners import Owner, SharingKey
+from towline_worker.processes.stack_socket import StackSocket
 from towline_worker.runner import process_tree
 from towline_worker.runner.protocol import Answer, Done, Order, Report
 from towline_worker.runner.redaction import Redactor
@@ -68,19 +69,21 @@ class Process:
         self._redactor = Redactor()  # never reset, since the process may print an earlier task's secret
 
         self.batch_socket = BatchSocket()
+        self.stack_socket = StackSocket()
         self._channel, theirs = socket.socketpair()
         self._output, output = os.pipe()
         try:
-            self.pid = children.start_runner(
-                theirs.fileno(), self.batch_socket.runners_end, output, self._ended
-            )
+            sockets = [theirs.fileno(), self.batch_socket.runners_end, self.stack_socket.runners_end.fileno()]
+            self.pid = children.start_runner(sockets, output, self._ended)
         except OSError:
             self.batch_socket.close()
+            self.stack_socket.close()
             self._channel.close()
             os.close(self._output)
             raise
         finally:
             theirs.close()
+            self.stack_socket.runners_end.close()
             os.close(output)
         self._channel.setblocking(False)
         os.set_blocking(self._output, False)
@@ -97,6 +100,9 @@ class Process:
         else:
             self._reply.set_result(None)
         return self._reply
+
+    def redact(self, text: str) -> str:
+        return self._redactor.text(text)
 
     async def stop(self, head_start: float, grace: float) -> None:
         """End the process and its descendants.
@@ -239,6 +245,7 @@ class Process:
         self._loop.remove_reader(self._output)
         self._channel.close()
         self.batch_socket.close()
+        self.stack_socket.close()
         os.close(self._output)
         self._exited.set()
         self._on_exit(self)

@@ -1,4 +1,4 @@
-"""Started by the agent as `python -m towline_worker.runner CHANNEL BATCH_SOCKET`, two file descriptors.
+"""Started by the agent as `python -m towline_worker.runner CHANNEL BATCHES STACKS`, three sockets.
 
 With `spans SPOOL` for arguments, it exports the spans that runners have made.
 """
@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from towline import context
-from towline_worker.runner import process_tree
+from towline_worker.runner import process_tree, stacks
 from towline_worker.runner.batch_socket import BatchClient
 from towline_worker.runner.channel import Channel
 from towline_worker.runner.protocol import HUGE_PAGES, TUNABLES_VARIABLE
@@ -19,6 +19,7 @@ from towline_worker.runner.serving import Server
 
 
 def main() -> None:
+    stacks.serve(int(sys.argv.pop()))
     batch_socket, channel = BatchClient(int(sys.argv.pop())), Channel(int(sys.argv.pop()))
     process_tree.adopt_orphans()
     if os.environ.get(TUNABLES_VARIABLE) == HUGE_PAGES:  # it is not for the programs that tasks start

@@ -3,6 +3,8 @@
 import base64
 import json
 import os
+import reprlib
+import sys
 import sysconfig
 import traceback
 from collections.abc import Callable
@@ -19,7 +21,7 @@ from towline_worker.runner.files import NOT_SENT, MissingOutput
 from towline_worker.runner.protocol import Failure
 from towline_worker.runner.redaction import Redactor
 
-_OUR_FILES = tuple(os.path.dirname(package.__file__ or "") + os.sep for package in (towline, towline_worker))
+OUR_FILES = tuple(os.path.dirname(package.__file__ or "") + os.sep for package in (towline, towline_worker))
 _SELF_EXPLAINING = (values.BadValue, BadReference, NotFound, ExecutorNotFound, MissingOutput)
 _LARGEST_BYTES = 16 * limits.MIB
 
@@ -58,6 +60,16 @@ def describe(
     return failure, []
 
 
+def describe_item(value: object, redactor: Redactor) -> str:
+    """An item's value, briefly. Secrets are masked before anything is cut, which could hide one in part."""
+    if isinstance(value, bytes | bytearray):
+        return f"{len(value):,} bytes"
+    brief = reprlib.Repr()
+    brief.maxlevel, brief.maxdict = 3, 8
+    brief.maxstring, brief.maxother = (sys.maxsize, sys.maxsize) if redactor else (80, limits.ITEM_CHARS)
+    return limits.head(" ".join(redactor.text(brief.repr(value)).split("\n")), limits.ITEM_CHARS)
+
+
 def _summary(error: BaseException) -> str:
     try:
         text = str(error)
@@ -88,7 +100,7 @@ def _users_frames(stack: traceback.StackSummary) -> list[traceback.FrameSummary]
     machinery = ("<frozen ", *(f"{library}/{name}" for name in ("asyncio/", "importlib/", "concurrent/")))
     frames, ours = [], False
     for frame in stack:
-        ours = frame.filename.startswith(_OUR_FILES) or (ours and frame.filename.startswith(machinery))
+        ours = frame.filename.startswith(OUR_FILES) or (ours and frame.filename.startswith(machinery))
         if not ours:
             frames.append(frame)
     return frames

@@ -42,6 +42,10 @@ def descendants(root: int) -> list[int]:
     return found
 
 
+def has_thread(pid: int, thread: int) -> bool:
+    return thread == pid or os.path.exists(f"/proc/{pid}/task/{thread}")
+
+
 def send(pids: Iterable[int], number: signal.Signals) -> None:
     """Signal each process, ignoring those that are gone. A negative id names a process group."""
     for pid in pids:

@@ -7,9 +7,12 @@ A `batch` also uses a second socket pair, from which the runner takes a token fo
 writes a `BatchResult`. The batch's `done` is that of the last task that ran.
 """
 
+import signal
 from typing import Any, Literal, NotRequired, TypedDict
 
 CLOSING = ".closing"  # suffix of a file that tells the span exporter to flush and exit
+STACK_SIGNAL = signal.SIGURG  # by default it is ignored, so it is harmless if a task removes the handler
+MEASURED_SECONDS = 0.005  # the usage of an attempt that succeeds sooner is not reported
 DEVICES_VARIABLE = "CUDA_VISIBLE_DEVICES"
 # With this, glibc's malloc asks for transparent huge pages, as NumPy does. Faulting in a large `bytes` or
 # `str` in small pages takes several times as long as filling it.
@@ -17,6 +20,7 @@ TUNABLES_VARIABLE, HUGE_PAGES = "GLIBC_TUNABLES", "glibc.malloc.hugetlb=0x1"
 
 # A struct of `towline.protocol.wire`, without the fields that have their default value.
 WireDict = dict[str, Any]
+Frames = list[tuple[str, int, str]]  # the file, line and function of each, the outermost first
 BatchResult = tuple[float, float, str]  # when the function was called, when the task ended, and its result
 
 
@@ -87,6 +91,7 @@ class Failure(TypedDict):
     message: str
     traceback: str | None
     exception: str | None
+    item: NotRequired[str]
 
 
 class Done(TypedDict, total=False):
@@ -100,6 +105,7 @@ class Done(TypedDict, total=False):
     failure: Failure
     called: float  # when the function was called, after its inputs were loaded
     stages: dict[str, float]  # the seconds of "setup", "teardown" and "store"
+    usage: tuple[float, int]  # CPU seconds, and peak bytes or 0
     ignored_index: bool
     killed: bool  # the command ended by SIGKILL
     must_exit: bool  # this process must serve no other task

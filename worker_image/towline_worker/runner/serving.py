@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from towline_worker.runner.process_state import ProcessState
 from towline_worker.runner.protocol import DEVICES_VARIABLE, Done, Order, OwnerInfo, WireDict
 from towline_worker.runner.redaction import Redactor
 from towline_worker.runner.tracing import TaskTracing
+from towline_worker.runner.usage import UsageMeter
 
 _DEFAULT_EXECUTOR = Executor()
 _OPENED_BYTES = 32 * limits.MIB
@@ -39,7 +41,7 @@ class Server:
     _task: WireDict
     _templates: Templates | None
 
-    def __init__(self, channel: Channel, batch_socket: BatchClient) -> None:
+    def __init__(self, channel: Channel, batch_socket: BatchClient | None) -> None:
         self._channel, self._batch_socket = channel, batch_socket
         self._fetch, self._fetch_arguments = Objects(channel), Objects(channel, maps=True)
         self._process_state = ProcessState()
@@ -52,6 +54,7 @@ class Server:
         imports.add("multiprocessing.reduction", _serve_pools)
         imports.add("logging", _show_info_records)
         self._tracing = TaskTracing(self._redactor, imports)
+        self._usage = UsageMeter()
         self._devices: str | None = None
         self._reason = ""  # the failure reason to report if the current stage raises
         self._interruptible = False
@@ -66,16 +69,20 @@ class Server:
             self._reset(order)  # while the agent reports the outcome
 
     def _run(self, order: Order) -> Done:
+        self._usage.begin()
         done: Done = {} if "ping" in order else self._execute(order)
         self._process_state.flush()
         if self._channel.forked:  # the task forked, and the copy has returned as well
             os._exit(1 if "failure" in done else 0)
         if "assign" in order and self._is_contaminated():
             done["must_exit"] = True
+        if usage := self._usage.end(has_failed="failure" in done):
+            done["usage"] = usage
         return done
 
     def _run_batch(self, orders: list[Order]) -> tuple[Order, Done]:
         """Run orders while tokens last. Returns the last order that ran, and its reply."""
+        assert self._batch_socket
         last: Order = {}
         done: Done = {}
         for order in orders:
@@ -127,12 +134,24 @@ class Server:
             if self._channel.forked and isinstance(error, SystemExit):
                 self._process_state.flush()
                 os._exit(error.code if isinstance(error.code, int) else int(error.code is not None))
-            done["failure"], done["objects"] = failures.describe(
-                self._reason, error, order.get("outbox"), self._bundle, self._redactor
-            )
-            done["killed"] = isinstance(error, CommandFailed) and error.status in _KILLED
-            done["must_exit"] = isinstance(error, TaskCancelled | MemoryError)
+            self._note_failure(error, order, done)
         return done
+
+    def _note_failure(self, error: BaseException, order: Order, done: Done) -> None:
+        done["failure"], done["objects"] = failures.describe(
+            self._reason, error, order.get("outbox"), self._bundle, self._redactor
+        )
+        done["killed"] = isinstance(error, CommandFailed) and error.status in _KILLED
+        done["must_exit"] = isinstance(error, TaskCancelled | MemoryError)
+        if "called" in done and self._has_item(order) and not isinstance(error, MemoryError):
+            with suppress(Exception):  # decoded again, since the task may have changed its copy
+                resolver = Resolver(self._owner["parameters"], self._task, order, self._fetch_arguments)
+                item = resolver.value({"$item": "value"})
+                done["failure"]["item"] = failures.describe_item(item, self._redactor)
+
+    def _has_item(self, order: Order) -> bool:
+        is_call = self._task["invocation"].get("call") == names.EXECUTOR_CALL
+        return ("item" in order["assign"] or "items" in self._task) and not is_call
 
     def _apply_context(self, order: Order) -> None:
         if "devices" in order:

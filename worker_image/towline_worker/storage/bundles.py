@@ -39,6 +39,10 @@ class Bundles:
                 self._unpacked[code.id] = await self._unpack(dispatch, code, on_stall)
         return str(self._unpacked[code.id])
 
+    def find(self, code: wire.Code) -> Path | None:
+        """As `directory`, if the bundle is unpacked already."""
+        return self._unpacked.get(code.id)
+
     def keep_only(self, code_ids: Collection[str]) -> None:
         for code_id in [each for each in self._locks if each not in code_ids]:
             del self._locks[code_id]
@@ -56,7 +60,7 @@ class Bundles:
                 archive = io.BytesIO(code.bundle_data)
             else:
                 raise ValueError("its content does not match its digest")
-            await asyncio.to_thread(_extract, archive, target)
+            await asyncio.to_thread(extract, archive, target)
         except (
             TransferRejected,
             OSError,
@@ -73,7 +77,7 @@ class Bundles:
         return target
 
 
-def _extract(archive: Path | io.BytesIO, target: Path) -> None:
+def extract(archive: Path | io.BytesIO, target: Path) -> None:
     target.mkdir(parents=True)
     with zipfile.ZipFile(archive) as bundle:
         members = bundle.infolist()

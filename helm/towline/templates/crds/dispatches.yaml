@@ -1573,6 +1573,10 @@ spec:
                   index:
                     type: integer
                     description: The item that failed.
+                  item:
+                    maxLength: 200
+                    type: string
+                    description: That item's value, as Python prints it. Unset if its process died.
                   traceback:
                     maxLength: 4096
                     type: string

@@ -762,6 +762,10 @@ spec:
                   index:
                     type: integer
                     description: The item that failed.
+                  item:
+                    maxLength: 200
+                    type: string
+                    description: That item's value, as Python prints it. Unset if its process died.
                   traceback:
                     maxLength: 4096
                     type: string
@@ -831,6 +835,20 @@ spec:
                     type: number
                     description: 'Last: putting its result, files and output in the store.'
                 type: object
+              usage:
+                description: What an attempt used, with the processes that it started. Left out if it succeeded
+                  within 5 ms.
+                properties:
+                  cpuSeconds:
+                    description: Its CPU time. For a task with items, the sum over their last attempts.
+                    type: number
+                  peakMemory:
+                    type: integer
+                    description: The most bytes that were resident at once. For a task with items, the most of any
+                      item.
+                required:
+                - cpuSeconds
+                type: object
               arrival:
                 description: How a worker came to be there. The first outcome that it gives a Dispatch carries this.
                 properties:
@@ -876,6 +894,20 @@ spec:
                       description: What went wrong.
                       maxLength: 1024
                       type: string
+                    usage:
+                      description: What an attempt used, with the processes that it started. Left out if it succeeded
+                        within 5 ms.
+                      properties:
+                        cpuSeconds:
+                          description: Its CPU time. For a task with items, the sum over their last attempts.
+                          type: number
+                        peakMemory:
+                          type: integer
+                          description: The most bytes that were resident at once. For a task with items, the most
+                            of any item.
+                      required:
+                      - cpuSeconds
+                      type: object
                   required:
                   - attempt
                   - finishedAt

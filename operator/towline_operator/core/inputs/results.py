@@ -1,10 +1,11 @@
 """What the operator works out from results. It reads only plain data, and never the store."""
 
-import json
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from towline.data import encoded
+from towline.graph.evaluation import Evaluator, part_of
 from towline.protocol import combinations, conditions, limits, references
 from towline.protocol.references import BadReference, Path, Reference
 from towline.resources.node import Error, NodePhase, Record
@@ -13,73 +14,27 @@ from towline_operator.core.model.open_items import OpenItems
 from towline_operator.core.model.run import Run
 
 
-def _pick(tree: Any, path: Path) -> Any:
-    """The part of a parsed value at `path`, unless it lies inside a pickle or the store."""
-    for position, step in enumerate(path):
-        marker = encoded.marker_of(tree)
-        if marker == encoded.LITERAL:
-            return encoded.escape(references.pick(tree[marker], path[position:]))
-        if marker:
-            raise BadReference(f"path {json.dumps(path)} leads to no part that is known without the store")
-        tree = references.pick(tree, (step,))
-    return tree
-
-
-def _part(result: str, parts: dict[str, str] | None, path: Path) -> Any:
-    if path and parts and (part := parts.get(references.path_key(path))):
-        return json.loads(part)
-    return _pick(json.loads(result), path)
-
-
 def value_of(node: Node) -> str:
     """What `$from` gives. A task that did not succeed yields null."""
     return node.progress.address or (node.progress.outcome and node.progress.outcome.result) or encoded.NULL
 
 
-def _resolve(run: Run, reference: Reference) -> Any:
+def _result_of(run: Run, reference: Reference) -> Any:
     assert run.graph
-    if reference.kind == "$value":
-        return _pick(json.loads(reference.target), reference.path)
-    if reference.kind == "$param":
-        tree, path = run.graph.spec.parameters[reference.target], reference.path
-        while path and not references.key_of(tree):  # a small part of a large parameter costs little
-            tree, path = references.pick(tree, path[:1]), path[1:]
-        return _pick(_evaluate(run, tree), path)
     node = run.nodes[run.graph.ids[reference.target]]
     if node.phase is NodePhase.SKIPPED:
         return None  # any part of a skipped task's result is null
     try:
-        return _part(
+        return part_of(
             value_of(node), (node.progress.outcome and node.progress.outcome.parts) or None, reference.path
         )
     except BadReference as error:
         raise BadReference(f"in the result of {reference.target!r}, {error}") from None
 
 
-def _evaluate(run: Run, tree: Any) -> Any:
-    """A template as a parsed value, markers and all."""
-    key = references.key_of(tree)
-    if key == "$literal":
-        return encoded.escape(tree[key])
-    if key == "$concat":
-        return "".join(references.as_text(_plain(_evaluate(run, part))) for part in tree[key])
-    if key:
-        return _resolve(run, references.parse(tree, key))
-    if isinstance(tree, dict):
-        return {name: _evaluate(run, child) for name, child in tree.items()}
-    return [_evaluate(run, child) for child in tree] if isinstance(tree, list) else tree
-
-
-def _plain(tree: Any) -> Any:
-    if encoded.marker_of(tree) == encoded.LITERAL:
-        return tree[encoded.LITERAL]
-    if next(encoded.markers(tree), None):
-        raise BadReference("$concat here takes only small JSON values; join larger ones in a task")
-    return tree
-
-
-def _describe(tree: Any) -> str:
-    return "a pickled or large value" if encoded.marker_of(tree) else limits.head(json.dumps(tree), 60)
+def _evaluator(run: Run) -> Evaluator:
+    assert run.graph
+    return Evaluator(run.graph.spec.parameters, partial(_result_of, run))
 
 
 def _comparable(tree: Any) -> Any:
@@ -99,11 +54,13 @@ def _comparable(tree: Any) -> Any:
 
 def condition_holds(node: Node) -> bool:
     when = node.task.when
-    return when is None or conditions.holds(when, lambda tree: _comparable(_evaluate(node.run, tree)))
+    return when is None or conditions.holds(
+        when, lambda tree: _comparable(_evaluator(node.run).evaluate(tree))
+    )
 
 
 def text_of(run: Run, template: Any) -> str:
-    return str(_evaluate(run, {"$concat": [template]}))
+    return str(_evaluator(run).evaluate({"$concat": [template]}))
 
 
 def skipped_source(node: Node) -> Node | None:
@@ -124,23 +81,10 @@ def items_of(node: Node) -> ItemSet:
     template = node.task.for_each
     if kind := combinations.kind_of(template):
         return _combined_items(node, kind, template[kind])
-    tree, count = _sequence(node.run, template)
+    tree, count = _evaluator(node.run).sequence(template)
     items = blank_items(node, _checked(count), None if tree is None else encoded.dumps(tree))
     items.may_have_paths = encoded.has_paths(items.source or "")
     return items
-
-
-def _sequence(run: Run, template: Any) -> tuple[Any, int]:
-    """The parsed value of a sequence, or None for a range, and its length."""
-    if isinstance(template, dict) and template.keys() == {"range"}:
-        count = encoded.scalar_of(_evaluate(run, template["range"]))
-        if type(count) is not int or count < 0:
-            raise BadReference(f"range needs a whole number, and got {_describe(count)}")
-        return None, count
-    tree = _evaluate(run, template)
-    if (length := encoded.length_of(tree)) is None:
-        raise BadReference(f"it needs a list, and got {_describe(tree)}")
-    return tree, length
 
 
 def _checked(count: int) -> int:
@@ -151,7 +95,7 @@ def _checked(count: int) -> int:
 
 def _combined_items(node: Node, kind: str, templates: list[Any]) -> ItemSet:
     """Only the lists are kept, so a product takes no more room than they do."""
-    found = [_sequence(node.run, each) for each in templates]
+    found = [_evaluator(node.run).sequence(each) for each in templates]
     count = _checked(combinations.count(kind, [length for _, length in found]))
     trees = [list(range(min(length, count))) if tree is None else tree for tree, length in found]
     items = blank_items(node, count, encoded.dumps({kind: trees}))
@@ -183,7 +127,7 @@ def has_parts(node: Node, index: int | None, record: Record) -> bool:
     """Whether an outcome from another graph can give the parts that this one needs."""
     try:
         for path in node.vertex.parts if index is None else item_paths(node, index):
-            _part(record.result or encoded.NULL, record.parts, path)
+            part_of(record.result or encoded.NULL, record.parts, path)
     except BadReference:
         return False
     return True
@@ -207,7 +151,7 @@ def gather(node: Node, objects: list[bytes]) -> Record:
         index = path[0]
         if isinstance(index, int) and -len(results) <= index < len(results):
             try:
-                part = _part(results[index], node.progress.items.parts.get(index % len(results)), path[1:])
+                part = part_of(results[index], node.progress.items.parts.get(index % len(results)), path[1:])
             except BadReference:
                 continue  # whoever needs that part reports it
             parts[references.path_key(path)] = encoded.dumps(part)
@@ -233,7 +177,7 @@ def _join(values: Sequence[str | None], objects: list[bytes]) -> str:
 def result_of(run: Run, objects: list[bytes]) -> str:
     """A large result is added to `objects`, for the caller to store."""
     assert run.graph
-    tree = _evaluate(run, run.graph.result)
+    tree = _evaluator(run).evaluate(run.graph.result)
     return _spill(encoded.dumps(tree), encoded.length_of(tree), objects)
 
 

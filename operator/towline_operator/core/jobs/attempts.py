@@ -27,9 +27,9 @@ def _error_in(job: Job, outcome: wire.Outcome) -> Error | None:
         traceback = failure.traceback and limits.tail(failure.traceback)
         reason = limits.head(failure.reason, 64)
         workdir = failure.workdir if failure.workdir and results.is_well_formed(failure.workdir) else None
-        return statuses.error_of(
-            job, reason, failure.message, traceback=traceback, exception=exception, workdir=workdir
-        )
+        more = {"traceback": traceback, "exception": exception, "workdir": workdir}
+        item = failure.item and limits.head(failure.item, limits.ITEM_CHARS)
+        return statuses.error_of(job, reason, failure.message, item=item, **more)
     if job.node.task.service:
         return statuses.error_of(job, "Exited", "the service exited")
     if outcome.child and (objection := children.why_no_child(job)):
@@ -204,6 +204,8 @@ def _record_telemetry(
         error = None  # it was stopped because it is no longer needed
     if stages := timeline.stages_of(outcome):
         record.stages = stages
+    if outcome.cpu_seconds is not None:
+        record.usage = timeline.usage_of(outcome)
     timeline.measure(job, outcome, error)
     if state.config.tracing and (span := spans.attempt_ended(state, job, outcome, record, error)):
         recording.request_write(state, node, soon=True).spans.append(span)

@@ -1,8 +1,10 @@
 """Says what a task waits for."""
 
+import heapq
 from collections import Counter
 
 from towline.resources.fields import format_quantity
+from towline.text import duration
 from towline_operator.core.jobs import setups
 from towline_operator.core.model.job import Job
 from towline_operator.core.model.job_states import JobState
@@ -39,11 +41,22 @@ def waiting_for(state: State, node: Node) -> list[str]:
     if node.followed and not node.jobs:
         return [f"more items of {node.followed.task.name!r}"]
     examples = {job.state: job for job in reversed(node.jobs.values())}
-    return [
+    return _longest_running(state, node) + [
         reason if job.index is None else f"item {job.index}: {reason}"
         for job in examples.values()
         for reason in reasons(state, job)
     ]
+
+
+def _longest_running(state: State, node: Node) -> list[str]:
+    """The items that have been running the longest, among which is any that hangs."""
+    running = [job for job in node.jobs.values() if job.state is JobState.RUNNING and job.index is not None]
+    found = [
+        f"item {job.index}: running for {duration(state.now - job.running_since)} on {job.worker.name}"
+        for job in heapq.nsmallest(_SHOWN, running, key=lambda job: job.running_since)
+        if job.worker
+    ]
+    return found + [f"and {len(running) - _SHOWN:,} more items that run"] * (len(running) > _SHOWN)
 
 
 def _state_of(node: Node) -> str:

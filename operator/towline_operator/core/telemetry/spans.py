@@ -9,7 +9,7 @@ from typing import Any
 
 from towline.protocol import names, wire
 from towline.resources.dispatch import DispatchPhase
-from towline.resources.node import Error, NodePhase, Record
+from towline.resources.node import Error, NodePhase, Record, Usage
 from towline_operator.core.model.commands import Attributes, EmitSpan, SpanEvent, Trace
 from towline_operator.core.model.events import DispatchRef, StoredNode
 from towline_operator.core.model.job import Job
@@ -117,7 +117,9 @@ def _events(job: Job, since: float) -> list[SpanEvent]:
     return events
 
 
-def _own_attributes(job: Job, assignment: str, error: Error | None) -> dict[str, str | int]:
+def _own_attributes(
+    job: Job, assignment: str, error: Error | None, usage: Usage | None
+) -> dict[str, str | int]:
     node = job.node
     own: dict[str, str | int] = {
         "towline.resource_name": names.resource_name(node.run.ref.uid, node.task.name, assignment)
@@ -128,6 +130,10 @@ def _own_attributes(job: Job, assignment: str, error: Error | None) -> dict[str,
         own["towline.index"] = job.index
     if error:
         own["error.type"] = error.reason
+    if usage:
+        own["towline.cpu_time_ms"] = round(usage.cpu_seconds * 1000)
+    if usage and usage.peak_memory:
+        own["towline.peak_memory_bytes"] = usage.peak_memory
     return own
 
 
@@ -151,7 +157,7 @@ def _of_attempt(job: Job, record: Record, started: float, ended: float, error: E
             ("k8s.node.name", host or ""),
             ("towline.attempt", job.attempt),
         ),
-        _own_attributes(job, assignment, error),
+        _own_attributes(job, assignment, error, record.usage),
         error.message if error else None,
         _links(node) if job.index is None else (),
         _events(job, since),

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from towline.protocol import limits, wire
-from towline.resources.node import Arrival, Error, PastAttempt, Record, Stages, Steal
+from towline.resources.node import Arrival, Error, PastAttempt, Record, Stages, Steal, Usage
 from towline_operator.core.model.commands import SHORTEST_STAGE
 from towline_operator.core.model.events import StoredNode
 from towline_operator.core.model.job import Job
@@ -57,6 +57,14 @@ def stages_of(outcome: wire.Outcome) -> Stages | None:
     return Stages(fetch=fetch, setup=setup, teardown=teardown, store=store)
 
 
+def usage_of(outcome: wire.Outcome) -> Usage | None:
+    """None for figures that no process can have, which a status could not hold."""
+    cpu, memory = outcome.cpu_seconds, outcome.peak_memory
+    if cpu is None or not (0 <= cpu <= limits.SECONDS and 0 <= memory <= limits.QUANTITY):
+        return None
+    return Usage(cpu_seconds=round(cpu, 3), peak_memory=memory or None)
+
+
 def with_worker_arrival(run: Run, worker: Worker, record: Record) -> Record:
     """Add when a worker arrived to the run's first final record from that worker."""
     if worker.name not in run.history.workers and worker.health.ready_at is not None:
@@ -76,6 +84,7 @@ def add_to_history(job: Job, record: Record, error: Error) -> None:
         finished_at=record.finished_at,
         reason=error.reason,
         message=limits.head(error.message, _PAST_MESSAGE_CHARS),
+        usage=record.usage,
     )
     job.history = [*(job.history or ()), past][-limits.PAST_ATTEMPTS :]
     if record.arrival and record.worker:  # the record with the arrival will be replaced

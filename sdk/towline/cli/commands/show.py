@@ -1,4 +1,4 @@
-"""`list`, `get`, `watch`, `logs`, `result`, `explain` and `download`: the commands that read runs."""
+"""`list`, `get`, `watch`, `logs`, `result`, `explain`, `diff` and `download`: the commands that read runs."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from towline.cli.options import (
+    AnyAddress,
     AnyTaskName,
     Context,
     Local,
@@ -89,7 +90,7 @@ def watch(
 @commands.command()
 def logs(
     name: RunName,
-    task: AnyTaskName = None,
+    task: AnyAddress = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run or task ends.")] = False,
     local: Local = False,
     namespace: Namespace = None,
@@ -104,16 +105,19 @@ def logs(
 @commands.command()
 def result(
     name: RunName,
-    task: AnyTaskName = None,
+    task: AnyAddress = None,
+    partial: Annotated[
+        bool, typer.Option("--partial", help="Print the task's items that have succeeded, by index.")
+    ] = False,
     local: Local = False,
     namespace: Namespace = None,
     context: Context = None,
     output: Output = None,
 ) -> None:
-    """Print the result of a finished run, or of one task."""
+    """Print the result of a finished run, or of one task or item."""
     from towline.cli import results
 
-    results.show(find(name, local, namespace, context), task, output)
+    results.show(find(name, local, namespace, context), task, partial, output)
 
 
 @commands.command()
@@ -129,6 +133,23 @@ def explain(
     from towline.cli import explaining
 
     explaining.explain(find(name, local, namespace, context), task, output)
+
+
+@commands.command()
+def diff(
+    first: RunName,
+    second: RunName,
+    every: Annotated[bool, typer.Option("--all", "-a", help="Show every task that differs.")] = False,
+    local: Local = False,
+    namespace: Namespace = None,
+    context: Context = None,
+    output: Output = None,
+) -> None:
+    """Compare two runs' parameters, code and results."""
+    from towline.cli import diffing
+
+    a, b = (find(each, local, namespace, context) for each in (first, second))
+    diffing.diff(a, b, every, output)
 
 
 @commands.command()
