@@ -7,6 +7,7 @@ import threading
 
 import pytest
 from playwright.sync_api import expect
+from tests.browser.looking import panel, region
 from tests.integration.served import serving
 from tests.integration.shell import Shell
 from tests.integration.staged import Stage, ran, task
@@ -38,14 +39,6 @@ def failed(browser, run):
         | {"retries": {"onError": 1, "backoff": "10ms"}},
     ]
     return run("failing", 1, source=SOURCE, tasks=tasks)
-
-
-def region(page, name):
-    return page.get_by_role("region", name=name, exact=True)
-
-
-def panel(page):
-    return page.get_by_role("complementary", name="Task")
 
 
 def tab_to(page, locator):

@@ -63,6 +63,7 @@ class Stage:
             segment = Segment(previous=digest, records=dict(items[start : start + 1000]))
             digest = self._store(uid, segment.model_dump_json(by_alias=True, exclude_none=True).encode())
         counts = Counter(each["phase"].lower() for each in record)
+        counts += Counter(reused=sum("reusedFrom" in each for each in record))
         return NodeStatus(
             phase="Succeeded",
             started_at=min(each["startedAt"] for each in record),
@@ -91,10 +92,16 @@ class Stage:
         finished = ZERO + end if end else max(status.finished_at or 0 for _, _, status in nodes)
         counts = Counter(status.phase.lower() for _, _, status in nodes) | Counter(total=len(tasks))
         times = {"startedAt": format_time(ZERO + start), "finishedAt": format_time(finished)}
-        self.home.write_status(
-            uid, {"phase": phase, "tasks": counts, "traceId": names.trace_id(uid), **times}
-        )
+        self.update(uid, phase=phase, tasks=counts, traceId=names.trace_id(uid), **times)
+        if items := [status.items for _, _, status in nodes if status.items]:
+            totals = {
+                key: sum(getattr(each, key) or 0 for each in items) for key in ("total", "failed", "reused")
+            }
+            self.update(uid, items=totals | {"finished": totals["total"]})
         return uid
+
+    def update(self, uid, **status):
+        self.home.write_status(uid, (self.home.dispatches(uid=uid)[0]["status"] or {}) | status)
 
 
 def report_of(name, children=200):

@@ -96,6 +96,20 @@ def test_bad_input_is_refused_with_its_cause(shell):
             assert cause in shell.towline(*arguments, status=2).stderr
 
 
+def test_a_saved_report_replaces_only_an_earlier_one(shell):
+    Stage(shell.home).add("run", task("a", ran(0, 1)))
+    report, file = (
+        ("report", "--local", "run", "--html", shell.write("flow.py", "x = 1")),
+        shell.folder / "flow.py",
+    )
+    assert "is not a report" in shell.towline(*report, status=2).stderr
+    assert file.read_text() == "x = 1"
+    shell.towline(*report, "--force")
+    file.write_text(file.read_text() + "stale")
+    shell.towline(*report)
+    assert file.read_text().endswith("</html>\n")
+
+
 def test_the_server_answers_only_its_own_page_on_loopback(shell):
     uid = Stage(shell.home).add("run", task("a", ran(0, 1)))
     with serving("--local", env=shell.env) as page, serving("--local", env=shell.env) as other:

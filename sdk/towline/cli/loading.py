@@ -11,7 +11,7 @@ from towline.cli.options import Exit
 from towline.client.backend import Backend
 from towline.errors import InvalidWorkflow
 from towline.manifest import graph_limits, parameters, reader, referenced_files, template_uses
-from towline.manifest.contents import Manifest, run_of_template
+from towline.manifest.contents import Manifest
 from towline.manifest.deployment import TEMPLATE, Deployment
 from towline.manifest.submission import Submission
 from towline.text import say
@@ -41,12 +41,7 @@ def load(file: str, assignments: list[str], connect: Connect, is_local: bool = F
     A syntax error in `spec.source` stops only a local run, because a cluster may have a newer Python.
     """
     if name := template_named(file):
-        template = connect(None).resources.get(TEMPLATE, name)
-        submission = Submission(run_of_template(template))
-        submission.dispatch["metadata"].pop("namespace")
-        submission.inherited_parameters = template["spec"].get("parameters", {})
-        parameters.override(submission, assignments)
-        return submission
+        return parameters.run_with(connect(None).resources.get(TEMPLATE, name), assignments)
     if match := _PYTHON.fullmatch(file):
         from towline.cli import python_files
 

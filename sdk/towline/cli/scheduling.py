@@ -11,7 +11,7 @@ import typer
 from towline.cli.options import Exit, Format
 from towline.cli.terminal import print_data, print_table
 from towline.client.backend import Backend, Json
-from towline.client.schedules import KIND, Outcome, Schedule
+from towline.client.schedules import KIND, Outcome, Schedule, outlook
 from towline.errors import InvalidWorkflow
 from towline.manifest import reader
 from towline.protocol import limits
@@ -111,32 +111,16 @@ def list_schedules(backend: Backend, output: Format | None) -> None:
         print_data(found, output)
     elif found:
         heading = ("NAME", "CRON", "TIMEZONE", "PHASE", "ACTIVE", "LAST", "NEXT", "PASSED OVER", "MESSAGE")
-        server = "`towline schedule serve`" if backend.is_local else "the operator"
-        print_table([heading, *(_row(each, server) for each in found)])
+        print_table([heading, *(_row(backend, each) for each in found)])
     else:
         say(f"there are no schedules in the namespace {backend.namespace!r}")
 
 
-def _row(schedule: Json, server: str) -> tuple[str, ...]:
-    """The phase and the next instant come from the spec, since no operator may have seen that yet."""
+def _row(backend: Backend, schedule: Json) -> tuple[str, ...]:
     raw, status = schedule["spec"], schedule.get("status") or {}
-    message, upcoming = status.get("message", ""), None
-    try:
-        spec = validate(DispatchScheduleSpec, raw)
-    except ValueError as invalid:
-        phase, message = "Invalid", str(invalid)
-    else:
-        timetable = spec.times().timetable()
-        if status.get("observedGeneration") != schedule["metadata"].get("generation"):
-            message = f"{server} has not seen this version yet"
-        if status.get("phase") == "Invalid" and message == status.get("message"):
-            phase = "Invalid"
-        elif spec.suspend:
-            phase = "Suspended"
-        elif (instant := timetable.first_after(time.time())) is None:
-            phase = "Ended"
-        else:
-            phase, upcoming = "Active", timetable.text(instant)
+    phase, message, timetable = outlook(backend, schedule)
+    instant = timetable.first_after(time.time()) if timetable and phase == "Active" else None
+    upcoming = timetable.text(instant) if timetable and instant is not None else None
     cells = (
         schedule["metadata"]["name"],
         "; ".join(map(str, raw["cron"])) if isinstance(raw.get("cron"), list) else raw.get("cron"),

@@ -53,6 +53,11 @@ class Snapshot:
         return name_stem(self.name)
 
     @property
+    def creation_order(self) -> tuple[str, float]:
+        """Creation times are whole seconds on a cluster, so the start time breaks ties."""
+        return self.metadata["creationTimestamp"], self.status.started_at or float("inf")
+
+    @property
     def labels(self) -> dict[str, str]:
         return self.metadata.get("labels") or {}
 

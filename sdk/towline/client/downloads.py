@@ -77,7 +77,7 @@ def _files(
                 )
                 for index, record in item_records.records(state.status, fetch, on_damage):
                     folder = directory / _safe_path(state.name) / ("" if index is None else str(index))
-                    for name, marker in _files_of(record):
+                    for name, marker in files_of(record):
                         is_renamed = name in own and marker["format"] == archives.FILE
                         yield _File(
                             run, marker, folder / _safe_path(name), folder / own[name] if is_renamed else None
@@ -107,7 +107,8 @@ def _warn_deleted(child: str, task: str) -> None:
     )
 
 
-def _files_of(record: Record) -> Iterator[tuple[str, dict[str, Any]]]:
+def files_of(record: Record) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The name and the marker of each file of a plain task or an item."""
     texts = dict(record.files or {})
     if record.error and record.error.workdir and not record.is_good:
         texts[KEPT_WORKDIR] = record.error.workdir

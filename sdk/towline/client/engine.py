@@ -17,6 +17,7 @@ from typing import IO
 from towline.client import orphans
 from towline.errors import NewerFormat
 from towline.local.home import WRITE_ADVICE, Home
+from towline.local.launches import Inherited
 from towline.protocol import limits
 
 _LOG = "engine.log"
@@ -27,26 +28,22 @@ _TERMINATE_SECONDS = 15
 # An engine cancels its run when its standard input closes, so dropping a handle must not drop the pipe.
 _started: dict[str, subprocess.Popen[bytes]] = {}
 _client_locks: dict[str, IO[bytes]] = {}
-_prestarted: dict[str, tuple[Home, object]] = {}  # engines that have no run yet
+_prestarted: dict[str, tuple[Home, Inherited]] = {}  # engines that have no run yet
 
 
 def prestart() -> None:
     """Have an engine load its modules while this process is still reading a workflow."""
     # Errors are ignored here, because starting the run raises them again.
     with contextlib.suppress(OSError, sqlite3.Error, NewerFormat), contextlib.closing(Home()) as home:
-        _prestarted[_launch(home)] = home, _inherited_state()
-
-
-def _inherited_state() -> object:
-    """The environment and directory that an engine inherits. Loading a Python file may change them."""
-    return dict(os.environ), os.getcwd()
+        inherited = Inherited.current()  # loading a Python file may change it
+        _prestarted[_launch(home, inherited)] = home, inherited
 
 
 @contextlib.contextmanager
-def starting(home: Home, workers: int | None, slots: int | None) -> Iterator[str]:
+def starting(home: Home, workers: int | None, slots: int | None, inherited: Inherited) -> Iterator[str]:
     """Yield the UID of a new run, which the block must add to `home`. The engine then starts that run."""
-    uid = next((uid for uid, (_, given) in _prestarted.items() if given == _inherited_state()), None)
-    _prestarted.pop(uid := uid or _launch(home), None)
+    uid = next((uid for uid, (_, given) in _prestarted.items() if given == inherited), None)
+    _prestarted.pop(uid := uid or _launch(home, inherited), None)
     try:
         yield uid
     except BaseException:
@@ -58,7 +55,7 @@ def starting(home: Home, workers: int | None, slots: int | None) -> Iterator[str
         stdin.write(json.dumps({"workers": workers, "slots": slots}).encode() + b"\n")
 
 
-def _launch(home: Home) -> str:
+def _launch(home: Home, inherited: Inherited) -> str:
     uid = str(uuid.uuid4())
     # Take the lock first, because other processes treat a run without it as dead.
     with home.lock_run(uid) as lock, (home.run_directory(uid) / _LOG).open("ab") as log:
@@ -72,7 +69,8 @@ def _launch(home: Home) -> str:
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
-            env=os.environ | {"TOWLINE_HOME": str(home.path), orphans.RUN_VARIABLE: uid},
+            cwd=inherited.directory,
+            env=inherited.variables | {"TOWLINE_HOME": str(home.path), orphans.RUN_VARIABLE: uid},
             pass_fds=[lock.fileno()],
             start_new_session=True,  # only the client gets Ctrl-C, and it cancels the run cleanly
         )

@@ -20,15 +20,15 @@ def records(
         yield None, status
         return
     seen: set[int] = set()
-    for segment in segments(status.items.segment, fetch, on_damage):
+    for _, segment in segments(status.items.segment, fetch, on_damage):
         yield from ((index, record) for index, record in segment.records.items() if index not in seen)
         seen.update(segment.records)
 
 
 def segments(
     digest: str | None, fetch: Callable[[str], Path], on_damage: OnDamage, known: str | None = None
-) -> Iterator[Segment]:
-    """Newest first, back to the one that is `known` already. A damaged one is reported and skipped."""
+) -> Iterator[tuple[str, Segment]]:
+    """Each with its digest, newest first, back to the `known` one. A damaged one is reported and skipped."""
     seen = {known}
     while digest and digest not in seen:
         seen.add(digest)
@@ -40,7 +40,7 @@ def segments(
             on_damage(f"the object {digest}, which holds records of items, is damaged or missing")
             digest = previous_segment(data)
         else:
-            yield segment
+            yield digest, segment
             digest = segment.previous
 
 

@@ -18,8 +18,9 @@ from towline.client import deploying, engine, orphans
 from towline.client.backend import NAME_TAKEN, Json, Snapshot
 from towline.client.local_resources import LocalResources
 from towline.errors import Forbidden, NewerFormat, NotFound, TowlineError, Unreachable
-from towline.local import pool_statuses
+from towline.local import launches, pool_statuses
 from towline.local.home import ENGINE_STOPPED, WRITE_ADVICE, Home
+from towline.local.launches import Inherited, Launch
 from towline.manifest.submission import TTL_ANNOTATION, Submission
 from towline.protocol import names
 from towline.protocol.references import suggest
@@ -40,8 +41,10 @@ class LocalBackend:
     namespace = layout.LOCAL_NAMESPACE
     is_local = True
 
-    def __init__(self, workers: int | None = None, slots: int | None = None) -> None:
-        self._workers, self._slots = workers, slots
+    def __init__(
+        self, workers: int | None = None, slots: int | None = None, inherited: Inherited | None = None
+    ) -> None:
+        self._workers, self._slots, self._inherited = workers, slots, inherited
         self._lock = threading.RLock()
         with self._using_home():
             self._home = Home()
@@ -74,12 +77,14 @@ class LocalBackend:
         if problem := otel.problem(os.environ):  # the engine would say so only in its log
             print(problem, file=sys.stderr)
         self._remove_expired(keep=spec.get("retryOf"))
-        with self._using_home(), engine.starting(self._home, self._workers, self._slots) as uid:
+        how = self._workers, self._slots, self._inherited or Inherited.current()
+        with self._using_home(), engine.starting(self._home, *how) as uid:
             metadata["name"] = submission.new_name()
             while not submission.keeps_name and self._home.dispatches(name=metadata["name"]):
                 metadata["name"] = submission.new_name()
             metadata |= {"uid": uid, "creationTimestamp": format_time(time.time())}
             self._home.add(metadata, spec, pools)
+            launches.write(self._home.path, uid, Launch.of(*how))
             if given := [each.dispatch | {"spec": each.portable_spec()} for each in submission.templates]:
                 self._home.give_templates(uid, given)
             for each in (submission, *submission.templates):
@@ -144,6 +149,15 @@ class LocalBackend:
         with self._using_home():
             uids = [uid for parent in parents for uid in self._home.children(parent.uid)]
             return [self._snapshot_of(each) for uid in uids for each in self._home.dispatches(uid=uid)]
+
+    def retries_of(self, dispatch: Snapshot) -> list[Snapshot]:
+        with self._using_home():
+            uids = self._home.retries_of(dispatch.name)
+            return [self._snapshot_of(each) for uid in uids for each in self._home.dispatches(uid=uid)]
+
+    def launch_of(self, dispatch: Snapshot) -> Launch | None:
+        with self._using_home():
+            return launches.read(self._home.path, self._home.root(dispatch.uid))
 
     def _snapshot_of(self, dispatch: Json) -> Snapshot:
         """Make a snapshot in which an unfinished run whose engine has exited counts as failed."""
@@ -271,6 +285,7 @@ class LocalBackend:
         for directory in (*map(self._data, self._home.with_descendants(uid)), self._home.run_directory(uid)):
             with suppress(FileNotFoundError):
                 shutil.rmtree(directory)
+        launches.remove(self._home.path, uid)
         self._home.delete(uid)
 
     def release(self, dispatch: Snapshot) -> None:

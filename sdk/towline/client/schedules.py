@@ -11,6 +11,7 @@ from towline.errors import InvalidWorkflow, NotFound, Unreachable
 from towline.graph import scheduled_runs
 from towline.manifest.submission import Submission
 from towline.protocol import names
+from towline.protocol.timetable import Timetable
 from towline.resources.dispatch import DispatchPhase
 from towline.resources.fields import format_time
 from towline.resources.problems import Invalid, validate
@@ -31,6 +32,30 @@ class Outcome(NamedTuple):
     @property
     def has_succeeded(self) -> bool:
         return self.run is not None and self.run.status.phase is DispatchPhase.SUCCEEDED
+
+
+class Outlook(NamedTuple):
+    phase: str
+    message: str
+    timetable: Timetable | None  # None if the spec cannot be read
+
+
+def outlook(backend: Backend, schedule: Json) -> Outlook:
+    """The phase comes from the spec, since no operator may have seen that yet."""
+    status = schedule.get("status") or {}
+    try:
+        spec = validate(DispatchScheduleSpec, schedule["spec"])
+    except ValueError as invalid:
+        return Outlook("Invalid", str(invalid), None)
+    message, timetable = status.get("message", ""), spec.times().timetable()
+    if status.get("observedGeneration") != schedule["metadata"].get("generation"):
+        server = "`towline schedule serve`" if backend.is_local else "the operator"
+        message = f"{server} has not seen this version yet"
+    elif status.get("phase") == "Invalid":
+        return Outlook("Invalid", message, timetable)
+    if spec.suspend:
+        return Outlook("Suspended", message, timetable)
+    return Outlook("Ended" if timetable.first_after(time.time()) is None else "Active", message, timetable)
 
 
 def set_suspended(backend: Backend, name: str, suspend: bool) -> None:

@@ -3,6 +3,7 @@
     towline.db     Dispatches and Nodes, as the API server would hold them
     resources.db   templates, schedules and pools (`towline.local.resources`)
     store/         the store
+    launches/      how each run was started (`towline.local.launches`)
     runs/UID/      the engine's lock, log, reason for stopping and workers' scratch space, while it runs
 
 A client starts `python -m towline_operator.local UID` with the run's lock as an inherited descriptor, adds
@@ -129,6 +130,12 @@ class Home:
 
     def children(self, uid: str) -> list[str]:
         return [row[0] for row in self._db.execute("SELECT uid FROM dispatches WHERE parent = ?", (uid,))]
+
+    def retries_of(self, name: str) -> list[str]:
+        """The UIDs of the Dispatches whose `retryOf` is this name, oldest first."""
+        where = "instr(spec, ?) AND json_extract(spec, '$.retryOf') = ?"  # the first test spares most parsing
+        query = f"SELECT uid FROM specs WHERE {where} ORDER BY rowid"
+        return [row[0] for row in self._db.execute(query, (json.dumps(name), name))]
 
     def with_descendants(self, uid: str) -> list[str]:
         """The UIDs of a Dispatch and of all its descendants."""

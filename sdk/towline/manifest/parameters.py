@@ -7,6 +7,7 @@ from typing import Any
 
 from towline.data import encoded
 from towline.errors import InvalidWorkflow
+from towline.manifest.contents import run_of_template
 from towline.manifest.literals import literal_of
 from towline.manifest.submission import Submission
 from towline.protocol.references import key_of, suggest
@@ -70,8 +71,17 @@ def type_of(value: Any) -> type | None:
 def override(submission: Submission, assignments: Iterable[str], floats: Collection[str] = ()) -> None:
     """Set parameters of a manifest. `floats` names those that take a float whatever they hold."""
     declared = submission.inherited_parameters | submission.spec.get("parameters", {})
-    types = {name: float if name in floats else _declared_type(value) for name, value in declared.items()}
+    types = {name: float if name in floats else declared_type(value) for name, value in declared.items()}
     replace(submission, parse(assignments, types))
+
+
+def run_with(template: dict[str, Any], assignments: Iterable[str]) -> Submission:
+    """A run of a deployed template."""
+    submission = Submission(run_of_template(template))
+    submission.dispatch["metadata"].pop("namespace")
+    submission.inherited_parameters = template["spec"].get("parameters", {})
+    override(submission, assignments)
+    return submission
 
 
 def replace(submission: Submission, values: Mapping[str, Any]) -> None:
@@ -87,7 +97,7 @@ def replace(submission: Submission, values: Mapping[str, Any]) -> None:
         submission.spec["requiredParameters"] = required  # a template's, less those that now have a value
 
 
-def _declared_type(template: Any) -> type | None:
+def declared_type(template: Any) -> type | None:
     match key_of(template):
         case "$literal":
             return type_of(template["$literal"])

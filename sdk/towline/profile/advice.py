@@ -24,6 +24,7 @@ class Advice:
     saves: float
     title: str
     detail: str
+    about: HistoryStep | None = None  # the task or item that `detail` begins with
 
 
 def _last(step: HistoryStep) -> AttemptSummary:
@@ -175,7 +176,7 @@ class Adviser:
             detail += ". Split such work, or start it first with priority or expectedDuration."
             saves = self._saving(Change(saved=lambda step: excess.get(step, 0.0)))
             if saves >= self._min_saving:
-                yield Advice("straggler", saves, "Even out a straggler", detail)
+                yield Advice("straggler", saves, "Even out a straggler", detail, worst)
 
     def _retries(self) -> Iterator[Advice]:
         def wasted(step: HistoryStep) -> float:

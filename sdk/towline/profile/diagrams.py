@@ -52,6 +52,7 @@ def caption(box: Box, states: States) -> str:
     if items := status.items:
         parts.append(f"{items.succeeded:,}/{items.total:,} items")
         parts += [f"{items.failed:,} failed"] if items.failed else []
+        parts += [f"{items.reused:,} reused"] if items.reused and not status.reused_from else []
     if status.reused_from:
         parts.append("reused")
     elif status.started_at and status.finished_at and status.phase.terminal:

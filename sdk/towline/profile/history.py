@@ -20,14 +20,17 @@ class TaskHistory:
     """A task of the run, or of a Dispatch below it."""
 
     id: int
-    dispatch: str
-    dispatch_uid: str
+    snapshot: Snapshot  # of the Dispatch that has it
     label: str  # CHILD/TASK, for that of a child
     vertex: Vertex
     state: TaskState
     jobs: list[JobSummary]
     pool: str | None  # None, if it has a pod of its own
     kind: str = ""  # a label that similar tasks share
+
+    @property
+    def dispatch(self) -> str:
+        return self.snapshot.name
 
     @property
     def unrecorded_items(self) -> int:
@@ -167,8 +170,7 @@ class _Builder:
         has_own_pod = spec.wants_pod or spec.service is not None
         task = TaskHistory(
             len(history.tasks),
-            dispatch,
-            reading.snapshot.uid,
+            reading.snapshot,
             label,
             vertex,
             state,

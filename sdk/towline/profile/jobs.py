@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from towline.client.downloads import files_of
 from towline.resources.node import Arrival, Error, NodePhase, Record, Stages, Steal
 
 _NO_STAGES = Stages()
@@ -52,8 +53,14 @@ class JobSummary:
     arrival: Arrival | None = None
     steal: Steal | None = None
     error: Error | None = None
-    reused: bool = False
+    reused_from: str | None = None
+    files: int = 0  # how many it has left
+    segment: str | None = None  # the object that holds an item's whole record
     is_open: bool = False  # the end of its last attempt is not on record
+
+    @property
+    def reused(self) -> bool:
+        return self.reused_from is not None
 
     def until(self, end: float) -> "JobSummary":
         """A copy whose last attempt ends at `end`."""
@@ -61,10 +68,12 @@ class JobSummary:
         return replace(self, attempts=(*earlier, replace(last, end=max(last.start, end))), is_open=False)
 
 
-def job_of(record: Record, index: int | None) -> JobSummary:
-    job = JobSummary(index, record.phase, record.queued_at, ())
+def job_of(record: Record, index: int | None, segment: str | None = None) -> JobSummary:
+    job = JobSummary(index, record.phase, record.queued_at, (), segment=segment)
+    if record.files or record.error:
+        job.files = sum(1 for _ in files_of(record))
     if record.reused_from:  # its times and its worker are those of another run
-        job.reused = True
+        job.reused_from = record.reused_from
         return job
     job.host, job.arrival, job.steal = record.host, record.arrival, record.steal
     job.assignment = record.assignment

@@ -80,8 +80,9 @@ class Reader:
             return [job_of(state.status, None)]
         known, jobs = self._items.get(state.name, (None, {}))
         newer: dict[int, JobSummary] = {}
-        for segment in item_records.segments(items.segment, fetch, item_records.warn, known):
-            newer |= {at: job_of(record, at) for at, record in segment.records.items() if at not in newer}
+        for digest, segment in item_records.segments(items.segment, fetch, item_records.warn, known):
+            records = segment.records.items()
+            newer |= {at: job_of(record, at, digest) for at, record in records if at not in newer}
         jobs |= newer
         self._items[state.name] = items.segment, jobs
         return [jobs[index] for index in sorted(jobs)]

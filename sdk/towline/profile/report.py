@@ -7,11 +7,12 @@ from typing import Any
 from towline.client.backend import Snapshot
 from towline.client.failures import describe_failure
 from towline.profile import path
-from towline.profile.advice import Adviser
+from towline.profile.advice import Advice, Adviser
 from towline.profile.history import History
 from towline.profile.reading import CHILDREN
 from towline.profile.workers import WorkerUsage, peak
 from towline.protocol import names
+from towline.resources.dispatch import DispatchStatus
 from towline.resources.fields import format_time
 from towline.resources.node import NodePhase
 
@@ -29,6 +30,10 @@ def _split(split: path.TimeBreakdown) -> Json:
     return {part: rounded(seconds) for part, seconds in split.items()}
 
 
+def message_of(status: DispatchStatus) -> str | None:
+    return describe_failure(status) if status.phase == "Failed" else status.message
+
+
 def describe(dispatch: Snapshot) -> Json:
     status = dispatch.status
     return {
@@ -36,7 +41,7 @@ def describe(dispatch: Snapshot) -> Json:
         "namespace": dispatch.metadata.get("namespace"),
         "uid": dispatch.uid,
         "phase": status.phase.value,
-        "message": describe_failure(status) if status.phase == "Failed" else status.message,
+        "message": message_of(status),
         "createdAt": dispatch.metadata["creationTimestamp"],
         "startedAt": status.started_at and format_time(status.started_at),
         "finishedAt": status.finished_at and format_time(status.finished_at),
@@ -68,6 +73,18 @@ def condensed(intervals: list[Json], most: int) -> list[Json]:
     return rows
 
 
+def _advice(advice: Advice) -> Json:
+    found = {
+        "kind": advice.kind,
+        "saves": rounded(advice.saves),
+        "title": advice.title,
+        "detail": advice.detail,
+    }
+    if (step := advice.about) and step.task and step.job:
+        return found | {"dispatch": step.task.dispatch, "task": step.task.state.name, "index": step.job.index}
+    return found
+
+
 class Report:
     def __init__(self, history: History) -> None:
         self.history = history
@@ -78,24 +95,24 @@ class Report:
         history, overall = self.history, path.of_all_jobs(self.history)
         is_whole = history.has_ended and not history.lacks_items
         adviser = Adviser(history, self.path, overall) if is_whole and self.path else None
-        failures = list(self._failures())
         return {
             "version": VERSION,
             "dispatch": describe(history.snapshot),
             "seconds": rounded(history.seconds),
-            "failureCount": len(failures),
-            "failures": failures[:_FAILURES],
+            "failureCount": len(self.failures),
+            "failures": self.failures[:_FAILURES],
             "time": {"criticalPath": _split(path.total(history, self.path)), "allTasks": _split(overall)},
             "criticalPath": [self._interval(interval) for interval in self.path],
             "slots": self._slots(),
             "workers": [self._worker(worker) for worker in history.workers.values()],
             "steals": len(history.steals),
-            "advice": [
-                {"kind": each.kind, "saves": rounded(each.saves), "title": each.title, "detail": each.detail}
-                for each in (adviser.advice() if adviser else ())
-            ],
+            "advice": [_advice(each) for each in (adviser.advice() if adviser else ())],
             "notes": [*self._notes(), *filter(None, [adviser and adviser.caveat()])],
         }
+
+    @cached_property
+    def failures(self) -> list[Json]:
+        return list(self._failures())
 
     def _failures(self) -> Iterator[Json]:
         """Yield the failures, with those that were tolerated last."""

@@ -1,6 +1,8 @@
 """Lays out the boxes and arrows of an outline in layers."""
 
+import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
@@ -10,7 +12,8 @@ from itertools import pairwise
 Arrow = tuple[int, int]
 Point = tuple[float, float]
 
-BOX = (184, 52)
+BOX = (184, 52)  # the smallest
+_INDENT, _LETTER = 42, 6  # of a caption
 _VIEW = (1200, 560)  # the direction in which the graph fits this best is taken
 _DENSE = 80  # arrows; with more, those that others imply are left out
 _SMALL = 300  # arrows; with more, the layout is rougher and quicker
@@ -38,8 +41,14 @@ def unavailable_reason() -> str | None:
     return "Drawing the graph needs Towline's extra `ui`, which is one package: pip install fast-sugiyama"
 
 
+def box_for(captions: Iterable[str]) -> Point:
+    """A size that holds each caption. It grows in steps, so that a live graph seldom moves."""
+    needed = _INDENT + _LETTER * max(map(len, captions), default=0)
+    return BOX[0] + 32 * max(0, math.ceil((needed - BOX[0]) / 32)), BOX[1]
+
+
 @lru_cache(maxsize=32)
-def lay_out(boxes: int, arrows: tuple[Arrow, ...]) -> Layout:
+def lay_out(boxes: int, arrows: tuple[Arrow, ...], box: Point = BOX) -> Layout:
     backward = _backward(arrows)
     forward = {each[::-1] if each in backward else each for each in arrows}
     if len(forward) > _DENSE:
@@ -50,11 +59,11 @@ def lay_out(boxes: int, arrows: tuple[Arrow, ...]) -> Layout:
 
     def size(downwards: bool) -> Point:
         x, y = point(breadth, depth, downwards)
-        return x + BOX[0] / 2 + _MARGIN, y + BOX[1] / 2 + _MARGIN
+        return x + box[0] / 2 + _MARGIN, y + box[1] / 2 + _MARGIN
 
     def point(across: float, layer: int, downwards: bool) -> Point:
-        x, y = (across * (BOX[0] + 20), layer * 88) if downwards else (layer * (BOX[0] + 56), across * 72)
-        return round(x + BOX[0] / 2 + _MARGIN, 1), round(y + BOX[1] / 2 + _MARGIN, 1)
+        x, y = (across * (box[0] + 20), layer * 88) if downwards else (layer * (box[0] + 56), across * 72)
+        return round(x + box[0] / 2 + _MARGIN, 1), round(y + box[1] / 2 + _MARGIN, 1)
 
     def fit(downwards: bool) -> float:
         return min(1, *(room / needed for room, needed in zip(_VIEW, size(downwards), strict=True)))
@@ -65,7 +74,7 @@ def lay_out(boxes: int, arrows: tuple[Arrow, ...]) -> Layout:
     for arrow in arrows:
         if (chain := chains.get(arrow[::-1] if arrow in backward else arrow)) is not None:
             routes[arrow] = [point(*places[each], downwards) for each in chain]
-    centres = [point(*places[str(box)], downwards) for box in range(boxes)]
+    centres = [point(*places[str(at)], downwards) for at in range(boxes)]
     return Layout(*size(downwards), downwards, centres, routes, backward)
 
 

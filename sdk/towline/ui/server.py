@@ -27,7 +27,7 @@ def serve(backend: Backend, port: int, trace_url: str | None, open_browser: bool
         ) from None
     secret = secrets.token_urlsafe(24)
     with listener, closing(Session(backend)) as session:
-        backend.dispatches()  # so that bad credentials show here, and not first in the browser
+        session.index.runs()  # so that bad credentials show here, and not first in the browser
         link = f"http://127.0.0.1:{listener.getsockname()[1]}/#key={secret}"
 
         def announce(_: str) -> None:

@@ -1,7 +1,7 @@
 """The JSON that the page gets for a run and for a task. Times are seconds from the run's start."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from itertools import pairwise
 
@@ -14,10 +14,13 @@ from towline.protocol import limits, names
 from towline.protocol.references import suggest
 from towline.resources.node import Error, NodePhase
 from towline.ui import layout
+from towline.ui.listing import user_labels
 from towline.ui.timeline import timeline
 
 _PATH_ROWS = 10
-_ITEMS = 10  # of each sort that is listed
+_REMARK_CHARS = 200
+_PARENTS = 10
+LISTED = 10  # of failures, items and files, until the page asks for more
 
 
 class RunView:
@@ -33,40 +36,58 @@ class RunView:
         data, graph = self._report.data, self.history.reading.graph
         snapshot = self.history.snapshot
         used = snapshot.status.templates
+        running = sorted(self._running(), key=lambda each: -each["seconds"])
         return {
             "report": data | {"criticalPath": condensed(data["criticalPath"], _PATH_ROWS)},
             "parent": graph.spec.parent.name if graph and graph.spec.parent else None,
             "retryOf": graph.spec.retry_of if graph else None,
             "template": {"name": used.name, "generation": used.generation} if used and used.name else None,
             "schedule": snapshot.metadata.get("labels", {}).get(names.SCHEDULE_LABEL),
+            "labels": user_labels(snapshot),
             "scheduledTime": graph.spec.scheduled_time if graph else None,
             "approvals": [
                 {"id": each.id, "message": status.approval.message}
                 for each in self.history.tasks
                 if (status := each.state.status).approval and not status.phase.terminal
-            ][:_ITEMS],
+            ],
+            "running": running[:LISTED],
+            "runningCount": len(running),
             "timeline": timeline(self._report),
             "tasks": [self._row(each) for each in self.history.tasks],
         }
 
-    def run(self, unfolded: Collection[str] = ()) -> Json:
+    def run(self, unfolded: Collection[str] = (), limit: int = LISTED) -> Json:
         unavailable_reason = layout.unavailable_reason()
         return self._fixed | {
+            "failures": self._report.failures[:limit],
             "graph": None if unavailable_reason else self._graph(unfolded),
             "graphObstacle": unavailable_reason,
         }
 
+    def _running(self) -> Iterator[Json]:
+        """The items that run, and each running task that has none of those."""
+        for task in self.history.tasks:
+            if (status := task.state.status).phase is not NodePhase.RUNNING:
+                continue
+            jobs = [each for each in task.jobs if each.is_open and each.phase is NodePhase.RUNNING]
+            for job in jobs:
+                worker = job.attempts[-1].worker
+                yield {"id": task.id, "index": job.index, "worker": worker, "seconds": self._seconds(job)}
+            if not jobs:
+                yield {"id": task.id, "seconds": self.history.end - (status.started_at or self.history.end)}
+
     def _row(self, task: TaskHistory) -> list[object]:
-        """Its name, child Dispatch, kind, phase, start, length and a remark."""
+        """Its name, child Dispatch, kind, phase, start, length, remark, and the run that it reuses."""
         status, history = task.state.status, self.history
         started = None if status.reused_from else status.started_at
         ended = status.finished_at if status.phase.terminal else history.end
         remark = status.error.message if status.error and status.phase == "Failed" else status.message
-        remark = remark or (status.reused_from and f"reused from {status.reused_from}")
-        if (items := status.items) and not remark:
+        remark = remark and limits.head(remark, _REMARK_CHARS)
+        if items := status.items:
             failed = f", {items.failed:,} failed" if items.failed else ""
             reused = f", {items.reused:,} reused" if items.reused else ""
-            remark = f"{items.succeeded:,}/{items.total:,} items{reused}{failed}"
+            counts = f"{items.succeeded:,}/{items.total:,} items{reused}{failed}"
+            remark = f"{counts}: {remark}" if remark else counts
         return [
             task.state.name,
             None if task.dispatch == history.snapshot.name else task.dispatch,
@@ -74,7 +95,8 @@ class RunView:
             status.phase.value,
             self._time(started),
             round(ended - started, 4) if started and ended else None,
-            remark and limits.head(remark, 120),
+            remark,
+            status.reused_from,
         ]
 
     def _graph(self, unfolded: Collection[str]) -> Json | None:
@@ -82,7 +104,9 @@ class RunView:
         if reading.graph is None or not reading.states:
             return None
         drawn = outline.folded(reading.graph, unfolded)
-        placed = layout.lay_out(len(drawn.boxes), tuple(drawn.arrows))
+        captions = [diagrams.caption(box, reading.states) for box in drawn.boxes]
+        size = layout.box_for(captions)
+        placed = layout.lay_out(len(drawn.boxes), tuple(drawn.arrows), size)
         entries = [
             [self._tasks[reading.snapshot.name, v.task.name] for v in box.members] for box in drawn.boxes
         ]
@@ -93,14 +117,14 @@ class RunView:
         critical_boxes, critical_arrows = set(critical), set(pairwise(critical))
         return {
             "size": [placed.width, placed.height],
-            "box": layout.BOX,
+            "box": size,
             "thinned": len(placed.routes) < len(drawn.arrows),
             "downwards": placed.downwards,
             "boxes": [
                 {
                     "id": box.id,
                     "label": box.label,
-                    "caption": diagrams.caption(box, reading.states),
+                    "caption": captions[at],
                     "phase": diagrams.phase_of(box, reading.states),
                     "counts": _progress(entries[at]),
                     "tasks": [each.id for each in entries[at]],
@@ -122,38 +146,46 @@ class RunView:
             ],
         }
 
-    def task(self, name: str, index: int | None = None, dispatch: str | None = None) -> Json:
+    def find(
+        self, name: str, index: int | None, dispatch: str | None
+    ) -> tuple[TaskHistory, JobSummary | None]:
+        """A task and, if there is an `index`, that item of it."""
         dispatch = dispatch or self.history.snapshot.name
         if (task := self._tasks.get((dispatch, name))) is None:
             raise NotFound(f"{dispatch} has no task {name!r}{suggest(name, self.history.reading.states)}")
-        status = task.state.status
-        job = next((each for each in task.jobs if each.index == index), None)
-        if job is None and index is not None:
+        if index is None:
+            return task, None
+        if (item := next((each for each in task.jobs if each.index == index), None)) is None:
             raise NotFound(f"item {index} of {name!r} is not on record")
-        item = job if job and index is not None else None
+        return task, item
+
+    def task(self, name: str, index: int | None, dispatch: str | None, limit: int) -> Json:
+        task, item = self.find(name, index, dispatch)
+        status = task.state.status
+        job = item or (None if status.items else task.jobs[0])
         queued = (job and job.queued) or status.queued_at
         return {
             "phase": (item or status).phase.value,
             "message": None if item or status.error else status.message,
             "approval": status.approval and status.approval.to_json(),
-            "run": {"name": dispatch, "uid": task.dispatch_uid},
+            "run": {"name": task.dispatch, "uid": task.snapshot.uid},
             "queued": self._time(queued),
             "host": job and job.host,
             "pool": task.pool,
-            "reusedFrom": status.reused_from,
+            "reusedFrom": _sources(task, item),
             "reuse": None if item else "; ".join(status.reuse or ()) or None,
             "child": job and job.child,
-            "parents": task.state.parents[:_ITEMS],
+            "parents": task.state.parents[:_PARENTS],
             "parentCount": len(task.state.parents),
             "error": _error(item.error if item else status.error),
             "attempts": [self._attempt(each, job) for each in job.attempts] if job else [],
-            "items": None if item else self._items(task),
+            "items": None if item else self._items(task, limit),
             "story": [
                 {"at": self._time(each.at), "event": each.event, "detail": each.detail, "index": each.index}
                 for each in status.whole_story()
                 if index in (None, each.index)
             ],
-            "spanId": names.span_id(task.dispatch_uid, (job and job.assignment) or ""),  # or else the run's
+            "spanId": names.span_id(task.snapshot.uid, (job and job.assignment) or ""),  # or else the run's
         }
 
     def _attempt(self, attempt: AttemptSummary, job: JobSummary) -> Json:
@@ -169,31 +201,47 @@ class RunView:
             "time": {"transfer": attempt.transfer, "setup": attempt.setup},
         }
 
-    def _items(self, task: TaskHistory) -> Json | None:
+    def _items(self, task: TaskHistory, limit: int) -> Json | None:
         if (items := task.state.status.items) is None:
             return None
-        ran = sorted(
-            (each for each in task.jobs if each.attempts), key=lambda each: -each.attempts[-1].seconds
-        )
+        started = [each for each in task.jobs if each.attempts]
+        ran = sorted((each for each in started if not each.is_open), key=self._seconds, reverse=True)
+        running = sorted((each for each in started if each.is_open), key=self._seconds, reverse=True)
+        failed = [each for each in task.jobs if each.phase is NodePhase.FAILED]
 
-        def listed(jobs: list[JobSummary]) -> list[Json]:
-            return [
+        def listed(jobs: list[JobSummary]) -> Json:
+            rows = [
                 {
                     "index": each.index,
                     "phase": each.phase.value,
-                    "seconds": rounded(each.attempts[-1].seconds) if each.attempts else None,
-                    "message": each.error and limits.head(each.error.message, 120),
+                    "seconds": rounded(self._seconds(each)) if each.attempts else None,
+                    "message": each.error and limits.head(each.error.message, _REMARK_CHARS),
                 }
-                for each in jobs[:_ITEMS]
+                for each in jobs[:limit]
             ]
+            return {"rows": rows, "count": len(jobs)}
 
         return {
             "total": items.total,
             "counts": _progress([task]),
             "median": rounded(ran[len(ran) // 2].attempts[-1].seconds) if ran else None,
-            "failed": listed([each for each in task.jobs if each.phase is NodePhase.FAILED]),
+            "reused": items.reused,
+            "running": listed([] if task.state.status.phase.terminal else running),
+            "failed": listed(failed),
             "slowest": listed(ran),
         }
+
+    def _seconds(self, job: JobSummary) -> float:
+        """The length of its last attempt so far."""
+        last = job.attempts[-1]
+        return self.history.end - last.start if job.is_open else last.seconds
+
+
+def _sources(task: TaskHistory, item: JobSummary | None) -> list[str]:
+    """The runs whose outcomes it reused, those that gave the most first."""
+    counts = Counter([(item or task.state.status).reused_from])
+    counts.update(job.reused_from for job in ([] if item else task.jobs))
+    return [name for name, _ in counts.most_common(_PARENTS) if name]
 
 
 def _error(error: Error | None) -> Json | None:

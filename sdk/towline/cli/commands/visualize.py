@@ -62,6 +62,7 @@ def report(
         Path | None,
         typer.Option(metavar="FILE", help="Write a page with the graph and the timeline (- to print it)."),
     ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace FILE even if it is not a report.")] = False,
     trace_url: TraceUrl = None,
     local: Local = False,
     namespace: Namespace = None,
@@ -82,12 +83,14 @@ def report(
     found = Report(history_of(Reader(find(name, local, namespace, context)).read(), time.time()))
     if html:
         from towline.ui import layout
-        from towline.ui.export import page
+        from towline.ui.export import page, would_destroy
 
         if unavailable_reason := layout.unavailable_reason():
             say(unavailable_reason)
         text = page(found, trace_url).encode()
         try:
+            if html != Path("-") and not force and would_destroy(html):
+                raise TowlineError(f"{html} exists and is not a report; choose another name, or use --force")
             sys.stdout.buffer.write(text) if html == Path("-") else html.write_bytes(text)
         except OSError as error:
             raise TowlineError(f"{html} cannot be written: {error.strerror}") from None

@@ -2,18 +2,24 @@
 
 import { currentAddress, followLink, link, tidyAddress } from "./address.js";
 import { call, setNamespace } from "./api.js";
+import { approvalsView } from "./approvals.js";
 import { h, show } from "./dom.js";
 import { frame, remembered } from "./frame.js";
 import { button, empty, loading } from "./parts.js";
 import { poolsView } from "./pools.js";
 import { runView } from "./run.js";
 import { runsView } from "./runs.js";
+import { scheduleView, schedulesView } from "./schedules.js";
 import { namespacesView, signInView, signOutButton } from "./signin.js";
 import { sourceOf } from "./source.js";
+import { templateView, templatesView } from "./templates.js";
 
 // Each section's label, the view of its list, and that of one member.
 const SECTIONS = new Map([
   ["runs", ["Runs", runsView, (about, signal, name) => runView(sourceOf(about, name), signal)]],
+  ["approvals", ["Approvals", approvalsView]],
+  ["templates", ["Templates", templatesView, templateView]],
+  ["schedules", ["Schedules", schedulesView, scheduleView]],
   ["pools", ["Pools", poolsView]],
 ]);
 

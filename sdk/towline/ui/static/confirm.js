@@ -20,6 +20,16 @@ export function confirm(question, consequence, verb, act, field) {
       no.focus();
     }
   }
+  return open(dialog);
+}
+
+/** Says why something that needs no question has failed. */
+export function tell(title, error) {
+  const dialog = h("dialog", { "aria-label": title }, h("h2", title), problem(error), h("footer", button("Close", () => dialog.close())));
+  return open(dialog);
+}
+
+function open(dialog) {
   document.body.append(dialog);
   dialog.showModal();
   return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.remove())));

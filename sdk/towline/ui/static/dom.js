@@ -1,10 +1,21 @@
 // Builds elements. A string is always text: nothing on the page is ever parsed as markup.
 
+const handlers = new WeakMap(); // by element, so that one which stays can take those of its replacement
+
+function handle(event) {
+  handlers.get(event.currentTarget)?.[event.type]?.(event);
+}
+
+function listen(element, byType = {}) {
+  handlers.set(element, byType);
+  for (const type of Object.keys(byType)) element.addEventListener(type, handle);
+}
+
 function fill(element, classes, rest) {
   const given = rest[0]?.constructor === Object ? rest.shift() : {};
   for (const [name, value] of Object.entries(given)) {
     if (value == null || value === false) continue;
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    if (name.startsWith("on")) listen(element, { ...handlers.get(element), [name.slice(2)]: value });
     else if (name === "style") Object.entries(value).forEach((each) => element.style.setProperty(...each));
     else element.setAttribute(name, value === true ? "" : value);
   }
@@ -28,15 +39,27 @@ export function svg(selector, ...rest) {
 
 export const byKey = (parent, key) => parent.querySelector(`[data-key="${CSS.escape(key)}"]`);
 
-/** Gives `parent` these children. Those that look the same stay, and the focus follows its `data-key`. */
-export function show(parent, ...children) {
-  const fresh = present(children).map((each) => (each instanceof Node ? each : new Text(each)));
-  const key = parent.contains(document.activeElement) && document.activeElement.dataset.key;
+function patch(parent, fresh) {
   const old = [...parent.childNodes];
   fresh.forEach((node, at) => {
-    if (!old[at]) parent.append(node);
-    else if (!node.isEqualNode(old[at])) old[at].replaceWith(node);
+    const was = old[at];
+    if (!was) parent.append(node);
+    else if (was instanceof Text && node instanceof Text && node.data.startsWith(was.data)) was.appendData(node.data.slice(was.length));
+    else if (was.cloneNode().isEqualNode(node.cloneNode())) {
+      listen(was, handlers.get(node));
+      patch(was, [...node.childNodes]);
+    } else was.replaceWith(node);
   });
   old.slice(fresh.length).forEach((node) => node.remove());
-  if (key) byKey(parent, key)?.focus({ preventScroll: true });
+}
+
+/**
+ * Makes the children of `parent` look like these new ones. What is unchanged stays, with any selection in it, and
+ * the focus follows its `data-key`.
+ */
+export function show(parent, ...children) {
+  const key = parent.contains(document.activeElement) && document.activeElement.dataset.key;
+  const focused = document.activeElement;
+  patch(parent, present(children).map((each) => (each instanceof Node ? each : new Text(each))));
+  if (key && focused !== document.activeElement) byKey(parent, key)?.focus({ preventScroll: true });
 }

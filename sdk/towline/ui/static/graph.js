@@ -20,6 +20,12 @@ function shortened(text, width, font) {
   return text;
 }
 
+/** The server makes the boxes wide enough for their captions, but it does not know the font. */
+function squeezed(caption, width) {
+  ruler.font = `11.5px ${getComputedStyle(document.body).fontFamily}`;
+  return ruler.measureText(caption).width > width && { textLength: width, lengthAdjust: "spacingAndGlyphs" };
+}
+
 function arrow({ boxes, box, downwards }, { from, to, bends, backward, critical }) {
   const along = downwards ? 1 : 0;
   const moved = (point, by, aside = 0) => point.map((value, axis) => value + (axis === along ? by : aside));
@@ -66,7 +72,7 @@ function drawBox({ id, label, caption, phase, counts, tasks, at, critical }, [wi
     mark(phase, { x: 10, y: top - 12.5, "aria-hidden": "true" }),
     svg("text.label", { x: 33, y: top }, name(width - (tasks.length > 1 ? 60 : 42))),
     tasks.length > 1 && svg("path.opens", { d: `M${width - 21} ${top - 4.5}h9m-4.5 -4.5v9` }),
-    svg("text.caption", { x: 33, y: top + 16 }, shortened(caption, width - 40, "11.5px")),
+    svg("text.caption", { x: 33, y: top + 16, ...squeezed(caption, width - 40) }, caption),
     bar,
   );
 }

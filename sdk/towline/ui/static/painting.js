@@ -95,7 +95,8 @@ export function paint(canvas, model, view, marked) {
         pen.fill();
       });
       write(name === "queued" ? "Queued" : "Running", 16, bottom - 10, "dim");
-      write(`max ${number(Math.round(Math.max(...samples)))}`, gutter - 12, bottom - 10, "dim", { align: "right" });
+      const peak = number(Math.round(Math.max(...samples)));
+      write(`max ${peak}`, gutter - 12, bottom - 10, "dim", { align: "right", room: gutter - 80, brief: peak });
     }
   }
 

@@ -13,6 +13,9 @@ const SHAPES = {
   Pending: "M8 4.8V8l2 1.4",
   Running: "M8 1.75A6.25 6.25 0 0 1 14.25 8",
   Waiting: "",
+  Active: "M8 4.8V8l2 1.4",
+  Invalid: "M8 5v3.5m0 2.2v.1",
+  Ended: "M5.3 8h5.4",
 };
 
 export const mark = (phase, more = {}) =>
@@ -48,6 +51,8 @@ export function timeBar(time) {
 export const card = (title, tools, ...content) =>
   h("section.card", { "aria-label": title }, h("header", h("h2", title), tools), content);
 
+export const section = (title, ...content) => h("section", { "aria-label": title }, h("h3", title), content);
+
 export const empty = (title, ...hint) => h("div.empty", h("strong", title), hint.length && h("p", hint));
 
 export const loading = () => h("div.empty", { role: "status" }, mark("Running", { "aria-hidden": "true" }), "Loading…");
@@ -65,11 +70,26 @@ export const zoomButtons = (zoom, fit) =>
     button("+", () => zoom(1.5), { "aria-label": "Zoom in" }),
   );
 
-/** A heading that starts with # is that of a column of figures. */
+/** A heading that starts with # is that of a column of figures. On a phone, cells wrap and carry their headings. */
 export function table(headings, rows) {
   const cells = headings.map((text) => h(text[0] === "#" ? "th.figure" : "th", text.replace("#", "")));
-  return h("table", h("thead", h("tr", cells)), h("tbody", rows));
+  for (const row of rows) cells.forEach((cell, at) => cell.textContent && row.cells[at].setAttribute("data-label", cell.textContent));
+  return h("table", cells.length > 0 && h("thead", h("tr", cells)), h("tbody", rows));
 }
 
 export const nameButton = (key, name, onclick) =>
   h("button.link", { "data-key": key, "aria-label": name, title: name, onclick }, clipped(name));
+
+/** `to` makes the address of the runs that share a label. */
+export const labelLinks = (labels, to) =>
+  Object.entries(labels).map((pair) => pair.join("=")).map((label) => (to ? h("a.tag", { href: to("runs", null, { label }) }, label) : h("span.tag", label)));
+
+/** Ends a list that has been cut. Without `longer`, there is no way to the rest. */
+export const more = (shown, total, longer) =>
+  total > shown && h("footer.more", `${number(shown)} of ${number(total)}`, longer && button("Show more", longer));
+
+export const facts = (shown) =>
+  h("dl.facts", Object.entries(shown).filter(([, value]) => value).map(([label, value]) => [h("dt", label), h("dd", value)]));
+
+/** A run's name, which is a link if `to` can make its address. */
+export const runLink = (name, to) => (to ? h("a", { href: to("runs", name), "data-key": name }, name) : name);

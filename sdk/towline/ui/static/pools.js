@@ -2,9 +2,9 @@
 
 import { link } from "./address.js";
 import { call } from "./api.js";
-import { h, show } from "./dom.js";
-import { empty, loading, problem } from "./parts.js";
-import { poll } from "./polling.js";
+import { h } from "./dom.js";
+import { liveView } from "./live.js";
+import { empty } from "./parts.js";
 import { count, number } from "./words.js";
 
 const PODS = 200;
@@ -27,21 +27,9 @@ function pool({ name, run, image, slots, minWorkers, maxWorkers, status }) {
 }
 
 export function poolsView(about, signal) {
-  const [trouble, list] = [h("div"), h("div.pools", loading())];
   const hint = about.local
     ? "A local run has pools of its own, which last as long as it does."
     : "The pool named default appears with the first run that needs it.";
-
-  function use(pools) {
-    show(trouble);
-    show(list, pools.length ? pools.map(pool) : h("div.card.wide", empty("No pools", hint)));
-  }
-
-  function fail(error) {
-    show(trouble, problem(error));
-    show(list);
-  }
-
-  poll(signal, () => call("pools"), use, fail);
-  return h("div.view", h("div.heading", h("h1", "Pools")), trouble, list);
+  const draw = (pools) => (pools.length ? h("div.pools", pools.map(pool)) : h("div.card", empty("No pools", hint)));
+  return liveView(signal, () => call("pools"), draw, "Pools");
 }

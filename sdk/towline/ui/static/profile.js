@@ -1,10 +1,10 @@
 // The report of a run: what failed, where the time went, and what would have helped.
 
 import { h } from "./dom.js";
-import { PHASES, card, mark, nameButton, progress, table, timeBar } from "./parts.js";
+import { PHASES, card, mark, more, nameButton, progress, table, timeBar } from "./parts.js";
 import { PARTS, clipped, count, duration, jobName, number, percent } from "./words.js";
 
-const FAILURES = 5;
+const LONGEST = 4; // of the tasks that run
 
 function jobButton(report, { task, index, dispatch }, open) {
   const job = { task, index, child: dispatch === report.dispatch.name ? null : dispatch };
@@ -12,17 +12,17 @@ function jobButton(report, { task, index, dispatch }, open) {
   return nameButton(name, name, () => open(job));
 }
 
-export function failuresCard(report, open) {
-  const { failures, failureCount, dispatch } = report;
+/** `longer` asks for more of them. */
+export function failuresCard({ report, failures }, open, longer) {
+  const { failureCount, dispatch } = report;
   const message = dispatch.message && h(dispatch.phase === "Failed" ? "p.problem" : "p.notice", dispatch.message);
   if (!failures.length) return message;
-  const rows = failures.slice(0, FAILURES).map((each) =>
-    h("li", mark("Failed"), jobButton(report, each, open), each.tolerated && h("span.tag", "tolerated"), h("code", each.message)),
+  const rows = failures.map((each) =>
+    h("li", h("span.named", mark("Failed"), jobButton(report, each, open), each.tolerated && h("span.tag", "tolerated")), h("code.brief", each.message)),
   );
-  const more = failureCount > FAILURES && h("span.dim", `${FAILURES} of ${number(failureCount)}`);
-  const element = card("What failed", more, h("ul.failures", rows));
+  const element = card("What failed", null, h("ul.failures", rows), more(failures.length, failureCount, longer));
   element.classList.toggle("alarming", !failures[0].tolerated);
-  return dispatch.phase === "Failed" && failures[0].tolerated ? h("div", message, element) : element;
+  return dispatch.phase === "Failed" && failures[0].tolerated ? h("div.rows", message, element) : element;
 }
 
 export function timeCard({ time, seconds }) {
@@ -41,9 +41,11 @@ export function timeCard({ time, seconds }) {
   return card("Where the time went", null, h("div.body.spent", timeBar(time.criticalPath), figures));
 }
 
-export function adviceCard({ advice, notes, seconds }) {
-  const rows = advice.map(({ saves, title, detail }) =>
-    h("li", h("div.saving", `−${duration(saves)}`, h("small", percent(saves / seconds))), h("div", h("strong", title), h("p", detail))),
+export function adviceCard(report, open) {
+  const { advice, notes, seconds } = report;
+  const linked = (each) => (each.task == null ? each.detail : [jobButton(report, each, open), each.detail.slice(each.detail.lastIndexOf(" ran for "))]);
+  const rows = advice.map((each) =>
+    h("li", h("div.saving", `−${duration(each.saves)}`, h("small", percent(each.saves / seconds))), h("div", h("strong", each.title), h("p", linked(each)))),
   );
   const nothing = !advice.length && !notes.length && h("p", "Nothing stands out.");
   const body = h("div.body", h("ul.advice", rows), nothing, notes.map((note) => h("p.note", note)));
@@ -51,16 +53,18 @@ export function adviceCard({ advice, notes, seconds }) {
 }
 
 /** In place of advice, while the run goes on. */
-export function nowCard({ report, tasks }, open) {
+export function nowCard({ report, tasks, running, runningCount }, open) {
   const counts = report.dispatch.tasks;
   const phases = PHASES.filter((phase) => counts[phase.toLowerCase()]);
   const keys = phases.map((phase) => h("span.key", h(`i.swatch.${phase}`), `${number(counts[phase.toLowerCase()])} ${phase.toLowerCase()}`));
-  const longest = tasks.filter((each) => each.phase === "Running").sort((a, b) => b.seconds - a.seconds).slice(0, 4);
-  const rows = longest.map(({ task, child, remark, seconds }) =>
-    h("li.named", mark("Running"), jobButton(report, { task, dispatch: child ?? report.dispatch.name }, open), h("span.remark", remark), h("span.last", duration(seconds))),
-  );
+  const rows = running.slice(0, LONGEST).map(({ id, index, worker, seconds }) => {
+    const { task, child, remark } = tasks[id];
+    const name = jobButton(report, { task, index, dispatch: child ?? report.dispatch.name }, open);
+    return h("li.named", mark("Running"), name, h("span.remark", [worker && `on ${worker}`, remark].filter(Boolean).join(" · ")), h("span.last", duration(seconds)));
+  });
+  const others = runningCount > LONGEST && h("p.note", `These have run longest, of ${number(runningCount)} that run now.`);
   const hint = h("span.dim", "Advice comes at the end");
-  return card("Now", hint, h("div.body.spent.now", progress(counts), h("div.tools", keys), h("ul", rows)));
+  return card("Now", hint, h("div.body.spent.now", progress(counts), h("div.tools", keys), h("ul", rows), others));
 }
 
 export function pathCard(report, open) {
@@ -75,9 +79,9 @@ export function pathCard(report, open) {
       h("td.name", h("div.named", name)),
       h("td.figure", duration(leg.seconds)),
       h("td.track", h("div", { style: place }, timeBar(leg.time))),
-      h("td.remark", { title: remark }, remark),
+      h("td.remark", remark),
     );
   });
   const hint = h("span.dim", "Each had to wait for the one above");
-  return rows.length > 0 && card("Critical path", rows.length > 1 && hint, h("div.scrolls", table(["Task", "#Time", "", ""], rows)));
+  return rows.length > 0 && card("Critical path", rows.length > 1 && hint, table(["Task", "#Time", "", ""], rows));
 }

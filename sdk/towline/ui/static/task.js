@@ -1,7 +1,9 @@
-// The panel of one task or item: its attempts, error, output and trace.
+// The panel of one task or item: its attempts, error, result, files, output and trace.
 
 import { byKey, h, show } from "./dom.js";
-import { badge, button, loading, mark, problem, progress } from "./parts.js";
+import { logSection } from "./log.js";
+import { fileList, value } from "./outputs.js";
+import { badge, button, facts, loading, mark, more, problem, progress, runLink, section } from "./parts.js";
 import { poll } from "./polling.js";
 import { count, duration, hasEnded, jobName, number } from "./words.js";
 
@@ -17,8 +19,6 @@ export function traceLink(template, traceId, spanId) {
   return h("span.trace", "Trace", h("code", traceId), button("Copy", copy, { class: "link", "aria-label": "Copy the trace id" }));
 }
 
-const section = (title, ...content) => h("section", { "aria-label": title }, h("h3", title), content);
-
 /** An exception's message names its own kind. */
 const cause = ({ reason, message, index }) =>
   [index != null && `Item ${index}`, (reason !== "Exception" || !message) && reason, message].filter(Boolean).join(": ");
@@ -33,18 +33,22 @@ function attempt({ number: nth, phase, worker, start, seconds, reason, message, 
   );
 }
 
-function items({ total, counts, median, failed, slowest }, job, open) {
+function items({ total, counts, median, reused, running, failed, slowest }, job, open, longer) {
   const row = ({ index, phase, seconds, message }) =>
     h("li.named", mark(phase), button(`Item ${index}`, () => open({ ...job, index }), { class: "link" }), h("span.remark", message), h("span.last", duration(seconds)));
-  const typical = median == null ? "" : `, median ${duration(median)}`;
+  const list = (title, { rows, count: all }) => all > 0 && section(title, h("ul", rows.map(row)), more(rows.length, all, longer));
+  const summary = [`${number(counts.Succeeded)} of ${count(total, "item")} succeeded`, reused > 0 && `${number(reused)} reused`, median != null && `median ${duration(median)}`];
+  const jump = (event) => (event.preventDefault(), open({ ...job, index: event.target.elements[0].valueAsNumber }));
+  const index = h("input", { type: "number", min: 0, required: true, placeholder: "Index", "aria-label": "Index of an item" });
   return [
-    section("Items", progress(counts), h("p.dim", `${number(counts.Succeeded)} of ${count(total, "item")} succeeded${typical}`)),
-    failed.length > 0 && section("Failed items", h("ul", failed.map(row))),
-    slowest.length > 0 && section("Slowest items", h("ul", slowest.map(row))),
+    section("Items", progress(counts), h("p.dim", summary.filter(Boolean).join(", ")), longer && h("form.tools", { onsubmit: jump }, index, h("button", "Open item"))),
+    h("div", list("Running items", running)),
+    h("div", list("Failed items", failed)),
+    h("div", list("Slowest items", slowest)),
   ];
 }
 
-function facts(task, source, dispatch) {
+function details(task, source, dispatch) {
   const others = task.parentCount - task.parents.length;
   const shown = {
     Ready: task.queued != null && `at ${duration(task.queued)}`,
@@ -53,32 +57,18 @@ function facts(task, source, dispatch) {
     Pool: task.pool,
     Host: task.host,
     After: task.parents.join(", ") + (others > 0 ? ` and ${number(others)} more` : ""),
-    "Reused from": task.reusedFrom,
+    "Reused from": task.reusedFrom?.length > 0 && task.reusedFrom.map((name, at) => [at > 0 && ", ", runLink(name, source.link)]),
     Reuse: task.reuse,
-    "Child run": task.child && (source.link ? h("a", { href: source.link("runs", task.child), "data-key": "child" }, task.child) : task.child),
+    "Child run": task.child && runLink(task.child, source.link),
   };
-  const pairs = Object.entries(shown).filter(([, value]) => value);
   const trace = dispatch.traceId && h("p", traceLink(source.traceUrl, dispatch.traceId, task.spanId ?? dispatch.spanId));
-  return h("div", h("dl.facts", pairs.map(([label, value]) => [h("dt", label), h("dd", value)])), trace);
+  return h("div", facts(shown), trace);
 }
 
 function story(entries) {
   const row = ({ at, event, detail, index }) =>
     h("li", h("span.figure.dim", duration(at)), h("span", h("strong", event), index != null && ` item ${index}`, detail && ` ${detail}`));
   return entries.length > 0 && section("Story", h("ol.story", entries.map(row)));
-}
-
-function output(holder, { lines, omitted }, job) {
-  const prefix = (source) => (source.startsWith(job.task) ? source.slice(job.task.length).trim() : source);
-  const isMixed = lines.some(([source]) => source !== lines[0][0]);
-  const text = lines.map(([source, line]) => (isMixed && prefix(source) ? `${prefix(source)} | ${line}` : line)).join("\n");
-  if (!lines.length) return show(holder, section("Output", h("p.dim", "No output.")));
-  if (!holder.querySelector("pre")) show(holder, section("Output", h("p.dim"), h("pre", { tabindex: 0 })));
-  const [note, pre] = holder.querySelectorAll("p, pre");
-  const follows = pre.scrollTop + pre.clientHeight >= pre.scrollHeight - 4;
-  show(note, omitted > 0 && `${count(omitted, "earlier line")} left out; \`towline logs\` prints all.`);
-  show(pre, text);
-  if (follows) pre.scrollTop = pre.scrollHeight;
 }
 
 export function taskPanel(source, signal, dispatchOf, changed) {
@@ -101,9 +91,12 @@ export function taskPanel(source, signal, dispatchOf, changed) {
     const control = document.activeElement;
     if (!element.contains(control)) [opener, openerKey] = [{ control, card: control.closest(".card") ?? document }, control.dataset.key];
     opener ??= { control };
-    const [state, before, logs, after] = [h("div.title"), h("div", loading()), h("div"), h("div")];
+    const [state, before, after] = [h("div.title"), h("div", loading()), h("div")];
+    const log = source.logs && logSection(job, until);
+    let limit = 10;
+    const longer = !source.isSaved && (() => refresh((limit += 100)));
     const heading = h("header", h("h2", jobName(job)), button("×", close, { class: "plain", "aria-label": "Close" }));
-    element.replaceChildren(heading, state, before, logs, after);
+    element.replaceChildren(heading, state, before, log?.element ?? "", after);
     element.hidden = false;
     element.focus();
     source.state.set({ task: job.task, index: job.index, child: job.child });
@@ -119,20 +112,22 @@ export function taskPanel(source, signal, dispatchOf, changed) {
       show(state, phase && badge(phase), decisions, cancel, whole);
       show(
         before,
-        task.message && h("p.notice", task.message),
-        error && section("Error", h("p.problem", cause(error)), error.traceback && h("pre", { tabindex: 0 }, error.traceback.trimEnd())),
-        task.attempts.length > 0 && section("Attempts", h("ol.attempts", task.attempts.map(attempt))),
-        task.items && items(task.items, job, open),
+        h("div", task.message && h("p.notice", task.message)),
+        h("div", error && section("Error", h("p.problem", cause(error)), error.traceback && h("pre", { tabindex: 0 }, error.traceback.trimEnd()))),
+        h("div", task.result && section("Result", value(task.result, source.command("result", task.run.name, jobName({ ...job, child: null }))))),
+        h("div", task.fileCount > 0 && section("Files", fileList(task, source, longer, (file) => file.index != null && job.index == null))),
+        h("div", task.attempts.length > 0 && section("Attempts", h("ol.attempts", task.attempts.map(attempt)))),
+        task.items && items(task.items, job, open, longer),
       );
-      show(after, story(task.story), facts(task, source, dispatchOf()));
+      show(after, story(task.story), details(task, source, dispatchOf()));
       return !source.isSaved && !hasEnded(phase);
     }
 
-    poll(until, () => source.task(job), use, (error) => show(before, problem(error)));
-    if (!source.logs) return;
+    const refresh = poll(until, () => source.task({ ...job, limit }), use, (error) => show(before, problem(error)));
+    if (!log) return;
     let isLast; // output may still be on its way when a task has ended, but not when its run has
     const ask = () => ((isLast = hasEnded(dispatchOf().phase)), source.logs(job));
-    poll(until, ask, (answer) => (output(logs, answer, job), !isLast), (error) => show(logs, section("Output", problem(error))));
+    poll(until, ask, (answer) => (log.update(answer), !isLast), log.fail);
   }
 
   return { element, open };

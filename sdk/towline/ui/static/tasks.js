@@ -1,25 +1,26 @@
 // The list of a run's tasks, those that need attention first.
 
 import { h, show } from "./dom.js";
-import { button, card, empty, mark, nameButton, table } from "./parts.js";
-import { duration, jobName, number } from "./words.js";
+import { button, card, empty, mark, more, nameButton, runLink, table } from "./parts.js";
+import { duration, jobName } from "./words.js";
 
 const PAGE = 15;
 const INTEREST = ["Failed", "Running", "Pending", "Succeeded", "Cancelled", "Waiting", "Skipped"];
 const ORDERS = {
-  "Failed and running first": (a, b) => INTEREST.indexOf(a.phase) - INTEREST.indexOf(b.phase),
-  "Longest first": (a, b) => b.seconds - a.seconds,
-  "By start": (a, b) => (a.start ?? Number.MAX_VALUE) - (b.start ?? Number.MAX_VALUE),
+  "": ["Failed and running first", (a, b) => INTEREST.indexOf(a.phase) - INTEREST.indexOf(b.phase)],
+  longest: ["Longest first", (a, b) => b.seconds - a.seconds],
+  start: ["By start", (a, b) => (a.start ?? Number.MAX_VALUE) - (b.start ?? Number.MAX_VALUE)],
 };
 
-export function tasksCard(open) {
+export function tasksCard(open, source) {
   let [tasks, only, most] = [[], null, PAGE];
-  const filter = h("input", { type: "search", placeholder: "Filter by name or phase", "aria-label": "Filter tasks", oninput: draw });
-  const order = h("select", { "aria-label": "Order of tasks", onchange: draw }, Object.keys(ORDERS).map((each) => h("option", each)));
-  const [chip, list] = [h("span"), h("div.scrolls")];
+  const options = Object.entries(ORDERS).map(([value, [label]]) => h("option", { value, selected: value === source.state.get("order") }, label));
+  const filter = h("input", { type: "search", placeholder: "Search names and messages", "aria-label": "Filter tasks", value: source.state.get("tasks"), oninput: change });
+  const order = h("select", { "aria-label": "Order of tasks", onchange: change }, options);
+  const [chip, list] = [h("span"), h("div")];
   const element = card("Tasks", h("div.tools", chip, order, filter), list);
 
-  function row({ id, task, child, phase, start, seconds, remark }) {
+  function row({ id, task, child, phase, start, seconds, remark, reusedFrom }) {
     const name = jobName({ task, child });
     const link = nameButton(id, name, () => open({ task, child }));
     return h(
@@ -28,19 +29,23 @@ export function tasksCard(open) {
       h("td.dim", phase),
       h("td.figure.dim", duration(start)),
       h("td.figure", duration(seconds)),
-      h("td.remark", { title: remark }, remark),
+      h("td.remark", remark, reusedFrom && [remark && ", ", "reused from ", runLink(reusedFrom, source.link)]),
     );
+  }
+
+  function change() {
+    source.state.set({ tasks: filter.value, order: order.value });
+    draw();
   }
 
   function draw() {
     const words = filter.value.toLowerCase().split(" ");
-    const matches = (each) => words.every((word) => `${jobName(each)} ${each.phase}`.toLowerCase().includes(word));
-    const found = (only ? only.tasks.map((id) => tasks[id]) : tasks).filter(matches).sort(ORDERS[order.value]);
+    const matches = (each) => words.every((word) => `${jobName(each)} ${each.phase} ${each.remark ?? ""} ${each.reusedFrom ? "reused" : ""}`.toLowerCase().includes(word));
+    const found = (only ? only.tasks.map((id) => tasks[id]) : tasks).filter(matches).sort(ORDERS[order.value][1]);
     const all = () => [(only = null), draw(), filter.focus()];
     show(chip, only && button(`${only.label} ×`, all, { class: "chip", "aria-label": `Only ${only.label}; show all tasks` }));
     if (!found.length) return show(list, empty(tasks.length ? "No task matches" : "No tasks"));
-    const more = found.length > most && h("footer", `${most} of ${number(found.length)}`, button("Show more", () => draw((most += 100))));
-    show(list, table(["Name", "Phase", "#Start", "#Duration", ""], found.slice(0, most).map(row)), more);
+    show(list, table(["Name", "Phase", "#Start", "#Duration", ""], found.slice(0, most).map(row)), more(most, found.length, () => draw((most += 100))));
   }
 
   return {
@@ -52,7 +57,7 @@ export function tasksCard(open) {
     /** The members of a fold. */
     showOnly(box) {
       [only, filter.value] = [box, ""];
-      draw();
+      change();
       element.scrollIntoView({ block: "nearest" });
       filter.focus({ preventScroll: true });
     },

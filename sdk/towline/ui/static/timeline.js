@@ -4,7 +4,7 @@ import { h, show } from "./dom.js";
 import { HEAD, arrange, find, nearestBar } from "./lanes.js";
 import { paint } from "./painting.js";
 import { card, empty, zoomButtons } from "./parts.js";
-import { clipped, count, duration, jobName, number } from "./words.js";
+import { count, duration, jobName, number } from "./words.js";
 
 const TALLEST = 600;
 const HELP = "Timeline of the workers. Arrow keys move between tasks, Enter opens one, + and - zoom.";
@@ -25,8 +25,7 @@ function describe({ bar, steal, lane }) {
 }
 
 function legend({ kinds, steals, rows, lanes }) {
-  const distinct = new Set(kinds.map((kind) => clipped(kind, 24))).size === kinds.length;
-  const key = (swatch, label) => h("span.key", swatch, h("span", { title: label }, distinct ? clipped(label, 24) : label));
+  const key = (swatch, label) => h("span.key", swatch, h("span", label));
   const failed = rows.some((row) => row.bars.some((bar) => bar.phase === "Failed"));
   return [
     kinds.map((kind, at) => key(h("i.swatch", { style: { "--tone": `var(--kind-${at})` } }), kind)),

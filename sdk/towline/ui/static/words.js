@@ -5,6 +5,17 @@ export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "
 export const percent = (share) => (share > 0 && share < 0.005 ? "<1%" : `${Math.round(share * 100)}%`);
 export const hasEnded = (phase) => ["Succeeded", "Failed", "Cancelled", "Skipped"].includes(phase);
 
+/** What has succeeded of a run's tasks, and what became of the others. */
+export function tally({ tasks, items }) {
+  const others = ["failed", "cancelled", "skipped"].filter((each) => tasks[each]).map((each) => `${number(tasks[each])} ${each}`);
+  return [`${number(tasks.succeeded)}/${number(tasks.total)}`, ...others, reuse({ tasks, items })].filter(Boolean).join(", ");
+}
+
+export function reuse({ tasks, items }) {
+  const parts = [tasks.reused > 0 && count(tasks.reused, "task"), items?.reused > 0 && `${number(items.reused)} of ${count(items.total, "item")}`].filter(Boolean);
+  return parts.length > 0 && `${parts.join(" and ")} reused`;
+}
+
 export function duration(seconds) {
   if (seconds == null) return "";
   if (seconds > 0 && seconds < 0.0005) return "<1ms";
