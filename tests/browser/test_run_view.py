@@ -4,6 +4,7 @@ import json
 import re
 import tarfile
 
+import pytest
 from playwright.sync_api import expect
 from tests.browser.looking import confirm, expect_nothing_clipped, panel, region, rows
 from tests.integration.served import serving
@@ -56,7 +57,7 @@ def wait_for(path):
         print(*(range(2500) if step == "flood" else [step]), sep="\\n", flush=True)
 
 def stall(path, index):
-    while index == 2 and not os.path.exists(path):
+    while index == 0 and not os.path.exists(path):
         time.sleep(0.02)
 
 def where(path):
@@ -199,6 +200,38 @@ def test_a_suspended_run_is_resumed_and_its_output_grows_around_a_selection(page
         confirm(page, "Suspend", "Suspend run")
         confirm(page, "Resume", "Resume run")
         (shell.folder / "talk-end").touch()
+        assert job.wait(60) == 0
+
+
+def test_the_items_that_run_are_shown_with_their_workers_and_count_as_slot_use(page, served, shell):
+    gate = shell.folder / "unstuck"
+    price = {
+        "name": "price",
+        "call": "stall",
+        "forEach": {"range": 5},
+        "args": [str(gate), {"$item": "index"}],
+    }
+    manifest = shell.manifest("stuck", source=SOURCE, tasks=[price])
+    with shell.started("run", manifest, "--workers", "1", "--slots", "1") as job:
+        open_run(page, served, name := name_of(shell, "stuck"))
+        expect(region(page, "Now").get_by_role("listitem")).to_contain_text(
+            [re.compile(r"price\[0\]on default-")]
+        )
+        expect(page.get_by_text("Workers1", exact=True)).to_be_visible()  # though no item has ended
+        expect(region(page, "Timeline").locator("canvas")).to_be_visible()
+        report = json.loads(shell.towline("report", "--local", name, "-o", "json").stdout)
+        (worker,) = report["workers"]
+        started = served.call(f"runs/{name}/task", task="price", index=0)["attempts"][0]["start"]
+        assert report["slots"]["busySeconds"] == pytest.approx(report["seconds"] - started, abs=1e-3)
+        assert report["slots"]["availableSeconds"] == pytest.approx(
+            report["seconds"] - worker["ready"], abs=1e-3
+        )
+
+        region(page, "Graph").get_by_role("button", name="price").click()
+        region(page, "Running items").get_by_role("button", name="Item 0").click()
+        expect(region(page, "Attempts")).to_contain_text(worker["name"])
+        gate.touch()
+        expect(region(panel(page), "Result")).to_contain_text("null")
         assert job.wait(60) == 0
 
 

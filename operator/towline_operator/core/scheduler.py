@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from towline.protocol.open_items import Progress
 from towline.resources.dispatch import DispatchPhase
-from towline.resources.node import NodeStatus
+from towline.resources.node import NodeStatus, Record
 from towline.resources.task import Task
 from towline_operator.core import blame, snapshots
 from towline_operator.core.jobs import children, retries, setups
@@ -115,6 +115,11 @@ class Scheduler:
         if node.flow.recorded:
             return None
         return explain.waiting_for(self.state, node), statuses.node_status(self.state, node)
+
+    def running_items(self, uid: str) -> dict[str, dict[int, Record]]:
+        """The records of the items that run now. The store gets those only when they end."""
+        run = self.state.runs.get(uid)
+        return snapshots.running_items(run) if run else {}
 
     def open_items(self, uid: str, task: str, token: str | None = None, *, running: bool = False) -> Progress:
         """How far an open forEach has come, and with `running`, which of its items have started."""

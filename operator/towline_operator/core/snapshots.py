@@ -1,14 +1,18 @@
-"""Reads the state into the plain numbers from which the metrics are made."""
+"""Reads the state into plain data: the numbers from which the metrics are made, and the items that run."""
 
 from collections import Counter
 
 from towline.resources.dispatch import DispatchPhase
+from towline.resources.node import Record
+from towline_operator.core.model.job_states import JobState
 from towline_operator.core.model.metrics import PoolSnapshot, Snapshot
 from towline_operator.core.model.pool import Pool
+from towline_operator.core.model.run import Run
 from towline_operator.core.model.state import State
 from towline_operator.core.model.worker import Link, Worker
 from towline_operator.core.persistence import statuses
 from towline_operator.core.queue import queues
+from towline_operator.core.telemetry import timeline
 
 PRIVATE = "(private)"  # stands for all the pools that Dispatches of a namespace have to themselves
 
@@ -29,6 +33,17 @@ def take(state: State) -> Snapshot:
         writes_in_flight=state.writes,
         write_backlog=sum(len(run.writes.due_nodes) + len(run.writes.awaited_nodes) for run in runs),
     )
+
+
+def running_items(run: Run) -> dict[str, dict[int, Record]]:
+    """By task and index. It looks only at what workers hold, however many items wait."""
+    found: dict[str, dict[int, Record]] = {}
+    for worker in (each for pool in run.pools for each in pool.workers.values()):
+        for job in worker.assigned.held.values():
+            if job.node.run is run and job.index is not None and job.state is JobState.RUNNING:
+                record = statuses.record_of(job).model_copy(update={"arrival": timeline.arrival_of(worker)})
+                found.setdefault(job.node.task.name, {})[job.index] = record
+    return found
 
 
 def _add(snapshot: PoolSnapshot, pool: Pool) -> None:

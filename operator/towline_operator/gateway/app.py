@@ -75,6 +75,7 @@ def make_app(
             web.post(f"{dispatch}/logs", data.logs),
             web.get(f"{dispatch}/size", data.size),
             web.get(f"{dispatch}/explain", data.explain),
+            web.post(f"{dispatch}/running", data.running),
             web.post(f"{dispatch}/stacks", stacks.stacks),
             web.post(dispatch + open_items.ADD_ROUTE, items.add),
             web.post(dispatch + open_items.POLL_ROUTE, items.poll),

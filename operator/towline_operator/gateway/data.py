@@ -101,6 +101,14 @@ class DataRoutes:
             raise web.HTTPNotFound(text="the operator has no such unfinished task")
         return web.json_response({"waitingFor": found[0], "status": found[1].to_json()})
 
+    async def running(self, request: web.Request) -> web.Response:
+        tracked = await self._callers.reader(request)
+        async with self._engine.state_lock:
+            found = self._engine.core.running_items(tracked.ref.uid)
+        return web.json_response(
+            {task: {index: each.to_json() for index, each in items.items()} for task, items in found.items()}
+        )
+
     async def _stream(
         self, request: web.Request, keys: Iterable[str], size: int | None
     ) -> web.StreamResponse:

@@ -5,15 +5,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from towline.client import item_records
 from towline.client.backend import Snapshot
 from towline.client.run import Run
 from towline.client.tasks import TaskState
-from towline.errors import NotFound
+from towline.errors import NotFound, TowlineError
 from towline.graph import Graph
 from towline.profile.jobs import JobSummary, job_of
+from towline.resources.node import NodePhase, Record
 
 CHILDREN = 200  # each takes a few requests
+_RUNNING = TypeAdapter(dict[str, dict[int, Record]])
 
 
 @dataclass
@@ -25,6 +29,7 @@ class RunRecords:
     states: dict[str, TaskState] = field(default_factory=dict)
     jobs: dict[str, list[JobSummary]] = field(default_factory=dict)  # by task
     children: "dict[str, RunRecords]" = field(default_factory=dict)  # by name
+    lacks_running_items: bool = False  # the operator could not be asked for them
 
     @property
     def is_final(self) -> bool:
@@ -73,7 +78,24 @@ class Reader:
                 reading.jobs[state.name] = self._jobs(state, fetch)
         if reading.snapshot.status.phase.terminal:
             self._final = reading
+        elif reading.snapshot.status.access and any(
+            each.status.items and not each.status.phase.terminal for each in states
+        ):
+            self._add_running_items(reading)
         return reading
+
+    def _add_running_items(self, reading: RunRecords) -> None:
+        """An item is recorded only when it ends, so the operator is asked for the others."""
+        try:
+            running = _RUNNING.validate_json(self.run.backend.post(reading.snapshot, "/running", b"", ""))
+        except TowlineError:
+            reading.lacks_running_items = True
+            return
+        for task, records in running.items():
+            if (state := reading.states.get(task)) and state.status.items and not state.status.phase.terminal:
+                state.status.phase = NodePhase.RUNNING
+                jobs = self._items[task][1] | {at: job_of(record, at) for at, record in records.items()}
+                reading.jobs[task] = [jobs[index] for index in sorted(jobs)]
 
     def _jobs(self, state: TaskState, fetch: Callable[[str], Path]) -> list[JobSummary]:
         if (items := state.status.items) is None:

@@ -18,6 +18,7 @@ namespace (bearer token) and to a client that sends the key from `status.access`
     POST /logs               the log objects named in a JSON list, one after another
     GET  /size               {"bytes": N}, of all that is under its prefix
     GET  /explain?task=NAME  {"waitingFor": [SENTENCE], "status": NodeStatus} of a Dispatch that still runs
+    POST /running            {TASK: {INDEX: Record}}, of the items that run now
     POST /stacks?task=NAME&index=N   {"workers": {NAME: [wire.Stack]}, "silent": [NAME], "outdated": [NAME]}
     POST /items/add, /poll   add items to an open forEach, and wait for outcomes (`protocol.open_items`)
     GET  /cache              the entries of its namespace's cache, as a JSON list (`towline.store.cache`)

@@ -65,12 +65,17 @@ def usage_of(outcome: wire.Outcome) -> Usage | None:
     return Usage(cpu_seconds=round(cpu, 3), peak_memory=memory or None)
 
 
+def arrival_of(worker: Worker) -> Arrival | None:
+    if (ready := worker.health.ready_at) is None:
+        return None
+    return Arrival(requested_at=min(worker.created_at, ready), ready_at=ready, slots=worker.slots)
+
+
 def with_worker_arrival(run: Run, worker: Worker, record: Record) -> Record:
     """Add when a worker arrived to the run's first final record from that worker."""
     if worker.name not in run.history.workers and worker.health.ready_at is not None:
         run.history.workers.add(worker.name)
-        requested = min(worker.created_at, worker.health.ready_at)
-        record.arrival = Arrival(requested_at=requested, ready_at=worker.health.ready_at, slots=worker.slots)
+        record.arrival = arrival_of(worker)
     return record
 
 

@@ -64,7 +64,7 @@ export function nowCard({ report, tasks, running, runningCount }, open) {
   });
   const others = runningCount > LONGEST && h("p.note", `These have run longest, of ${number(runningCount)} that run now.`);
   const hint = h("span.dim", "Advice comes at the end");
-  return card("Now", hint, h("div.body.spent.now", progress(counts), h("div.tools", keys), h("ul", rows), others));
+  return card("Now", hint, h("div.body.spent.now", progress(counts), h("div.tools", keys), h("ul", rows), others, report.notes.slice(1).map((note) => h("p.note", note))));
 }
 
 export function pathCard(report, open) {

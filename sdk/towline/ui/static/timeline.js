@@ -162,7 +162,7 @@ export function timelineCard(open, signal) {
     const again = (old) => old && model.rows.flatMap((row) => row.bars).find((bar) => bar.start === old.start && bar.task.id === old.task.id);
     [marked, resume] = [again(marked), again(resume)];
     port.hidden = keys.hidden = tools.hidden = !model.lanes.length;
-    show(nothing, port.hidden && empty("No task has run on a worker", "Each worker gets a lane here with its first task."));
+    show(nothing, port.hidden && empty("No attempt on a worker is on record", "Each worker gets a lane here with its first task."));
     show(keys, legend(model));
     draw();
   }
