@@ -127,3 +127,5 @@ def check_usage(statuses):
     assert 100 <= peak["smaller command"] < 160
     assert 180 < peak["forks"] < 260
     assert statuses["flaky"]["history"][0]["usage"]["peakMemory"] >> 20 > 100 and peak["flaky"] < 60
+    assert 90 < peak["items"] < 150 and usage["items"]["cpuSeconds"] >= 0.2
+    assert 120 < peak["killed"] < 180

@@ -47,6 +47,7 @@ def test_a_failure_shows_the_items_argument_and_how_to_debug_it(quotes):
     for text in (quotes.printed.stderr, quotes.cli("get", "first"), quotes.cli("explain", "first", "price")):
         assert "item 37 ('S37', 0, 'xxx" in text
     assert "towline debug --local first 'price[37]'" in quotes.printed.stderr
+    assert "S37" not in quotes.cli("report", "first", "-o", "json")
     with pytest.raises(ZeroDivisionError, match=r"item 37 \('S37'"):
         quotes.handle("first").result()
 
@@ -199,3 +200,4 @@ def test_each_attempt_records_its_own_cpu_time_and_peak_memory(tmp_path):
     assert items[0].usage.peak_memory > 90 << 20 > items[1].usage.peak_memory
     assert sum(each.usage is None for each in tiny.values()) > 200
     assert ", memory 2" in next(line for line in shell.cli("get", "uses").splitlines() if "large  " in line)
+    assert "forks" in shell.cli("report", "uses").partition("CPU and memory")[2]

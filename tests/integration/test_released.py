@@ -102,8 +102,22 @@ def test_a_python_run_of_the_release_opens_and_its_retry_reuses_all_its_work(she
     program = "import towline; print(towline.get_run('@latest', local=True).task_result('each')[29][0])"
     assert shell.python("-c", program).stdout == "29\n"
 
+    (listed,) = json.loads(
+        shell.towline("list", "--local", "--show-parameters", "--show-size", "-o", "json").stdout
+    )
+    assert listed["parameters"] == {} and listed["storedBytes"] > 0
+    assert (
+        "(Pdb) 2\n"
+        in shell.towline("debug", "--local", "@latest", "finish", input="p options.depth", status=1).stdout
+    )
+    assert starts(shell) == ["finish"]
+
     shell.towline("retry", "--local", "@latest", *file, status=1)
     assert starts(shell) == ["finish"]
+    compared = json.loads(
+        shell.towline("diff", "--local", listed["metadata"]["name"], "@latest", "-o", "json").stdout
+    )
+    assert compared["tasks"] == []
     shell.write("mended", "")
     assert json.loads(shell.towline("retry", "--local", "@latest", *file).stdout) == [30, 3, 2]
     assert starts(shell) == ["finish"]

@@ -72,7 +72,7 @@ def get(run: Run[Any], every: bool, output: Format | None) -> None:
         "Created": f"{age(run.snapshot)} ago",
         "Duration": elapsed(status.started_at, status.finished_at, status.phase.terminal),
         "Stored": byte_size(size) if size else None,
-        "Message": describe_failure(status) if status.phase == "Failed" else status.message,
+        "Message": describe_failure(status, with_value=True) if status.phase == "Failed" else status.message,
         "Trace": status.trace_id,
     }
     for label, fact in facts.items():

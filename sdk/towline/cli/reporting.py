@@ -10,7 +10,7 @@ from towline.cli.progress import counts
 from towline.cli.terminal import MARKS
 from towline.profile.report import Report, condensed
 from towline.protocol import limits
-from towline.text import duration, one_line, shorten
+from towline.text import byte_size, duration, one_line, shorten
 
 Json = dict[str, Any]
 
@@ -53,6 +53,7 @@ def show(report: Report) -> None:
         ("Where the time went", _time(data)),
         ("Critical path", _path(data)),
         ("Slots", _slots(data)),
+        ("CPU and memory", _resources(data, console)),
         ("What would have made it shorter", _advice(data, console)),
         ("Notes", (line for note in data["notes"] for line in _wrapped(Text(note), console, 0))),
     ):
@@ -142,6 +143,19 @@ def _slots(data: Json) -> Iterator[Text]:
         yield Text.assemble(f"{one_line(each['name']):<{width}}  ", _bar(use, "green"), facts)
     if len(workers) > _ROWS:
         yield Text(f"and {len(workers) - _ROWS:,} more")
+
+
+def _resources(data: Json, console: Console) -> Iterator[Text]:
+    rows = data["resources"][:_ROWS]
+    names = [one_line(shorten(each["tasks"])) for each in rows]
+    for each, name in zip(rows, names, strict=True):
+        cores = "" if each["cores"] is None else f" ({each['cores']:.1f} cores)"
+        memory = f", memory up to {byte_size(each['peakMemory'])}" if each["peakMemory"] else ""
+        yield Text(f"{name:<{max(map(len, names))}}  CPU {duration(each['cpuSeconds'])}{cores}{memory}")
+        for advice in each["advice"]:
+            yield from _wrapped(Text(advice["detail"], "yellow"), console, 2)
+    if len(data["resources"]) > _ROWS:
+        yield Text(f"and {len(data['resources']) - _ROWS:,} more")
 
 
 def _advice(data: Json, console: Console) -> Iterator[Text]:

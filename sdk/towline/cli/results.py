@@ -75,7 +75,8 @@ def _print_good_items(run: Run[Any], task: str | None, output: Format | None) ->
         raise TowlineError("--partial needs the name of a task that has items")
     found = run.encoded_item_results(task)
     if items := run.task(task, refresh=False).status.items:
-        say(f"{len(found):,} of {items.total:,} items have succeeded, and {items.failed:,} have failed")
+        failed = f"{items.failed:,} {'has' if items.failed == 1 else 'have'} failed"
+        say(f"{len(found):,} of {items.total:,} items have succeeded, and {failed}")
     text = ",".join(f'"{index}":{result}' for index, result in found.items())
     _print_value(run, f"{{{text}}}", f"item_results({task!r})", output)
 
@@ -91,7 +92,7 @@ def _print_outcome(run: Run[Any], output: Format | None) -> None:
         if status.error and status.error.traceback:
             say(status.error.traceback.rstrip())
         complete_errors(run, status.error)
-        say(f"{run.name} Failed: {describe_failure(status)}")
+        say(f"{run.name} Failed: {describe_failure(status, with_value=True)}")
         if unsent := re.search(r"; (notify-\d.* was not sent: .*)", status.message or ""):
             say(one_line(unsent[1]))
         if status.error and status.error.task:

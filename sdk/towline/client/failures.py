@@ -16,15 +16,16 @@ def item_of(error: Error) -> str:
     return f"item {error.index} " + (error.item if error.item.startswith("(") else f"({error.item})")
 
 
-def _subject(status: DispatchStatus) -> str:
-    assert status.error
-    return f"task {status.error.task!r}{'' if status.error.index is None else f', {item_of(status.error)}'}"
+def _subject(error: Error) -> str:
+    return f"task {error.task!r}{'' if error.index is None else f', {item_of(error)}'}"
 
 
-def describe_failure(status: DispatchStatus) -> str:
+def describe_failure(status: DispatchStatus, *, with_value: bool = False) -> str:
+    """The value of an item is left out unless it is asked for, since a report holds no arguments."""
     if status.error is None:
         return status.message or "no reason was recorded"
-    return f"{_subject(status)}: {status.error.message}" if status.error.task else status.error.message
+    error = status.error if with_value else status.error.model_copy(update={"item": None})
+    return f"{_subject(error)}: {error.message}" if error.task else error.message
 
 
 def exception_for(name: str, status: DispatchStatus, decode: Callable[[str], Any]) -> BaseException:
@@ -32,12 +33,12 @@ def exception_for(name: str, status: DispatchStatus, decode: Callable[[str], Any
     error = status.error
     if status.phase == DispatchPhase.CANCELLED:
         return RunCancelled(f"{name} was cancelled", error)
-    exception: BaseException = RunFailed(f"{name} failed: {describe_failure(status)}", error)
+    exception: BaseException = RunFailed(f"{name} failed: {describe_failure(status, with_value=True)}", error)
     if error and error.exception:
         with suppress(Exception):  # its class may exist only on the worker
             # A task's SystemExit or KeyboardInterrupt must not end the caller's program.
             if isinstance(original := decode(error.exception), Exception):
-                note = f"Raised by {_subject(status)} of the Towline run {name}"
+                note = f"Raised by {_subject(error)} of the Towline run {name}"
                 vars(original).setdefault("__notes__", []).append(note)  # a frozen one refuses `add_note`
                 exception = original
     if error and error.traceback:

@@ -6,7 +6,7 @@ from typing import Any
 
 from towline.client.backend import Snapshot
 from towline.client.failures import describe_failure
-from towline.profile import path
+from towline.profile import path, resource_use
 from towline.profile.advice import Advice, Adviser
 from towline.profile.history import History
 from towline.profile.reading import CHILDREN
@@ -107,6 +107,7 @@ class Report:
             "workers": [self._worker(worker) for worker in history.workers.values()],
             "steals": len(history.steals),
             "advice": [_advice(each) for each in (adviser.advice() if adviser else ())],
+            "resources": resource_use.by_kind(history),
             "notes": [*self._notes(), *filter(None, [adviser and adviser.caveat()])],
         }
 

@@ -1,4 +1,4 @@
-"""Follows the page step by step: saves its files, types its commands, and expects what it shows."""
+"""Follows a tutorial step by step: saves its files, types its commands, and expects what it shows."""
 
 import os
 import re
@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from tests.integration.docs.pages import blocks
 from tests.integration.shell import Shell
 
@@ -15,12 +16,16 @@ def steady(text):
     return re.sub(r" in [\d.]+m?s", "", re.sub(r"(?m)^(lengths)-\w{5}", r"\1", text))
 
 
-def test_the_page_shows_what_its_commands_print(tmp_path):
+@pytest.mark.parametrize(
+    ("page", "env", "commands"), [("getting-started", {}, 9), ("debugging", {"TOWLINE_LOCAL": "1"}, 7)]
+)
+def test_the_page_shows_what_its_commands_print(tmp_path, page, env, commands):
     shell, typed = Shell(tmp_path), 0
     shell.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{shell.env['PATH']}"
+    shell.env |= env
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "timeout": 120}
     for block in blocks("yaml", "python", "console"):
-        if block.page != "docs/getting-started.md":
+        if block.page != f"docs/{page}.md":
             continue
         if block.language != "console":
             shell.write(re.search(r"Save this as `(.+?)`", block.lead)[1], block.text)
@@ -30,4 +35,4 @@ def test_the_page_shows_what_its_commands_print(tmp_path):
             pattern = "(?:.*\n)*".join(map(re.escape, steady(shown).split("...\n")))
             assert re.fullmatch(pattern, steady(printed)), f"{command}\n{printed}"
             typed += 1
-    assert typed >= 9
+    assert typed >= commands

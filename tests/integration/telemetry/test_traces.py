@@ -112,11 +112,14 @@ def test_an_attempt_shows_its_stages_in_its_span_and_its_record(everything, monk
     assert "queue" in [each.name for each in everything.spans.below(everything.spans.named("flaky")[0])]
 
 
-def test_attributes_carry_the_task_s_metadata(everything):
+def test_attributes_carry_the_task_s_metadata_and_usage(everything, monkeypatch):
     metadata, (attempt,) = everything.result[0], everything.spans.named("staged")
     own = ("dispatch_id", "dispatch_name", "node_id", "task_name", "attempt", "resource_name")
     standard = {"k8s.namespace.name": "namespace", "k8s.pod.name": "worker", "k8s.node.name": "host"}
     expected = {f"towline.{key}": metadata[key] for key in own} | {"towline.pool": "default"}
+    usage = latest(everything, monkeypatch).task("staged").status.usage
+    expected["towline.cpu_time_ms"] = round(usage.cpu_seconds * 1000)
+    expected["towline.peak_memory_bytes"] = usage.peak_memory
     assert attempt.attributes == expected | {name: metadata[key] for name, key in standard.items()}
 
 

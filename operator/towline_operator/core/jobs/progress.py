@@ -2,7 +2,7 @@
 
 from towline.protocol import limits
 from towline.protocol.open_items import Item
-from towline.resources.node import Error, Items, NodePhase, Record
+from towline.resources.node import Error, Items, NodePhase, Record, Usage
 from towline_operator.core.inputs import results, retry_keys
 from towline_operator.core.jobs import assignments
 from towline_operator.core.model.job import Job
@@ -28,7 +28,7 @@ def add_items(state: State, node: Node, added: list[Item], batch: str | None) ->
     node.run.totals.items_total += len(added)
 
 
-def restore_open_items(node: Node, counts: Items, unfinished: dict[int, Item]) -> None:
+def restore_open_items(node: Node, counts: Items, usage: Usage | None, unfinished: dict[int, Item]) -> None:
     """Take over an open forEach, of whose ended items only the counts are read."""
     items, totals = node.progress.items, node.run.totals
     assert items and items.open is not None
@@ -36,6 +36,7 @@ def restore_open_items(node: Node, counts: Items, unfinished: dict[int, Item]) -
     items.open.batch, items.open.unfinished = counts.batch, unfinished
     items.succeeded, items.failed, items.skipped = counts.succeeded, counts.failed, counts.skipped
     items.reused, items.cursor = counts.reused or 0, items.open.oldest
+    items.usage = usage
     totals.items_total += counts.total
     totals.items_finished += counts.total - len(unfinished)
     totals.items_failed += items.failed
@@ -85,11 +86,18 @@ def count_item(node: Node, index: int, record: Record) -> None:
         items.error = items.error or record.error
         if record.error and len(items.errors) < limits.FAILURES_SHOWN:
             items.errors.append(record.error)
+    if record.usage:
+        items.usage = _combined(items.usage, record.usage) if items.usage else record.usage
     if record.parts:
         items.parts[index] = record.parts
     if record.files and not node.vertex.is_open:
         items.files[index] = record.files
     eligibility.note_place(node, record)
+
+
+def _combined(a: Usage, b: Usage) -> Usage:
+    peak = max(a.peak_memory or 0, b.peak_memory or 0) or None
+    return Usage.trusted(cpu_seconds=round(a.cpu_seconds + b.cpu_seconds, 3), peak_memory=peak)
 
 
 def finish_job(state: State, job: Job, record: Record) -> None:

@@ -86,7 +86,7 @@ def restore_jobs(state: State, node: Node, stored: StoredNode) -> list[tuple[Job
     timeline.note_first_start(node, status.started_at)
     node.progress.items.segment = status.items.segment if status.items else None
     if node.vertex.is_open and status.items:
-        progress.restore_open_items(node, status.items, stored.unfinished)
+        progress.restore_open_items(node, status.items, status.usage, stored.unfinished)
         node.progress.items.error = status.error
     return [(_restore_job(node, index, record), record) for index, record in _restore_items(node, stored)]
 

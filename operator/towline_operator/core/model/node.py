@@ -13,7 +13,7 @@ from towline.graph import Vertex
 from towline.protocol import wire
 from towline.protocol.open_items import Item
 from towline.resources.approval import ApprovalRequest
-from towline.resources.node import Error, NodePhase, NodeStatus, Record, Steal
+from towline.resources.node import Error, NodePhase, NodeStatus, Record, Steal, Usage
 from towline.resources.notification import Event
 from towline.resources.task import Task
 from towline_operator.core.model.commands import CacheEntry, EmitSpan, KeyPart, WrittenSegment
@@ -79,6 +79,7 @@ class ItemSet:
     failed: int = 0
     skipped: int = 0
     reused: int = 0
+    usage: Usage | None = None  # of those that have ended
     error: Error | None = None  # of the first that failed
     errors: list[Error] = field(default_factory=list)  # of as many as a `runIf` task is shown
     cursor: int = 0  # no item before this one is still to be queued

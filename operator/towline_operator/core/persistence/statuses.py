@@ -125,7 +125,7 @@ def node_status(state: State, node: Node) -> NodeStatus:
     if node.throttle and job and job.state is JobState.THROTTLED:
         status.message = limits.head(f"it waits for {throttles.name_of(node.throttle)}")
     if items:
-        status.started_at = node.history.started_at
+        status.started_at, status.usage = node.history.started_at, items.usage
         status.items = Items(
             total=len(items.results),
             succeeded=items.succeeded,
