@@ -22,6 +22,7 @@ _PRIVATE = (
     wire.CACHE_BYTES_VARIABLE,
     wire.DISK_BYTES_VARIABLE,
     wire.PARENT_VARIABLE,
+    wire.REUSED_VARIABLE,
     wire.SECRETS_VARIABLE,
 )
 
@@ -47,6 +48,7 @@ class Settings:
     cache_bytes: int
     secrets: Path | None
     watch_stdin: bool
+    is_reused: bool
     grace: float  # seconds between SIGTERM and SIGKILL; several other timeouts are multiples of it
     task_environment: dict[str, str]
     runtime: Path | None  # the copied runtime's directory, if the agent runs from one
@@ -86,6 +88,7 @@ def read_settings(env: Mapping[str, str], runtime: Path | None = None) -> Settin
         cache_bytes=int(_number(env, wire.CACHE_BYTES_VARIABLE, _default_cache_bytes(env))),
         secrets=Path(secrets) if secrets else None,
         watch_stdin=bool(env.get(wire.PARENT_VARIABLE)),
+        is_reused=bool(env.get(wire.REUSED_VARIABLE)),
         grace=_number(env, GRACE_VARIABLE, 5),
         task_environment={"PYTHONUNBUFFERED": "1"} | {key: env[key] for key in env if key not in _PRIVATE},
         runtime=runtime,

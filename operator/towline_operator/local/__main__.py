@@ -47,11 +47,11 @@ def main() -> None:
     gc.enable()
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(name)s: %(message)s")
 
-    async def run(sizing: Sizing) -> bool:
-        return await LocalShell(Home(), sys.argv[1], sizing, preforked=preforked).run()
+    async def run(uid: str = sys.argv[1], ready: int | None = None, **sizing: int | None) -> bool:
+        return await LocalShell(Home(), uid, Sizing(**sizing), preforked=preforked, ready=ready).run()
 
     line = sys.stdin.buffer.readline()
-    gave_up = line and not uvloop.run(run(Sizing(**json.loads(line))))
+    gave_up = line and not uvloop.run(run(**json.loads(line)))
     # Skip the slow interpreter shutdown, which the client would wait for.
     os._exit(os.EX_IOERR if gave_up else 0)
 

@@ -22,11 +22,10 @@ class PreforkedWorker:
         if not self._pid:
             _become_a_worker(theirs)
         os.close(theirs)
-        self.stdin = os.fdopen(ours, "wb")
+        self.stdin = os.fdopen(ours, "wb", buffering=0)
 
     def start(self, environment: dict[str, str]) -> None:
         self.stdin.write(json.dumps(environment).encode() + b"\n")
-        self.stdin.flush()
 
     async def wait(self) -> int:
         self.returncode = os.waitstatus_to_exitcode((await asyncio.to_thread(os.waitpid, self._pid, 0))[1])

@@ -1,9 +1,10 @@
-"""Runs one Dispatch from `TOWLINE_HOME`, and its children, to the end."""
+"""Runs a Dispatch from `TOWLINE_HOME`, and its children, to the end, and perhaps later ones of its client."""
 
 import asyncio
 import fcntl
 import os
 import secrets
+import shutil
 import signal
 import socket
 import sqlite3
@@ -54,14 +55,21 @@ class LocalShell:
         sizing: pools.Sizing,
         store: Store | None = None,
         preforked: PreforkedWorker | None = None,
+        ready: int | None = None,
     ) -> None:
+        """With `ready`, a pipe, it writes a byte there if it stays after a run, and reads the next UID."""
+        self._ready, self._next_runs = ready, asyncio.Queue[str]()
+        self._has_plain_pools, self._is_left_waiting = True, False
+        self._directory = home.engine_directory(uid)
         self._home, self._uid, self._sizing = home, uid, sizing
         self._spec, self._pools = home.spec(uid)
         self._socket = socket.create_server(("127.0.0.1", 0))
         url, keys = f"http://127.0.0.1:{self._socket.getsockname()[1]}", AccessKeys(secrets.token_bytes(32))
         self.records = LocalRecords(home, self._report, self._provide_pool)
         self._store = store or WatchedStore(home.store, self.records.outage)
-        self._workers = LocalWorkers(home.run_directory(uid) / "workers", url, self._report, preforked)
+        self._workers = LocalWorkers(
+            self._directory / "workers", url, self._report, preforked, reused=ready is not None
+        )
         self.engine = Engine(
             self.records,
             self._workers,
@@ -101,10 +109,35 @@ class LocalShell:
     async def _run(self) -> None:
         if not await self._acquire_concurrency_lock():
             return
-        await self.serve(self._watch)
-        if self._terminated:
+        await self.serve(self._follow_runs)
+        if self._is_left_waiting:  # its client has gone, and no run links to its directory
+            shutil.rmtree(self._directory, ignore_errors=True)
+        elif self._terminated:
             self._end_unfinished()
-        elif self.engine.used_cache:
+        else:
+            await self._sweep_cache()
+
+    async def _follow_runs(self) -> None:
+        await self._watch()
+        while self._ready is not None and self._can_stay():
+            self._workers.end_used_processes()
+            await self._sweep_cache()
+            with suppress(BrokenPipeError):
+                os.write(self._ready, b"\n")
+            if not (uid := await self._next_runs.get()):
+                self._is_left_waiting = True
+                return
+            self._uid = uid
+            await self._watch()
+
+    def _can_stay(self) -> bool:
+        """Only an exit flushes the spans, and only plain pools suit any next run."""
+        is_stopping = self._cancelled or self._terminated or self.records.outage.reason
+        return self._has_plain_pools and not (is_stopping or self.engine.tracer)
+
+    async def _sweep_cache(self) -> None:
+        if self.engine.used_cache:
+            self.engine.used_cache = False
             with suppress(StoreError):
                 await cache.sweep(self._store, layout.LOCAL_NAMESPACE)
 
@@ -169,25 +202,29 @@ class LocalShell:
 
     def _provide_pool(self, request: RequestPool) -> None:
         if request.private:
+            self._has_plain_pools = False
             self._report(events.PoolSeen(request.pool, self._sizing.apply(request.private[1])))
         elif (tasks := self.engine.core.tasks_in(request.pool)) is not None:
             spec = pools.implied(tasks, self._sizing)
+            self._has_plain_pools &= spec == pools.implied([], self._sizing)
             self._report(events.PoolSeen(request.pool, spec, implied=True))
 
     def _watch_signals_and_stdin(self) -> None:
         def cancel() -> None:
             self._cancelled = True
+            self._next_runs.put_nowait("")
 
         def terminate() -> None:
             self._terminated = True
+            self._next_runs.put_nowait("")
 
         def cancel_when_stdin_closes() -> None:
-            while os.read(sys.stdin.fileno(), 4096):
-                pass
+            while line := os.read(sys.stdin.fileno(), 4096):
+                loop.call_soon_threadsafe(self._next_runs.put_nowait, line.decode().strip())
             if names.EXECUTOR_LABEL in labels:  # a program that is started again attaches to the run
                 self._orphaned = True
             else:
-                cancel()
+                loop.call_soon_threadsafe(cancel)
 
         labels = self._home.dispatches(uid=self._uid)[0]["metadata"].get("labels", {})
         loop = asyncio.get_running_loop()

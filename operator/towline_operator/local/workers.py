@@ -44,9 +44,15 @@ GPUS = _visible_gpus()
 
 class LocalWorkers:
     def __init__(
-        self, directory: Path, url: str, report: Callable[[Event], None], preforked: PreforkedWorker | None
+        self,
+        directory: Path,
+        url: str,
+        report: Callable[[Event], None],
+        preforked: PreforkedWorker | None,
+        *,
+        reused: bool = False,
     ) -> None:
-        self._preforked = preforked
+        self._preforked, self._reused = preforked, reused
         self._directory, self._url, self._report = directory, url, report
         self._running: dict[Key, _Running] = {}
         self._tokens: dict[str, Key] = {}
@@ -67,6 +73,7 @@ class LocalWorkers:
             wire.SCRATCH_VARIABLE: str(scratch),
             wire.GPUS_VARIABLE: str(len(devices)),
             wire.PARENT_VARIABLE: "1",
+            **({wire.REUSED_VARIABLE: "1"} if self._reused else {}),
         }
 
     async def create(self, create: CreateWorker) -> None:
@@ -117,6 +124,13 @@ class LocalWorkers:
             with suppress(ProcessLookupError):
                 running.process.kill()
         await asyncio.wait([running.watcher])
+
+    def end_used_processes(self) -> None:
+        """The next run must find no module that this one has imported, and no global that it has set."""
+        for running in self._running.values():
+            assert running.process.stdin
+            with suppress(OSError, ValueError, RuntimeError):  # it is exiting
+                running.process.stdin.write(b"\n")
 
     async def protect(self, protect: ProtectWorker) -> None:
         """Nothing evicts a local worker."""

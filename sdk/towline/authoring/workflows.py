@@ -67,7 +67,12 @@ class Workflow(Decorated, Generic[P, R]):
 
     def run(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run it on this machine and return its result. The tasks' output goes to standard error."""
-        handle = self.with_options(local=True).submit(*args, **kwargs)
+        from towline.client.local import LocalBackend
+        from towline.client.run import Run
+
+        with closing(self.with_options(local=True)._build(args, kwargs)) as submission:
+            backend = LocalBackend(submission.target.workers, submission.target.slots, reuse_engine=True)
+            handle: Run[R] = Run.start(backend, submission)
         try:
             handle.echo()
         finally:

@@ -5,13 +5,13 @@ import contextlib
 import fcntl
 import json
 import os
-import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
 import uuid
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import IO
 
 from towline.client import orphans
@@ -25,10 +25,26 @@ _CLIENT = "client"  # locked for as long as the process that started the run is 
 _EXIT_SECONDS = 30
 _TERMINATE_SECONDS = 15
 
+
+@dataclass
+class _Engine:
+    id: str  # the UID of its run, unless it serves many
+    home: Home
+    process: subprocess.Popen[bytes]
+    client_lock: IO[bytes]
+    suits: object  # what a run must share with it
+    ready: IO[bytes] | None  # if it serves many runs: the pipe on which it says that it can take the next
+    ready_descriptor: int | None  # the other end of that pipe, until the engine has been told of it
+
+    def close_pipes(self) -> None:
+        for file in (self.process.stdin, self.client_lock, self.ready):
+            if file:
+                file.close()
+
+
 # An engine cancels its run when its standard input closes, so dropping a handle must not drop the pipe.
-_started: dict[str, subprocess.Popen[bytes]] = {}
-_client_locks: dict[str, IO[bytes]] = {}
-_prestarted: dict[str, tuple[Home, Inherited]] = {}  # engines that have no run yet
+_started: dict[str, _Engine] = {}  # by the UID of its run
+_waiting: dict[str, _Engine] = {}  # for a run, by their ids
 
 
 def prestart() -> None:
@@ -36,76 +52,120 @@ def prestart() -> None:
     # Errors are ignored here, because starting the run raises them again.
     with contextlib.suppress(OSError, sqlite3.Error, NewerFormat), contextlib.closing(Home()) as home:
         inherited = Inherited.current()  # loading a Python file may change it
-        _prestarted[_launch(home, inherited)] = home, inherited
+        engine = _launch(home, inherited, inherited)
+        _waiting[engine.id] = engine
 
 
 @contextlib.contextmanager
-def starting(home: Home, workers: int | None, slots: int | None, inherited: Inherited) -> Iterator[str]:
-    """Yield the UID of a new run, which the block must add to `home`. The engine then starts that run."""
-    uid = next((uid for uid, (_, given) in _prestarted.items() if given == inherited), None)
-    _prestarted.pop(uid := uid or _launch(home, inherited), None)
+def starting(
+    home: Home, workers: int | None, slots: int | None, inherited: Inherited, *, reuse: bool = False
+) -> Iterator[str]:
+    """Yield the UID of a new run, which the block must add to `home`. The engine then starts that run.
+
+    With `reuse`, it may be the engine of an earlier run, and it stays after `stop`.
+    """
+    suits = (inherited, home.path, workers, slots) if reuse else inherited
+    engine = _take(suits) or _launch(home, inherited, suits, reuse=reuse)
+    uid = str(uuid.uuid4()) if reuse else engine.id
+    _started[uid] = engine
     try:
+        if reuse:
+            home.run_directory(uid).symlink_to(engine.id)
         yield uid
     except BaseException:
-        _discard(home, uid)
+        _discard(_started.pop(uid), uid)
         raise
+    first = {"uid": uid, "workers": workers, "slots": slots, "ready": engine.ready_descriptor}
+    line = uid if reuse and engine.ready_descriptor is None else json.dumps(first)
+    engine.ready_descriptor = None
     with contextlib.suppress(BrokenPipeError):  # the engine has died, and the run's status will say so
-        stdin = _started[uid].stdin
-        assert stdin
-        stdin.write(json.dumps({"workers": workers, "slots": slots}).encode() + b"\n")
+        assert engine.process.stdin
+        engine.process.stdin.write(line.encode() + b"\n")
 
 
-def _launch(home: Home, inherited: Inherited) -> str:
-    uid = str(uuid.uuid4())
-    # Take the lock first, because other processes treat a run without it as dead.
-    with home.lock_run(uid) as lock, (home.run_directory(uid) / _LOG).open("ab") as log:
-        home.reserve_stop_reason(uid)
-        _client_locks[uid] = (home.run_directory(uid) / _CLIENT).open("wb")
-        fcntl.flock(_client_locks[uid], fcntl.LOCK_EX)
-        _started[uid] = subprocess.Popen(
+def _take(suits: object) -> _Engine | None:
+    for each in list(_waiting.values()):
+        if each.suits == suits and _waiting.pop(each.id, None) is each:
+            if each.process.poll() is None and each.home.run_directory(each.id).exists():
+                return each
+            _discard(each)
+    return None
+
+
+def _launch(home: Home, inherited: Inherited, suits: object, *, reuse: bool = False) -> _Engine:
+    id = str(uuid.uuid4())
+    with contextlib.ExitStack() as stack:
+        # Take the lock first, because other processes treat a run without it as dead.
+        passed = [stack.enter_context(home.lock_run(id)).fileno()]
+        log = stack.enter_context((home.run_directory(id) / _LOG).open("ab"))
+        home.reserve_stop_reason(id)
+        client_lock = (home.run_directory(id) / _CLIENT).open("wb")
+        fcntl.flock(client_lock, fcntl.LOCK_EX)
+        ready = theirs = None
+        if reuse:
+            ours, theirs = os.pipe()
+            stack.callback(os.close, theirs)
+            passed.append(theirs)
+            ready = os.fdopen(ours, "rb", buffering=0)
+        process = subprocess.Popen(
             # -P: a file such as random.py in the user's directory must not shadow what the engine imports.
-            [sys.executable, "-P", "-m", "towline_operator.local", uid],
+            [sys.executable, "-P", "-m", "towline_operator.local", id],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
             cwd=inherited.directory,
-            env=inherited.variables | {"TOWLINE_HOME": str(home.path), orphans.RUN_VARIABLE: uid},
-            pass_fds=[lock.fileno()],
+            env=inherited.variables | {"TOWLINE_HOME": str(home.path), orphans.RUN_VARIABLE: id},
+            pass_fds=passed,
             start_new_session=True,  # only the client gets Ctrl-C, and it cancels the run cleanly
         )
-    return uid
+    return _Engine(id, home, process, client_lock, suits, ready, theirs)
 
 
-def _discard(home: Home, uid: str) -> None:
-    with _started.pop(uid) as process, contextlib.suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
-    _client_locks.pop(uid).close()
-    shutil.rmtree(home.run_directory(uid), ignore_errors=True)
+def _discard(engine: _Engine, uid: str | None = None) -> None:
+    if engine.process.poll() is None:
+        os.killpg(engine.process.pid, signal.SIGKILL)
+        engine.process.wait()
+    else:
+        orphans.end(engine.id)
+    engine.close_pipes()
+    with contextlib.suppress(OSError):
+        engine.home.remove_run_directory(uid or engine.id)
 
 
-def stop(home: Home, uid: str, has_ended: Callable[[], bool]) -> None:
+def stop(uid: str, has_ended: Callable[[], bool]) -> None:
     """Cancel the run if it goes on, and wait for the engine. Does nothing if another process started it.
 
     Tasks with `runIf` get all the time that they need. An interrupt ends them too.
     """
-    if (process := _started.get(uid)) is None:
+    if (engine := _started.get(uid)) is None:
         return
-    assert process.stdin
+    assert engine.process.stdin
     try:
-        process.stdin.close()
-        while not _wait_for_exit(process, 0.5) and not has_ended():
+        if engine.ready and has_ended() and engine.ready.read(1):
+            _keep(uid)
+            return
+        engine.process.stdin.close()
+        while not _wait_for_exit(engine.process, 0.5) and not has_ended():
             pass
-        _wait_for_exit(process, _EXIT_SECONDS)
+        _wait_for_exit(engine.process, _EXIT_SECONDS)
     finally:
-        terminate(home, uid)
+        terminate(uid)
 
 
-def terminate(home: Home, uid: str) -> None:
+def _keep(uid: str) -> None:
+    """Keep a run's engine for the next run, in place of any other."""
+    engine = _started.pop(uid)
+    engine.home.run_directory(uid).unlink(missing_ok=True)
+    _discard_waiting()
+    _waiting[engine.id] = engine
+
+
+def terminate(uid: str) -> None:
     """End the run at once, with all its processes. Does nothing if another process started it."""
-    if (process := _started.pop(uid, None)) is None:
+    if (engine := _started.pop(uid, None)) is None:
         return
-    assert process.stdin
+    process = engine.process
     try:
         process.terminate()
         _wait_for_exit(process, _TERMINATE_SECONDS)
@@ -113,12 +173,12 @@ def terminate(home: Home, uid: str) -> None:
         if process.poll() is None:  # the engine hangs, or the user pressed Ctrl-C again
             os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-        process.stdin.close()
-        _client_locks.pop(uid).close()
+        engine.close_pipes()
         if process.returncode == 0:
-            shutil.rmtree(home.run_directory(uid), ignore_errors=True)
+            with contextlib.suppress(OSError):
+                engine.home.remove_run_directory(uid)
         else:
-            orphans.end(uid)
+            orphans.end(engine.id)
 
 
 def _wait_for_exit(process: subprocess.Popen[bytes], seconds: float) -> bool:
@@ -140,7 +200,8 @@ def stop_reason(home: Home, uid: str) -> str:
     """Why the engine exited before its run had ended."""
     if reason := home.stop_reason(uid):
         return reason
-    if (process := _started.get(uid)) and _wait_for_exit(process, 1) and process.returncode == os.EX_IOERR:
+    engine = _started.get(uid)
+    if engine and _wait_for_exit(engine.process, 1) and engine.process.returncode == os.EX_IOERR:
         return limits.head(f"{home.path} cannot be written; {WRITE_ADVICE}")
     return "its engine stopped before the run had ended"
 
@@ -155,22 +216,18 @@ def log_tail(home: Home, uid: str) -> str | None:
         return None
 
 
-def _discard_unused() -> None:
-    while _prestarted:
-        uid, (home, _) = _prestarted.popitem()
-        _discard(home, uid)
+def _discard_waiting() -> None:
+    for id in list(_waiting):
+        if engine := _waiting.pop(id, None):
+            _discard(engine)
 
 
 def _close_pipes() -> None:
-    _prestarted.clear()
-    while _started:
-        _, process = _started.popitem()
-        assert process.stdin
-        process.stdin.close()
-    while _client_locks:
-        _client_locks.popitem()[1].close()
+    for engines in (_waiting, _started):
+        while engines:
+            engines.popitem()[1].close_pipes()
 
 
 atexit.register(_close_pipes)
-atexit.register(_discard_unused)
+atexit.register(_discard_waiting)
 os.register_at_fork(after_in_child=_close_pipes)  # or a forked child would keep the run alive

@@ -33,7 +33,7 @@ from towline.telemetry import otel
 if TYPE_CHECKING:
     from urllib3 import PoolManager
 
-_POLL_SECONDS = 0.02
+_FIRST_POLL_SECONDS, _POLL_SECONDS = 0.003, 0.02
 _STOP_SECONDS = 60
 
 
@@ -42,8 +42,15 @@ class LocalBackend:
     is_local = True
 
     def __init__(
-        self, workers: int | None = None, slots: int | None = None, inherited: Inherited | None = None
+        self,
+        workers: int | None = None,
+        slots: int | None = None,
+        inherited: Inherited | None = None,
+        *,
+        reuse_engine: bool = False,
     ) -> None:
+        """With `reuse_engine`, a run's engine stays for the next such run of this process."""
+        self._reuse_engine = reuse_engine
         self._workers, self._slots, self._inherited = workers, slots, inherited
         self._lock = threading.RLock()
         with self._using_home():
@@ -78,7 +85,8 @@ class LocalBackend:
             print(problem, file=sys.stderr)
         self._remove_expired(keep=spec.get("retryOf"))
         how = self._workers, self._slots, self._inherited or Inherited.current()
-        with self._using_home(), engine.starting(self._home, *how) as uid:
+        reuse = self._reuse_engine and not (pools or submission.templates or "concurrencyKey" in spec)
+        with self._using_home(), engine.starting(self._home, *how, reuse=reuse) as uid:
             metadata["name"] = submission.new_name()
             while not submission.keeps_name and self._home.dispatches(name=metadata["name"]):
                 metadata["name"] = submission.new_name()
@@ -174,13 +182,14 @@ class LocalBackend:
         return snapshot
 
     def watch(self, dispatch: Snapshot) -> Generator[Snapshot, None, None]:
+        began = time.monotonic()
         while True:
             with self._using_home():
                 if not (found := self._home.dispatches(uid=dispatch.uid)):
                     raise NotFound(f"{dispatch.name} was deleted")
                 snapshot = self._snapshot_of(found[0])
             yield snapshot
-            time.sleep(_POLL_SECONDS)
+            time.sleep(min(_POLL_SECONDS, _FIRST_POLL_SECONDS + (time.monotonic() - began) / 20))
 
     def spec(self, dispatch: Snapshot) -> Json:
         with self._using_home():
@@ -217,7 +226,7 @@ class LocalBackend:
             try:
                 self._home.patch(dispatch.uid, fields)
             except sqlite3.Error:
-                if fields != {"cancel": True} or not orphans.interrupt_engine(dispatch.uid):
+                if fields != {"cancel": True} or not orphans.interrupt_engine(self._engine_of(dispatch.uid)):
                     raise
 
     def has_node(self, dispatch: Snapshot, task: str) -> bool:
@@ -252,13 +261,16 @@ class LocalBackend:
         with self._using_home():
             if self._home.is_alive(dispatch.uid):
                 return
-            orphans.end(self._home.root(dispatch.uid))
+            orphans.end(self._engine_of(self._home.root(dispatch.uid)))
             for uid in self._home.with_descendants(dispatch.uid):
                 for found in self._home.dispatches(uid=uid):
                     if not Snapshot.of(found).status.phase.terminal:
                         status = self._snapshot_of(found).status
                         status.finished_at = time.time()
                         self._home.write_status(uid, status.to_json())
+
+    def _engine_of(self, uid: str) -> str:
+        return self._home.engine_directory(uid).name
 
     def _has_ended(self, uid: str) -> bool:
         with self._using_home():
@@ -277,22 +289,23 @@ class LocalBackend:
             if time.monotonic() > deadline:
                 raise TowlineError(f"{dispatch.name} is cancelled but has not stopped yet; try again")
             time.sleep(_POLL_SECONDS)
-        orphans.end(dispatch.uid)
+        orphans.end(self._engine_of(dispatch.uid))
         with self._using_home():
             self._remove(dispatch.uid)
 
     def _remove(self, uid: str) -> None:
-        for directory in (*map(self._data, self._home.with_descendants(uid)), self._home.run_directory(uid)):
+        for directory in map(self._data, self._home.with_descendants(uid)):
             with suppress(FileNotFoundError):
                 shutil.rmtree(directory)
+        self._home.remove_run_directory(uid)
         launches.remove(self._home.path, uid)
         self._home.delete(uid)
 
     def release(self, dispatch: Snapshot) -> None:
-        engine.stop(self._home, dispatch.uid, lambda: self._has_ended(dispatch.uid))
+        engine.stop(dispatch.uid, lambda: self._has_ended(dispatch.uid))
 
     def terminate(self, dispatch: Snapshot) -> None:
-        engine.terminate(self._home, dispatch.uid)
+        engine.terminate(dispatch.uid)
 
     def _data(self, uid: str) -> Path:
         return self._home.store / layout.prefix(self.namespace, uid)

@@ -10,13 +10,19 @@ A client starts `python -m towline_operator.local UID` with the run's lock as an
 the Dispatch, puts its uploads in the store, and sends the engine one line: {"workers": N, "slots": N}. The
 engine runs its child Dispatches too, and exits when the run has ended. It follows what clients write
 with `patch` and `apply`, and cancels the run when its standard input closes.
+
+An engine may serve one run after another. It then has an id of its own, and runs/UID is a link to its
+directory. Its first line also has "uid" and "ready", a pipe to which it writes a byte when it can take the
+next run, whose UID it then reads.
 """
 
 import fcntl
 import json
 import os
+import shutil
 import sqlite3
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -84,6 +90,16 @@ class Home:
 
     def run_directory(self, uid: str) -> Path:
         return self.path / "runs" / uid
+
+    def engine_directory(self, uid: str) -> Path:
+        """The directory of the engine that a run has. Its name is the engine's id."""
+        return self.run_directory(uid).resolve()
+
+    def remove_run_directory(self, uid: str) -> None:
+        """Call once the run's engine has exited."""
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self.engine_directory(uid))
+        self.run_directory(uid).unlink(missing_ok=True)
 
     def lock_run(self, uid: str) -> IO[bytes]:
         """Take the run's lock. The run counts as alive while any process has the returned file open."""

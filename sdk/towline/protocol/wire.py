@@ -38,6 +38,8 @@ CACHE_BYTES_VARIABLE = "TOWLINE_CACHE_BYTES"
 DISK_BYTES_VARIABLE = "TOWLINE_DISK_BYTES"  # its limit of ephemeral storage, as admitted; 0 if unknown
 SECRETS_VARIABLE = "TOWLINE_SECRETS"  # a directory of NAME/KEY files; unset, `$secret` reads the variable KEY
 PARENT_VARIABLE = "TOWLINE_WATCH_STDIN"  # if set, the worker stops its tasks and exits when stdin closes
+# If set, it serves one local run after another. A byte on stdin ends the processes that the last has used.
+REUSED_VARIABLE = "TOWLINE_REUSED"
 
 UNDELIVERABLE = "Undeliverable"  # a `Failure.reason`
 

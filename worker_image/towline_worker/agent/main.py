@@ -90,7 +90,7 @@ def _assemble(
         session=session,
         outside_session=bucket_session,
         link=link,
-        processes=ProcessManager(children, settings.slots, directory / "work"),
+        processes=ProcessManager(children, settings.slots, directory / "work", keep_spare=settings.is_reused),
         cache=cache,
         sources=Sources(directory / "downloads", cache, bucket_session),
         bundles=Bundles(directory / "code", cache),
@@ -106,7 +106,7 @@ async def _run(components: Components) -> int:
     loop.add_signal_handler(signal.SIGTERM, agent.drain)
     loop.add_signal_handler(signal.SIGINT, agent.abandon)
     if components.settings.watch_stdin:
-        _when_stdin_closes(agent.abandon)
+        _watch_stdin(components.processes.retire_idle, agent.abandon)
     else:  # a local worker shares its cgroup with other programs
         components.memory_guard = asyncio.create_task(guard_memory(components.cgroup, components.processes))
     gc.freeze()
@@ -136,15 +136,17 @@ async def _run(components: Components) -> int:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-def _when_stdin_closes(callback: Callable[[], None]) -> None:
+def _watch_stdin(on_data: Callable[[], None], on_close: Callable[[], None]) -> None:
     loop = asyncio.get_running_loop()
 
     def read() -> None:
-        if not os.read(0, 4096):
+        if os.read(0, 4096):
+            on_data()
+        else:
             loop.remove_reader(0)
-            callback()
+            on_close()
 
     try:
         loop.add_reader(0, read)
     except OSError:  # stdin is a file or /dev/null, which counts as closed
-        callback()
+        on_close()

@@ -17,7 +17,8 @@ _MOST_PER_SLOT = 8
 
 
 class ProcessManager:
-    def __init__(self, children: Children, slots: int, work: Path) -> None:
+    def __init__(self, children: Children, slots: int, work: Path, *, keep_spare: bool = False) -> None:
+        self._keep_spare = keep_spare  # an unused process, even while no slot needs one
         self._work = work
         self._children = children
         self._slots = slots
@@ -98,6 +99,10 @@ class ProcessManager:
         self._forget(process)
         self._prestart()
 
+    def retire_idle(self) -> None:
+        for process in list(self._idle):
+            self.retire(process)
+
     def detach(self, process: Process) -> None:
         """Stop giving tasks to a process, but leave it running for the sake of its background processes."""
         process.client = None
@@ -145,7 +150,8 @@ class ProcessManager:
             self.retire(self._idle[0])
 
     def _prestart(self, *, spare: bool = False) -> None:
-        wanted = max(self._slots - len(self._busy) - len(self._idle), int(spare))
+        has_worked = self._keep_spare and bool(self._busy)
+        wanted = max(self._slots - len(self._busy) - len(self._idle), int(spare or has_worked))
         try:
             while len(self._unused) < wanted and not self._closed:
                 self._unused.append(Process(self._children, self._exited))
