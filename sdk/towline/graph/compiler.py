@@ -95,11 +95,13 @@ def _task(raw: Any, defaults: dict[str, Any], at: Location) -> Task:
     name = raw.get("name", at[-1]) if isinstance(raw, dict) else at[-1]
     if "inputs" in defaults and isinstance(raw, dict) and raw.keys() & {"sleep", "approval"}:
         defaults = defaults | {"inputs": {}}  # it has no working directory
-    return validate(Task, _merge(defaults, raw), at, f"task {name!r}")
+    return validate(Task, _merge(defaults, raw) if defaults else raw, at, f"task {name!r}")
 
 
 def _merge(default: Any, given: Any) -> Any:
-    if not all(isinstance(each, dict) and not references.key_of(each) for each in (default, given)):
+    if not (isinstance(default, dict) and isinstance(given, dict)):
+        return given
+    if references.key_of(default) or references.key_of(given):
         return given
     if given.get("use", default.get("use")) != default.get("use"):
         return given  # one executor's options mean nothing to another

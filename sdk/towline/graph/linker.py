@@ -115,6 +115,8 @@ class Linker:
 
     def references(self, field: str, tree: Any, *allowed: str) -> list[Reference]:
         """Check the references in a field, and return those to other tasks."""
+        if not tree:
+            return []
         try:
             found = list(references.find(tree))
         except BadReference as error:

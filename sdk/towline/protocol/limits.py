@@ -56,7 +56,9 @@ def is_too_deep(tree: object) -> bool:
     """Whether a spec is nested further than its values may be, so that walking it could exhaust the stack."""
     level = [tree]
     for _ in range(NESTING + 8):  # the fields above a value
-        nested = (each for each in level if isinstance(each, dict | list))
+        nested = [
+            each for each in level if isinstance(each, (dict, list))
+        ]  # a union would be built each time
         level = [child for each in nested for child in (each.values() if isinstance(each, dict) else each)]
         if not level:
             return False
