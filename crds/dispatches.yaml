@@ -435,7 +435,10 @@ spec:
                       type: string
                     forEach:
                       description: 'A list, a reference to one, `{range: N}`, `{$each: task}`, `zip`, `product`,
-                        or `{open: true}`.'
+                        or `{open: true}`.
+
+
+                        The result is the list of the results.'
                       x-kubernetes-preserve-unknown-fields: true
                     toleratedFailures:
                       description: How many items may fail, or what share of them, such as "5%". They yield null.

@@ -59,7 +59,7 @@ jobs:
         with: {cluster_name: kind, config: tests/e2e/kind.yaml}
       - name: Build and load the images
         run: |
-          packages=$(grep -iE '^(numpy|pandas|scikit-learn)==' constraints.txt | xargs)
+          packages=$(grep -iE '^(dask|joblib|numpy|pandas|pyarrow|scikit-learn)==' constraints.txt | xargs)
           docker build --tag "$OPERATOR_IMAGE" .
           docker build --tag "$WORKER_IMAGE" --file worker_image/Dockerfile --build-arg PACKAGES="$packages" .
           docker build --tag "$BUSYBOX_IMAGE" --file tests/e2e/images/busybox.Dockerfile .

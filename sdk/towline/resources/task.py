@@ -248,7 +248,10 @@ class TaskDefinition(TaskOptions, Invocation):
     run_if: Literal["succeeded", "failed", "always"] = "succeeded"
     """How its parents must have ended. With `failed` or `always` and no parents, it follows all tasks."""
     for_each: Any = None
-    """A list, a reference to one, `{range: N}`, `{$each: task}`, `zip`, `product`, or `{open: true}`."""
+    """A list, a reference to one, `{range: N}`, `{$each: task}`, `zip`, `product`, or `{open: true}`.
+
+    The result is the list of the results.
+    """
     tolerated_failures: CountOrPercent = 0
     """How many items may fail, or what share of them, such as "5%". They yield null."""
     local_files: dict[str, str] | None = None
