@@ -9,7 +9,7 @@ PARALLEL ?= --numprocesses auto --maxprocesses 8 --dist loadfile
 # Tests and benchmarks start hundreds of processes, which should not each compile the source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-fast lint format crds constraints e2e simulate test-install test-azure test-covalent test-phoenix dist cluster-up cluster-test cluster-down bench-local bench-cluster
+.PHONY: help demo test test-fast lint format crds constraints e2e simulate test-install test-azure test-covalent test-oidc test-phoenix dist cluster-up cluster-test cluster-down bench-local bench-cluster
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' Makefile
@@ -62,6 +62,9 @@ test-azure: $(DEV) ## Run the store against Azurite (needs npm)
 
 test-covalent: $(DEV) ## Run real Covalent plugins, in an environment of their own
 	tests/covalent/run
+
+test-oidc: $(DEV) ## Sign in to the shared page through oauth2-proxy, on the test cluster
+	tests/oidc/run $(ARGS)
 
 test-phoenix: $(DEV) ## Send traces to a real backend, in an environment and a network of its own
 	tests/phoenix/run

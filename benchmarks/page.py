@@ -1,4 +1,7 @@
-"""Measures how quickly large runs are reported, and drawn in Chromium. Each is really run, once."""
+"""Measures how quickly large runs are reported and drawn in Chromium, and how quickly many runs are listed.
+
+Each large run is really run, once. `5000-runs-shared` needs a cluster: put `tests/e2e/on-cluster` in front.
+"""
 
 import functools
 import json
@@ -8,10 +11,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from benchmarks import rounds, wfformat
+from benchmarks import many_runs, rounds, wfformat
 from playwright.sync_api import Browser, sync_playwright
 
 TOWLINE = [sys.executable, "-m", "towline"]
@@ -86,10 +90,18 @@ def measure(workload: str, browser: Browser) -> rounds.Figures:
 
 def main() -> None:
     workloads = {name: functools.partial(measure, name) for name in MANIFESTS}
-    chosen = rounds.choose(__doc__, workloads, default=list(workloads))
+    stack = ExitStack()
+    local, shared = (
+        functools.cache(functools.partial(stack.enter_context, each()))
+        for each in (many_runs.local, many_runs.shared)
+    )
+    workloads["5000-runs"] = functools.partial(many_runs.measure, local)
+    default = list(workloads)
+    workloads["5000-runs-shared"] = functools.partial(many_runs.measure, shared)
+    chosen = rounds.choose(__doc__, workloads, default)
     if not (chromium := shutil.which("chromium")):
         raise SystemExit("chromium is not on the PATH")
-    with tempfile.TemporaryDirectory(prefix="towline-") as home, sync_playwright() as playwright:
+    with tempfile.TemporaryDirectory(prefix="towline-") as home, sync_playwright() as playwright, stack:
         os.environ["TOWLINE_HOME"] = home
         rounds.measure(playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"]), *chosen)
 
