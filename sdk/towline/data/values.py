@@ -46,6 +46,9 @@ class Prefetcher(abc.ABC):
     @abc.abstractmethod
     def expect(self, digests: list[str]) -> None: ...
 
+    def unpickle(self, digest: str) -> Any:
+        return buffers.load(self(digest), mapped=self.maps)
+
     def stage(self, body: dict[str, Any]) -> Path:
         """The path of a value in the format "input". A task's process also puts the file there."""
         return Path(body["path"])
@@ -339,16 +342,13 @@ def _build(tree: Any, fetch: Fetch) -> Any:
         return _parse(fetch(body["digest"]).read_text("utf-8"), fetch)
     if body.get("format") == encoded.INPUT:
         return fetch.stage(body) if isinstance(fetch, Prefetcher) else Path(body["path"])
-    return _unpickle(body, fetch, mapped=_maps(fetch))
-
-
-def _maps(fetch: Fetch) -> bool:
-    return isinstance(fetch, Prefetcher) and fetch.maps
+    return _unpickle(body, fetch)
 
 
 def _is_quick_to_map(body: dict[str, Any], fetch: Fetch) -> bool:
     """Whether a pickle is so largely buffers that mapping it anew costs less than copying a part of it."""
-    if not (_maps(fetch) and body.get("format") == "pickle" and body["size"] > limits.MAPPED_BYTES):
+    maps = isinstance(fetch, Prefetcher) and fetch.maps
+    if not (maps and body.get("format") == "pickle" and body["size"] > limits.MAPPED_BYTES):
         return False
     return buffers.copied_bytes(fetch(body["digest"])) < int(body["size"]) // 64
 
@@ -358,7 +358,7 @@ def _decode_part(tree: Any, path: references.Path, fetch: Fetch, once: bool) -> 
         while marker := encoded.marker_of(tree):
             body = tree[marker]
             if once and marker == encoded.STORED and _is_quick_to_map(body, fetch):
-                return _descend(_unpickle(body, fetch, mapped=True), path, position, len(path))
+                return _descend(_unpickle(body, fetch), path, position, len(path))
             tree = body if marker == encoded.LITERAL else _load_cached(body, fetch)
             if marker == encoded.LITERAL or body.get("format") != "json":
                 return _copy(_descend(tree, path, position, len(path)))
@@ -385,10 +385,11 @@ def _load_cached(body: dict[str, Any], fetch: Fetch) -> Any:
     key = f"{body['format']}:{body['digest']}"
     if body["format"] == "json":
         return _value_cache.get(key, body["size"], lambda: json.loads(fetch(body["digest"]).read_bytes()))
-    return _value_cache.get(key, body["size"], lambda: _unpickle(body, fetch))
+    # It outlasts the attempt, so it is loaded through a plain `Fetch`, which does not map.
+    return _value_cache.get(key, body["size"], lambda: _unpickle(body, lambda digest: fetch(digest)))
 
 
-def _unpickle(body: dict[str, Any], fetch: Fetch, *, mapped: bool = False) -> Any:
+def _unpickle(body: dict[str, Any], fetch: Fetch) -> Any:
     if (kind := body.get("format", "pickle")) != "pickle":
         raise VersionMismatch(
             f"this Towline reads no value in the format {kind!r}; if a later one wrote it, upgrade"
@@ -403,7 +404,9 @@ def _unpickle(body: dict[str, Any], fetch: Fetch, *, mapped: bool = False) -> An
     try:
         if "data" in body:
             return pickling.loads(base64.b64decode(body["data"]))
-        return buffers.load(fetch(body["digest"]), mapped=mapped)
+        if isinstance(fetch, Prefetcher):
+            return fetch.unpickle(body["digest"])
+        return buffers.load(fetch(body["digest"]), mapped=False)
     except ModuleNotFoundError as error:
         raise MissingModule(
             f"this value needs the module {error.name!r}, which is not installed where it is being loaded; "

@@ -29,6 +29,10 @@ SOURCE = """
             time.sleep(0.01)
         return int(array.sum())
 
+    def was_seen(data, seen=[]):
+        seen.append(data)
+        return len(seen) == 2 and seen.pop() is seen.pop()
+
     def peak():
         tracemalloc.start()
         return tracemalloc.get_traced_memory()[1]
@@ -70,6 +74,21 @@ async def test_a_local_value_is_one_file_that_no_process_reads_or_copies(local, 
         assert await local.run("change", {"$value": text}) == 2 * 32 * MIB
     assert await local.run("peak") < MIB and bytes_read(local) - before < MIB
     assert (tmp_path / "store/objects" / digest_in(text)).stat().st_nlink == 2
+
+
+async def test_bytes_are_shared_by_the_tasks_that_follow_them_and_then_let_go(local):
+    def resident():
+        return max(each.memory_info().rss for each in psutil.Process(local.agent.pid).children())
+
+    traced = "__import__('tracemalloc').get_traced_memory()[0]"
+    await local.run("peak")
+    text = (await local.outcome(await local.assign("os:urandom", 64 * MIB))).result
+    sent = [await local.assign("was_seen", {"$value": text}, node=node) for node in (1, 2)]
+    assert [await local.result(each) for each in sent] == [False, True]
+    assert await local.run("builtins:eval", traced) < MIB
+    before = resident()
+    await local.run("builtins:len", {"$value": text})
+    await until(lambda: resident() < before + 16 * MIB)
 
 
 async def test_a_link_from_the_local_store_is_not_hashed_again(operator, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import socket
 import threading
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 
 from towline import context
 from towline.data import values
-from towline_worker.runner import files
+from towline_worker.runner import files, last_bytes
 from towline_worker.runner.protocol import Answer, Done, Order, Report
 
 _PREFETCHES = 100_000
@@ -34,12 +35,21 @@ class Channel:
 
     def next_order(self) -> Order | None:
         """The next order, or None once the agent has closed the socket."""
+        if last_bytes.kept and not self._has_data(last_bytes.IDLE_SECONDS):
+            last_bytes.kept.clear()
         while line := self._lines.readline():
             order: Order = json.loads(line)
             if "question" not in order:
                 self.working = True
+                if last_bytes.kept:
+                    last_bytes.drop_unless_needed(order, line)
                 return order
         return None
+
+    def _has_data(self, seconds: float) -> bool:
+        poll = select.poll()
+        poll.register(self._socket, select.POLLIN)
+        return bool(poll.poll(1000 * seconds))
 
     def finish(self, done: Done) -> None:
         with self._lock:
@@ -87,6 +97,11 @@ class Objects(values.Prefetcher):
 
     def __call__(self, digest: str) -> Path:
         return self._channel.fetch(digest)
+
+    def unpickle(self, digest: str) -> Any:
+        value = last_bytes.kept.get(digest) or super().unpickle(digest)
+        last_bytes.keep(digest, value)
+        return value
 
     def expect(self, digests: list[str]) -> None:
         self._channel.prefetch(digests[:_PREFETCHES])

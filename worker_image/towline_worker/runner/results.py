@@ -9,6 +9,7 @@ from typing import Any
 
 from towline.data import encoded, values
 from towline.protocol import names, references
+from towline_worker.runner import last_bytes
 from towline_worker.runner.protocol import Done, WireDict
 from towline_worker.runner.redaction import Redactor
 
@@ -28,6 +29,8 @@ def encode(result: Any, paths: list[list[Any]], task: WireDict, directory: str) 
     split = [] in splits
     whole = values.encode(result, outbox, split=split, picks=task.get("picks", ()), by_item=split and by_item)
     done: Done = {"result": whole.text}
+    for digest in whole.objects:  # `bytes` have one
+        last_bytes.keep(digest, result)
     for path in paths:
         try:
             value = references.pick(result, tuple(path))
