@@ -181,7 +181,7 @@ def test_an_item_that_can_see_its_index_is_reused_only_at_that_index(flow):
     )
     flow.go("run", file)
     assert flow.go("run", file, "-p", "items=[6,8,7]")[0] == [[[6, 0], [8, 1], [7, 2]]] * 4
-    assert "Items:     4 reused" in flow.towline("get", "--local", "@latest").stdout
+    assert "items (4 reused)" in flow.towline("get", "--local", "@latest").stdout
 
 
 def test_a_task_that_takes_a_path_runs_again_when_its_files_change(flow, tmp_path):

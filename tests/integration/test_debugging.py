@@ -52,6 +52,56 @@ def test_a_failure_shows_the_items_argument_and_how_to_debug_it(quotes):
         quotes.handle("first").result()
 
 
+def test_a_failed_run_counts_the_tasks_that_succeeded(quotes):
+    tasks = quotes.handle("first").status().tasks
+    count = f"{tasks.succeeded}/{tasks.total}"
+    assert quotes.cli("list", "--name", "first").splitlines()[1].split()[2] == count
+    for verb in ("get", "report"):
+        assert f"{count} tasks (1 failed" in quotes.cli(verb, "first")
+
+
+def test_every_failed_item_can_be_listed_and_followed_into_a_child_run(tmp_path):
+    shell = Session(tmp_path)
+    flow = """
+    import towline
+
+    @towline.task(retries={"on_error": 1, "backoff": "1ms"})
+    def check(name):
+        raise ValueError(f"bad {name}")
+
+    @towline.workflow
+    def inner(count):
+        return check.map([f"é{at}" for at in range(count)])
+
+    @towline.task
+    def parent(count):
+        return inner(count)
+
+    @towline.workflow
+    def outer():
+        return parent.map([34])
+    """
+    shell.write("flow.py", flow)
+    printed = shell.towline("run", "flow.py:outer", "--name", "top", "--workers", "1", status=1).stderr
+    (child,) = (each.name for each in shell.handle("top").children())
+    assert f"towline debug --local {child} 'check[" in printed
+    assert f"for that, debug '{child}/check[" in shell.towline("debug", "--local", "top", "parent").stderr
+
+    assert f"towline get --local {child} --all" in shell.cli("get", child)
+    assert all(f"item {at} ('é{at}'): ValueError" in shell.cli("get", child, "--all") for at in (0, 33))
+    (task,) = json.loads(shell.cli("get", child, "--all", "-o", "json"))["tasks"]
+    assert [each["index"] for each in task["failedItems"]] == list(range(34))
+    assert shell.cli("report", "top", "--all").count(f"✘ {child}/check[") >= 34
+    assert len(json.loads(shell.cli("report", child, "--all", "-o", "json"))["failures"]) == 34
+
+    shown = shell.cli("explain", "top", f"{child}/check[33]")
+    assert shown.startswith("check[33]: Failed, attempt 2") and 'raise ValueError(f"bad' in shown
+    with pytest.raises(towline.RunFailed, match="Failed on 'é33'"):
+        shell.cli("result", "top", f"{child}/check[33]")
+    with pytest.raises(TowlineError, match="takes only a whole task"):
+        shell.cli("cancel", child, "check[33]")
+
+
 def test_an_item_has_an_address(quotes):
     assert quotes.cli("logs", "first", "price[37]", "-f") == "pricing S37\n"
     assert quotes.cli("result", "first", "price[38]") == "100\n"
@@ -59,7 +109,7 @@ def test_an_item_has_an_address(quotes):
     assert (run.task_result("price[39]"), run.logs("price[3]")) == (50, "pricing S3\n")
 
 
-@pytest.mark.parametrize("verb", ["logs", "result", "debug"])
+@pytest.mark.parametrize("verb", ["logs", "result", "explain", "debug"])
 @pytest.mark.parametrize(
     ("address", "message"),
     [
@@ -173,7 +223,7 @@ def test_stack_shows_where_tasks_hang_and_leaves_them_running(tmp_path):
         (native,) = json.loads(shell.cli("stack", "hangs", "native", "-o", "json"))
         assert [frame["function"] for frame in native["threads"][0]["frames"]] == ["native"]
         assert shell.cli("stack", "hangs", "price[1]").count("running for") == 1
-        for arguments in (["get", "hangs"], ["explain", "hangs", "price"]):
+        for arguments in (["get", "hangs"], ["explain", "hangs", "price"], ["explain", "hangs", "price[1]"]):
             assert "item 1 ('STUCK'): running for" in shell.cli(*arguments)
         for address, message in {"price[0]": "has ended .Succeeded", "later": "not running"}.items():
             with pytest.raises(TowlineError, match=message):

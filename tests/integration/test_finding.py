@@ -132,9 +132,34 @@ def test_cancel_changes_only_the_unfinished_runs_that_match(home):
     assert [edit[1:] for edit in home.edits(0)] == [(going, None, {"cancel": True})]
 
 
+def test_a_selector_deletes_an_unfinished_run_only_if_it_names_the_phase(home):
+    add_run(home, "going", "Running", days=40)
+    with home.lock_run(home.dispatches(name="going")[0]["metadata"]["uid"]):
+        done = CliRunner().invoke(app, ["delete", "--older-than", "7d", "--dry-run"])
+        assert done.stdout == "etl-bcdfg would be deleted\n" and "going is kept" in done.stderr
+        assert cli("delete", "--older-than", "7d") == "etl-bcdfg deleted\n"
+        assert cli("delete", "--phase", "Running", "--dry-run") == "going would be deleted\n"
+
+
+def test_the_name_of_one_run_does_not_delete_the_other_runs_of_its_workflow(home):
+    add_run(home, "etl")
+    with pytest.raises(TowlineError, match="name of one run"):
+        cli("delete", "--name", "etl")
+    assert cli("delete", "--name", "etl,etl-*", "--dry-run").count("would be deleted") == 3
+    assert cli("delete", "--name", "etl-?????") == "etl-bcdfg deleted\netl-hjklm deleted\n"
+
+
+def test_columns_line_up_after_wide_characters(home):
+    add_run(home, "wide", parameters={"city": "東京"})
+    home.write_status(home.dispatches(name="wide")[0]["metadata"]["uid"], {"phase": "Failed", "message": "M"})
+    heading, row = cli("list", "--name", "wide", "--show-parameters").splitlines()
+    assert heading.index("MESSAGE") == row.index("M") + 2
+
+
 def test_list_runs_gives_handles(home):
     (run,) = towline.list_runs(local=True, labels={"team": "risk"}, older_than=datetime.timedelta(days=7))
     assert (run.name, run.labels["env"], run.status().phase) == ("etl-bcdfg", "prod", "Failed")
+    assert len(towline.list_runs(local=True, newer_than=datetime.date.today() - datetime.timedelta(5))) == 3
     with pytest.raises(TowlineError, match="is empty"):
         towline.list_runs(local=True, labels={})
 

@@ -99,8 +99,15 @@ def _deployed(argument: str) -> tuple[str, str] | None:
 
 
 def delete_matching(backend: Backend, selector: Selector, dry_run: bool) -> None:
-    if not (runs := [Run[Any](backend, each) for each in select_to_change(backend, selector)]):
+    """A clean-up must not stop work by accident, so an unfinished run goes only if its phase is named."""
+    if not (found := select_to_change(backend, selector)):
         say(f"no run matches in the namespace {backend.namespace!r}")
+    runs = []
+    for each in found:
+        if (phase := each.status.phase).terminal or selector.phases:
+            runs.append(Run[Any](backend, each))
+        else:
+            say(f"{each.name} is kept, because it is still {phase}; to delete it, add --phase {phase}")
     _delete(runs, dry_run)
 
 

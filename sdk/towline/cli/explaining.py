@@ -6,32 +6,40 @@ from typing import Any
 
 from towline.cli.options import Format
 from towline.cli.terminal import elapsed, print_data, used
+from towline.cli.tree import item_counts
+from towline.client import addresses
+from towline.client.addresses import Address
 from towline.client.failures import item_of
 from towline.client.recorded_inputs import RecordedInputs
 from towline.client.run import Run
 from towline.errors import NotFound, Unreachable
 from towline.graph import ALL_TASKS
-from towline.resources.node import NodeStatus
+from towline.resources.node import NodeStatus, StoryEntry
 from towline.text import one_line, printable, say
 
 _NAMED_PARENTS = 10
 
 
-def explain(run: Run[Any], task: str, output: Format | None) -> None:
+def explain(run: Run[Any], given: str, output: Format | None) -> None:
+    address = addresses.resolve(run, given)
+    task = address.task
     status, waiting_for = _status_and_blockers(run, task)
+    if address.index is not None:
+        status, waiting_for = _of_item(run, address, status, waiting_for)
     with run.fetching() as fetch:
         inputs = RecordedInputs(run, fetch)
         inputs.complete(status.error)
         waiting_for = [with_item_value(inputs, task, each) for each in waiting_for]
     if output:
-        print_data({"task": task, "waitingFor": waiting_for, "status": status.to_json()}, output)
+        item_index = {} if address.index is None else {"index": address.index}
+        print_data(
+            {"task": task, **item_index, "waitingFor": waiting_for, "status": status.to_json()}, output
+        )
         return
     items = status.items
     facts = [
-        f"{task}: {status.phase}",
-        f"{items.succeeded}/{items.total} items"
-        if items
-        else f"attempt {status.attempt}" * (status.attempt > 1),
+        f"{address}: {status.phase}",
+        item_counts(items) if items else f"attempt {status.attempt}" * (status.attempt > 1),
         f"on {status.worker}" + (f" ({status.host})" if status.host else "") if status.worker else "",
         f"reused from {status.reused_from}" if status.reused_from else "",
         f"child {status.child.name}" if status.child else "",
@@ -54,6 +62,27 @@ def explain(run: Run[Any], task: str, output: Format | None) -> None:
         _section("Error", [f"{error.reason}{item}: {error.message}"])
         if error.traceback:
             print(f"\n{printable(error.traceback.rstrip())}")
+
+
+def _of_item(
+    run: Run[Any], address: Address, whole: NodeStatus, reasons: list[str]
+) -> tuple[NodeStatus, list[str]]:
+    """An item's status and what it waits for, given those of its task."""
+    address.check_index(whole)
+    own = [each for each in reasons if each.startswith(f"item {address.index}: ")]
+    # The scheduler's status may name records that are not in the store yet.
+    record = address.record_in(run, run.task(address.task).status)
+    if record and (record.phase.terminal or not whole.phase.terminal):
+        status = NodeStatus(**dict(record))
+    else:
+        message = f"the item has no outcome on record, so this is the phase of {address.task!r}"
+        status = NodeStatus(phase=whole.phase, message=message)
+    status.steals = [status.steal] if status.steal else None
+    status.story = [
+        StoryEntry(at=past.finished_at, event=past.reason, detail=past.message)
+        for past in status.history or ()
+    ] or None
+    return status, [] if status.phase.terminal else own or reasons
 
 
 def with_item_value(inputs: RecordedInputs, task: str, reason: str) -> str:

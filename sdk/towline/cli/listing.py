@@ -2,27 +2,29 @@
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from rich.text import Text
 
-from towline.cli import tree
+from towline.cli import results, tree
 from towline.cli.explaining import with_item_value
 from towline.cli.options import Format
 from towline.cli.progress import counts
 from towline.cli.run_list import age
 from towline.cli.terminal import MARKS, elapsed, plain_console, print_data
-from towline.client import child_runs, labels, previews
+from towline.client import child_runs, item_records, labels, previews
 from towline.client.backend import Json, Snapshot
-from towline.client.failures import describe_failure
+from towline.client.failures import describe_failure, item_of
 from towline.client.recorded_inputs import RecordedInputs
 from towline.client.run import Run
 from towline.client.tasks import TaskState
 from towline.errors import NotFound, TowlineError
 from towline.protocol import names
-from towline.resources.node import NodePhase, NodeStatus
-from towline.text import byte_size, one_line, printable
+from towline.resources.node import Error, NodePhase, NodeStatus
+from towline.text import byte_size, one_line, printable, say
 
 _SHOWN_TASKS = 200
 _EXPLAINED_TASKS = 8
@@ -39,17 +41,22 @@ def get(run: Run[Any], every: bool, output: Format | None) -> None:
     parameters = run.parameters()
     size, waiting = _ask_operator(run, tasks)
     shown = tasks if every or output else _most_important(tasks)
+    with_failed_items = [each for each in tasks if each.status.items and each.status.items.failed]
     with run.fetching() as fetch:
         inputs = RecordedInputs(run, fetch)
         for error in (run.snapshot.status.error, *(each.status.error for each in shown)):
             inputs.complete(error)
         waiting = {task: [with_item_value(inputs, task, each) for each in waiting[task]] for task in waiting}
+        failed = {each.name: _failed_items(inputs, each, fetch) for each in with_failed_items if every}
     if output:
         states: list[Json] = [
             {"name": t.name, "parents": list(t.parents), "status": t.status.to_json()} for t in tasks
         ]
         for state in (each for each in states if each["name"] in waiting):
             state["waitingFor"] = waiting[state["name"]]
+        for state in (each for each in states if each["name"] in failed):
+            fields = {"index", "item", "reason", "message"}
+            state["failedItems"] = [each.model_dump(include=fields) for each in failed[state["name"]]]
         shown_too = {"parameters": parameters, "storedBytes": size, "tasks": states}
         shown_too["children"] = [each.to_json() for each in descendants]
         print_data(run.snapshot.to_json() | shown_too, output)
@@ -68,7 +75,6 @@ def get(run: Run[Any], every: bool, output: Format | None) -> None:
         "Template": template,
         "Phase": status.phase,
         "Progress": counts(status),
-        "Items": f"{status.items.reused} reused" if status.items and status.items.reused else None,
         "Created": f"{age(run.snapshot)} ago",
         "Duration": elapsed(status.started_at, status.finished_at, status.phase.terminal),
         "Stored": byte_size(size) if size else None,
@@ -87,6 +93,12 @@ def get(run: Run[Any], every: bool, output: Format | None) -> None:
         console.print(Text("\n").join([Text(), *tree.lines(shown)]))
     if len(shown) < len(tasks):
         console.print(f"and {len(tasks) - len(shown):,} more tasks, which --all shows")
+    if with_failed_items and not every:
+        console.print(f"\nto list the items that failed: {results.command(run, 'get', '--all')}")
+    for task, errors in failed.items():
+        console.print(f"\nFailed items of {one_line(task)}:", style="bold")
+        for error in errors:  # there may be a million, and `print` is far quicker than the console
+            print(one_line(f"  {item_of(error)}: " + error.message.partition("\n")[0]))
     for task, reasons in waiting.items():
         console.print(f"\n{one_line(task)} waits for:", style="bold")
         console.print("\n".join(f"  {one_line(each)}" for each in reasons))
@@ -99,6 +111,18 @@ def get(run: Run[Any], every: bool, output: Format | None) -> None:
             console.print(f"and {len(rows) - _SHOWN_TASKS:,} more, which --all shows")
     if status.error and status.error.traceback:
         console.print(Text(f"\n{printable(status.error.traceback.rstrip())}"))
+
+
+def _failed_items(inputs: RecordedInputs, task: TaskState, fetch: Callable[[str], Path]) -> list[Error]:
+    found = []
+    try:
+        for index, record in item_records.records(task.status, fetch, item_records.warn):
+            if record.phase is NodePhase.FAILED and record.error:
+                found.append(record.error.model_copy(update={"task": task.name, "index": index}))
+                inputs.complete(found[-1])
+    except TowlineError as error:
+        say(one_line(f"the failed items of {task.name!r} cannot all be read: {error}"))
+    return sorted(found, key=lambda each: each.index or 0)
 
 
 def _ask_operator(run: Run[Any], tasks: list[TaskState]) -> tuple[int | None, dict[str, list[str]]]:

@@ -2,7 +2,7 @@
 
 import os
 from enum import IntEnum, StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
 
 import typer
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 LOCAL_VARIABLE = "TOWLINE_LOCAL"
+_Task = TypeVar("_Task", bound=str | None)
 
 
 class Exit(IntEnum):
@@ -46,6 +47,22 @@ def find(name: str, local: bool, namespace: str | None, context: str | None) -> 
         if local or namespace or context:
             raise
         raise NotFound(f"{error}; for a run of `towline run`, add --local") from None
+
+
+def find_task(
+    name: str, task: _Task, local: bool, namespace: str | None, context: str | None
+) -> "tuple[Run[Any], _Task]":
+    """As `find`, but CHILD/TASK, which is how commands print a child run's task, leads to that run."""
+    from towline.client import child_runs
+    from towline.client.run import Run
+
+    run = find(name, local, namespace, context)
+    if task is not None and "/" in task and not run.find_vertex(task):
+        prefix, _, rest = task.partition("/")
+        for child in child_runs.descendants(run.backend, run.snapshot):
+            if child.name == prefix:
+                return Run(run.backend, child), cast(_Task, rest)
+    return run, task
 
 
 def is_from_environment(context: typer.Context, option: str) -> bool:

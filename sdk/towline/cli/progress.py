@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from towline.client.backend import NO_OPERATOR
 from towline.client.run import Run
-from towline.resources.dispatch import DispatchStatus
+from towline.resources.dispatch import DispatchStatus, ItemCounts, TaskCounts
 from towline.text import one_line, say
 
 _LINE_SECONDS = 2.0  # between lines that differ only in their counts
@@ -22,21 +22,20 @@ class Display(Protocol):
 
 
 def counts(status: DispatchStatus) -> str:
-    """A summary such as "3/10 tasks, 2 running"."""
-    tasks = status.tasks
-    parts = [f"{status.progress} tasks"] if status.progress else []
+    """What has succeeded, and what became of the rest: "3/10 tasks (2 running), 7/9 items (2 failed)"."""
+    tasks, parts = status.tasks, []
+    if tasks.total:
+        others = _others(tasks, "running", "reused", "failed", "skipped", "cancelled")
+        parts.append(f"{tasks.succeeded}/{tasks.total} tasks{others}")
     if (items := status.items) and items.total:
-        others = ", ".join(
-            f"{count} {word}" for word in ("failed", "skipped") if (count := getattr(items, word))
-        )
         succeeded = items.finished - items.failed - items.skipped
-        parts.append(f"{succeeded}/{items.total} items{f' ({others})' if others else ''}")
-    parts += [
-        f"{count} {word}"
-        for word in ("running", "reused", "failed", "skipped")
-        if (count := getattr(tasks, word))
-    ]
+        parts.append(f"{succeeded}/{items.total} items{_others(items, 'reused', 'failed', 'skipped')}")
     return ", ".join(parts)
+
+
+def _others(counted: TaskCounts | ItemCounts, *words: str) -> str:
+    found = ", ".join(f"{count} {word}" for word in words if (count := getattr(counted, word)))
+    return f" ({found})" if found else ""
 
 
 def blocked_reason(status: DispatchStatus, watched_since: float) -> str:

@@ -31,7 +31,7 @@ _ROWS = 8
 _WIDTH = 110
 
 
-def show(report: Report) -> None:
+def show(report: Report, every: bool) -> None:
     console = Console(highlight=False, markup=False, emoji=False)
     console.width = min(console.width, _WIDTH) if console.is_terminal else _WIDTH
     data, status = report.data, report.history.snapshot.status
@@ -49,7 +49,7 @@ def show(report: Report) -> None:
     if data["dispatch"]["message"] and (has_own_cause or not data["failures"]):
         console.print(one_line(data["dispatch"]["message"]))
     for heading, lines in (
-        ("What failed", _failures(data)),
+        ("What failed", _failures(data, report.failures if every else data["failures"][:_ROWS])),
         ("Where the time went", _time(data)),
         ("Critical path", _path(data)),
         ("Slots", _slots(data)),
@@ -78,14 +78,14 @@ def _bar(share: float, colour: str) -> Text:
     return Text.assemble(("█" * filled, colour), ("·" * (_BAR - filled), "dim"))
 
 
-def _failures(data: Json) -> Iterator[Text]:
-    for each in data["failures"][:_ROWS]:
+def _failures(data: Json, shown: list[Json]) -> Iterator[Text]:
+    for each in shown:
         message = limits.head(one_line(each["message"].partition("\n")[0]), 160)
         yield Text.assemble(
             ("✘ ", "red"), _name(each, data), " (tolerated)" * each["tolerated"], ": ", message
         )
-    if data["failureCount"] > _ROWS:
-        yield Text(f"and {data['failureCount'] - _ROWS:,} more")
+    if more := data["failureCount"] - len(shown):
+        yield Text(f"and {more:,} more, which --all shows")
 
 
 def _time(data: Json) -> Iterator[Text]:

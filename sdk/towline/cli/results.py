@@ -7,7 +7,7 @@ import re
 import shlex
 import sys
 from collections.abc import Mapping
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from typing import Any
 
 import typer
@@ -23,6 +23,7 @@ from towline.data import encoded
 from towline.errors import DamagedData, NotFound, RunFailed, TowlineError
 from towline.protocol import limits
 from towline.resources.dispatch import DispatchPhase
+from towline.resources.node import Error
 from towline.text import one_line, say
 
 _LONGEST_ARRAY = 100_000  # a larger one is shown by its repr
@@ -97,14 +98,21 @@ def _print_outcome(run: Run[Any], output: Format | None) -> None:
             say(one_line(unsent[1]))
         if status.error and status.error.task:
             say(f"to see every task: {command(run, 'get')}")
-            if status.error.reason == "Exception":
-                address = str(Address(status.error.task, status.error.index))
-                say(one_line(f"to run it again in the debugger: {command(run, 'debug', address)}"))
+            _suggest_debug(run, status.error)
     if status.tasks.succeeded or (status.items and status.items.finished):
         say(f"to go on from what has succeeded: {command(run, 'retry')}")
         if status.phase == DispatchPhase.FAILED:
             say(f"to do so with corrected code: {command(run, 'retry', 'FILE')}")
     raise typer.Exit(Exit.FAILED)
+
+
+def _suggest_debug(run: Run[Any], error: Error) -> None:
+    if error.task and error.reason == "ChildFailed":
+        with suppress(TowlineError):
+            run, error = run.failure_below(Address(error.task, error.index)) or (run, error)
+    if error.task and error.reason == "Exception":
+        address = str(Address(error.task, error.index))
+        say(one_line(f"to run it again in the debugger: {command(run, 'debug', address)}"))
 
 
 def _print_value(run: Run[Any], text: str, method: str, output: Format | None) -> None:

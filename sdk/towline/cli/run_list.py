@@ -7,7 +7,7 @@ from typing import Any
 from rich.text import Text
 
 from towline.cli.options import Format
-from towline.cli.terminal import MARKS, elapsed, plain_console, print_data, print_table
+from towline.cli.terminal import MARKS, elapsed, padded, plain_console, print_data, print_table
 from towline.client import previews, selecting, sizes
 from towline.client.backend import Backend, Json, Snapshot
 from towline.client.run_parameters import ParameterReader
@@ -54,7 +54,7 @@ def _row(run: Snapshot, extra: Json, with_labels: bool) -> dict[str, str]:
     row = {
         "NAME": run.name,
         "PHASE": status.phase.value,
-        "TASKS": status.progress or "-",
+        "TASKS": f"{status.tasks.succeeded}/{status.tasks.total}" if status.tasks.total else "-",
         "AGE": age(run),
         "DURATION": elapsed(status.started_at, status.finished_at, status.phase.terminal) or "-",
     }
@@ -75,9 +75,8 @@ def _assignments(values: dict[str, Any], separator: str, length: int) -> str:
 def _print(rows: list[tuple[str, ...]]) -> None:
     if not sys.stdout.isatty():
         return print_table(rows)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = Text()
-    for name, phase, *rest in (map(str.ljust, row, widths) for row in rows):
+    for name, phase, *rest in padded(rows):
         table.append(f"{name}  ").append(phase, MARKS.get(phase.rstrip(), ("", ""))[1])
         table.append(f"  {'  '.join(rest)}".rstrip() + "\n")
     plain_console().print(table, end="")

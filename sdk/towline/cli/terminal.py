@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 
 from towline.cli.options import Format
@@ -40,10 +41,15 @@ def used(usage: Usage) -> str:
     return f"CPU {duration(usage.cpu_seconds)}{memory}"
 
 
+def padded(rows: Sequence[tuple[str, ...]]) -> list[list[str]]:
+    """The cells, each as wide on a terminal as its column."""
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    return [list(map(set_cell_size, row, widths)) for row in rows]
+
+
 def print_table(rows: Sequence[tuple[str, ...]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    for row in padded(rows):
+        print("  ".join(row).rstrip())
 
 
 def print_data(data: Any, output: Format | None) -> None:

@@ -9,7 +9,7 @@ from towline.cli.terminal import MARKS, elapsed, used
 from towline.client.failures import item_of
 from towline.client.tasks import TaskState
 from towline.graph import ALL_TASKS
-from towline.resources.node import NodeStatus
+from towline.resources.node import Items, NodeStatus
 from towline.text import one_line
 
 _MAX_INDENT = 8  # levels of indentation
@@ -48,13 +48,15 @@ def _branches(tasks: list[TaskState]) -> Iterator[tuple[str, TaskState]]:
             stack.append((indent + fork, (indent + continuation)[: 2 * _MAX_INDENT], child))
 
 
+def item_counts(items: Items) -> str:
+    others = (
+        f"{count} {word}" for word in ("reused", "failed", "skipped") if (count := getattr(items, word))
+    )
+    return ", ".join([f"{items.succeeded}/{items.total} items", *others])
+
+
 def _details(status: NodeStatus) -> str:
-    parts = []
-    if items := status.items:
-        parts.append(f"{items.succeeded}/{items.total} items")
-        parts += [
-            f"{count} {word}" for word in ("reused", "failed", "skipped") if (count := getattr(items, word))
-        ]
+    parts = [item_counts(status.items)] if status.items else []
     if status.reused_from:
         parts.append(f"reused from {status.reused_from}")
     if status.child:

@@ -36,6 +36,11 @@ class Address:
             return next((record for index, record in records if index == self.index), None)
 
 
+def task_of(text: str) -> str | None:
+    """The task's name, if `text` has the form of an item's address."""
+    return match["task"] if (match := _ITEM.fullmatch(text)) else None
+
+
 def resolve(run: "Run[Any]", text: str, index: int | None = None) -> Address:
     """Raises `NotFound`. A task whose own name ends in brackets comes first."""
     if (match := _ITEM.fullmatch(text)) and not run.find_vertex(text):

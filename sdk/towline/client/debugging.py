@@ -48,6 +48,10 @@ def debug(run: Run[Any], task: str, index: int | None) -> int:
         say(one_line(f"running {address} of {run.name} on this machine"))
         for difference in _differences(inputs, vertex):
             say(one_line(f"note: {difference}"))
+        if below := run.failure_below(address):
+            child, cause = below
+            inner = f"{child.name}/{Address(cause.task or '', cause.index)}"
+            say(one_line(f"note: it failed in the workflow that it returned; for that, debug {inner!r}"))
         return _run(messages, fetch)
 
 
@@ -85,6 +89,8 @@ def _differences(inputs: RecordedInputs, vertex: Vertex) -> Iterator[str]:
         yield f"it is called directly, and not through its executor {task.executor.use!r}"
     if any(step.per != "process" for step in graph.spec.setup):
         yield "setup steps for a worker or a host are left out"
+    if task.timeout:
+        yield "its timeout does not apply; Ctrl-C opens pdb where it is"
     if task.gang:
         yield "the other members of its gang do not run"
     if vertex.urls:

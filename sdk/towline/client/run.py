@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
@@ -253,6 +253,19 @@ class Run(Generic[R]):
             found = item_records.records(status, fetch, item_records.warn)
             return {record.child.name for at, record in found if record.child and address.index in (None, at)}
 
+    def failure_below(self, address: addresses.Address) -> "tuple[Run[Any], Error] | None":
+        """If a task or an item returned a workflow that failed: the innermost run, and its error."""
+        record = address.record_in(self, self.task(address.task, refresh=False).status)
+        if not (record and record.child and record.phase is NodePhase.FAILED):
+            return None
+        try:
+            child = Run[Any](self.backend, self.backend.find(record.child.name))
+        except NotFound:
+            return None
+        if not ((error := child.snapshot.status.error) and error.task):
+            return None
+        return child.failure_below(addresses.Address(error.task, error.index)) or (child, error)
+
     def nodes(self) -> list[Json]:
         """The Nodes that are written, from the backend or from the archive."""
         if self.snapshot.status.archive is None:
@@ -303,6 +316,9 @@ class Run(Generic[R]):
         message += f"it is {record.phase}"
         if not record.phase.terminal:
             raise TowlineError(message)
+        if record.error and address.index is not None:
+            complete_errors(self, record.error)
+            message += f" on {record.error.item}" if record.error.item else ""
         raise RunFailed(f"{message}: {record.error.message}" if record.error else message, record.error)
 
     def item_results(self, task: str) -> dict[int, Any]:
@@ -354,7 +370,9 @@ class Run(Generic[R]):
             tasks.join(graph := self.compiled(), tasks.applied_definitions(self.nodes()))
         return graph
 
-    def _no_task(self, task: str, known: Iterable[str]) -> NotFound:
+    def _no_task(self, task: str, known: Collection[str]) -> NotFound:
+        if (whole := addresses.task_of(task)) in known:
+            return NotFound(f"{task!r} names an item, and this takes only a whole task, such as {whole!r}")
         child = next((each for each in self.children()[:_CHILDREN_SEARCHED] if each.find_vertex(task)), None)
         hint = f"; its child run {child.name} has one" if child else suggest(task, known)
         return NotFound(f"{self.name} has no task {task!r}{hint}")

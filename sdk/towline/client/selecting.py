@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from fnmatch import fnmatchcase
 from typing import Any, Self
 
@@ -21,7 +21,7 @@ from towline.resources.dispatch import DispatchPhase
 from towline.resources.fields import parse_duration, parse_time
 
 AnyOf = str | Iterable[str] | None
-Age = str | timedelta | datetime | None
+Age = str | timedelta | date | None
 
 
 @dataclass(frozen=True)
@@ -119,6 +119,8 @@ def _instant(age: Age) -> float | None:
         return time.time() - age.total_seconds()
     if isinstance(age, datetime):
         return age.timestamp()
+    if isinstance(age, date):
+        age = age.isoformat()
     with suppress(ValueError, TypeError, OverflowError):
         # A number with no unit is refused: it would be seconds, where days were probably meant.
         if age[-1:] in ("s", "m", "h", "d"):
@@ -134,7 +136,7 @@ def select(backend: Backend, selector: Selector, *, children: bool = False) -> l
 
 
 def select_to_change(backend: Backend, selector: Selector) -> list[Snapshot]:
-    """As `select`, for cancelling or deleting: it refuses a field that a slip has made true of every run."""
+    """As `select`, for cancelling or deleting: it refuses a field that a slip has made too wide."""
     if selector.is_empty:
         raise TowlineError("name a run, or choose runs with options such as --phase, -l or --older-than")
     for pattern in selector.names:
@@ -144,6 +146,12 @@ def select_to_change(backend: Backend, selector: Selector) -> list[Snapshot]:
         raise TowlineError("every run is older than a time in the future; for all, use --older-than 0s")
     runs = child_runs.root_runs(backend)
     chosen = list(filter(selector.matches, runs))
+    by_stem = {run.name_stem for run in chosen if not any(fnmatchcase(run.name, p) for p in selector.names)}
+    for name in set(selector.names) & by_stem & {run.name for run in chosen}:
+        raise TowlineError(
+            f"{name!r} is the name of one run, and of the workflow of others; "
+            f"for that run, give its name without --name, and for the others use --name '{name}-?????'"
+        )
     for each in (each for each in selector.labels if each.negated and chosen):
         if all(each.matches(run.labels) for run in runs):
             hint = suggest(each.key, {key for run in runs for key in run.labels} - {each.key})

@@ -140,6 +140,8 @@ def delete(
 ) -> None:
     """Stop runs, and remove them with their results and logs.
 
+    Selectors pass over unfinished runs, unless --phase names their phase.
+
     Also takes what `deploy` has stored: template/NAME, schedule/NAME or pool/NAME.
     """
     from towline.cli import controlling

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from towline.cli.options import Address, AnyAddress, Context, Local, Namespace, Output, RunName, find
+from towline.cli.options import Address, AnyAddress, Context, Local, Namespace, Output, RunName, find_task
 
 commands = typer.Typer()
 
@@ -21,7 +21,7 @@ def stack(
     """Print the Python stacks of running tasks."""
     from towline.cli import stack_traces
 
-    stack_traces.show(find(name, local, namespace, context), task, output)
+    stack_traces.show(*find_task(name, task, local, namespace, context), output)
 
 
 @commands.command()
@@ -43,4 +43,4 @@ def debug(
     """
     from towline.client import debugging
 
-    raise typer.Exit(debugging.debug(find(name, local, namespace, context), task, index))
+    raise typer.Exit(debugging.debug(*find_task(name, task, local, namespace, context), index))

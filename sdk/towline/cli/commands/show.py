@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from towline.cli.options import (
+    Address,
     AnyAddress,
     AnyTaskName,
     Context,
@@ -13,9 +14,9 @@ from towline.cli.options import (
     Namespace,
     Output,
     RunName,
-    TaskName,
     backend_of,
     find,
+    find_task,
 )
 from towline.cli.selectors import (
     LabelSelectors,
@@ -61,7 +62,9 @@ def list_runs(
 @commands.command()
 def get(
     name: RunName,
-    every: Annotated[bool, typer.Option("--all", "-a", help="Show every task of a large run.")] = False,
+    every: Annotated[
+        bool, typer.Option("--all", "-a", help="Show every task, and every failed item.")
+    ] = False,
     local: Local = False,
     namespace: Namespace = None,
     context: Context = None,
@@ -99,7 +102,7 @@ def logs(
     """Print the output of a run's tasks."""
     from towline.cli import following
 
-    following.logs(find(name, local, namespace, context), task, follow)
+    following.logs(*find_task(name, task, local, namespace, context), follow)
 
 
 @commands.command()
@@ -117,22 +120,22 @@ def result(
     """Print the result of a finished run, or of one task or item."""
     from towline.cli import results
 
-    results.show(find(name, local, namespace, context), task, partial, output)
+    results.show(*find_task(name, task, local, namespace, context), partial, output)
 
 
 @commands.command()
 def explain(
     name: RunName,
-    task: TaskName,
+    task: Address,
     local: Local = False,
     namespace: Namespace = None,
     context: Context = None,
     output: Output = None,
 ) -> None:
-    """Tell a task's story, and what it waits for."""
+    """Tell the story of a task or an item, and what it waits for."""
     from towline.cli import explaining
 
-    explaining.explain(find(name, local, namespace, context), task, output)
+    explaining.explain(*find_task(name, task, local, namespace, context), output)
 
 
 @commands.command()

@@ -58,6 +58,7 @@ TraceUrl = Annotated[
 @commands.command()
 def report(
     name: RunName,
+    every: Annotated[bool, typer.Option("--all", "-a", help="List every failure.")] = False,
     html: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Write a page with the graph and the timeline (- to print it)."),
@@ -97,9 +98,9 @@ def report(
         if html != Path("-"):
             say(f"wrote {html}")
     if output:
-        print_data(found.data, output)
+        print_data(found.data | {"failures": found.failures} if every else found.data, output)
     elif not html:
-        reporting.show(found)
+        reporting.show(found, every)
 
 
 @commands.command()
