@@ -157,12 +157,17 @@ def test_diff_shows_parameters_code_and_the_items_that_differ(quotes):
 def test_debug_takes_setup_steps_secrets_commands_and_every_kind_of_item(tmp_path):
     shell = Session(tmp_path)
     source = """
-import os
+import asyncio, os, signal
 def prepare():
     global prepared
     prepared = "yes"
 def show(*values):
     raise ValueError(repr((values, prepared, len(os.environ["TOKEN"]))))
+async def interrupted():
+    asyncio.get_running_loop().call_soon(signal.raise_signal, signal.SIGINT)
+    await asyncio.get_running_loop().create_future()
+def alarm(task_metadata):
+    print([(each["task"], each["index"]) for each in task_metadata["failures"]])
 """
     item, secret = {"$item": "value"}, {"TOKEN": {"$secret": {"name": "api", "key": "API_KEY"}}}
     tasks = [
@@ -171,6 +176,8 @@ def show(*values):
         {"name": "pairs", "call": "show", "forEach": {"product": [{"$from": "a[0]"}, {"range": 2}]}},
         {"name": "after", "call": "show", "args": [{"$from": "pairs"}]},
         {"name": "nap", "sleep": "1ms"},
+        {"name": "interrupted", "call": "interrupted", "when": False},
+        {"name": "alarm", "call": "alarm", "runIf": "failed", "dependsOn": ["each", "pairs"]},
     ]
     tasks[2] |= {"args": [item], "env": secret}
     spec = {"source": source, "setup": [{"call": "prepare"}], "parameters": {"names": ["x", "y"]}}
@@ -184,6 +191,8 @@ def show(*values):
     assert "((('y', 0),), 'yes', 5)" in debug("pairs[2]", env=key, status=1)
     assert "set the variable API_KEY" in debug("each[1]", status=2)
     assert "returned 'y'" in debug("a[0][1]")
+    assert shell.towline("debug", "--local", "m", "alarm").stdout == shell.cli("logs", "m", "alarm")
+    assert ")interrupted()" in shell.towline("debug", "--local", "m", "interrupted", input="", status=1).stdout
     assert json.loads(shell.cli("result", "m", "a[0]")) == ["x", "y"]
     for task, message in {"after": "'pairs' is Failed", "nap": "no code", "a[0]": "choose one"}.items():
         with pytest.raises(TowlineError, match=message):

@@ -14,7 +14,7 @@ from towline.resources.node import Error, NodeStatus, Usage
 MIB = 2**20
 
 
-def advice(resources, cpu_seconds, mebibytes, reason=None, seconds=10):
+def row_of(resources, cpu_seconds, mebibytes, reason=None, seconds=10):
     graph = compile_graph({"tasks": [{"name": "fit", "command": ["true"], "resources": resources}]}, None)
     status = NodeStatus(phase="Failed" if reason else "Succeeded", started_at=1, finished_at=1 + seconds)
     status.usage = Usage(cpu_seconds=cpu_seconds, peak_memory=mebibytes * MIB)
@@ -22,7 +22,7 @@ def advice(resources, cpu_seconds, mebibytes, reason=None, seconds=10):
     run = {"metadata": {"name": "r", "uid": "u"}, "status": {"phase": status.phase, "startedAt": 1}}
     states, jobs = {"fit": TaskState("fit", (), status)}, {"fit": [job_of(status, None)]}
     (row,) = resource_use.by_kind(history_of(RunRecords(Snapshot.of(run), graph, states, jobs), 100))
-    return {each["resource"]: each["value"] for each in row["advice"]}
+    return row
 
 
 @pytest.mark.parametrize(
@@ -39,4 +39,8 @@ def advice(resources, cpu_seconds, mebibytes, reason=None, seconds=10):
     ],
 )
 def test_advice_follows_what_was_used(arguments, expected):
-    assert advice(*arguments) == expected
+    assert {each["resource"]: each["value"] for each in row_of(*arguments)["advice"]} == expected
+
+
+def test_a_very_short_task_has_no_number_of_cores():
+    assert (row_of({}, 0.001, 25, seconds=0.01)["cores"], row_of({}, 5, 25)["cores"]) == (None, 0.5)

@@ -74,6 +74,8 @@ def _of_item(
     record = address.record_in(run, run.task(address.task).status)
     if record and (record.phase.terminal or not whole.phase.terminal):
         status = NodeStatus(**dict(record))
+    elif whole.error and whole.error.index == address.index:  # a gang has one record
+        status = NodeStatus(phase=whole.phase, error=whole.error)
     else:
         message = f"the item has no outcome on record, so this is the phase of {address.task!r}"
         status = NodeStatus(phase=whole.phase, message=message)

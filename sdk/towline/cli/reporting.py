@@ -53,7 +53,7 @@ def show(report: Report, every: bool) -> None:
         ("Where the time went", _time(data)),
         ("Critical path", _path(data)),
         ("Slots", _slots(data)),
-        ("CPU and memory", _resources(data, console)),
+        ("CPU and memory", _resources(data, console, every)),
         ("What would have made it shorter", _advice(data, console)),
         ("Notes", (line for note in data["notes"] for line in _wrapped(Text(note), console, 0))),
     ):
@@ -145,8 +145,8 @@ def _slots(data: Json) -> Iterator[Text]:
         yield Text(f"and {len(workers) - _ROWS:,} more")
 
 
-def _resources(data: Json, console: Console) -> Iterator[Text]:
-    rows = data["resources"][:_ROWS]
+def _resources(data: Json, console: Console, every: bool) -> Iterator[Text]:
+    rows = data["resources"][: None if every else _ROWS]
     names = [one_line(shorten(each["tasks"])) for each in rows]
     for each, name in zip(rows, names, strict=True):
         cores = "" if each["cores"] is None else f" ({each['cores']:.1f} cores)"
@@ -154,8 +154,8 @@ def _resources(data: Json, console: Console) -> Iterator[Text]:
         yield Text(f"{name:<{max(map(len, names))}}  CPU {duration(each['cpuSeconds'])}{cores}{memory}")
         for advice in each["advice"]:
             yield from _wrapped(Text(advice["detail"], "yellow"), console, 2)
-    if len(data["resources"]) > _ROWS:
-        yield Text(f"and {len(data['resources']) - _ROWS:,} more")
+    if more := len(data["resources"]) - len(rows):
+        yield Text(f"and {more:,} more, which --all shows")
 
 
 def _advice(data: Json, console: Console) -> Iterator[Text]:

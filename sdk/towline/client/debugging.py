@@ -5,6 +5,7 @@ task's `env` cannot change how the cluster is reached, and the task's imports me
 """
 
 import json
+import math
 import signal
 import socket
 import subprocess
@@ -16,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from towline.client import addresses
+from towline.client import addresses, item_records
 from towline.client.addresses import Address
 from towline.client.recorded_inputs import RecordedInputs
 from towline.client.run import Run
@@ -26,7 +27,8 @@ from towline.executors.command import describe_exit
 from towline.graph import Vertex
 from towline.protocol import limits, open_items, wire
 from towline.protocol.references import BadReference
-from towline.resources.node import NodePhase, NodeStatus
+from towline.resources.dispatch import DispatchPhase
+from towline.resources.node import Error, NodePhase, NodeStatus
 from towline.resources.task import Invocation
 from towline.text import one_line, say
 
@@ -143,7 +145,7 @@ def _task(
         stdout=task.stdout,
         urls=_as_json(vertex.urls),
         local_files=vertex.local_files or {},
-        failures=None if task.run_if == "succeeded" else _failures(inputs),
+        failures=None if task.run_if == "succeeded" else _failures(run, inputs, status, fetch),
     )
     # An id of its own, so that its `resource_name` is not that of an attempt which may still run.
     assign = wire.Assign("debug", uid, vertex.id, record.attempt if record else 1, index)
@@ -177,14 +179,28 @@ def _added_item(address: Address, status: NodeStatus, fetch: Fetch) -> str:
     raise NotFound(f"the store has no record of {address}")
 
 
-def _failures(inputs: RecordedInputs) -> str:
-    """The first error of each task that failed, for the metadata of a `runIf` task."""
-    statuses = (
-        inputs.status(each.task.name) for each in inputs.graph.tasks if each.task.run_if == "succeeded"
+def _failures(run: Run[Any], inputs: RecordedInputs, own: NodeStatus, fetch: Fetch) -> str:
+    """For the metadata of a `runIf` task: what had failed when it started, in that order."""
+    statuses = [inputs.status(each.task.name) for each in inputs.graph.tasks if not each.notification]
+    errors = []
+    for status in sorted(statuses, key=lambda each: each.finished_at or 0):
+        is_earlier = status is not own and (status.finished_at or 0) <= (own.started_at or math.inf)
+        if status.error and status.phase.terminal and not status.is_good and is_earlier:
+            records = item_records.records(status, fetch, item_records.warn)
+            of_items = {
+                at: each.error for at, each in records if each.error and each.phase is NodePhase.FAILED
+            }
+            found = of_items | {status.error.index: status.error}
+            errors += sorted(found.values(), key=lambda each: -1 if each.index is None else each.index)
+    ending = run.snapshot.status
+    if ending.error and not ending.error.task:
+        errors.append(ending.error)
+    if ending.phase is DispatchPhase.CANCELLED:
+        errors.append(Error(reason="Cancelled", message="the Dispatch was cancelled"))
+    fields = ("task", "index", "reason", "message")
+    return json.dumps(
+        [{name: getattr(each, name) for name in fields} for each in errors[: limits.FAILURES_SHOWN]]
     )
-    errors = [each.error for each in statuses if each.error and each.phase is NodePhase.FAILED]
-    fields = {"task", "index", "reason", "message"}
-    return json.dumps([each.model_dump(include=fields) for each in errors[: limits.FAILURES_SHOWN]])
 
 
 def _run(messages: list[wire.ToWorker], fetch: Fetch) -> int:

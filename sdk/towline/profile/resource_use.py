@@ -17,6 +17,7 @@ _KINDS = 100
 _HEADROOM = 1.25
 _MEMORY_STEP = 64 * MIB
 _NOTABLE_MEMORY = 256 * MIB  # less is not worth reserving, or giving back
+_TIMED_SECONDS = 0.05  # of shorter attempts, many record no CPU time
 _NOTABLE_SECONDS = 1.0  # in a shorter attempt, the CPU time is mostly that of starting
 
 
@@ -41,7 +42,7 @@ def _row(kind: str, cpu: float, memory: float, tasks: list[TaskHistory]) -> Json
     jobs = [job for task, _ in measured for job in task.jobs if job.attempts]
     seconds = sum(job.attempts[-1].seconds for job in jobs)
     # The time of a task that returned a workflow includes that workflow's.
-    is_timed = seconds > 0 and not any(job.child for job in jobs)
+    is_timed = seconds > _TIMED_SECONDS * len(jobs) and not any(job.child for job in jobs)
     cores = sum(usage.cpu_seconds for _, usage in measured) / seconds if is_timed else None
     peak = max((each.peak_memory or 0 for each in usages), default=0)
     # Only what ran to its end, and ran here, shows that less would do.

@@ -4,6 +4,7 @@
 a socket on which it answers a runner's questions. Nothing is stored or published.
 """
 
+import asyncio
 import faulthandler
 import io
 import json
@@ -47,6 +48,8 @@ class _Debugger(Server):
         say(failure["traceback"].rstrip() if failure["traceback"] else failure["message"])
         if self._channel.forked:
             return
+        if isinstance(error, KeyboardInterrupt) and isinstance(error.__context__, asyncio.CancelledError):
+            error = error.__context__  # asyncio answers Ctrl-C by cancelling the coroutine where it waits
         if failure["traceback"] and (traceback := _from_users_code(error.__traceback__)):
             debugger = pdb.Pdb(readrc=True)
             debugger.reset()
@@ -125,8 +128,6 @@ async def _download(url: str, target: Path) -> None:
 
 
 def _fetch_urls(task: wire.DefineTask, inputs: dict[str, str], folder: Path) -> Order:
-    import asyncio
-
     from towline_worker.storage.store import TransferRejected
 
     order: Order = {"fetched": {}, "uploaded": {}}

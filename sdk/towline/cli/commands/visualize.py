@@ -58,7 +58,9 @@ TraceUrl = Annotated[
 @commands.command()
 def report(
     name: RunName,
-    every: Annotated[bool, typer.Option("--all", "-a", help="List every failure.")] = False,
+    every: Annotated[
+        bool, typer.Option("--all", "-a", help="List every failure, and each task's usage.")
+    ] = False,
     html: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Write a page with the graph and the timeline (- to print it)."),
