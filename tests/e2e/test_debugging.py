@@ -23,6 +23,8 @@ def test_a_failed_run_is_found_compared_debugged_and_deleted(kubectl, towline, s
     (run,) = sdk.list_runs(phase="Failed", newer_than="1h")
     assert run.logs("price[37]") == "pricing S37\n" and len(run.item_results("price")) == 39
     assert "price[12]: -4 -> -5" in succeed("diff", "first", "second")
+    assert "Failed items of price:\n  item 37 (" in succeed("get", "first", "--all")
+    assert succeed("explain", "first", "price[37]").startswith("price[37]: Failed")
 
     before = kubectl.items("dispatches,dispatchnodes"), run.stored_bytes()
     assert debugged.PDB_OUTPUT in towline("debug", "first", "price[37]", input=debugged.PDB_INPUT).stdout

@@ -192,7 +192,9 @@ def alarm(task_metadata):
     assert "set the variable API_KEY" in debug("each[1]", status=2)
     assert "returned 'y'" in debug("a[0][1]")
     assert shell.towline("debug", "--local", "m", "alarm").stdout == shell.cli("logs", "m", "alarm")
-    assert ")interrupted()" in shell.towline("debug", "--local", "m", "interrupted", input="", status=1).stdout
+    assert (
+        ")interrupted()" in shell.towline("debug", "--local", "m", "interrupted", input="", status=1).stdout
+    )
     assert json.loads(shell.cli("result", "m", "a[0]")) == ["x", "y"]
     for task, message in {"after": "'pairs' is Failed", "nap": "no code", "a[0]": "choose one"}.items():
         with pytest.raises(TowlineError, match=message):

@@ -17,7 +17,7 @@ def steady(text):
 
 
 @pytest.mark.parametrize(
-    ("page", "env", "commands"), [("getting-started", {}, 9), ("debugging", {"TOWLINE_LOCAL": "1"}, 7)]
+    ("page", "env", "commands"), [("getting-started", {}, 9), ("debugging", {"TOWLINE_LOCAL": "1"}, 8)]
 )
 def test_the_page_shows_what_its_commands_print(tmp_path, page, env, commands):
     shell, typed = Shell(tmp_path), 0
