@@ -105,9 +105,10 @@ def test_an_unknown_address_says_so_and_those_of_the_first_release_lead_on(page,
         page.goto(f"{served.origin}/{section}/absent")
         expect(page.get_by_text(said)).to_be_visible()
         expect(page.get_by_text("Loading…")).to_have_count(0)
-    page.goto(f"{served.origin}/#/runs/linked?task=a+b")
-    expect(page.get_by_role("heading", name="a b")).to_be_visible()
-    expect(page).to_have_url(f"{served.origin}/runs/linked?task=a+b")
+    for start in ("/#/", "//"):
+        page.goto(f"{served.origin}{start}runs/linked?task=a+b")
+        expect(page.get_by_role("heading", name="a b")).to_be_visible()
+        expect(page).to_have_url(f"{served.origin}/runs/linked?task=a+b")
 
 
 def test_a_template_is_started_from_its_form_and_approved_from_the_list(page, served, deployed):

@@ -11,6 +11,8 @@ from tests.integration.served import serving
 from tests.integration.staged import Stage, ran, task
 from tests.waiting import wait_until
 
+from towline.text import byte_size
+
 FLOW = """
 import os, pathlib, towline
 
@@ -94,7 +96,16 @@ def test_a_finished_run_shows_its_parameters_results_files_and_children_and_unpi
         "table.csv",
         "<script>tuesday",
     )
+    (listed,) = json.loads(
+        shell.towline("list", "--local", "--name", "whole", "--show-size", "-o", "json").stdout
+    )
+    stored = byte_size(listed["storedBytes"])
+    expect(page.get_by_text(f"Stored{stored}", exact=True)).to_be_visible()
     expect_nothing_clipped(page)
+    page.go_back()
+    page.get_by_label("Show sizes").check()
+    expect(rows(page).filter(has_text="whole").get_by_role("cell", name=stored)).to_be_visible()
+    page.go_forward()
 
     region(page, "Tasks").get_by_role("button", name="write").click()
     expect(region(panel(page), "Result")).to_contain_text("1234")  # from the store
@@ -153,6 +164,34 @@ def test_every_failure_can_be_listed_and_a_cut_list_says_so(page, served, shell)
     expect_nothing_clipped(page)
 
 
+def test_a_failed_item_shows_its_argument_and_each_attempt_its_cpu_time_and_memory(page, served, shell):
+    def usage(seconds, mebibytes):
+        return {"usage": {"cpuSeconds": seconds, "peakMemory": mebibytes << 20}}
+
+    raised = failure(1)
+    raised["error"]["item"] = "'<i>recorded'"
+    items = [ran(0, 1), ran(0, 1, **raised, **usage(0.25, 40)), ran(0, 1, **failure(2))]  # the last has none
+    fit = ran(2, 4, failed=[(0, 1, "w1", "Exception")], **usage(2, 1536))
+    fit["history"][0] |= usage(0.5, 100)
+    price = task("price", items, forEach=["ACME", "BUST", "<i>CORP"])
+    Stage(shell.home).add("measured", price, task("fit", fit), phase="Failed")
+    open_run(page, served, "measured")
+    arguments = ["'<i>recorded'", "'<i>CORP'"]
+    expect(region(page, "What failed").get_by_role("listitem")).to_contain_text(arguments)
+    expect(region(page, "CPU and memory")).to_contain_text("1.5GiSet resources.memory to 1920Mi")
+    expect_nothing_clipped(page)
+    region(page, "Tasks").get_by_role("button", name="fit").click()
+    expect(region(page, "Attempts").get_by_role("listitem")).to_contain_text(
+        ["CPU 500ms · peak memory 100Mi", "CPU 2.0s · peak memory 1.5Gi"]
+    )
+    page.keyboard.press("Escape")
+    region(page, "Tasks").get_by_role("button", name="price").click()
+    expect(region(page, "Failed items").get_by_role("listitem")).to_contain_text(arguments)
+    region(page, "Failed items").get_by_role("button", name="Item 1").click()
+    expect(region(page, "Argument")).to_contain_text(arguments[0])
+    expect(region(page, "Attempts")).to_contain_text("CPU 250ms · peak memory 40Mi")
+
+
 def test_reuse_shows_and_links_lead_to_the_earlier_run_its_retry_and_a_straggler(page, visit, shell):
     stage = Stage(shell.home)
     times = [(at / 100, at / 100 + 0.01) for at in range(199)] + [(2, 30)]
@@ -208,14 +247,14 @@ def test_the_items_that_run_are_shown_with_their_workers_and_count_as_slot_use(p
     price = {
         "name": "price",
         "call": "stall",
-        "forEach": {"range": 5},
+        "forEach": ["<b>ACME", "BUST", "CORP"],
         "args": [str(gate), {"$item": "index"}],
     }
     manifest = shell.manifest("stuck", source=SOURCE, tasks=[price])
     with shell.started("run", manifest, "--workers", "1", "--slots", "1") as job:
         open_run(page, served, name := name_of(shell, "stuck"))
         expect(region(page, "Now").get_by_role("listitem")).to_contain_text(
-            [re.compile(r"price\[0\]on default-")]
+            [re.compile(r"price\[0\]'<b>ACME'on default-")]
         )
         expect(page.get_by_text("Workers1", exact=True)).to_be_visible()  # though no item has ended
         expect(region(page, "Timeline").locator("canvas")).to_be_visible()
@@ -228,7 +267,9 @@ def test_the_items_that_run_are_shown_with_their_workers_and_count_as_slot_use(p
         )
 
         region(page, "Graph").get_by_role("button", name="price").click()
+        expect(region(page, "Running items")).to_contain_text("'<b>ACME'")
         region(page, "Running items").get_by_role("button", name="Item 0").click()
+        expect(region(page, "Argument")).to_contain_text("'<b>ACME'")
         expect(region(page, "Attempts")).to_contain_text(worker["name"])
         gate.touch()
         expect(region(panel(page), "Result")).to_contain_text("null")
@@ -288,6 +329,8 @@ def test_a_saved_report_holds_no_output_parameter_or_result(page, shell, run):
         command("loud", 'echo "out $0"; echo "err $0" >&2; exit 3', retries={"onError": 1, "backoff": "1ms"}),
         command("garbled", 'echo "$0"', parse="json", forEach=[{"$param": "word"}]),
         command("good", 'echo "$0"'),
+        command("unlisted", "true", forEach={"$from": "good"}),
+        command("undecided", "true", when={"$from": "good"}),
     ]
     name = run("private", 1, parameters={"word": "hunter2"}, tasks=tasks)
     assert "hunter2" in json.dumps(shell.statuses(name)["loud"]["error"])
@@ -295,6 +338,7 @@ def test_a_saved_report_holds_no_output_parameter_or_result(page, shell, run):
     assert "hunter2" not in (shell.folder / "private.html").read_text()
     page.goto((shell.folder / "private.html").as_uri())
     expect(region(page, "What failed")).to_contain_text("is not JSON")
+    expect(region(page, "What failed")).to_contain_text("it needs a list")
     region(page, "What failed").get_by_role("button", name="loud").click()
     expect(region(page, "Error")).to_contain_text("status 3")
     expect_nothing_clipped(page)

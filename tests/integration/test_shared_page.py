@@ -59,19 +59,11 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def ask(cluster):
-    """`ask(USER, PATH, ...)` calls the server as its page does."""
+def origin(cluster):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "towline.ui.shared", "--host=127.0.0.1", f"--port={port}"]
     command += [f"--api-server=https://127.0.0.1:{cluster.server_port}", f"--ca-file={cluster.ca_file}"]
-    session = requests.Session()
-    session.trust_env = False
-
-    def ask(user, path, headers=None, method="GET", **query):
-        own = {"Authorization": user and f"Bearer {user}", "X-Requested-With": "XMLHttpRequest"}
-        url, query = f"http://127.0.0.1:{port}{path}", {"namespace": "team"} | query
-        return session.request(method, url, params=query, headers=own | (headers or {}), timeout=60)
 
     def is_listening():
         assert server.poll() is None
@@ -81,9 +73,23 @@ def ask(cluster):
     with subprocess.Popen([*command, "--token-header=X-Forwarded-Access-Token"]) as server:
         try:
             wait_until(is_listening)
-            yield ask
+            yield f"http://127.0.0.1:{port}"
         finally:
             server.terminate()
+
+
+@pytest.fixture(scope="module")
+def ask(origin):
+    """`ask(USER, PATH, ...)` calls the server as its page does."""
+    session = requests.Session()
+    session.trust_env = False
+
+    def ask(user, path, headers=None, method="GET", **query):
+        own = {"Authorization": user and f"Bearer {user}", "X-Requested-With": "XMLHttpRequest"}
+        url, query = origin + path, {"namespace": "team"} | query
+        return session.request(method, url, params=query, headers=own | (headers or {}), timeout=60)
+
+    return ask
 
 
 def test_thousands_of_runs_are_listed_once_and_then_watched(ask, cluster):
@@ -107,7 +113,9 @@ def test_thousands_of_runs_are_listed_once_and_then_watched(ask, cluster):
     wait_until(lambda: names(name="run-7"))  # it has listed again
 
 
-@pytest.mark.parametrize("path", ["/api/search", "/api/runs/run-1", "/api/runs/run-1/outputs"])
+@pytest.mark.parametrize(
+    "path", ["/api/search", "/api/runs/run-1", "/api/runs/run-1/outputs", "/api/runs/run-1/size"]
+)
 def test_what_one_viewer_has_read_opens_to_no_other_and_not_after_their_role_is_gone(ask, cluster, path):
     assert ask("bob", path).ok
     assert ask("eve", path).json() == {"error": "eve may not"}

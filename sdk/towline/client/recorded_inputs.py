@@ -23,10 +23,17 @@ _OPENED_BYTES = 32 * limits.MIB  # of a stored list, to show one of its items
 
 
 class RecordedInputs:
-    """Values stay encoded. `fetch` is that of `Run.fetching`."""
+    """Values stay encoded. `fetch` is that of `Run.fetching`, and `known` spares reading the tasks again."""
 
-    def __init__(self, run: "Run[Any]", fetch: Callable[[str], Path]) -> None:
+    def __init__(
+        self,
+        run: "Run[Any]",
+        fetch: Callable[[str], Path],
+        known: "tuple[Graph, dict[str, TaskState]] | None" = None,
+    ) -> None:
         self._run, self._fetch = run, fetch
+        if known:
+            self._known = known
         # So that the items of one task share the work:
         self.sequence = cache(self._sequence)
         self._records = cache(lambda parent: self._read_records(self.parent_status(parent)))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from towline.client.downloads import files_of
-from towline.resources.node import Arrival, Error, NodePhase, Record, Stages, Steal
+from towline.resources.node import Arrival, Error, NodePhase, Record, Stages, Steal, Usage
 
 _NO_STAGES = Stages()
 
@@ -20,6 +20,8 @@ class AttemptSummary:
     setup: float = 0.0  # with the teardown
     store: float = 0.0
     message: str | None = None  # the error, if the attempt was retried
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None
 
     @property
     def seconds(self) -> float:
@@ -68,6 +70,12 @@ class JobSummary:
         return replace(self, attempts=(*earlier, replace(last, end=max(last.start, end))), is_open=False)
 
 
+def _measured(attempt: AttemptSummary, usage: Usage | None) -> AttemptSummary:
+    if usage:
+        attempt.cpu_seconds, attempt.peak_memory = usage.cpu_seconds, usage.peak_memory
+    return attempt
+
+
 def job_of(record: Record, index: int | None, segment: str | None = None) -> JobSummary:
     job = JobSummary(index, record.phase, record.queued_at, (), segment=segment)
     if record.files or record.error:
@@ -80,14 +88,17 @@ def job_of(record: Record, index: int | None, segment: str | None = None) -> Job
     job.child = record.child.name if record.child else None
     job.error = record.error if record.phase is NodePhase.FAILED else None
     attempts = [
-        AttemptSummary(
-            past.attempt,
-            past.worker,
-            min(past.started_at or past.finished_at, past.finished_at),
-            past.finished_at,
-            NodePhase.FAILED,
-            past.reason,
-            message=past.message,
+        _measured(
+            AttemptSummary(
+                past.attempt,
+                past.worker,
+                min(past.started_at or past.finished_at, past.finished_at),
+                past.finished_at,
+                NodePhase.FAILED,
+                past.reason,
+                message=past.message,
+            ),
+            past.usage,
         )
         for past in record.history or ()
     ]
@@ -106,6 +117,7 @@ def job_of(record: Record, index: int | None, segment: str | None = None) -> Job
                 stages.store or 0.0,
             )
         )
+        _measured(attempts[-1], record.usage)
         job.is_open = record.finished_at is None
     job.attempts = tuple(attempts)
     return job

@@ -18,7 +18,8 @@ STATIC = Path(__file__).with_name("static")
 
 _DETAILED = 500  # this many tasks have details; the others have only their row in the list
 _LISTED = 100  # of the failures, and of a task's items
-_EXCERPT = re.compile(r"; it begins ['\"].*", re.DOTALL)  # of what a command printed in place of JSON
+# Towline's own messages quote what a command printed in place of JSON, and a value of the wrong type.
+_EXCERPT = re.compile(r"; it begins ['\"].*|( needs [a-z ]+), and got .*", re.DOTALL)
 _HEAD = b"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -77,7 +78,7 @@ def _without_output(data: Any, key: str = "") -> Any:
     if isinstance(data, list):
         return [_without_output(each, key) for each in data]
     is_message = isinstance(data, str) and key in ("message", "detail", "tasks")
-    return _EXCERPT.sub("", data) if is_message else data
+    return _EXCERPT.sub(r"\1", data) if is_message else data
 
 
 def would_destroy(path: Path) -> bool:

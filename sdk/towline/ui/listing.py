@@ -1,17 +1,19 @@
 """The lists that span the runs of a namespace: the runs themselves, and the approvals that they wait for."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import partial
 
 from towline.client import child_runs, previews
 from towline.client.backend import Backend, Json, Snapshot
 from towline.client.labels import is_reserved
+from towline.client.run import find_run
 from towline.client.run_parameters import ParameterReader
 from towline.client.selecting import Selector
 from towline.errors import NotFound
 from towline.profile.report import describe, message_of
 from towline.ui.cache import LruCache
 from towline.ui.index import Index
+from towline.ui.sizes import Sizes
 
 _KEPT_PARAMETERS = 2_000
 _PARAMETER_CHARS = 80
@@ -35,18 +37,28 @@ class Listing:
     def __init__(self, backend: Backend, index: Index) -> None:
         self._backend, self._index = backend, index
         self._parameters = LruCache[dict[str, str]](_KEPT_PARAMETERS)
+        self._sizes = Sizes(backend)
 
-    def runs(self, selector: Selector, text: str, limit: int | None, with_parameters: bool) -> Json:
-        """The newest runs that match, without child runs. Only those that are returned cost a request."""
+    def runs(self, selector: Selector, text: str, limit: int | None, columns: Collection[str]) -> Json:
+        """The newest runs that match, without child runs. Only those that are returned cost a request.
+
+        `columns` may have "parameters" and "size".
+        """
         words = text.casefold().split()
         everything = [run for run in reversed(self._index.runs()) if not child_runs.parent_uid(run)]
         found = [run for run in everything if selector.matches(run) and (not words or _mentions(run, words))]
         reader = ParameterReader(self._backend)
         rows = [
-            row(run) | ({"parameters": self._parameters_of(run, reader)} if with_parameters else {})
+            row(run) | ({"parameters": self._parameters_of(run, reader)} if "parameters" in columns else {})
             for run in found[:limit]
         ]
+        if "size" in columns:
+            for each, size in zip(rows, self._sizes.of(found[:limit]), strict=True):
+                each["storedBytes"] = size
         return {"runs": rows, "matching": len(found), "total": len(everything)}
+
+    def size(self, name: str) -> Json:
+        return {"storedBytes": self._sizes.of([find_run(self._backend, name).snapshot])[0]}
 
     def _parameters_of(self, run: Snapshot, reader: ParameterReader) -> dict[str, str]:
         key = run.uid, run.status.templates and run.status.templates.digest
@@ -59,7 +71,7 @@ class Listing:
         return self._parameters.get_or_create(key, partial(dict, shown))
 
     def retries(self, name: str) -> list[Json]:
-        run = self._backend.find(name)
+        run = find_run(self._backend, name).snapshot
         created = run.metadata["creationTimestamp"]  # an earlier retry is that of a namesake
         return [
             row(each) for each in self._index.retries_of(run) if each.metadata["creationTimestamp"] >= created

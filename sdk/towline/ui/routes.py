@@ -67,7 +67,7 @@ def _search(session: Session, request: web.Request, limit: int | None) -> Json:
         older_than=query.get("olderThan"),
         newer_than=query.get("newerThan"),
     )
-    return session.listing.runs(selector, query.get("q", ""), limit, "parameters" in query)
+    return session.listing.runs(selector, query.get("q", ""), limit, query)
 
 
 def _file(session: Session, request: web.Request) -> web.Response:
@@ -85,6 +85,7 @@ _READS: dict[str, Work] = {
     ),
     "runs/{name}/outputs": lambda it, request: it.runs.outputs(_name(request), _limit(request)),
     "runs/{name}/retries": lambda it, request: it.listing.retries(_name(request)),
+    "runs/{name}/size": lambda it, request: it.listing.size(_name(request)),
     "runs/{name}/retry-plan": lambda it, request: it.starter.plan_retry(_run(it, request)),
     "runs/{name}/task": lambda it, request: it.runs.task(_name(request), _job(request), _limit(request)),
     "runs/{name}/logs": lambda it, request: it.runs.logs(_name(request), _job(request)),

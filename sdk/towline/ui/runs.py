@@ -4,8 +4,9 @@ import json
 import threading
 import time
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from copy import deepcopy
+from functools import partial
 from typing import IO, Any, NamedTuple
 
 from towline.client.backend import Backend, Snapshot
@@ -17,12 +18,14 @@ from towline.profile.reading import Reader
 from towline.profile.report import Json, Report
 from towline.protocol import limits
 from towline.text import output_line
+from towline.ui.arguments import Arguments
 from towline.ui.cache import LruCache
 from towline.ui.outputs import Outputs
 from towline.ui.views import RunView
 
 LOG_LINES = 2_000
 _LINE_CHARS = 2_000
+_SLOW_SECONDS = 1
 _KEPT = 4  # how many runs are cached, and how many logs of each
 
 
@@ -56,6 +59,7 @@ class Job(NamedTuple):
 class _Watched:
     def __init__(self, run: Run[Any]) -> None:
         self.run, self.logs = run, LruCache[_Log](_KEPT)
+        self.arguments = Arguments(run.backend)
         self._reader, self._lock = Reader(run), threading.Lock()
         self._latest: tuple[RunView, Outputs] | None = None
         self._fresh_until = 0.0
@@ -75,6 +79,12 @@ class _Watched:
             return self._latest
 
 
+def _with_slow(running: list[Json], complete: Callable[[list[Json]], list[Json]]) -> list[Json]:
+    """Completes the slow ones of `running`, which come first. The others are new at each request."""
+    slow = sum(each["seconds"] >= _SLOW_SECONDS for each in running)
+    return complete(running[:slow]) + running[slow:]
+
+
 class Runs:
     def __init__(self, backend: Backend) -> None:
         self._backend, self._watched = backend, LruCache[_Watched](_KEPT)
@@ -87,14 +97,27 @@ class Runs:
         return watched
 
     def run(self, name: str, unfolded: Collection[str], limit: int) -> Json:
-        return self._find(name).read()[0].run(unfolded, limit)
+        view = (watched := self._find(name)).read()[0]
+        shown, complete = view.run(unfolded, limit), partial(watched.arguments.added_to, view.history.reading)
+        return shown | {
+            "failures": complete(shown["failures"]),
+            "running": _with_slow(shown["running"], complete),
+        }
 
     def outputs(self, name: str, limit: int) -> Json:
         return self._find(name).read()[1].of_run(limit)
 
     def task(self, name: str, job: Job, limit: int) -> Json:
-        view, outputs = self._find(name).read()
-        return view.task(*job, limit) | outputs.of_task(*view.find(*job), limit)
+        view, outputs = (watched := self._find(name)).read()
+        task, item = view.find(*job)
+        complete = partial(
+            watched.arguments.added_to, view.history.reading, dispatch=task.dispatch, task=job.task
+        )
+        (shown,) = complete([view.task(*job, limit)])
+        if items := shown["items"]:
+            items["failed"]["rows"] = complete(items["failed"]["rows"])
+            items["running"]["rows"] = _with_slow(items["running"]["rows"], complete)
+        return shown | outputs.of_task(task, item, limit)
 
     def open_file(self, name: str, job: Job, file: str) -> IO[bytes]:
         view, outputs = self._find(name).read()

@@ -59,9 +59,21 @@ class RunView:
     def run(self, unfolded: Collection[str] = (), limit: int = LISTED) -> Json:
         unavailable_reason = layout.unavailable_reason()
         return self._fixed | {
-            "failures": self._report.failures[:limit],
+            "failures": [
+                each | {"item": self._failed_items.get((each["dispatch"], each["task"], each["index"]))}
+                for each in self._report.failures[:limit]
+            ],
             "graph": None if unavailable_reason else self._graph(unfolded),
             "graphObstacle": unavailable_reason,
+        }
+
+    @cached_property
+    def _failed_items(self) -> dict[tuple[str, str, int | None], str | None]:
+        return {
+            (task.dispatch, task.state.name, job.index): job.error.item
+            for task in self.history.tasks
+            for job in task.jobs
+            if job.error
         }
 
     def _running(self) -> Iterator[Json]:
@@ -70,11 +82,12 @@ class RunView:
             if (status := task.state.status).phase is not NodePhase.RUNNING:
                 continue
             jobs = [each for each in task.jobs if each.is_open and each.phase is NodePhase.RUNNING]
+            own = {"id": task.id, "dispatch": task.dispatch, "task": task.state.name}
             for job in jobs:
                 worker = job.attempts[-1].worker
-                yield {"id": task.id, "index": job.index, "worker": worker, "seconds": self._seconds(job)}
+                yield own | {"index": job.index, "worker": worker, "seconds": self._seconds(job)}
             if not jobs:
-                yield {"id": task.id, "seconds": self.history.end - (status.started_at or self.history.end)}
+                yield own | {"seconds": self.history.end - (status.started_at or self.history.end)}
 
     def _row(self, task: TaskHistory) -> list[object]:
         """Its name, child Dispatch, kind, phase, start, length, remark, and the run that it reuses."""
@@ -166,6 +179,8 @@ class RunView:
         queued = (job and job.queued) or status.queued_at
         return {
             "phase": (item or status).phase.value,
+            "index": index,
+            "item": item and item.error and item.error.item,
             "message": None if item or status.error else status.message,
             "approval": status.approval and status.approval.to_json(),
             "run": {"name": task.dispatch, "uid": task.snapshot.uid},
@@ -199,6 +214,7 @@ class RunView:
             "reason": attempt.reason,
             "message": attempt.message or (job.error and job.error.message),
             "time": {"transfer": attempt.transfer, "setup": attempt.setup},
+            "usage": {"cpuSeconds": attempt.cpu_seconds, "peakMemory": attempt.peak_memory},
         }
 
     def _items(self, task: TaskHistory, limit: int) -> Json | None:
@@ -213,6 +229,7 @@ class RunView:
             rows = [
                 {
                     "index": each.index,
+                    "item": each.error and each.error.item,
                     "phase": each.phase.value,
                     "seconds": rounded(self._seconds(each)) if each.attempts else None,
                     "message": each.error and limits.head(each.error.message, _REMARK_CHARS),
@@ -226,6 +243,7 @@ class RunView:
             "counts": _progress([task]),
             "median": rounded(ran[len(ran) // 2].attempts[-1].seconds) if ran else None,
             "reused": items.reused,
+            "usage": (usage := task.state.status.usage) and usage.to_json(),
             "running": listed([] if task.state.status.phase.terminal else running),
             "failed": listed(failed),
             "slowest": listed(ran),
@@ -245,7 +263,7 @@ def _sources(task: TaskHistory, item: JobSummary | None) -> list[str]:
 
 
 def _error(error: Error | None) -> Json | None:
-    return error.model_dump(include={"reason", "message", "index", "traceback"}) if error else None
+    return error.model_dump(include={"reason", "message", "index", "item", "traceback"}) if error else None
 
 
 def _progress(tasks: list[TaskHistory]) -> dict[str, int]:

@@ -48,7 +48,7 @@ function comparison({ isUnknown, workers, slots, directory, differences, command
   return [kept, found.length > 0 && warning, h("p.dim", "It is cancelled if this page's server stops first.")];
 }
 
-export async function retry(about, run) {
+export async function retry(about, run, command) {
   const address = location.pathname;
   let plan;
   try {
@@ -59,7 +59,7 @@ export async function retry(about, run) {
   if (address !== location.pathname || document.querySelector("dialog")) return;
   return confirm(
     `Retry ${run.name}?`,
-    ["A new run reuses what has succeeded, and runs the rest with this run's code and parameters. Later edits are not in it; for those, use ", h("code", `towline retry ${about.local ? "--local " : ""}${run.name} FILE`), "."],
+    ["A new run reuses what has succeeded, and runs the rest with this run's code and parameters. Later edits are not in it; for those, use ", h("code", command("retry", run.name, "FILE")), "."],
     plan.isUnknown || plan.differences?.length ? "Retry anyway" : "Start retry",
     () => started(post(run, "retry")),
     about.local ? comparison(plan) : h("p.dim", "It uses the pools, and their images and Secrets, as they are now."),

@@ -1,14 +1,13 @@
 // The page's addresses: /SECTION[/NAME][?STATE], which on the shared page follows /namespaces/NAMESPACE.
 
-import { query, setKey } from "./api.js";
+import { offerKey, query } from "./api.js";
 
 /** Takes the key out of the address, so that it is not copied with it, and turns #/runs/NAME into a path. */
 export function tidyAddress() {
   const { hash, pathname, search } = location;
-  if (hash.startsWith("#key=")) {
-    setKey(hash.slice(5));
-    history.replaceState(null, "", pathname + search);
-  } else if (hash.startsWith("#/")) history.replaceState(null, "", hash.replace(/^#[/\\]+/, "/"));
+  if (hash.startsWith("#key=")) offerKey(hash.slice(5));
+  const path = hash.startsWith("#/") ? hash.slice(1) : pathname + search;
+  history.replaceState(null, "", path.replace(/^[/\\]+/, "/")); // two slashes would begin a host's name
 }
 
 /** Null for an address that can be no view's. */

@@ -3,12 +3,18 @@
 import { remembered } from "./frame.js";
 
 let key = remembered("key"); // the key of `towline ui`, or a pasted token; storage belongs to one port, unlike a cookie
+let offered = remembered("offered");
 let namespace;
 
 export const hasKey = () => Boolean(key);
 
 export function setKey(value) {
   key = remembered("key", value);
+}
+
+/** The key in a link. It is taken only if the server asks for one, so no link signs a viewer in to the shared page. */
+export function offerKey(value) {
+  offered = remembered("offered", value);
 }
 
 /** For the shared page, whose every request names one. */
@@ -23,6 +29,7 @@ export function query(values) {
 }
 
 async function request(path, values, method, body) {
+  const sent = key;
   const headers = { Accept: "application/json", "X-Requested-With": "XMLHttpRequest", ...(key && { Authorization: `Bearer ${key}` }) };
   let response;
   try {
@@ -34,6 +41,10 @@ async function request(path, values, method, body) {
   const isFromProxy = response.type === "opaqueredirect" || response.status === 401;
   const unexplained = isFromProxy ? { error: "Your session has ended.", needs: "login" } : { error: "The page's server has failed; its log says why." };
   const { error, needs } = await response.json().then((answer) => (answer.error ? answer : unexplained), () => unexplained);
+  if (needs === "key" && offered && offered !== sent) {
+    setKey(offered);
+    return request(path, values, method, body);
+  }
   const failure = Object.assign(new Error(error), { status: response.status, needs });
   if (needs) dispatchEvent(new CustomEvent("signedout", { detail: failure }));
   throw failure;

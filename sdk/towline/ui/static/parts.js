@@ -80,6 +80,9 @@ export function table(headings, rows) {
 export const nameButton = (key, name, onclick) =>
   h("button.link", { "data-key": key, "aria-label": name, title: name, onclick }, clipped(name));
 
+/** The value that an item was given. */
+export const argument = (item) => item && h("code.argument", { title: "Its argument" }, item);
+
 /** `to` makes the address of the runs that share a label. */
 export const labelLinks = (labels, to) =>
   Object.entries(labels).map((pair) => pair.join("=")).map((label) => (to ? h("a.tag", { href: to("runs", null, { label }) }, label) : h("span.tag", label)));

@@ -1,8 +1,8 @@
 // The report of a run: what failed, where the time went, and what would have helped.
 
 import { h } from "./dom.js";
-import { PHASES, card, mark, more, nameButton, progress, table, timeBar } from "./parts.js";
-import { PARTS, clipped, count, duration, jobName, number, percent } from "./words.js";
+import { PHASES, argument, card, mark, more, nameButton, progress, table, timeBar } from "./parts.js";
+import { PARTS, clipped, count, duration, jobName, number, percent, size } from "./words.js";
 
 const LONGEST = 4; // of the tasks that run
 
@@ -18,7 +18,7 @@ export function failuresCard({ report, failures }, open, longer) {
   const message = dispatch.message && h(dispatch.phase === "Failed" ? "p.problem" : "p.notice", dispatch.message);
   if (!failures.length) return message;
   const rows = failures.map((each) =>
-    h("li", h("span.named", mark("Failed"), jobButton(report, each, open), each.tolerated && h("span.tag", "tolerated")), h("code.brief", each.message)),
+    h("li", h("span.named", mark("Failed"), jobButton(report, each, open), each.tolerated && h("span.tag", "tolerated")), argument(each.item), h("code.brief", each.message)),
   );
   const element = card("What failed", null, h("ul.failures", rows), more(failures.length, failureCount, longer));
   element.classList.toggle("alarming", !failures[0].tolerated);
@@ -57,14 +57,30 @@ export function nowCard({ report, tasks, running, runningCount }, open) {
   const counts = report.dispatch.tasks;
   const phases = PHASES.filter((phase) => counts[phase.toLowerCase()]);
   const keys = phases.map((phase) => h("span.key", h(`i.swatch.${phase}`), `${number(counts[phase.toLowerCase()])} ${phase.toLowerCase()}`));
-  const rows = running.slice(0, LONGEST).map(({ id, index, worker, seconds }) => {
+  const rows = running.slice(0, LONGEST).map(({ id, index, item, worker, seconds }) => {
     const { task, child, remark } = tasks[id];
     const name = jobButton(report, { task, index, dispatch: child ?? report.dispatch.name }, open);
-    return h("li.named", mark("Running"), name, h("span.remark", [worker && `on ${worker}`, remark].filter(Boolean).join(" · ")), h("span.last", duration(seconds)));
+    return h("li.named", mark("Running"), name, h("span.remark", argument(item), [worker && `on ${worker}`, remark].filter(Boolean).join(" · ")), h("span.last", duration(seconds)));
   });
   const others = runningCount > LONGEST && h("p.note", `These have run longest, of ${number(runningCount)} that run now.`);
   const hint = h("span.dim", "Advice comes at the end");
   return card("Now", hint, h("div.body.spent.now", progress(counts), h("div.tools", keys), h("ul", rows), others, report.notes.slice(1).map((note) => h("p.note", note))));
+}
+
+/** What each kind of task used, and the `resources` that would suit it. */
+export function resourcesCard({ resources }, most, longer) {
+  const row = ({ tasks, cpuSeconds, cores, peakMemory, requested, advice }) =>
+    h(
+      "tr",
+      h("td.name", tasks),
+      h("td.figure", duration(cpuSeconds)),
+      h("td.figure.dim", cores?.toFixed(1)),
+      h("td.figure", size(peakMemory)),
+      h("td.figure.dim", [requested.cpu && `${requested.cpu} CPU`, size(requested.memory)].filter(Boolean).join(", ")),
+      h("td.remark.advises", advice.map((each) => h("p", each.detail))),
+    );
+  const headings = ["Tasks", "#CPU time", "#Cores", "#Peak memory", "#Reserved", ""];
+  return resources.length > 0 && card("CPU and memory", null, table(headings, resources.slice(0, most).map(row)), more(most, resources.length, longer));
 }
 
 export function pathCard(report, open) {

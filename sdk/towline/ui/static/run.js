@@ -5,13 +5,13 @@ import { graphCard } from "./graph.js";
 import { outputCards } from "./outputs.js";
 import { badge, button, card, empty, labelLinks, loading, problem, runLink } from "./parts.js";
 import { poll } from "./polling.js";
-import { adviceCard, failuresCard, nowCard, pathCard, timeCard } from "./profile.js";
+import { adviceCard, failuresCard, nowCard, pathCard, resourcesCard, timeCard } from "./profile.js";
 import { taskPanel, traceLink } from "./task.js";
 import { tasksCard } from "./tasks.js";
 import { timelineCard } from "./timeline.js";
-import { duration, hasEnded, number, percent, reuse } from "./words.js";
+import { duration, hasEnded, number, percent, reuse, size } from "./words.js";
 
-function figures({ dispatch, seconds, slots, workers, steals }) {
+function figures({ dispatch, seconds, slots, workers, steals }, storedBytes) {
   const { tasks, items } = dispatch;
   const shown = {
     Duration: duration(seconds),
@@ -22,6 +22,7 @@ function figures({ dispatch, seconds, slots, workers, steals }) {
     Workers: number(workers.length),
     "Slot use": slots.use != null && percent(slots.use),
     Steals: number(steals),
+    Stored: size(storedBytes),
   };
   const pairs = Object.entries(shown).filter(([, value]) => value);
   return h("dl.figures", pairs.map(([label, value]) => h("div", h("dt", label), h("dd", value))));
@@ -54,9 +55,9 @@ function approvalsCard({ approvals, tasks }, open) {
 }
 
 export function runView(source, signal) {
-  let [run, retries, limit, outputs] = [null, [], 10];
+  let [run, retries, limit, kinds, outputs, storedBytes, askForSize] = [null, [], 10, 10];
   const unfolded = new Set();
-  const [title, facts, trouble, approvals, failures, summary, path] = ["", "", "", "", "", ".pair", ""].map((more) => h(`div${more}`));
+  const [title, facts, trouble, approvals, failures, summary, path, resources] = ["", "", "", "", "", ".pair", "", ""].map((more) => h(`div${more}`));
   const panel = taskPanel(source, signal, () => run.report.dispatch, () => refresh());
   const tasks = tasksCard(panel.open, source);
   const timeline = timelineCard(panel.open, signal);
@@ -83,6 +84,14 @@ export function runView(source, signal) {
     poll(signal, source.retries, (found) => showTitle((retries = found)), ({ status }) => status !== 403, 10);
   }
 
+  /** The view is whole without it, so a failure shows nothing. */
+  function watchSize() {
+    const use = (answer) => (show(facts, figures(run.report, (storedBytes = answer.storedBytes))), !hasEnded(run.report.dispatch.phase));
+    askForSize ? askForSize() : (askForSize = poll(signal, source.size, use, ({ status }) => status !== 403, 10));
+  }
+
+  const showResources = () => show(resources, resourcesCard(run.report, kinds, () => showResources((kinds += 100))));
+
   function use(answer) {
     const [isFirst, hadEnded] = [!run, hasEnded(run?.report.dispatch.phase)];
     const { report } = (run = answer);
@@ -91,18 +100,20 @@ export function runView(source, signal) {
       { id, task, child, kind, phase, start, seconds, remark, reusedFrom }
     ));
     if (isFirst) {
-      const cards = [timeline.element, graph.element, path, tasks.element, panel.element];
+      const cards = [timeline.element, graph.element, path, resources, tasks.element, panel.element];
       outputs = source.outputs && outputCards(source, signal, () => run.report.dispatch);
       view.replaceChildren(h("div.heading", title, facts), trouble, approvals, failures, outputs?.element ?? "", summary, ...cards);
     }
     if (!source.isSaved && hasEnded(dispatch.phase) && !hadEnded) watchRetries();
+    if (!source.isSaved && (isFirst || hasEnded(dispatch.phase) !== hadEnded)) watchSize();
     show(trouble);
     showTitle();
-    show(facts, figures(report));
+    show(facts, figures(report, storedBytes));
     show(approvals, approvalsCard(run, panel.open));
     show(failures, failuresCard(run, panel.open, !source.isSaved && (() => refresh((limit += 100)))));
     show(summary, timeCard(report), hasEnded(dispatch.phase) ? adviceCard(report, panel.open) : nowCard(run, panel.open));
     show(path, pathCard(report, panel.open));
+    showResources();
     for (const each of [timeline, graph, tasks]) each.update(run);
     const [task, index, child] = ["task", "index", "child"].map(source.state.get);
     if (isFirst && task != null) panel.open({ task, index, child });

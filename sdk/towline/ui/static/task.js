@@ -3,9 +3,9 @@
 import { byKey, h, show } from "./dom.js";
 import { logSection } from "./log.js";
 import { fileList, value } from "./outputs.js";
-import { badge, button, facts, loading, mark, more, problem, progress, runLink, section } from "./parts.js";
+import { argument, badge, button, facts, loading, mark, more, problem, progress, runLink, section } from "./parts.js";
 import { poll } from "./polling.js";
-import { count, duration, hasEnded, jobName, number } from "./words.js";
+import { count, duration, hasEnded, jobName, number, used } from "./words.js";
 
 export function traceLink(template, traceId, spanId) {
   if (template) {
@@ -20,24 +20,24 @@ export function traceLink(template, traceId, spanId) {
 }
 
 /** An exception's message names its own kind. */
-const cause = ({ reason, message, index }) =>
-  [index != null && `Item ${index}`, (reason !== "Exception" || !message) && reason, message].filter(Boolean).join(": ");
+const cause = ({ reason, message, index, item }) =>
+  [index != null && `Item ${index}${item ? ` (${item})` : ""}`, (reason !== "Exception" || !message) && reason, message].filter(Boolean).join(": ");
 
-function attempt({ number: nth, phase, worker, start, seconds, reason, message, time }) {
+function attempt({ number: nth, phase, worker, start, seconds, reason, message, time, usage }) {
   const stages = Object.entries(time).filter(([, spent]) => spent > 0).map(([part, spent]) => `${duration(spent)} ${part}`);
   return h(
     "li",
     h("div.named", mark(phase), h("strong", `Attempt ${nth}`), h("span.dim", `at ${duration(start)}`), h("span.last", duration(seconds))),
-    h("p.dim", [worker, ...stages].filter(Boolean).join(" · ")),
+    h("p.dim", [worker, ...used(usage), ...stages].filter(Boolean).join(" · ")),
     reason && h("p.reason", cause({ reason, message })),
   );
 }
 
-function items({ total, counts, median, reused, running, failed, slowest }, job, open, longer) {
-  const row = ({ index, phase, seconds, message }) =>
-    h("li.named", mark(phase), button(`Item ${index}`, () => open({ ...job, index }), { class: "link" }), h("span.remark", message), h("span.last", duration(seconds)));
+function items({ total, counts, median, reused, usage, running, failed, slowest }, job, open, longer) {
+  const row = ({ index, item, phase, seconds, message }) =>
+    h("li.named", mark(phase), button(`Item ${index}`, () => open({ ...job, index }), { class: "link" }), h("span.remark", argument(item), message), h("span.last", duration(seconds)));
   const list = (title, { rows, count: all }) => all > 0 && section(title, h("ul", rows.map(row)), more(rows.length, all, longer));
-  const summary = [`${number(counts.Succeeded)} of ${count(total, "item")} succeeded`, reused > 0 && `${number(reused)} reused`, median != null && `median ${duration(median)}`];
+  const summary = [`${number(counts.Succeeded)} of ${count(total, "item")} succeeded`, reused > 0 && `${number(reused)} reused`, median != null && `median ${duration(median)}`, ...used(usage ?? {})];
   const jump = (event) => (event.preventDefault(), open({ ...job, index: event.target.elements[0].valueAsNumber }));
   const index = h("input", { type: "number", min: 0, required: true, placeholder: "Index", "aria-label": "Index of an item" });
   return [
@@ -113,7 +113,8 @@ export function taskPanel(source, signal, dispatchOf, changed) {
       show(
         before,
         h("div", task.message && h("p.notice", task.message)),
-        h("div", error && section("Error", h("p.problem", cause(error)), error.traceback && h("pre", { tabindex: 0 }, error.traceback.trimEnd()))),
+        h("div", task.item && section("Argument", h("pre.value", { tabindex: 0 }, task.item))),
+        h("div", error && section("Error", h("p.problem", cause(job.index == null ? error : { ...error, index: null })), error.traceback && h("pre", { tabindex: 0 }, error.traceback.trimEnd()))),
         h("div", task.result && section("Result", value(task.result, source.command("result", task.run.name, jobName({ ...job, child: null }))))),
         h("div", task.fileCount > 0 && section("Files", fileList(task, source, longer, (file) => file.index != null && job.index == null))),
         h("div", task.attempts.length > 0 && section("Attempts", h("ol.attempts", task.attempts.map(attempt)))),

@@ -28,6 +28,16 @@ export function duration(seconds) {
   return hours ? `${hours}h${padded(minutes)}m` : `${minutes}m${padded(whole % 60)}s`;
 }
 
+/** In the units of Kubernetes' quantities, as the command line prints it. */
+export function size(bytes) {
+  if (bytes == null) return "";
+  let [amount, unit] = [bytes, 0];
+  while (amount >= 999.5 && unit < 4) [amount, unit] = [amount / 1024, unit + 1];
+  return amount.toFixed(unit > 0 && amount < 9.95 ? 1 : 0) + ["B", "Ki", "Mi", "Gi", "Ti"][unit];
+}
+
+export const used = ({ cpuSeconds, peakMemory }) => [cpuSeconds != null && `CPU ${duration(cpuSeconds)}`, peakMemory && `peak memory ${size(peakMemory)}`].filter(Boolean);
+
 export function ago(time) {
   const seconds = (Date.now() - Date.parse(time)) / 1000;
   const [size, unit] = [[86400, "day"], [3600, "hour"], [60, "minute"]].find(([each]) => seconds >= each) ?? [];
