@@ -88,7 +88,8 @@ def test_each_viewer_sees_and_does_what_their_roles_allow(page, browser, kubectl
         with bob.expect_download() as saving:
             region(bob, "Files").get_by_role("button", name="day").click()
         assert saving.value.path().read_text() == "tuesday\n"
-        expect(region(bob, "Now")).to_contain_text(f"hold[0]on {next(iter(kubectl.workers()))}")
+        expect(region(bob, "Now")).to_contain_text(f"hold[0]'600'on {next(iter(kubectl.workers()))}")
+        expect(bob.get_by_text("Stored", exact=True)).to_be_visible()
         expect(region(bob, "Graph").get_by_role("button", name="ask, Succeeded")).to_be_visible()
         (asked,) = (each for each in kubectl.items("dnode") if each["spec"]["task"] == "ask")
         assert asked["spec"]["decision"]["by"] == f"system:serviceaccount:{team}:ada"
