@@ -61,6 +61,20 @@ def test_what_happens_meanwhile_is_not_lost(world, act, moment):
     assert_core_is_empty(world)
 
 
+def test_no_task_starts_while_a_large_run_is_being_cancelled(world):
+    cleanup = task("cleanup", after=["t0"], fields={"runIf": "always"})
+    dispatch = world.apply([*tasks(400, 0.01), cleanup])
+    world.run_until(lambda: len(world.attempts) == 200)
+    run = world.operator.core.state.runs[dispatch.ref.uid]
+    world.patch(dispatch, cancel=True)
+    world.run_until(lambda: run.control.halted)
+    assert sum(not (node.progress.outcome or node.progress.stopping) for node in run.tasks) > 100
+    stopped = {node.task.name for node in run.tasks if node.progress.outcome or node.progress.stopping}
+    world.finish(dispatch)
+    assert dispatch.status.phase == "Cancelled"
+    assert {each.task for each in world.attempts} - stopped == {"cleanup"}
+
+
 def test_the_tasks_of_a_finished_run_are_freed_without_the_garbage_collector(world):
     dispatch = world.apply(tasks(50, 0.1))
     world.run_until(lambda: world.attempts)

@@ -32,11 +32,13 @@ def allows_move(job: Job, thief: Worker) -> bool:
 
 
 def reason(job: Job) -> str | None:
-    """What a job waits for that no worker could provide: a resume, or a service."""
+    """What a job waits for that no worker could provide, such as a resume or a service."""
     if job.teardown:
         return None
     if job.node.run.control.paused:
         return "the Dispatch to be resumed"
+    if job.node.run.control.halted and job.node.task.run_if == "succeeded" and not job.node.task.service:
+        return "its turn to be cancelled"
     for service in job.node.progress.services:
         attempt = service.jobs.get(None)
         if not service.progress.outcome and not (

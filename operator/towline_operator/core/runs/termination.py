@@ -1,5 +1,7 @@
 """How a run is stopped early, and how it ends."""
 
+from functools import partial
+
 from towline.graph.notifications import failure_entries
 from towline.protocol import limits
 from towline.resources.dispatch import DispatchPhase
@@ -7,6 +9,7 @@ from towline.resources.fields import format_duration
 from towline.resources.node import Error, NodePhase, Record
 from towline_operator.core.inputs import results
 from towline_operator.core.jobs import progress
+from towline_operator.core.model import slices
 from towline_operator.core.model.events import DispatchLoaded
 from towline_operator.core.model.node import Node
 from towline_operator.core.model.run import Run
@@ -23,9 +26,20 @@ def halt(state: State, run: Run) -> None:
         return
     run.control.halted, run.control.halted_while_open = True, run.added.open
     suspension.update_pause(state, run)
-    for node in run.tasks:
-        if not node.progress.outcome and node.task.run_if == "succeeded" and not _serves_a_handler(node):
-            progress.stop(state, node, Record(phase=NodePhase.CANCELLED))
+    # What workers hold is cancelled at once. Other jobs are held back until their slice comes.
+    workers = (worker for pool in run.pools for worker in pool.workers.values())
+    jobs = (job for worker in workers for job in worker.assigned.held.values())
+    held = dict.fromkeys(job.node for job in jobs if job.node.run is run)
+    for node in held:
+        _cancel(state, node)
+    others = (node for node in run.tasks if node not in held)
+    size = state.config.slice_size if state.opened else len(run.tasks) + 1
+    state.in_slices(run, slices.each(others, partial(_cancel, state), size))
+
+
+def _cancel(state: State, node: Node) -> None:
+    if not node.progress.outcome and node.task.run_if == "succeeded" and not _serves_a_handler(node):
+        progress.stop(state, node, Record(phase=NodePhase.CANCELLED))
 
 
 def _serves_a_handler(node: Node) -> bool:
