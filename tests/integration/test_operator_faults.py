@@ -108,8 +108,8 @@ async def test_the_operator_goes_on_answering_while_it_builds_a_large_graph(tmp_
 
     def build(*arguments):
         loop.call_soon_threadsafe(answered.set)
+        yield from real(*arguments)
         assert answered.wait(30), "the event loop stands still"
-        real(*arguments)
 
     monkeypatch.setattr(building, "build", build)
     (home := Home(tmp_path)).add({"uid": "large", "name": "large"}, LARGE | turn, [])
@@ -137,7 +137,7 @@ async def test_a_worker_that_connects_again_during_a_build_gets_nothing_meant_fo
 
     def build(*arguments):
         loop.call_soon_threadsafe(connect, new)  # before the loop hears that the step is over
-        real_build(*arguments)
+        return real_build(*arguments)
 
     monkeypatch.setattr(Engine, "submit", submit)
     monkeypatch.setattr(building, "build", build)

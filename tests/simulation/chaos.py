@@ -3,14 +3,18 @@
 python -m tests.simulation.chaos FIRST LAST   runs a range of seeds, and prints a digest of all that happened
 """
 
+import contextlib
 import hashlib
 import logging
 import sys
+from unittest import mock
 
 from tests.simulation import control_flow, throttles
 from tests.simulation.checkers import Checkers
 from tests.simulation.leaks import assert_core_is_empty
 from tests.simulation.world import Weather, World, task
+
+from towline_operator.core.model import slices
 
 STORM_SECONDS = 12
 SETUPS = ["sim:setup"] * 4 + ["sim:flaky"] * 3 + ["sim:broken"]
@@ -200,6 +204,13 @@ def _fault(world):
 
 
 def run_seed(seed, submit=random_dispatch):
+    """A third of the seeds handle their graphs as if they were large."""
+    tiny = mock.patch.multiple(slices, SIZE=1 + seed % 2, COMPILED_TASKS=3)
+    with tiny if seed % 3 == 0 else contextlib.nullcontext():
+        return _run_seed(seed, submit)
+
+
+def _run_seed(seed, submit):
     late_tick = 0.0 if seed % 3 == 0 else 0.15
     faults = {"write_fails": 0.05, "write_unanswered": 0.05, "store_fails": 0.02, "store_unanswered": 0.02}
     world = World(
@@ -207,7 +218,6 @@ def run_seed(seed, submit=random_dispatch):
         Weather(
             pod_start=0.5, jitter=20, late_tick=late_tick, store=0.02 if seed % 4 == 0 else 0.001, **faults
         ),
-        **({"slice_size": 1 + seed % 2, "inline_tasks": 3} if seed % 3 == 0 else {}),  # as if they were large
     )
     rng, checkers = world.random, Checkers(world)
     for name in ("default", "other"):

@@ -8,12 +8,16 @@ from tests.simulation.checkers import Checkers
 from tests.simulation.leaks import assert_core_is_empty
 from tests.simulation.world import World, task, tasks
 
+from towline_operator.core.model import slices
+
 MOMENTS = [0.005 * step for step in range(0, 40, 3)]  # from before it is compiled until it is released
 
 
 @pytest.fixture
-def world():
-    world = World(slice_size=2, inline_tasks=5)
+def world(monkeypatch):
+    monkeypatch.setattr(slices, "SIZE", 2)
+    monkeypatch.setattr(slices, "COMPILED_TASKS", 5)
+    world = World()
     Checkers(world)
     world.warm(2)
     return world

@@ -196,12 +196,18 @@ class Engine:
         Restoring a graph can take seconds, during which the event loop must still renew the Lease and answer
         probes.
         """
+        links = dict(self.links)
         async with self.state_lock:
             step = asyncio.get_running_loop().run_in_executor(None, self.core.step, self._now(), pending)
             try:
-                return await asyncio.shield(step)
+                issued = await asyncio.shield(step)
             finally:
                 await asyncio.wait([step])
+        # Drop messages for workers that reconnected meanwhile: the core has not read their new Hello yet.
+        reconnected = {worker for worker, link in self.links.items() if link is not links.get(worker)}
+        return [
+            each for each in issued if not (isinstance(each, commands.Send) and each.worker in reconnected)
+        ]
 
     async def _record_fault(self, error: Exception) -> None:
         """Before the operator exits, act against the Dispatch or worker whose work has raised."""

@@ -12,8 +12,6 @@ class Config:
     sampler: Callable[[str, bool | None], bool] | None = None  # given a trace id, and the submitter's choice
     traced_items: int = 10_000  # of one forEach
     otel_variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # for workers
-    slice_size: int = 100  # nodes of one run that a step builds, releases or cancels
-    inline_tasks: int = 500  # a spec with more, or with `packedTasks`, is compiled outside the core
     node_writes: int = 48  # in flight at once
     status_interval: float = 1.0  # between writes of a small Dispatch's status
     early_delay: float = 2.0  # how long a change waits before an unfinished Node is written

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
+SIZE = 100  # nodes of one run that a step builds, releases or cancels
+COMPILED_TASKS = 500  # a spec with more, or with `packedTasks`, is compiled outside the core
+
 T = TypeVar("T")
 Slices = Iterator[None]  # a generator that yields between its slices
 

@@ -250,4 +250,4 @@ def forget(state: State, run: Run) -> None:
         for worker in pool.workers.values():
             assignments.forget_dispatch(state, worker, uid)
     state.unfinished = {work: owner for work, owner in state.unfinished.items() if owner is not run}
-    state.in_slices(run, building.dismantle(state, run))
+    state.in_slices(run, building.dismantle(run))

@@ -25,7 +25,7 @@ def build(state: State, run: Run, graph: Graph, stored: dict[int, StoredNode]) -
 
     `stored` has the Nodes of an earlier operator, and is empty for a new run.
     """
-    size, ready = state.config.slice_size, []
+    size, ready = slices.SIZE, []
     needs_resources: dict[Pool, bool] = {}
     unchecked: defaultdict[Pool, list[Node]] = defaultdict(list)
 
@@ -66,9 +66,9 @@ def build(state: State, run: Run, graph: Graph, stored: dict[int, StoredNode]) -
     dependencies.advance(state, ready, at_once=bool(stored))
 
 
-def dismantle(state: State, run: Run) -> slices.Slices:
+def dismantle(run: Run) -> slices.Slices:
     """Free the nodes of a run that is gone. The garbage collector would take them all in one long pause."""
-    size = state.config.slice_size
+    size = slices.SIZE
     for parts in (run.tasks, run.graph.vertices if run.graph else []):
         while len(parts) > size:
             del parts[-size:]

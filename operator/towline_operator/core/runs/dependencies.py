@@ -12,9 +12,9 @@ from towline.protocol import limits
 from towline.resources.node import NodePhase, Record
 from towline_operator.core.inputs import definitions, retry_keys
 from towline_operator.core.jobs import assignments, progress, recovery, services
+from towline_operator.core.model import slices
 from towline_operator.core.model.events import StoredNode
 from towline_operator.core.model.node import Node
-from towline_operator.core.model.slices import Slices
 from towline_operator.core.model.state import State
 from towline_operator.core.persistence import recording
 from towline_operator.core.queue import throttles
@@ -71,8 +71,8 @@ def advance(state: State, ready: list[Node], *, at_once: bool = False) -> None:
         state.in_slices(ready[0].run, _advance(state, ready, at_once or not state.opened))
 
 
-def _advance(state: State, ready: list[Node], at_once: bool) -> Slices:
-    size, done = math.inf if at_once else state.config.slice_size, 0
+def _advance(state: State, ready: list[Node], at_once: bool) -> slices.Slices:
+    size, done = math.inf if at_once else slices.SIZE, 0
     while ready:
         nodes, ready = sorted(ready, key=_URGENCY, reverse=True) if len(ready) > size else ready, []
         for node in nodes:

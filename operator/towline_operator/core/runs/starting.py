@@ -13,10 +13,10 @@ from towline.resources.node import NodePhase
 from towline.resources.problems import Invalid
 from towline_operator.core.inputs import definitions
 from towline_operator.core.jobs import services
+from towline_operator.core.model import slices
 from towline_operator.core.model.commands import CompileGraph, ListApplied
 from towline_operator.core.model.events import DispatchLoaded, GraphCompiled
 from towline_operator.core.model.run import Run
-from towline_operator.core.model.slices import Slices
 from towline_operator.core.model.state import State
 from towline_operator.core.persistence import counters
 from towline_operator.core.runs import added_nodes, building, templates, termination
@@ -35,7 +35,7 @@ def start(state: State, run: Run) -> None:
         return
     run.spec = templates.expand(run.spec, event)
     work = partial(_or_problem, partial(templates.compile_spec, run.spec, event))
-    is_large = "packedTasks" in run.spec or len(run.spec.get("tasks") or ()) > state.config.inline_tasks
+    is_large = "packedTasks" in run.spec or len(run.spec.get("tasks") or ()) > slices.COMPILED_TASKS
     if is_large and not _may_be_running(state, event):
         run.compiling = event
         state.commands.append(CompileGraph(run.ref.uid, work))
@@ -92,11 +92,11 @@ def _begin(state: State, run: Run, event: DispatchLoaded, graph: Graph | str) ->
         state.in_slices(run, _build(state, run, event, graph))
 
 
-def _build(state: State, run: Run, event: DispatchLoaded, graph: Graph) -> Slices:
+def _build(state: State, run: Run, event: DispatchLoaded, graph: Graph) -> slices.Slices:
     """Make the nodes, restore what is on record, and release the first tasks."""
     for count, (source, earlier) in enumerate(event.previous, 1):
         run.previous.setdefault(earlier.spec["task"], []).append((source, earlier))
-        if count % state.config.slice_size == 0:
+        if count % slices.SIZE == 0:
             yield
     own = {each.node_id: each for each in event.nodes if 0 <= each.node_id < len(graph.vertices)}
     yield from building.build(state, run, graph, own)

@@ -33,7 +33,7 @@ def halt(state: State, run: Run) -> None:
     for node in held:
         _cancel(state, node)
     others = (node for node in run.tasks if node not in held)
-    size = state.config.slice_size if state.opened else len(run.tasks) + 1
+    size = slices.SIZE if state.opened else len(run.tasks) + 1
     state.in_slices(run, slices.each(others, partial(_cancel, state), size))
 
 
