@@ -1533,8 +1533,9 @@ spec:
                     description: Those that have ended.
                     type: integer
                   failed:
-                    description: Those of them that failed, whether or not that is tolerated.
                     type: integer
+                    description: Those of them that failed, whether or not that is tolerated. The first release
+                      did not count these.
                   skipped:
                     description: Those of them that were left out, because the item that they follow did not succeed.
                     type: integer

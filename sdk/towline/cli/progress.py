@@ -27,10 +27,16 @@ def counts(status: DispatchStatus) -> str:
     if tasks.total:
         others = _others(tasks, "running", "reused", "failed", "skipped", "cancelled")
         parts.append(f"{tasks.succeeded}/{tasks.total} tasks{others}")
-    if (items := status.items) and items.total:
-        succeeded = items.finished - items.failed - items.skipped
-        parts.append(f"{succeeded}/{items.total} items{_others(items, 'reused', 'failed', 'skipped')}")
+    if status.items and status.items.total:
+        parts.append(_item_counts(status.items))
     return ", ".join(parts)
+
+
+def _item_counts(items: ItemCounts) -> str:
+    if items.failed is None:
+        return f"{items.finished}/{items.total} items ended"
+    succeeded = items.finished - items.failed - items.skipped
+    return f"{succeeded}/{items.total} items{_others(items, 'reused', 'failed', 'skipped')}"
 
 
 def _others(counted: TaskCounts | ItemCounts, *words: str) -> str:

@@ -189,8 +189,8 @@ class ItemCounts(Status):
     """All of them."""
     finished: int = 0
     """Those that have ended."""
-    failed: int = 0
-    """Those of them that failed, whether or not that is tolerated."""
+    failed: int | None = None
+    """Those of them that failed, whether or not that is tolerated. The first release did not count these."""
     skipped: int = 0
     """Those of them that were left out, because the item that they follow did not succeed."""
     reused: int = 0

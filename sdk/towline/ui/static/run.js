@@ -17,7 +17,8 @@ function figures({ dispatch, seconds, slots, workers, steals }, storedBytes) {
     Duration: duration(seconds),
     "Tasks succeeded": `${number(tasks.succeeded)}/${number(tasks.total)}`,
     "Tasks failed": tasks.failed > 0 && number(tasks.failed),
-    "Items succeeded": items && `${number(items.finished - items.failed - items.skipped)}/${number(items.total)}`,
+    [items?.failed == null ? "Items ended" : "Items succeeded"]:
+      items && `${number(items.finished - (items.failed ?? 0) - items.skipped)}/${number(items.total)}`,
     "Items failed": items?.failed > 0 && number(items.failed),
     Workers: number(workers.length),
     "Slot use": slots.use != null && percent(slots.use),
