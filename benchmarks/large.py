@@ -39,11 +39,6 @@ def increment(x):
 def total(array):
     return int(array.sum())
 
-def peak(array=None):
-    found = None if array is None else total(array)
-    with open("/proc/self/status") as status:
-        return [found, next(1024 * int(line.split()[1]) for line in status if line.startswith("VmHWM"))]
-
 def filled(index, keep):
     import numpy
     array = numpy.full(2**23, index)
@@ -128,18 +123,18 @@ def on_cluster(stage: Stage) -> Figures:
 def memory(stage: Stage) -> Figures:
     """One task makes an array of 1 GiB, and a task on another worker adds it up."""
     count = _GIB // 8
-    beside, apart = ({"required": {rule: ["make"]}} for rule in ("withTasks", "awayFromTasks"))
+    apart = {"required": {"awayFromTasks": ["make"]}}
     tasks = [
         specs.task("make", "make_array", count),
-        specs.task("made", "peak", None, dependsOn=["make"], placement=beside),
-        specs.task("read", "peak", {"$from": "make"}, placement=apart),
+        specs.task("read", "total", {"$from": "make"}, placement=apart),
     ]
     with stage.fresh_operator(), stage.pool(workers=2):
         _warm_up(stage)
         operator, agent = stage.operator_memory().peak, stage.agent_memory().peak
-        with stage.timed(_spec(tasks, result=[{"$from": "made"}, {"$from": "read"}])) as timed:
-            (_, making), (found, reading) = timed.result
-            check((found, making > _GIB), (count * (count - 1) // 2, True))
+        with stage.timed(_spec(tasks)) as timed:
+            usages = (timed.run.task(name).status.usage for name in ("make", "read"))
+            making, reading = ((each and each.peak_memory) or 0 for each in usages)
+            check((timed.result, making > _GIB), (count * (count - 1) // 2, True))
             return {
                 "the process that makes it, times its size": making / _GIB,
                 "the process that reads it, times its size": reading / _GIB,

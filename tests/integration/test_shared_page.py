@@ -42,6 +42,8 @@ class Cluster(api_server.Handler):
             return self.reply(200, json.dumps(self.server.events[self.user()].get()).encode() + b"\n")
         if name.startswith("run-"):
             return self.reply(200, dispatch(int(name.removeprefix("run-"))))
+        if " in (" in query.get("labelSelector", ""):  # no run has children
+            return self.reply(200, {"metadata": {}, "items": []})
         start = int(query.get("continue", 0))
         end = min(RUNS, start + int(query["limit"])) if name == "dispatches" else 0
         self.server.seen.append(end - start)
