@@ -157,3 +157,19 @@ def test_no_step_does_more_than_a_few_calls_for_each_task_of_a_large_graph(shape
         return crowd.most
 
     assert longest(1600) - longest(600) <= 6 * 1000  # building and releasing one takes over 100
+
+
+@pytest.mark.parametrize(("others", "deepest"), [([], 512), ([chain(300)], 64)])
+def test_a_worker_queues_fewer_brief_jobs_while_another_run_uses_its_pool(others, deepest):
+    class Deepest(Crowd):
+        most = 0
+
+        def step(self, happened):
+            done = super().step(happened)
+            if len(self.core.state.runs) > len(others):
+                self.most = max([self.most, *(each.load for each in self.core.state.workers.values())])
+            return done
+
+    crowd = Deepest(2, seconds=0.00002)
+    crowd.run(*others, items(4000))
+    assert crowd.most == 1 + deepest

@@ -14,6 +14,7 @@ from towline_operator.core.model.worker import Link, Worker, WorkerPhase
 SHORT_SECONDS = 0.05  # a worker's queue holds about this much work for each slot, or else one task
 BRIEF_SECONDS = 0.002
 DEEPEST_QUEUE = 512
+DEEPEST_SHARED_QUEUE = 64  # another run's task waits for such a queue, and for the outcomes of all in it
 MEASURED = ("cpu", "memory")  # a worker reports these where its pool declares none
 _SLACK = 1e-9  # ten times 0.1 cores fit into one
 
@@ -68,7 +69,8 @@ def has_queue_room(worker: Worker) -> bool:
         return False
     if prefetch is not None:
         return queued < prefetch
-    return queued < 1 or (queued < DEEPEST_QUEUE and worker.assigned.work < SHORT_SECONDS * worker.slots)
+    deepest = DEEPEST_SHARED_QUEUE if len(worker.pool.runs) > 1 else DEEPEST_QUEUE
+    return queued < 1 or (queued < deepest and worker.assigned.work < SHORT_SECONDS * worker.slots)
 
 
 def _copies(needs: Needs, slots: int, available: Mapping[str, float]) -> int:
