@@ -160,7 +160,7 @@ def test_no_step_does_more_than_a_few_calls_for_each_task_of_a_large_graph(shape
 
 
 @pytest.mark.parametrize(("others", "deepest"), [([], 512), ([chain(300)], 64)])
-def test_a_worker_queues_fewer_brief_jobs_while_another_run_uses_its_pool(others, deepest):
+def test_a_worker_queues_fewer_batchable_jobs_while_another_run_uses_its_pool(others, deepest):
     class Deepest(Crowd):
         most = 0
 

@@ -96,7 +96,7 @@ def test_a_task_behind_a_long_one_moves_though_other_queues_are_never_empty(worl
 
 
 @pytest.mark.parametrize("heard", ["at once", "on reconnecting"])
-def test_brief_tasks_between_two_long_ones_move_when_those_fill_the_slots(world, monkeypatch, heard):
+def test_batchable_tasks_between_two_long_ones_move_when_those_fill_the_slots(world, monkeypatch, heard):
     """Each slot takes a batch, so the second may reach its long task before the first has finished."""
     in_order = SimulatedWorker.queued.fget
     long_first = property(

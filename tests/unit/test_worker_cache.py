@@ -2,7 +2,7 @@
 
 from towline.data import encoded
 from towline.protocol import limits
-from towline.store.seals import Seals
+from towline.store.mtime_checksums import MtimeChecksums
 from towline_worker.storage.cache import Cache
 from towline_worker.storage.neighbours import Neighbours
 
@@ -21,7 +21,9 @@ async def test_objects_in_use_are_all_kept_but_only_so_many_are_reported(tmp_pat
         await cache.adopt(digest := encoded.digest_of(str(number).encode()), tmp_path / "new", pins)
         return digest
 
-    cache = Cache(tmp_path / "cache", limits.GIB, None, hear, Seals(""), Neighbours(tmp_path, "host"))
+    cache = Cache(
+        tmp_path / "cache", limits.GIB, None, hear, MtimeChecksums(""), Neighbours(tmp_path, "host")
+    )
     for number in range(9):
         await adopt(number)
     assert len(list((tmp_path / "cache").iterdir())) == 9 and len(cache.digests()) == 3

@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from towline.data import encoded
 from towline.errors import NewerFormat
-from towline.store import cache, file_stamps, layout
+from towline.store import cache, fingerprints, layout
 from towline.store.cache import Entry, Latest
-from towline.store.file_stamps import Uncheckable
+from towline.store.fingerprints import Uncheckable
 from towline_operator.core.model.commands import CacheEntry, JobInputs, LookUp, digest
 from towline_operator.core.model.events import NO_PATHS, DispatchRef, Finding
 from towline_operator.engine import objects
@@ -43,8 +43,8 @@ async def _read_latest(store: Store, prefix: str) -> Latest | None:
         return None
 
 
-def _parts(shared: SharedInputs, own: Digests, stamp: str) -> dict[str, str]:
-    return shared.digests.parts | own.parts | ({} if stamp == NO_PATHS else {_FILES: stamp})
+def _parts(shared: SharedInputs, own: Digests, fingerprint: str) -> dict[str, str]:
+    return shared.digests.parts | own.parts | ({} if fingerprint == NO_PATHS else {_FILES: fingerprint})
 
 
 def _key(parts: dict[str, str], index: int | None) -> str:
@@ -53,42 +53,42 @@ def _key(parts: dict[str, str], index: int | None) -> str:
 
 
 async def look_up(store: Store, wanted: LookUp, memo: DigestMemo | None = None) -> Finding:
-    """Find a job's cached outcome or the reason for a miss, and stamp the files at its `Path` arguments."""
+    """Find a job's cached outcome or the reason for a miss, and the fingerprint of its `Path` arguments."""
     inputs, digester = wanted.inputs, InputDigester(store, wanted.dispatch, memo)
     try:
         shared, own = await digester.shared(wanted.node_id, inputs.shared), await digester.of(inputs.own)
         later = [await digester.of((part,)) for part in wanted.ahead.values()]
     except _UNREADABLE as error:
         return Finding(reason=f"not cacheable: its inputs cannot be read: {error}")
-    stamp, *stamps = await _stamps(shared, [own, *later], wanted)
+    fingerprint, *of_later = await _fingerprints(shared, [own, *later], wanted)
     ahead = {
         index: each if isinstance(each, str) else None
-        for index, each in zip(wanted.ahead, stamps, strict=True)
+        for index, each in zip(wanted.ahead, of_later, strict=True)
     }
-    if not isinstance(stamp, str):
-        return Finding(reason=f"not cacheable: {stamp.reason}", ahead=ahead)
+    if not isinstance(fingerprint, str):
+        return Finding(reason=f"not cacheable: {fingerprint.reason}", ahead=ahead)
     if wanted.since is None:
-        return Finding(stamp=stamp, ahead=ahead)
-    parts = _parts(shared, own, stamp)
+        return Finding(fingerprint=fingerprint, ahead=ahead)
+    parts = _parts(shared, own, fingerprint)
     keys = dict.fromkeys([_key(parts, None), _key(parts, wanted.index), *filter(None, [wanted.released_key])])
     prefixes = [layout.cache_prefix(wanted.dispatch.namespace, key) for key in keys]
     if wanted.refresh:
         for prefix in prefixes:
             await _discard(store, prefix)  # otherwise a failed refresh would leave the old entry
-        return Finding(stamp=stamp, reason="cache miss: it is refreshed")
+        return Finding(fingerprint=fingerprint, reason="cache miss: it is refreshed")
     for prefix in prefixes:
         if found := await _use_entry(store, prefix, wanted, wanted.since):
-            return found._replace(stamp=stamp)
+            return found._replace(fingerprint=fingerprint)
     if not shared.latest:
         folder = layout.cache_prefix(wanted.dispatch.namespace, cache.task_folder(inputs.task))
         shared.latest.append(await _read_latest(store, folder))
-    return Finding(stamp=stamp, reason=_miss_reason(shared.latest[0], parts, wanted))
+    return Finding(fingerprint=fingerprint, reason=_miss_reason(shared.latest[0], parts, wanted))
 
 
-async def _stamps(shared: SharedInputs, jobs: list[Digests], wanted: LookUp) -> list[str | Uncheckable]:
-    """For each job of a node, the stamp of the files at its Paths, or why there is none."""
+async def _fingerprints(shared: SharedInputs, jobs: list[Digests], wanted: LookUp) -> list[str | Uncheckable]:
+    """For each job of a node, the fingerprint of the files at its Paths, or why there is none."""
 
-    def stamp_of(own: Digests) -> str | Uncheckable:
+    def fingerprint_of(own: Digests) -> str | Uncheckable:
         if not (paths := shared.digests.paths or own.paths):
             return NO_PATHS
         if not wanted.sees_files:
@@ -96,14 +96,14 @@ async def _stamps(shared: SharedInputs, jobs: list[Digests], wanted: LookUp) -> 
                 f"the operator cannot see whether its Path {min(paths)} has changed; "
                 "send the file through inputs, or pass a str if its content does not count"
             )
-        if shared.stamp is None or shared.progress < wanted.progress:
-            shared.stamp, shared.progress = file_stamps.stamp(shared.digests.paths), wanted.progress
-        stamps = shared.stamp, file_stamps.stamp(own.paths)
-        return next((each for each in stamps if isinstance(each, Uncheckable)), None) or digest(stamps)
+        if shared.fingerprint is None or shared.progress < wanted.progress:
+            shared.fingerprint, shared.progress = fingerprints.of_paths(shared.digests.paths), wanted.progress
+        both = shared.fingerprint, fingerprints.of_paths(own.paths)
+        return next((each for each in both if isinstance(each, Uncheckable)), None) or digest(both)
 
     if wanted.sees_files and any(each.paths for each in (shared.digests, *jobs)):
-        return await asyncio.to_thread(lambda: [stamp_of(each) for each in jobs])
-    return [stamp_of(each) for each in jobs]
+        return await asyncio.to_thread(lambda: [fingerprint_of(each) for each in jobs])
+    return [fingerprint_of(each) for each in jobs]
 
 
 async def _use_entry(store: Store, prefix: str, wanted: LookUp, since: float) -> Finding | None:
@@ -155,7 +155,7 @@ async def save(
     digester, record = InputDigester(store, dispatch, memo), cached.record
     try:
         shared, own = await digester.shared(cached.node_id, inputs.shared), await digester.of(inputs.own)
-        parts = _parts(shared, own, cached.stamp)
+        parts = _parts(shared, own, cached.fingerprint)
         prefix = layout.cache_prefix(dispatch.namespace, _key(parts, cached.position))
         with suppress(ValueError):
             await _read(store, prefix)  # raises `NewerFormat` rather than overwrite a later release's entry

@@ -13,7 +13,7 @@ from typing import Any
 from towline.data import encoded
 from towline.protocol import limits, references
 from towline.store.cache import Latest
-from towline.store.file_stamps import Uncheckable
+from towline.store.fingerprints import Uncheckable
 from towline_operator.core.model.commands import KeyPart, ValuePart, digest
 from towline_operator.core.model.events import DispatchRef
 from towline_operator.engine.loading import object_key
@@ -36,8 +36,8 @@ class SharedInputs:
     """The inputs that all items of a node have in common."""
 
     digests: Digests
-    stamp: str | Uncheckable | None = None  # of the files at its paths
-    progress: int = 0  # that of the `LookUp` at which `stamp` was taken
+    fingerprint: str | Uncheckable | None = None  # of the files at its paths
+    progress: int = 0  # that of the `LookUp` at which `fingerprint` was taken
     latest: list[Latest | None] = field(default_factory=list)  # read once, at the node's first miss
 
 

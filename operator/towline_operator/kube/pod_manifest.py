@@ -16,7 +16,7 @@ REVISION = f"{names.GROUP}/revision"
 DEDICATED = f"{names.GROUP}/dedicated"
 TASK_IMAGE = f"{names.GROUP}/task-image"
 ADMITTED = f"{names.GROUP}/admitted"
-SEAL = f"{names.GROUP}/seal"
+SIGNATURE = f"{names.GROUP}/seal"
 AUTHORITIES = f"{names.GROUP}/operator-ca"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
@@ -99,7 +99,7 @@ def _metadata(given: Object, create: CreateWorker, pool_uid: str, authorities: s
         DEDICATED: "true" if create.dedicated else None,
         TASK_IMAGE: create.image,
         ADMITTED: None,
-        SEAL: None,
+        SIGNATURE: None,
     }
     labels = {
         names.POOL_LABEL: names.label_value(create.pool),

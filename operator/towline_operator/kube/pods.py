@@ -16,7 +16,7 @@ from towline_operator.kube.affinity import WORKER_LABEL
 from towline_operator.kube.api import EVENTS, MERGE_PATCH, PODS, ApiClient, ApiError, Object
 from towline_operator.kube.hosts import SuspectHosts
 from towline_operator.kube.informer import Informer, key_of
-from towline_operator.kube.pod_manifest import ADMITTED, AUTHORITIES, SEAL, pod_manifest, protection
+from towline_operator.kube.pod_manifest import ADMITTED, AUTHORITIES, SIGNATURE, pod_manifest, protection
 from towline_operator.kube.settings import Settings
 from towline_operator.kube.tokens import TokenReviewer
 
@@ -49,8 +49,9 @@ def _is_unacknowledged(pod: _Pod) -> bool:
 class Pods:
     """Implements `Workers`, and reports them.
 
-    Anyone who can create pods can copy our labels, so a pod is ours only if it bears a *seal*: a MAC of its
-    UID, which we add as soon as we have created it. A copy has another UID. The seal outlives the operator.
+    Anyone who can create pods can copy our labels, so a pod is ours only if it bears our signature: a MAC
+    of its UID, which we add as soon as we have created it. A copy has another UID. The signature outlives
+    the operator.
     """
 
     def __init__(
@@ -70,7 +71,7 @@ class Pods:
         self._pool_uids = pool_uids
         self._pods: dict[Key, _Pod] = {}
         self._creating: dict[Key, asyncio.Event] = {}
-        self._unsealed: dict[Key, str] = {}
+        self._unsigned: dict[Key, str] = {}
         self._authorities = ""
         self._suspects = SuspectHosts()
         self.informer = Informer(PODS, self._changed, self._gone, selector=names.POOL_LABEL)
@@ -82,8 +83,8 @@ class Pods:
         try:
             created = await self._api.write("POST", PODS.path(worker.namespace), manifest, metadata_only=True)
             uid = created["metadata"]["uid"]
-            self._unsealed[worker] = uid  # until it is sealed
-            if not await self._annotate(worker, uid, {SEAL: self._seal(uid)}):
+            self._unsigned[worker] = uid  # until it is signed
+            if not await self._annotate(worker, uid, {SIGNATURE: self._sign(uid)}):
                 raise Unavailable("its pod was deleted as soon as it was created")
         except ApiError as error:
             # The quota's other refusal, "failed quota", is of a pod that lacks requests or limits.
@@ -98,8 +99,8 @@ class Pods:
         worker = delete.worker
         if delete.lost and (pod := self._pods.get(worker)) and not pod.ended:
             self._suspects.add(pod.seen.host, SuspectHosts.WORKER_SILENT)
-        # Look among the unsealed pods too: the request that seals a pod may have failed without a response.
-        if uid := self._pods[worker].uid if worker in self._pods else self._unsealed.get(worker):
+        # Look among the unsigned pods too: the request that signs a pod may have failed without a response.
+        if uid := self._pods[worker].uid if worker in self._pods else self._unsigned.get(worker):
             await self._delete(worker, uid, at_once=delete.lost)
 
     async def protect(self, protect: ProtectWorker) -> None:
@@ -166,13 +167,15 @@ class Pods:
                 pod.warning = warning
                 self._submit(pod.report())
 
-    async def delete_unsealed(self) -> None:
-        """Delete pods that a pool owns but that have no seal, such as one whose creation was cut short."""
-        for worker, uid in list(self._unsealed.items()):
-            if worker not in self._creating and self._unsealed.get(worker) == uid:
-                logger.warning("Deleting pod %s/%s, which claims to be a worker but has no seal", *worker)
+    async def delete_unsigned(self) -> None:
+        """Delete a pool's pods that have no signature, such as one whose creation was cut short."""
+        for worker, uid in list(self._unsigned.items()):
+            if worker not in self._creating and self._unsigned.get(worker) == uid:
+                logger.warning(
+                    "Deleting pod %s/%s, which claims to be a worker but has no signature", *worker
+                )
                 await self._delete(worker, uid, at_once=True)
-                self._unsealed.pop(worker, None)
+                self._unsigned.pop(worker, None)
 
     def _manifest(self, create: CreateWorker) -> Object:
         namespace, settings = create.worker.namespace, self._settings
@@ -207,7 +210,7 @@ class Pods:
                 found.setdefault(seen.host, []).append(worker.name)
         return found
 
-    def _seal(self, uid: str) -> str:
+    def _sign(self, uid: str) -> str:
         return hmac.new(self._secret, f"pod/{uid}".encode(), "sha256").hexdigest()
 
     async def _created(self, worker: Key) -> None:
@@ -242,12 +245,12 @@ class Pods:
     def _changed(self, body: Object) -> None:
         worker, metadata = key_of(body), body["metadata"]
         pod, uid = self._pods.get(worker), metadata["uid"]
-        seal = (metadata.get("annotations") or {}).get(SEAL, "")
-        if pod is None and not hmac.compare_digest(seal.encode(), self._seal(uid).encode()):
+        signature = (metadata.get("annotations") or {}).get(SIGNATURE, "")
+        if pod is None and not hmac.compare_digest(signature.encode(), self._sign(uid).encode()):
             if pod_status.owning_pool(body):
-                self._unsealed[worker] = uid
+                self._unsigned[worker] = uid
             return
-        self._unsealed.pop(worker, None)
+        self._unsigned.pop(worker, None)
         if pod and pod.ended:
             return
         before = pod.report() if pod else None
@@ -265,7 +268,7 @@ class Pods:
             self._submit(ended)
 
     def _gone(self, worker: Key, uid: str) -> None:
-        self._unsealed.pop(worker, None)
+        self._unsigned.pop(worker, None)
         if pod := self._pods.pop(worker, None):
             pod.ended = True
             self._submit(WorkerEnded(worker, "its pod was deleted"))

@@ -149,7 +149,7 @@ class _Operator:
             _every(_REFRESH_SECONDS, tls.refresh),
             _every(_REFRESH_SECONDS, partial(label_leader_pod, api, settings)),
             _every(_STARTING_PODS_SECONDS, pods.read_warnings),
-            _every(_STARTING_PODS_SECONDS, pods.delete_unsealed),
+            _every(_STARTING_PODS_SECONDS, pods.delete_unsigned),
             _every(_STARTING_PODS_SECONDS, pods.abandon_unacknowledged),
             _every(
                 _SWEEP_SECONDS,

@@ -35,7 +35,7 @@ from towline.protocol import limits
 from towline.resources import pool, task
 from towline.resources.fields import format_duration
 from towline.resources.problems import Invalid, validate
-from towline.store import file_stamps
+from towline.store import fingerprints
 
 
 class Builder:
@@ -150,14 +150,14 @@ class Builder:
 
     def set_versions(self) -> None:
         """Set each task's `version`. Call this after all the code is gathered."""
-        stamp = cache(_stamp)
+        fingerprint = cache(_fingerprint)
         for definition in self.tasks.values():
             if "call" in definition and "version" not in definition:
                 definition["version"] = self.code.version(definition)
                 function = self.code.tasks[definition["name"]].capture.function
                 if definition.get("cache") and (paths := _default_paths(function, definition)):
                     definition["version"] = encoded.digest_of(
-                        f"{definition['version']} {stamp(paths)}".encode()
+                        f"{definition['version']} {fingerprint(paths)}".encode()
                     )[:32]
 
     def _add(self, called: Task[..., Any], invocation: Json) -> Pending:
@@ -311,9 +311,9 @@ def _default_paths(function: Callable[..., Any], definition: Json) -> tuple[str,
     return ()
 
 
-def _stamp(paths: tuple[str, ...]) -> str:
-    """Files that cannot be checked get a stamp that no other run has."""
-    found = file_stamps.stamp(paths)
+def _fingerprint(paths: tuple[str, ...]) -> str:
+    """Files that cannot be checked get a fingerprint that no other run has."""
+    found = fingerprints.of_paths(paths)
     return found if isinstance(found, str) else uuid.uuid4().hex
 
 

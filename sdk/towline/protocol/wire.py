@@ -256,7 +256,7 @@ class Assign(Message):
     parts: list[Path] = []  # report these parts too
     item: Value | None = None  # with `$each` or an open forEach, the item's value
     files: dict[str, Value] = {}  # stage these too
-    brief: bool = False  # it may start in a batch, and finish with no `Started`
+    brief: bool = False  # batchable: it may start in a batch, and finish with no `Started`
     untraced: bool = False  # an item that the trace's sample leaves out
     reusable: list[Reusable] = []
 

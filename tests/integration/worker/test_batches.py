@@ -53,7 +53,7 @@ def items(linked):
     return Items(linked)
 
 
-async def test_most_brief_tasks_finish_with_no_word_of_their_start(items, linked):
+async def test_most_batchable_tasks_finish_with_no_word_of_their_start(items, linked):
     await items.send()
     outcomes = await items.outcomes()
     assert [each.result for each in outcomes.values()] == [str(index) for index in range(COUNT)]

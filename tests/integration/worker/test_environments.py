@@ -61,7 +61,7 @@ async def test_a_renewed_secret_reaches_imports_and_is_masked_in_setup(operator,
 
 
 @pytest.mark.parametrize("padding", ["", "x" * 100], ids=["inline", "stored"])
-async def test_brief_items_each_have_their_own_env(linked, padding):
+async def test_batchable_items_each_have_their_own_env(linked, padding):
     await linked.define(SOURCE)
     wanted = ["a"] * 60 + ["b"] * 60 + ["a", "b"] * 10
     items = linked.store([[each, padding] for each in wanted])

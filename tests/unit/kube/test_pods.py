@@ -94,7 +94,7 @@ async def test_the_next_operator_adopts_a_worker_and_deletes_its_copy(
     await successor.informer.relist(client, ["team"])
     assert [each.worker for each in events] == [WORKER]
     assert (await successor.authenticate("t"), await successor.authenticate("clone")) == (WORKER, None)
-    await successor.delete_unsealed()
+    await successor.delete_unsigned()
     assert list(api_server) == [PATH]
 
 
@@ -103,7 +103,7 @@ async def test_a_pod_whose_creation_was_interrupted_is_deleted(start_operator, a
     with pytest.raises(Unavailable):
         await pods.create(creation())
     assert list(api_server) == [PATH]
-    await pods.delete_unsealed()
+    await pods.delete_unsigned()
     assert (list(api_server), events) == ([], [])
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import aiohttp
 
-from towline.store.seals import Seals
+from towline.store.mtime_checksums import MtimeChecksums
 from towline_worker.agent.agent import Agent
 from towline_worker.execution.activity import Components
 from towline_worker.execution.counters import Counters
@@ -81,9 +81,9 @@ def _assemble(
     link, store = Link(settings, session), Store(settings, session, bucket_session)
     neighbours = Neighbours(directory, settings.host)
     asyncio.get_running_loop().run_in_executor(None, neighbours.remove_dead)
-    # A seal holds for one engine or cluster, and until the host restarts: a cache is not synced to disk.
-    seals = Seals(f"{settings.url} {boot_id()}")
-    cache = Cache(directory / "cache", settings.cache_bytes, store, link.send, seals, neighbours)
+    # A checksum holds for one engine or cluster, and until the host restarts: a cache is not synced to disk.
+    checksums = MtimeChecksums(f"{settings.url} {boot_id()}")
+    cache = Cache(directory / "cache", settings.cache_bytes, store, link.send, checksums, neighbours)
     return Components(
         settings=settings,
         directory=directory,

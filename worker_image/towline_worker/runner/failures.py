@@ -64,10 +64,12 @@ def describe_item(value: object, redactor: Redactor) -> str:
     """An item's value, briefly. Secrets are masked before anything is cut, which could hide one in part."""
     if isinstance(value, bytes | bytearray):
         return f"{len(value):,} bytes"
-    brief = reprlib.Repr()
-    brief.maxlevel, brief.maxdict = 3, 8
-    brief.maxstring, brief.maxother = (sys.maxsize, sys.maxsize) if redactor else (80, limits.ITEM_CHARS)
-    return limits.head(" ".join(redactor.text(brief.repr(value)).split("\n")), limits.ITEM_CHARS)
+    shortener = reprlib.Repr()
+    shortener.maxlevel, shortener.maxdict = 3, 8
+    shortener.maxstring, shortener.maxother = (
+        (sys.maxsize, sys.maxsize) if redactor else (80, limits.ITEM_CHARS)
+    )
+    return limits.head(" ".join(redactor.text(shortener.repr(value)).split("\n")), limits.ITEM_CHARS)
 
 
 def _summary(error: BaseException) -> str:

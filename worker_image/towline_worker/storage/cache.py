@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 from towline.protocol import limits, wire
 from towline.store import layout
-from towline.store.seals import Seals, Stamp, stamp_of
+from towline.store.mtime_checksums import MtimeChecksums, SizeAndMtime, size_and_mtime
 from towline_worker.runner.directories import remove_directory
 from towline_worker.storage.neighbours import Neighbours
 from towline_worker.storage.store import OnStall, Store, TransferRejected, retry_transfer
@@ -24,7 +24,7 @@ _MEASURABLE_BYTES = limits.MIB  # a smaller download says more about latency tha
 @dataclass(slots=True)
 class Entry:
     size: int
-    stamp: Stamp | None = None  # of an object's file, when it was last known to be whole
+    seen: SizeAndMtime | None = None  # of an object's file, when it was last known to be whole
     is_damaged: bool = False  # and so no longer in the cache
     stored_for: str | None = None  # the Dispatch last known to have it in the store
 
@@ -38,7 +38,7 @@ class Cache:
         bound: int,
         store: Store,
         report: Callable[[wire.Cached], None],
-        seals: Seals,
+        checksums: MtimeChecksums,
         neighbours: Neighbours,
     ):
         directory.mkdir()
@@ -46,7 +46,7 @@ class Cache:
         self._bound = bound
         self._store = store
         self._report = report
-        self._seals, self._neighbours = seals, neighbours
+        self._checksums, self._neighbours = checksums, neighbours
         self._entries: dict[str, Entry] = {}  # least recently used first
         self._listed: set[str] = set()  # the digests reported to the operator, which are limited in number
         self._size = 0
@@ -67,7 +67,7 @@ class Cache:
         """Move a file that a task has written into the cache."""
         self._pin(digest, pins)
         if not await self._check(digest):
-            self._seals.seal(file, digest)
+            self._checksums.mark(file, digest)
             self._add(digest, file)
 
     async def find_damaged(self, used: dict[str, Entry]) -> str | None:
@@ -124,15 +124,16 @@ class Cache:
     def _is_intact(self, digest: str) -> bool:
         """Whether the object is here, and its file has not changed since it was last checked."""
         entry = self._entries.get(digest)
-        return entry is not None and entry.stamp == stamp_of(self._directory / digest)
+        return entry is not None and entry.seen == size_and_mtime(self._directory / digest)
 
     async def _check(self, digest: str) -> bool:
         """Whether the object is here and whole. A file that is not is dropped."""
         if digest not in self._entries or self._is_intact(digest):
             return digest in self._entries
         path, entry = self._directory / digest, self._entries[digest]
-        if await asyncio.to_thread(self._seals.verify, path, digest):  # another run may have sealed it anew
-            entry.stamp = stamp_of(path)
+        # Another run may have marked it anew.
+        if await asyncio.to_thread(self._checksums.verify, path, digest):
+            entry.seen = size_and_mtime(path)
             return True
         entry.is_damaged = True
         if self._entries.get(digest) is entry:
@@ -161,7 +162,7 @@ class Cache:
     async def _take_from_neighbour(self, digest: str, draft: Path) -> bool:
         if not self._neighbours.link(self._directory / digest, draft):
             return False
-        if is_whole := await asyncio.to_thread(self._seals.verify, draft, digest):
+        if is_whole := await asyncio.to_thread(self._checksums.verify, draft, digest):
             self._add(digest, draft)
         draft.unlink(missing_ok=True)
         return is_whole
@@ -170,8 +171,8 @@ class Cache:
         began = time.monotonic()
         found = await self._store.get(dispatch, layout.object_name(digest), draft)
         if found == digest:
-            self._seals.seal(draft, digest)
-        elif found or not await asyncio.to_thread(self._seals.verify, draft, digest):
+            self._checksums.mark(draft, digest)
+        elif found or not await asyncio.to_thread(self._checksums.verify, draft, digest):
             return False
         self._add(digest, draft, time.monotonic() - began).stored_for = dispatch
         return True
@@ -179,9 +180,9 @@ class Cache:
     def _add(self, digest: str, file: Path, seconds: float | None = None) -> Entry:
         if digest in self._entries:  # a task has written it meanwhile
             return self._entries[digest]
-        stamp = stamp_of(file.replace(self._directory / digest))
-        assert stamp
-        entry = self._entries[digest] = Entry(stamp[0], stamp)
+        seen = size_and_mtime(file.replace(self._directory / digest))
+        assert seen
+        entry = self._entries[digest] = Entry(seen[0], seen)
         self._size += entry.size
         bandwidth = entry.size / seconds if seconds and entry.size >= _MEASURABLE_BYTES else None
         self._evict(self._bound)

@@ -17,7 +17,7 @@ from towline_operator.core.model.node import Node
 from towline_operator.core.model.state import State
 from towline_operator.core.telemetry import timeline
 
-_STAMPED_AHEAD = 256
+_FINGERPRINTED_AHEAD = 256
 _NAMED_ARGUMENTS = 16  # more than these are one part
 
 
@@ -45,7 +45,7 @@ def is_refreshed(node: Node) -> bool:
     return bool(node.run.graph and node.run.graph.refreshes(node.task))
 
 
-def needs_stamp(state: State, node: Node, index: int | None) -> bool:
+def needs_fingerprint(state: State, node: Node, index: int | None) -> bool:
     """Whether the engine is to check the files at a job's Paths, for this run's sake or a retry's."""
     task = node.task
     is_looked_up = not (task.gang or task.run_on or task.service)
@@ -58,7 +58,7 @@ def needs_look_up(state: State, node: Node, index: int | None) -> bool:
     is_retried = node.vertex.uses_urls and task.name in node.run.previous
     if is_retried and not (task.gang or task.run_on or task.service):
         return True
-    return (task.cache and is_cached(node)) or needs_stamp(state, node, index)
+    return (task.cache and is_cached(node)) or needs_fingerprint(state, node, index)
 
 
 def prepare(state: State, node: Node, values: dict[str, str], files: dict[str, str]) -> None:
@@ -100,7 +100,7 @@ def look_up(state: State, job: Job) -> LookUp:
         and node.task.name not in node.run.previous
     ):
         # These items will run whatever is found, so a round trip for each would only hold them up.
-        later = range(index + 1, min(index + _STAMPED_AHEAD, len(node.progress.items.results)))
+        later = range(index + 1, min(index + _FINGERPRINTED_AHEAD, len(node.progress.items.results)))
         command.ahead = {each: _item(state, node, each) for each in later}
     return command
 
@@ -108,8 +108,12 @@ def look_up(state: State, job: Job) -> LookUp:
 def entry_for(state: State, job: Job, record: Record) -> CacheEntry | None:
     """None if it is not known for what files, or on what image, the outcome holds."""
     node = job.node
-    stamp = job.stamp if retry_keys.takes_paths(node, job.index) else NO_PATHS
-    if not is_cached(node) or stamp is None or not (node.task.image or job.revision == node.pool.revision):
+    fingerprint = job.fingerprint if retry_keys.takes_paths(node, job.index) else NO_PATHS
+    if (
+        not is_cached(node)
+        or fingerprint is None
+        or not (node.task.image or job.revision == node.pool.revision)
+    ):
         return None
     if record.versions == retry_keys.OF_CHILD:
         timeline.note_reuse(node, "not cacheable: the workflow that it returned uses URLs")
@@ -122,7 +126,7 @@ def entry_for(state: State, job: Job, record: Record) -> CacheEntry | None:
         node_id=node.id,
         inputs=_inputs(state, node, job.index),
         position=None if job.ignored_index else job.index,
-        stamp=stamp,
+        fingerprint=fingerprint,
         at=state.now,
         expires=state.now + node.task.cache_ttl,
         record=record.model_copy(update={"reused_from": node.run.ref.name, "child": None}),

@@ -171,9 +171,9 @@ def positioned(node: Node, index: int | None, key: str, respell: Respell = encod
 
 
 def of_job(
-    node: Node, index: int | None, stamp: str | None = None, versions: str | None = None
+    node: Node, index: int | None, fingerprint: str | None = None, versions: str | None = None
 ) -> str | None:
-    """A job that takes a `Path` has a key of this run alone, unless the `stamp` of its files is known.
+    """A job that takes a `Path` has a key of this run alone, unless the `fingerprint` of its files is known.
 
     So has one with URL inputs, unless their `versions` are.
     """
@@ -182,7 +182,7 @@ def of_job(
     key = positioned(node, index, node.inputs.retry_key)
     if node.vertex.urls:
         key = digest(key, versions or node.run.ref.uid)
-    return digest(key, stamp or node.run.ref.uid) if takes_paths(node, index) else key
+    return digest(key, fingerprint or node.run.ref.uid) if takes_paths(node, index) else key
 
 
 def of_all_items(node: Node) -> str:
@@ -190,7 +190,7 @@ def of_all_items(node: Node) -> str:
     assert items
     source = items.source and encoded.canonical(items.source)
     key = digest(node.inputs.retry_key, len(items.results), source, followed and _lineage(followed))
-    return digest(key, items.stamps) if items.stamps else key
+    return digest(key, items.key_sum) if items.key_sum else key
 
 
 def restore(node: Node, key: str | None) -> None:

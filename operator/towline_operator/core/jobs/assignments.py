@@ -144,7 +144,7 @@ def send(state: State, job: Job) -> None:
         defined.add(node.id)
         state.send(worker, definitions.shared_by_items(node))
     message = wire.Assign(job.assignment, node.run.ref.uid, node.id, job.attempt, job.index)
-    message.brief = capacity.is_brief(job)
+    message.brief = capacity.is_batchable(job)
     if state.config.tracing:
         message.untraced = spans.is_left_out(state, job)
     if job.index is not None and node.task.for_each is None:

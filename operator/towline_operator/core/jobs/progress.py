@@ -76,7 +76,7 @@ def count_item(node: Node, index: int, record: Record) -> None:
         node.run.totals.items_reused += record.reused_from is not None
         items.uses_urls |= record.versions is not None
         if record.key and (record.versions or retry_keys.takes_paths(node, index)):
-            items.stamps += int(record.key, 16)
+            items.key_sum += int(record.key, 16)
     elif record.phase is NodePhase.SKIPPED or (record.phase is NodePhase.CANCELLED and node.vertex.is_open):
         items.skipped += 1
         node.run.totals.items_skipped += 1

@@ -137,7 +137,7 @@ class CacheEntry(NamedTuple):
     node_id: int
     inputs: JobInputs
     position: int | None  # of an item whose outcome holds only there
-    stamp: str  # of the files at its Paths, from before it ran
+    fingerprint: str  # of the files at its Paths, from before it ran
     is_first: bool  # of its node
     at: float
     expires: float

@@ -166,14 +166,14 @@ class ClientSeen:
     uid: str
 
 
-NO_PATHS = "none"  # the stamp of a job that takes no Path
+NO_PATHS = "none"  # the fingerprint of a job that takes no Path
 
 
 class Finding(NamedTuple):
     record: Record | None = None  # from the cache; the objects that it names are now the Dispatch's own
-    stamp: str | None = None  # a digest of the state of the files at the job's Paths, if that is known
+    fingerprint: str | None = None  # a digest of the state of the files at the job's Paths, if that is known
     reason: str | None = None  # for the hit or the miss
-    ahead: dict[int, str | None] | None = None  # the stamps of later items
+    ahead: dict[int, str | None] | None = None  # the fingerprints of later items
 
 
 @dataclass(slots=True)

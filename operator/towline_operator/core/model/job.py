@@ -90,7 +90,7 @@ class Job:
     child_seen: bool = False
 
     # For the cache
-    stamp: str | None = None  # of the files at its Paths, before it ran
+    fingerprint: str | None = None  # of the files at its Paths, before it ran
     versions: str | None = None  # of the objects at its URLs, as its worker found them
     reusable: tuple[wire.Reusable, ...] = ()  # earlier outcomes, for its worker to check
     revision: str | None = None  # of the worker on which it succeeded

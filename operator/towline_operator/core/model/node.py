@@ -72,8 +72,8 @@ class ItemSet:
     parts: dict[int, dict[str, str]] = field(default_factory=dict)
     files: dict[int, dict[str, str]] = field(default_factory=dict)
     committed: dict[int, bool] | None = None  # for a task that follows by `$each`: which have succeeded
-    stamped: dict[int, str | None] = field(default_factory=dict)  # of the Paths of items not yet queued
-    stamps: int = 0  # the sum of the keys of the items that take a Path or use URLs
+    fingerprints: dict[int, str | None] = field(default_factory=dict)  # of the Paths of items not yet queued
+    key_sum: int = 0  # the sum of the keys of the items that take a Path or use URLs
     uses_urls: bool = False  # an item did, or the workflow that it returned
     succeeded: int = 0
     failed: int = 0

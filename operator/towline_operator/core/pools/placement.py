@@ -15,7 +15,7 @@ from towline_operator.core.queue import capacity, eligibility, estimates, fairne
 _WIDEN_SECONDS = 30.0  # each time this passes, a waiting big job reserves one more worker
 _RUN_ON_WAIT_SECONDS = 60.0  # how long a `runOn` task waits for workers that are starting
 _SAMPLE = 8  # workers compared for a job that has no reason to prefer any
-_TOP_UP_JOBS = 32  # brief jobs that go to a worker before the choice is made again
+_TOP_UP_JOBS = 32  # batchable jobs that go to a worker before the choice is made again
 
 
 def place(state: State, pool: Pool) -> None:
@@ -57,7 +57,7 @@ def _place_head(state: State, queue: JobQueue, reserved: set[Worker]) -> bool:
         if options:
             worker = _best(state, job, options)
             assignments.assign(state, job, worker)
-            if not pool.free and len(pool.queues) == 1 and capacity.is_brief(job):
+            if not pool.free and len(pool.queues) == 1 and capacity.is_batchable(job):
                 _top_up(state, queue, worker)
             return True
     _reserve(state, queue, job, reserved)
@@ -76,13 +76,13 @@ def _stack(state: State, queue: JobQueue, reserved: set[Worker]) -> bool:
     if not (options := _eligible(state, job, roomy, reserved)):
         return False
     assignments.assign(state, job, worker := _best(state, job, options))
-    if len(pool.queues) == 1 and capacity.is_brief(job):
+    if len(pool.queues) == 1 and capacity.is_batchable(job):
         _top_up(state, queue, worker)
     return True
 
 
 def _top_up(state: State, queue: JobQueue, worker: Worker) -> None:
-    """Give the same worker more brief jobs, since choosing a worker costs more than such a job does."""
+    """Give the same worker more batchable jobs, since choosing a worker costs more than such a job does."""
     pool = worker.pool
     for _ in range(min(_TOP_UP_JOBS, queues.size(queue) // (2 * len(pool.workers)))):
         job = queues.head(queue) if queue.count and worker in pool.with_queue_room else None
@@ -93,7 +93,7 @@ def _top_up(state: State, queue: JobQueue, worker: Worker) -> None:
         ):
             return
         assignments.assign(state, job, worker)
-        if not capacity.is_brief(job):
+        if not capacity.is_batchable(job):
             return
 
 

@@ -12,7 +12,7 @@ from towline_operator.core.model.state import State
 from towline_operator.core.model.worker import Link, Worker, WorkerPhase
 
 SHORT_SECONDS = 0.05  # a worker's queue holds about this much work for each slot, or else one task
-BRIEF_SECONDS = 0.002
+BATCHABLE_SECONDS = 0.002
 DEEPEST_QUEUE = 512
 DEEPEST_SHARED_QUEUE = 64  # another run's task waits for such a queue, and for the outcomes of all in it
 MEASURED = ("cpu", "memory")  # a worker reports these where its pool declares none
@@ -58,9 +58,11 @@ def _has_reserved_slot(worker: Worker) -> bool:
     return False
 
 
-def is_brief(job: Job) -> bool:
+def is_batchable(job: Job) -> bool:
     """Whether a job that is assigned may run in a batch, where its start is not reported."""
-    return job.cost < BRIEF_SECONDS and (job.needs is PLAIN or job.needs is PLAIN_OPEN) and not job.was_lost
+    return (
+        job.cost < BATCHABLE_SECONDS and (job.needs is PLAIN or job.needs is PLAIN_OPEN) and not job.was_lost
+    )
 
 
 def has_queue_room(worker: Worker) -> bool:

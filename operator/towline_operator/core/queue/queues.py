@@ -26,8 +26,8 @@ def rank(job: Job) -> Rank:
 def admit(state: State, job: Job) -> None:
     """Queue a new job, unless the cache may have its outcome or its files must be checked first."""
     node, pool = job.node, job.node.pool
-    if node.progress.items and job.index in node.progress.items.stamped:
-        job.stamp = node.progress.items.stamped.pop(job.index)
+    if node.progress.items and job.index in node.progress.items.fingerprints:
+        job.fingerprint = node.progress.items.fingerprints.pop(job.index)
         enqueue(state, job)
     elif cache_keys.needs_look_up(state, node, job.index):
         job.move_to(JobState.CHECKING_CACHE)

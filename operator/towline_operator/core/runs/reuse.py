@@ -57,18 +57,18 @@ def _companions_succeeded(node: Node) -> bool:
     )
 
 
-def _matching(node: Node, index: int | None, stamp: str | None = None) -> Iterator[tuple[str, Record]]:
+def _matching(node: Node, index: int | None, fingerprint: str | None = None) -> Iterator[tuple[str, Record]]:
     for source, record in (
         node.earlier(index) if _companions_succeeded(node) and not _must_rerun(node) else ()
     ):
         if record.versions == retry_keys.OF_APPROVAL:
             continue
-        key = retry_keys.of_job(node, index, stamp, record.versions)
+        key = retry_keys.of_job(node, index, fingerprint, record.versions)
         if record.key == key and (record.result is None or results.has_parts(node, index, record)):
             yield source, record
 
 
-def _why_not_reused(node: Node, index: int | None, stamp: str | None) -> str | None:
+def _why_not_reused(node: Node, index: int | None, fingerprint: str | None) -> str | None:
     """Why a retry does not reuse a job's earlier success. None if it had none."""
     succeeded = (each for each in node.earlier(index) if each[1].phase is NodePhase.SUCCEEDED)
     source, record = next(succeeded, (None, None))
@@ -84,9 +84,9 @@ def _why_not_reused(node: Node, index: int | None, stamp: str | None) -> str | N
         reason = "the workflow that it returned uses URLs, which its tasks check again"
     elif record.versions == retry_keys.OF_APPROVAL:
         reason = "the workflow that it returned has an approval, which is asked for again"
-    elif record.key == retry_keys.of_job(node, index, stamp, record.versions):
+    elif record.key == retry_keys.of_job(node, index, fingerprint, record.versions):
         reason = "its outcome there lacks a part that this run picks"
-    elif retry_keys.takes_paths(node, index) and stamp is None:
+    elif retry_keys.takes_paths(node, index) and fingerprint is None:
         reason = "it takes a Path, whose files cannot be checked"
     else:
         files = ", the files at its Paths" * retry_keys.takes_paths(node, index)
@@ -113,20 +113,20 @@ def take_earlier_outcomes(state: State, node: Node) -> None:
 
 def take(state: State, node: Node, index: int | None) -> bool:
     """Give a job that does not exist yet its earlier outcome, or else the workflow that it had returned."""
-    if not _is_reusable(node) or node.vertex.uses_urls or cache_keys.needs_stamp(state, node, index):
+    if not _is_reusable(node) or node.vertex.uses_urls or cache_keys.needs_fingerprint(state, node, index):
         return False
     return _take(state, Job(node, index))
 
 
 def _take(state: State, job: Job) -> bool:
     node = job.node
-    found = list(_matching(node, job.index, job.stamp))
+    found = list(_matching(node, job.index, job.fingerprint))
     if done := next((each for each in found if each[1].phase is NodePhase.SUCCEEDED), None):
         timeline.note_reuse(node, f"reused: {done[0]} had the same code and inputs")
         queues.dequeue(state, job)
         progress.finish_job(state, job, _as_reused(done[1], done[0]))
         return True
-    timeline.note_reuse(node, _why_not_reused(node, job.index, job.stamp))
+    timeline.note_reuse(node, _why_not_reused(node, job.index, job.fingerprint))
     if found and (node.progress.services or any(retry_keys.services_above(state, node.run))):
         return False  # the workflow that it returned may hold a service's old address
     if begun := next((record for _, record in found if record.child), None):
@@ -145,32 +145,32 @@ def looked_up(state: State, event: LookedUp) -> None:
     job = run.nodes[event.node_id].jobs.get(event.index) if run else None
     if job is None or job.state is not JobState.CHECKING_CACHE:
         return
-    node, (cached, job.stamp, reason, ahead) = job.node, event.finding
+    node, (cached, job.fingerprint, reason, ahead) = job.node, event.finding
     if node.progress.items and ahead:
-        node.progress.items.stamped = ahead
+        node.progress.items.fingerprints = ahead
     if cached and not results.has_parts(node, job.index, cached):
         cached, reason = None, "cache miss: its entry lacks a part that this run picks"
     if node.vertex.uses_urls:
         _leave_to_worker(state, job, cached, reason)
         return
-    if _is_reusable(node) and cache_keys.needs_stamp(state, node, job.index) and _take(state, job):
+    if _is_reusable(node) and cache_keys.needs_fingerprint(state, node, job.index) and _take(state, job):
         return
     timeline.note_reuse(node, reason if cache_keys.is_cached(node) else None)
     if cached is None:
         queues.enqueue(state, job)
         return
     record = _as_reused(cached, "the cache")
-    record.key, record.child = retry_keys.of_job(node, job.index, job.stamp), None
+    record.key, record.child = retry_keys.of_job(node, job.index, job.fingerprint), None
     queues.dequeue(state, job)
     progress.finish_job(state, job, record)
 
 
 def _leave_to_worker(state: State, job: Job, cached: Record | None, reason: str | None) -> None:
     node = job.node
-    earlier = _matching(node, job.index, job.stamp) if _is_reusable(node) else ()
+    earlier = _matching(node, job.index, job.fingerprint) if _is_reusable(node) else ()
     found = [each for each in earlier if each[1].phase is NodePhase.SUCCEEDED][:1]
     if _is_reusable(node) and not found:
-        timeline.note_reuse(node, _why_not_reused(node, job.index, job.stamp))
+        timeline.note_reuse(node, _why_not_reused(node, job.index, job.fingerprint))
     if cached:
         found.append(("the cache", cached))
     elif cache_keys.is_cached(node):

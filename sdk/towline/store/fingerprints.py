@@ -16,7 +16,7 @@ class Uncheckable:
     reason: str
 
 
-def stamp(paths: Iterable[str]) -> str | Uncheckable:
+def of_paths(paths: Iterable[str]) -> str | Uncheckable:
     """A digest that changes when anything at or below the paths is written, replaced, added or removed.
 
     No content is read. A program can set a file's modification time back, but not its change time.
