@@ -72,7 +72,7 @@ class Builder:
         """Apply a workflow's pools, setup steps and defaults while its body runs. Workflows can nest."""
         for name, spec in options.get("pools", {}).items():
             checked = validate(pool.WorkerPoolSpec, fields.as_fields(spec), subject=f"pool {name!r}")
-            validate(task.TaskOptions, {"pool": name}, subject=f"pool {name!r}")
+            validate(task.TaskDefaults, {"pool": name}, subject=f"pool {name!r}")
             self.pools.setdefault(name, checked.to_json())
         for given in options.get("setup", ()):
             step = given if isinstance(given, SetupStep) else fields.setup_step(given)

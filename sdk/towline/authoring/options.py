@@ -30,7 +30,7 @@ _USERS_KEYS = (
 
 
 class Defaults(TypedDict, total=False):
-    """The options that `defaults` can set. Keep them in step with `resources.task.TaskOptions`."""
+    """The options that `defaults` can set. Keep them in step with `resources.task.TaskDefaults`."""
 
     retries: int | Mapping[str, Any]
     timeout: Duration | None

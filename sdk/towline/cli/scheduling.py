@@ -11,7 +11,7 @@ import typer
 from towline.cli.options import Exit, Format
 from towline.cli.terminal import print_data, print_table
 from towline.client.backend import Backend, Json
-from towline.client.schedules import KIND, Outcome, Schedule, outlook
+from towline.client.schedules import KIND, BackfillResult, Schedule, outlook
 from towline.errors import InvalidWorkflow
 from towline.manifest import reader
 from towline.protocol import limits
@@ -95,7 +95,7 @@ def backfill(backend: Backend, name: str, start: str, end: str, parallel: int) -
     return not failed
 
 
-def _describe(outcome: Outcome) -> str:
+def _describe(outcome: BackfillResult) -> str:
     if outcome.run is None:
         return "its run was deleted"
     status = outcome.run.status

@@ -32,7 +32,7 @@ def is_wrong_token(error: BaseException) -> bool:
     return isinstance(error, Forbidden) and layout.WRONG_TOKEN in str(error)
 
 
-def patiently(run: "Run[Any]", request: Callable[[], T]) -> T:
+def retry_while_unreachable(run: "Run[Any]", request: Callable[[], T]) -> T:
     """Repeat a request while the operator is away. A local engine that has exited does not come back."""
 
     def may_pass(error: BaseException) -> bool:
@@ -45,7 +45,7 @@ def patiently(run: "Run[Any]", request: Callable[[], T]) -> T:
         return Retrying(retry=retry_if_exception(may_pass), wait=wait, stop=stop, reraise=True)(request)
 
 
-def once_accepted(request: Callable[[], T]) -> T:
+def retry_until_authorized(request: Callable[[], T]) -> T:
     """Repeat a request until the operator has seen the token that was just set."""
     wait, stop = wait_exponential(0.02, max=0.5), stop_after_delay(_ADMISSION_SECONDS)
     return Retrying(retry=retry_if_exception(is_wrong_token), wait=wait, stop=stop, reraise=True)(request)
@@ -75,7 +75,7 @@ class Uploader:
             run.backend.upload(run.snapshot, new, "")
         elif new:
             wait_for_access(run)
-            once_accepted(lambda: self._upload(new))
+            retry_until_authorized(lambda: self._upload(new))
         self._sent.update(new)
 
     def _upload(self, uploads: Mapping[str, Path]) -> None:
@@ -84,4 +84,4 @@ class Uploader:
         if run.backend.spec(run.snapshot).get("clientToken") != digest:  # another client may add tasks too
             run.backend.patch(run.snapshot, {"clientToken": digest})
         self._token = token
-        patiently(run, lambda: run.backend.upload(run.snapshot, uploads, token))
+        retry_while_unreachable(run, lambda: run.backend.upload(run.snapshot, uploads, token))

@@ -22,7 +22,7 @@ KIND = "DispatchSchedule"
 _POLL_SECONDS = 0.2
 
 
-class Outcome(NamedTuple):
+class BackfillResult(NamedTuple):
     """How an instant of a backfill ended."""
 
     instant: int
@@ -81,14 +81,14 @@ class Schedule:
         """A run for this second. Its name has a random end, so it takes no instant's place."""
         return self._submission(int(time.time()), "trigger")
 
-    def backfill(self, instants: Sequence[int], parallel: int) -> Generator[Outcome, None, None]:
+    def backfill(self, instants: Sequence[int], parallel: int) -> Generator[BackfillResult, None, None]:
         """Run each instant that has not succeeded, oldest first. One that is running already is awaited."""
         earlier, running = self._runs_by_instant(), dict[int, Snapshot]()
         try:
             for instant in instants:
                 runs = earlier.get(instant, [])
                 if done := [run for run in runs if run.status.phase is DispatchPhase.SUCCEEDED]:
-                    yield Outcome(instant, done[-1], is_earlier=True)
+                    yield BackfillResult(instant, done[-1], is_earlier=True)
                     continue
                 yield from self._wait(running, until=parallel - 1)
                 going = [run for run in runs if not run.status.phase.terminal]
@@ -111,7 +111,7 @@ class Schedule:
                 found.setdefault(instant, []).append(run)
         return found
 
-    def _wait(self, running: dict[int, Snapshot], until: int) -> Iterator[Outcome]:
+    def _wait(self, running: dict[int, Snapshot], until: int) -> Iterator[BackfillResult]:
         while len(running) > until:
             time.sleep(_POLL_SECONDS)
             for instant, run in list(running.items()):
@@ -119,7 +119,7 @@ class Schedule:
                     found = self._find(run)
                     if found is None or found.status.phase.terminal:
                         self._backend.release(running.pop(instant))
-                        yield Outcome(instant, found)
+                        yield BackfillResult(instant, found)
 
     def _find(self, run: Snapshot) -> Snapshot | None:
         with suppress(NotFound):

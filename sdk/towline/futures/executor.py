@@ -65,7 +65,7 @@ class WorkerPoolExecutor(Executor):
         """The most calls that run at once. None on a cluster means as many as the pool has slots."""
         backend = runs.backend_for(local, namespace, context, max_workers)
         self._session = Session(
-            lambda: runs.hold(backend, name, max_workers), name, initializer, (*initargs,)
+            lambda: runs.attach(backend, name, max_workers), name, initializer, (*initargs,)
         )
         self._owner: WorkerPoolExecutor | None = None  # of a view, which keeps it alive
         self._streams: dict[str, Stream] = {}  # by the options of the task that is called, if it is one

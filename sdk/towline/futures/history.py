@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from towline.client.late_requests import patiently
+from towline.client.late_requests import retry_while_unreachable
 from towline.client.run import Run
 from towline.errors import DamagedData
 from towline.protocol import open_items
@@ -20,7 +20,7 @@ CREATE TABLE counts (digest TEXT PRIMARY KEY, count INTEGER) WITHOUT ROWID;
 """
 
 
-class History:
+class CallHistory:
     """For one task. Runs are numbered, oldest first. The caller lets one thread in at a time."""
 
     def __init__(self) -> None:
@@ -82,6 +82,6 @@ def segments(
 def _read(run: Run[Any], digest: str, parse: Callable[[bytes], Any]) -> Any:
     with run.fetching() as fetch:
         try:
-            return parse(patiently(run, lambda: fetch(digest)).read_bytes())
+            return parse(retry_while_unreachable(run, lambda: fetch(digest)).read_bytes())
         except ValueError as error:
             raise DamagedData(f"the object {digest} of {run.name} cannot be read: {error}") from None

@@ -22,7 +22,7 @@ CLIENT_TIMEOUT = "1m"
 
 
 @dataclass
-class Held:
+class AttachedRun:
     run: Run[Any]
     token: str
     is_new: bool
@@ -44,12 +44,14 @@ def backend_for(local: bool, namespace: str | None, context: str | None, max_wor
     return LocalBackend(workers, wanted // workers)
 
 
-def hold(backend: Backend, name: str | None, max_workers: int | None) -> Held:
+def attach(backend: Backend, name: str | None, max_workers: int | None) -> AttachedRun:
     token, digest = late_requests.new_token()
     fields: Json = {"clientToken": digest, "parallelism": None if backend.is_local else max_workers}
     if name is None:
         metadata: Json = {"name": "executor"}
-        return Held(_create(backend, metadata, fields | {"clientTimeout": CLIENT_TIMEOUT}), token, True)
+        return AttachedRun(
+            _create(backend, metadata, fields | {"clientTimeout": CLIENT_TIMEOUT}), token, True
+        )
     runs = _runs_named(backend, name)
     if runs and not runs[-1].status().phase.terminal:
         last = runs[-1]
@@ -57,7 +59,7 @@ def hold(backend: Backend, name: str | None, max_workers: int | None) -> Held:
         if spec.get("open") and not spec.get("cancel"):
             backend.patch(last.snapshot, fields)
             late_requests.wait_for_access(last)
-            return Held(last, token, False, runs[:-1])
+            return AttachedRun(last, token, False, runs[:-1])
         last.wait()
     for each in runs[-1:]:
         backend.clean_up(each.snapshot)  # a local engine that was killed may have left its workers
@@ -65,7 +67,7 @@ def hold(backend: Backend, name: str | None, max_workers: int | None) -> Held:
     run = _create(backend, metadata, fields)
     if backend.spec(run.snapshot).get("clientToken") != digest:
         raise TowlineError(f"another program has just started under the name {name!r}")
-    return Held(run, token, True, runs)
+    return AttachedRun(run, token, True, runs)
 
 
 def _runs_named(backend: Backend, name: str) -> list[Run[Any]]:

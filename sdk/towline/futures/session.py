@@ -51,7 +51,7 @@ class _Call:
 class Session:
     def __init__(
         self,
-        hold: Callable[[], runs.Held],
+        attach: Callable[[], runs.AttachedRun],
         name: str | None,
         initializer: Callable[..., Any] | None,
         initargs: tuple[Any, ...],
@@ -77,8 +77,9 @@ class Session:
         self._functions = Functions(self._submission, initializer, initargs)
         self.sources = self._functions.sources
         self._arguments = ArgumentEncoder(self._submission)
-        held = hold()
-        self.run, self.token, self.earlier, self._is_new = held.run, held.token, held.earlier, held.is_new
+        attached = attach()
+        self.run, self.token = attached.run, attached.token
+        self.earlier, self._is_new = attached.earlier, attached.is_new
         _live.add(self)
 
     @property
@@ -97,7 +98,7 @@ class Session:
             return self._streams[task]
 
     def _open(self, stream: Stream, definition: Json) -> None:
-        late_requests.once_accepted(self.upload)
+        late_requests.retry_until_authorized(self.upload)
         if self._is_new or not self.run.backend.has_node(self.run.snapshot, stream.task):
             self.run.backend.add_node(self.run.snapshot, stream.task, {"definition": definition})
         if stream.history:
@@ -271,7 +272,9 @@ class Session:
     def _put(self, uploads: dict[str, Path]) -> None:
         run = self.run
         if uploads:
-            late_requests.patiently(run, lambda: run.backend.upload(run.snapshot, uploads, self.token))
+            late_requests.retry_while_unreachable(
+                run, lambda: run.backend.upload(run.snapshot, uploads, self.token)
+            )
         self._uploaded |= dict.fromkeys(uploads)
         while len(self._uploaded) > _REMEMBERED_UPLOADS:
             del self._uploaded[next(iter(self._uploaded))]

@@ -32,7 +32,7 @@ class Stream:
 
     def __init__(self, session: "Session", task: str, *, is_cached: bool) -> None:
         self.session, self.task, self.is_cached = session, task, is_cached
-        self.history = history.History() if session.name else None
+        self.history = history.CallHistory() if session.name else None
         self.inherited = 0  # items that earlier programs added to this run
         self._unsent: dict[CallFuture[Any], Item] = {}
         self._sent: dict[int, CallFuture[Any]] = {}
@@ -48,7 +48,7 @@ class Stream:
     def attach(self, number: int) -> None:
         """Take over a task of a run that an earlier program has left."""
         assert self.history
-        found = late_requests.once_accepted(lambda: self._add(Add(self.task)))
+        found = late_requests.retry_until_authorized(lambda: self._add(Add(self.task)))
         self.history.read(number, self.session.run, found.batch, found.segment)
         self._segment, self._total, self.inherited = found.segment, found.total, found.total
 
@@ -97,7 +97,7 @@ class Stream:
     def _request(self, route: str, message: Add | Poll) -> Progress:
         run, body = self.session.run, open_items.encode(message)
         try:
-            answer = late_requests.patiently(
+            answer = late_requests.retry_while_unreachable(
                 run, lambda: run.backend.post(run.snapshot, route, body, self.session.token)
             )
         except Unreachable:

@@ -14,7 +14,7 @@ from towline.manifest.submission import Submission
 _SHOWN = 50
 
 
-class Finding(NamedTuple):
+class Diagnostic(NamedTuple):
     file: str
     line: int
     severity: str  # "error" or "warning"
@@ -34,7 +34,7 @@ class Manifest:
     schedules: list[Document] = field(default_factory=list)
     pools: list[Document] = field(default_factory=list)
     nodes: list[Document] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[Diagnostic] = field(default_factory=list)
 
     @property
     def is_valid(self) -> bool:
@@ -137,7 +137,7 @@ class Manifest:
         return {name for each in places for name, place in (each.parts or {}).items() if place.spelt_as_float}
 
     def add(self, line: int, text: str, severity: str = "error") -> None:
-        self.findings.append(Finding(self.file, line, severity, text))
+        self.findings.append(Diagnostic(self.file, line, severity, text))
 
 
 def run_of_template(template: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from statistics import median
 from towline.profile.history import History, HistoryStep
 from towline.profile.jobs import AttemptSummary
 from towline.profile.path import PathInterval, TimeBreakdown
-from towline.profile.replay import Change, Replay
+from towline.profile.replay import Replay, Scenario
 from towline.text import duration, shorten
 
 _MIN_SHARE = 0.05  # of the run
@@ -50,7 +50,7 @@ class Adviser:
         self._history, self._path, self._overall = history, path, overall
         self._jobs = [step for step in history.steps if step.job and _runs_code(step)]
         self._replay = Replay(history)
-        self._baseline = self._replay.seconds(Change())
+        self._baseline = self._replay.seconds(Scenario())
         self._min_saving = max(_LEAST_SECONDS, _MIN_SHARE * history.seconds)
         self._unexplained = history.seconds - self._baseline
 
@@ -80,16 +80,16 @@ class Adviser:
             text += " Tasks waited for something that is not on record, such as other runs or a suspension."
         return text
 
-    def _saving(self, change: Change) -> float:
-        share = 1 - self._replay.seconds(change) / self._baseline if self._baseline else 0.0
+    def _saving(self, scenario: Scenario) -> float:
+        share = 1 - self._replay.seconds(scenario) / self._baseline if self._baseline else 0.0
         return share * min(self._baseline, self._history.seconds)
 
     def _without(self, part: str, saved: Callable[[HistoryStep], float]) -> float:
-        return self._saving(Change(saved=saved)) if self._overall[part] >= self._min_saving else 0.0
+        return self._saving(Scenario(saved=saved)) if self._overall[part] >= self._min_saving else 0.0
 
     def _more_slots(self) -> Iterator[Advice]:
         replay = self._replay
-        most = self._saving(Change(scale=None, unlimited=True))
+        most = self._saving(Scenario(scale=None, unlimited=True))
         if most < self._min_saving:
             yield from self._serial_chain()
         elif replay.parallelism and replay.parallelism <= replay.slots:
@@ -99,7 +99,7 @@ class Adviser:
             yield Advice("parallelism", most, "Raise parallelism", f"{detail}, and workers to match.")
         else:
             for scale in (2, 4, 8):
-                if (saves := self._saving(Change(scale=scale))) >= max(most / 2, self._min_saving):
+                if (saves := self._saving(Scenario(scale=scale))) >= max(most / 2, self._min_saving):
                     break
             detail = (
                 f"Tasks queued for its {_count(replay.slots, 'slot')}; this is with {replay.slots * scale:,}"
@@ -119,7 +119,9 @@ class Adviser:
             kinds.setdefault(step.task.kind if step.task else "", []).append(step)
         kind, steps = max(kinds.items(), key=lambda each: sum(_last(step).running for step in each[1]))
         saves = self._saving(
-            Change(saved=lambda step: _last(step).running / 2 if step.task and step.task.kind == kind else 0)
+            Scenario(
+                saved=lambda step: _last(step).running / 2 if step.task and step.task.kind == kind else 0
+            )
         )
         spent = duration(sum(_last(step).running for step in steps))
         if len(self._path) == 1:
@@ -147,10 +149,10 @@ class Adviser:
             )
             if own:
                 detail = f"{took} to start for one task. A pool with that image keeps its workers."
-                yield Advice("sharedPods", self._saving(Change(no_own_pods=True)), "Share pods", detail)
+                yield Advice("sharedPods", self._saving(Scenario(no_own_pods=True)), "Share pods", detail)
             else:
                 detail = f"{took} to start. On a cluster, the pool's minWorkers keeps them ready."
-                yield Advice("warmWorkers", self._saving(Change(warm=True)), "Warm workers", detail)
+                yield Advice("warmWorkers", self._saving(Scenario(warm=True)), "Warm workers", detail)
 
     def _straggler(self) -> Iterator[Advice]:
         kinds = {
@@ -174,7 +176,7 @@ class Adviser:
             detail += f"kind is {duration(usual[worst])}"
             detail += f" ({len(excess) - 1:,} more stood out too)" * (len(excess) > 1)
             detail += ". Split such work, or start it first with priority or expectedDuration."
-            saves = self._saving(Change(saved=lambda step: excess.get(step, 0.0)))
+            saves = self._saving(Scenario(saved=lambda step: excess.get(step, 0.0)))
             if saves >= self._min_saving:
                 yield Advice("straggler", saves, "Even out a straggler", detail, worst)
 

@@ -19,7 +19,7 @@ _Event = tuple[float, int, int, str]  # time, kind, a step's id or a number of s
 
 
 @dataclass(frozen=True)
-class Change:
+class Scenario:
     scale: int | None = 1  # so many workers for each real one; None for as many as there is work for
     warm: bool = False  # the pools' workers are there from the start
     no_own_pods: bool = False
@@ -72,21 +72,21 @@ class Replay:
             return f"/{worker.name}"
         return step.task.pool
 
-    def _open(self, change: Change) -> dict[str, _Pool]:
+    def _open(self, scenario: Scenario) -> dict[str, _Pool]:
         pools = {name: _Pool(iter(workers)) for name, workers in self._pinned.items()}
         for name, workers in self._pool_workers.items():
-            pools[name] = _Pool(_with_copies(workers, change.scale or len(self._history.steps)))
+            pools[name] = _Pool(_with_copies(workers, scenario.scale or len(self._history.steps)))
         return pools
 
-    def seconds(self, change: Change) -> float:
+    def seconds(self, scenario: Scenario) -> float:
         """How long the run would have taken with this change."""
-        steps, pools, lengths = self._history.steps, self._open(change), self._lengths
-        if saved := change.saved:
+        steps, pools, lengths = self._history.steps, self._open(scenario), self._lengths
+        if saved := scenario.saved:
             lengths = [
                 max(0.0, each - saved(step)) if each else 0.0
                 for step, each in zip(steps, lengths, strict=True)
             ]
-        room = math.inf if change.unlimited else self.parallelism or math.inf
+        room = math.inf if scenario.unlimited else self.parallelism or math.inf
         unmet = [len(step.after) for step in steps]
         events: list[_Event] = sorted((step.lag, _READY, step.id, "") for step in steps if not step.after)
         last = 0.0
@@ -96,7 +96,8 @@ class Replay:
                 heappush(pools[name].queue, self._ranks[number])
             else:
                 heappush(
-                    events, (now + self._own_pod(steps[number], change) + lengths[number], _ENDED, number, "")
+                    events,
+                    (now + self._own_pod(steps[number], scenario) + lengths[number], _ENDED, number, ""),
                 )
 
         while events:
@@ -128,7 +129,7 @@ class Replay:
                     heappush(events, (now + lengths[number], _ENDED, number, name))
                 while len(pool.queue) > pool.starting_slots < room and (worker := next(pool.unstarted, None)):
                     pool.starting_slots += worker.peak
-                    arrives = now if change.warm else self._arrival(worker, now)
+                    arrives = now if scenario.warm else self._arrival(worker, now)
                     heappush(events, (arrives, _ARRIVED, worker.peak, name))
         return last
 
@@ -136,12 +137,12 @@ class Replay:
         """When a worker is ready: its real start-up time after `asked`, or when it really was, if sooner."""
         return max(asked, min(worker.ready - self._history.start, asked + worker.ready - worker.requested))
 
-    def _own_pod(self, step: HistoryStep, change: Change) -> float:
+    def _own_pod(self, step: HistoryStep, scenario: Scenario) -> float:
         """How long a job that takes no slot of a pool waits for its pod."""
         if not (step.task and step.job):
             return 0.0
         worker = self._history.workers.get(step.job.attempts[0].worker or "")
-        avoided = worker and change.no_own_pods and not step.task.vertex.task.service
+        avoided = worker and scenario.no_own_pods and not step.task.vertex.task.service
         wait = step.job.attempts[0].start - step.queued
         return max(0.0, wait - (worker.ready - worker.requested if worker and avoided else 0.0))
 

@@ -21,7 +21,7 @@ from towline.resources.fields import (
 from towline.resources.node import Error
 from towline.resources.notification import Notification
 from towline.resources.pool import WorkerPoolSpec
-from towline.resources.task import SetupStep, Task, TaskOptions
+from towline.resources.task import SetupStep, Task, TaskDefaults
 
 _RFC_3339 = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(Z|[-+][0-9:]{5,8})$"
 
@@ -88,7 +88,7 @@ class SharedSpec(Model):
     """In place of `tasks`, the same list as gzipped JSON. The SDK and the command line pack large graphs."""
     uploads: list[Digest] = Field([], max_length=limits.INLINE_TASKS)
     """Objects that the submitter puts in the store. A run is Pending until they arrive."""
-    defaults: TaskOptions | None = None
+    defaults: TaskDefaults | None = None
     """Task fields for all tasks. Maps merge by key."""
     setup: list[SetupStep] = Field([], max_length=32)
     """Steps that prepare each worker before it runs a task of this Dispatch."""

@@ -139,7 +139,7 @@ def _shared_default(model: type[Model]) -> Any:
     return model()
 
 
-class TaskOptions(Model):
+class TaskDefaults(Model):
     """The task fields that `spec.defaults` can set."""
 
     env: dict[str, Any] = Field(default_factory=dict, max_length=256)
@@ -234,7 +234,7 @@ class Service(Model):
     """Whose end stops it: that of the tasks that depend on it, or that of all tasks."""
 
 
-class TaskDefinition(TaskOptions, Invocation):
+class TaskDefinition(TaskDefaults, Invocation):
     """All of a task but its name."""
 
     parse: Literal["json", "lines"] | None = None

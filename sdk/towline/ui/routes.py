@@ -48,8 +48,8 @@ def _limit(request: web.Request) -> int:
     return min(_number(request, "limit") or LISTED, _MOST_LISTED)
 
 
-def _job(request: web.Request) -> runs.Job:
-    return runs.Job(required(request, "task"), _number(request, "index"), request.query.get("child"))
+def _job(request: web.Request) -> runs.JobAddress:
+    return runs.JobAddress(required(request, "task"), _number(request, "index"), request.query.get("child"))
 
 
 def _run(session: Session, request: web.Request) -> Run[Any]:

@@ -48,7 +48,7 @@ class _Log:
         return {"lines": shown, "omitted": max(0, self._count - LOG_LINES)}
 
 
-class Job(NamedTuple):
+class JobAddress(NamedTuple):
     """A task or an item. `child` names the run below that has it."""
 
     task: str
@@ -107,7 +107,7 @@ class Runs:
     def outputs(self, name: str, limit: int) -> Json:
         return self._find(name).read()[1].of_run(limit)
 
-    def task(self, name: str, job: Job, limit: int) -> Json:
+    def task(self, name: str, job: JobAddress, limit: int) -> Json:
         view, outputs = (watched := self._find(name)).read()
         task, item = view.find(*job)
         complete = partial(
@@ -119,11 +119,11 @@ class Runs:
             items["running"]["rows"] = _with_slow(items["running"]["rows"], complete)
         return shown | outputs.of_task(task, item, limit)
 
-    def open_file(self, name: str, job: Job, file: str) -> IO[bytes]:
+    def open_file(self, name: str, job: JobAddress, file: str) -> IO[bytes]:
         view, outputs = self._find(name).read()
         return outputs.open_file(*view.find(*job), file)
 
-    def logs(self, name: str, job: Job) -> Json:
+    def logs(self, name: str, job: JobAddress) -> Json:
         watched = self._find(name)
         log = watched.logs.get_or_create(job, lambda: _Log(watched.run, job.task, job.item))
         return log.read(watched.run.snapshot)

@@ -115,4 +115,4 @@ def test_every_task_field_is_in_the_manual_and_is_an_option_in_python():
         "local_files",
     }
     assert options.TaskOptions.__annotations__.keys() == task.Task.model_fields.keys() - from_the_call
-    assert options.Defaults.__annotations__.keys() == task.TaskOptions.model_fields.keys()
+    assert options.Defaults.__annotations__.keys() == task.TaskDefaults.model_fields.keys()
