@@ -2,20 +2,19 @@
 
 import copy
 import functools
-import gc
 import hashlib
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from towline import sources
 from towline.authoring import code_dependencies
-from towline.authoring.checksums import checksum, held_by, is_small
+from towline.authoring.checksums import checksum, is_small
 from towline.authoring.module_state import Change, ModuleState
+from towline.authoring.nested_objects import code_in, held_by
 from towline.capture import definitions, namespaces, origins, reducers
-from towline.capture.decorated import Decorated
 from towline.capture.digests import Digest, contents_of, is_unseeded, members_of, try_digest
 from towline.capture.namespaces import ABSENT, MAIN, Namespace, VariableId
 from towline.capture.origins import ATOMS, import_path, is_by_value, is_own, undecorated
@@ -25,16 +24,6 @@ from towline.errors import InvalidWorkflow
 _LOOKS_UP_GLOBALS = {"globals", "eval", "exec", "__globals__"}
 _LOOKS_UP_MEMBERS = {"getattr", "vars", "__dict__", "attrgetter", "getmembers", "methodcaller"}
 _OF_IPYTHON = {"In", "Out", "exit", "quit", "get_ipython", "open"}
-_CONTAINERS = (dict, list, tuple, set, frozenset, deque, CellType, SimpleNamespace, Decorated, MethodType)
-_WRAPPERS = (
-    functools.partial,
-    functools.cached_property,
-    property,
-    staticmethod,
-    classmethod,
-    reducers.CACHE,
-)
-_SEARCHED_OBJECTS = 20_000
 
 
 class CapturedVariable(NamedTuple):
@@ -236,7 +225,7 @@ class Capture:
                         f"the script registers {each.__name__} with {_dotted(function)}, but workers import "
                         f"{module.__name__} without the script; register it in a module"
                     )
-        self._visit(_code_in(held_by(function) if type(function) is FunctionType else [function]), sent=False)
+        self._visit(code_in(held_by(function) if type(function) is FunctionType else [function]), sent=False)
 
     def _class(self, kind: type, sent: bool) -> None:
         if sources.digest_for(kind):
@@ -249,7 +238,7 @@ class Capture:
             head = [definitions.class_key(kind), type(kind), kind.__bases__]
             self._digests.append(self._value(head, f"the class {kind.__name__}").text)
         else:
-            self._visit(_code_in([type(kind), *kind.__bases__]), sent=False)
+            self._visit(code_in([type(kind), *kind.__bases__]), sent=False)
         if "__subclasses__" in self.mentioned:
             self._visit(type.__subclasses__(kind), sent=True)
         self._watched += [(vars(kind), name, value) for name, value in vars(kind).items() if name in members]
@@ -351,7 +340,7 @@ class Capture:
     ) -> None:
         var_id, value = (id(global_vars), name), global_vars[name]
         if escapes and self._is_new((var_id, "escapes")):
-            found = _code_in([value])
+            found = code_in([value])
             self.escaping |= {id(each): each for each in found if _is_named(each)}
         if not self._is_new((var_id, sent or not module)):
             return
@@ -394,7 +383,7 @@ class Capture:
 
     def _of_module(self, owner: Any, name: str, value: Any, change: Change) -> None:
         """Capture a module's variable. It is sent only if importing the module would give another value."""
-        code = _code_in([value])
+        code = code_in([value])
         if any(map(_is_of_script, code)) and not (callable(value) and import_path(value)):
             change = Change.CERTAIN
         if change in (Change.WATCHED, Change.ALIASED):
@@ -441,28 +430,3 @@ def _is_named(value: Any) -> bool:
     if import_path(value):
         return is_own(sys.modules[value.__module__])
     return is_by_value(value) if isinstance(value, type) else definitions.script_name(value) is not None
-
-
-def _code_in(values: list[Any]) -> list[Any]:
-    """The functions and classes in the user's own objects. This runs none of their code."""
-    found, seen, waiting = [], set[int](), deque(values)
-    while waiting and len(seen) < _SEARCHED_OBJECTS:
-        if (kind := type(value := waiting.popleft())) in ATOMS or id(value) in seen:
-            continue
-        seen.add(id(value))
-        if kind is FunctionType:
-            found.append(value)
-            waiting += held_by(value)
-        elif issubclass(kind, type):
-            found += [value] if _is_users(value) else []
-        elif _is_users(kind):
-            waiting += [kind, *gc.get_referents(value)]
-        elif issubclass(kind, _CONTAINERS + _WRAPPERS):
-            waiting += (
-                [value.fn] if issubclass(kind, Decorated) else gc.get_referents(value)[:_SEARCHED_OBJECTS]
-            )
-    return found
-
-
-def _is_users(kind: type) -> bool:
-    return kind.__module__ == MAIN or is_own(sys.modules.get(kind.__module__))

@@ -6,18 +6,12 @@ from contextlib import suppress
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
+from towline.authoring.nested_objects import held_by
 from towline.capture import definitions, reducers
 from towline.capture.decorated import Decorated
-from towline.capture.digests import contents_of
 from towline.capture.origins import import_path
 
 _ALIASED_BYTES = 64 * 1024
-
-
-def held_by(function: FunctionType) -> list[Any]:
-    """The values in a function's closure and defaults."""
-    cells = (value for cell in function.__closure__ or () for value in contents_of(cell))
-    return [*cells, *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
 
 
 class _HashingPickler(pickle.Pickler):

@@ -12,7 +12,8 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import models_json_schema
 
 from towline.protocol import names
-from towline.resources.crds import KINDS, Schema
+from towline.resources.cel_rules import Schema
+from towline.resources.crds import KINDS
 from towline.resources.descriptions import Described
 from towline.resources.fields import Duration, Quantity, format_duration
 
