@@ -179,6 +179,12 @@ def _camel(name: str) -> str:
     return first + "".join(word.title() for word in rest)
 
 
+def updated(fields: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """`fields` with these options merged in. An option that is None unsets its field."""
+    unset = as_fields({name: True for name, value in options.items() if value is None})
+    return {key: value for key, value in merge(fields, as_fields(options)).items() if key not in unset}
+
+
 def merge(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
     """Merge maps by key, as `spec.defaults` does.
 

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
-from towline.authoring.options import TaskOptions, as_fields, check_names, merge
+from towline.authoring.options import TaskOptions, as_fields, check_names, updated
 from towline.capture.decorated import Decorated, building
 
 P = ParamSpec("P")
@@ -64,10 +64,10 @@ class Task(Decorated, Generic[P, R]):
     def with_options(self, **options: Unpack[TaskOptions]) -> Self:
         """A copy with other options. Maps merge by key, and None unsets an option."""
         check_names(options, TaskOptions, "a task")
-        unset = as_fields({name: True for name, value in options.items() if value is None})
-        unset |= {"service": {}} if options.get("service") is False else {}
         changed = copy.copy(self)
-        changed.fields = {k: v for k, v in merge(self.fields, as_fields(options)).items() if k not in unset}
+        changed.fields = updated(self.fields, options)
+        if options.get("service") is False:
+            changed.fields.pop("service", None)
         return changed
 
     def __repr__(self) -> str:

@@ -4,9 +4,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
-import typer
-
-from towline.cli.options import Exit
+from towline.cli import loading
 from towline.client import control
 from towline.client.adding import Adder
 from towline.client.backend import Backend
@@ -135,11 +133,7 @@ def add(run: Run[Any], files: list[str]) -> None:
 def _read_nodes(run: Run[Any], files: list[str], submission: Submission) -> dict[str, dict[str, Any]]:
     specs: dict[str, dict[str, Any]] = {}
     of_run = {"parameters": run.backend.spec(run.snapshot).get("parameters", {})}
-    for manifest in (reader.read(file, dispatch=run.name) for file in files):
-        if manifest.findings:
-            say(manifest.report())
-        if not manifest.is_valid:
-            raise typer.Exit(Exit.BAD_INPUT)
+    for manifest in (loading.checked(reader.read(file, dispatch=run.name)) for file in files):
         if not manifest.nodes:
             raise InvalidWorkflow(f"{manifest.file} has no Node; a new run is started with `towline submit`")
         for task, spec in manifest.node_specs().items():

@@ -77,7 +77,11 @@ def load_deployment(file: str, assignments: list[str], is_local: bool) -> Deploy
 
 
 def _read(file: str, is_local: bool) -> Manifest:
-    manifest = reader.read(file, syntax="error" if is_local else "warning")
+    return checked(reader.read(file, syntax="error" if is_local else "warning"))
+
+
+def checked(manifest: Manifest) -> Manifest:
+    """Print a manifest's warnings and errors, and exit if it has errors."""
     if manifest.findings:
         say(manifest.report())
     if not manifest.is_valid:

@@ -11,7 +11,7 @@ from contextlib import closing
 from contextvars import ContextVar
 from typing import Any, ParamSpec, Self, TypeVar, Unpack
 
-from towline.authoring.options import Defaults, TaskOptions, as_fields, check_names, merge
+from towline.authoring.options import Defaults, TaskOptions, as_fields, check_names, merge, updated
 from towline.authoring.tasks import Task
 from towline.client.run import Run
 from towline.futures import runs, tasks
@@ -81,8 +81,7 @@ class WorkerPoolExecutor(Executor):
         """A view whose calls have other task options. It shares this executor's run, and its shutdown."""
         check_names(options, TaskOptions, "an executor")
         view = copy.copy(self)
-        unset = as_fields({name: True for name, value in options.items() if value is None})
-        view._fields = {k: v for k, v in merge(self._fields, as_fields(options)).items() if k not in unset}
+        view._fields = updated(self._fields, options)
         view._owner, view._streams = self._owner or self, {}
         view._stream_for({})
         return view

@@ -2,9 +2,11 @@
 
 import linecache
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from types import CodeType
 from typing import Any
+
+from towline.capture.origins import nested_code
 
 _FRAME = re.compile(r'^(?P<indent>[ |]*)File "<dynamic-code>", line (?P<line>\d+), in (?P<name>.+)$', re.M)
 _MOST_CODES = 4096
@@ -31,17 +33,10 @@ class Sources:
         files = {
             file
             for file, outer in list(self._codes)
-            for code in _with_inner(outer)
+            for code in nested_code(outer)
             if code.co_name == name and any(line == each[2] for each in code.co_lines())
         }
         if len(files) != 1:
             return frame[0]
         text = linecache.getline(file := files.pop(), line).strip()
         return f'{indent}File "{file}", line {line}, in {name}' + (text and f"\n{indent}  {text}")
-
-
-def _with_inner(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _with_inner(constant)

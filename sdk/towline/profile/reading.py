@@ -29,7 +29,6 @@ class RunRecords:
     states: dict[str, TaskState] = field(default_factory=dict)
     jobs: dict[str, list[JobSummary]] = field(default_factory=dict)  # by task
     children: "dict[str, RunRecords]" = field(default_factory=dict)  # by name
-    lacks_running_items: bool = False  # the operator could not be asked for them
 
     @property
     def is_final(self) -> bool:
@@ -89,7 +88,6 @@ class Reader:
         try:
             running = _RUNNING.validate_json(self.run.backend.post(reading.snapshot, "/running", b"", ""))
         except TowlineError:
-            reading.lacks_running_items = True
             return
         for task, records in running.items():
             if (state := reading.states.get(task)) and state.status.items and not state.status.phase.terminal:
