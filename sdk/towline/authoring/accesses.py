@@ -30,7 +30,7 @@ class Access(NamedTuple):
 
 class Accesses(NamedTuple):
     reads: set[Access]  # other than for a log, a pause, or an update of the variable itself
-    tested: set[Access]  # for being unset, as a cache is
+    tested: set[Access]  # checked for being unset, as a cache is before it is filled
     writes: set[Access]  # the last step says what is set, and is empty where that is not a constant
     accumulated: set[Access]  # the writes that build on the earlier value
     has_other_effects: bool  # a result, or a call of anything but a pure built-in or a container's method

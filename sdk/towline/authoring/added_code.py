@@ -1,4 +1,4 @@
-"""The user's modules that a run needs after it has started, when its bundle is fixed."""
+"""Sends the user's modules that a run turns out to need after its code bundle has been uploaded."""
 
 from collections.abc import Container, Mapping
 from pathlib import Path

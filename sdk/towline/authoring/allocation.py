@@ -1,4 +1,4 @@
-"""A workflow's `allocation`, as the pool spec that `spec.workers` holds."""
+"""Converts a workflow's `allocation` option to `spec.workers`, the spec of the run's own pool."""
 
 import copy
 from collections.abc import Mapping

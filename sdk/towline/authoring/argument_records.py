@@ -1,4 +1,4 @@
-"""Describes the arguments of a workflow for people. The graph is built from them, and does not hold them."""
+"""Describes a workflow's arguments in an annotation, for display. The spec does not otherwise keep them."""
 
 import datetime
 import inspect

@@ -1,4 +1,4 @@
-"""Finds all that one call of a task can see: its code, and the variables that this uses, as they are now."""
+"""Finds the code that one call of a task may run, and the current values of the variables that it uses."""
 
 import copy
 import functools

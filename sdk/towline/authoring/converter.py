@@ -1,4 +1,4 @@
-"""Gives the values in a workflow's body their form in a manifest."""
+"""Converts the Python values and pending results in a workflow's body to a manifest's JSON."""
 
 import json
 import os

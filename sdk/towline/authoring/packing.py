@@ -1,4 +1,4 @@
-"""Pickles a capture, for `spec.functions`."""
+"""Pickles a function together with the variables that `captures` found, for `spec.functions`."""
 
 import importlib
 from functools import cached_property
@@ -21,7 +21,9 @@ class Packer:
 
     def __init__(self, state: ModuleState) -> None:
         self._state = state
-        self._names: dict[int, tuple[Any, str, str]] = {}  # the object is held so that its id stays its own
+        self._names: dict[
+            int, tuple[Any, str, str]
+        ] = {}  # keeps the object alive, so that its id is not reused
 
     def pack(self, capture: Capture) -> Pickled:
         keys: dict[int, tuple[str, str, str]] = {}

@@ -1,4 +1,4 @@
-"""The paths that `towline.files` has found, which tasks get as copies."""
+"""Remembers the paths that `towline.files` returned, and uploads those that are passed to a task."""
 
 import json
 import os

@@ -1,6 +1,7 @@
 """Finds tasks that depend on a change which another task makes in its own process.
 
-A plain dependency is refused. One that may be harmless gets a warning, and a cache gets neither.
+Other tasks would not see that change. A definite dependency is an error, and a possible one is a warning.
+A variable that only caches a value is allowed.
 """
 
 import logging
@@ -41,8 +42,8 @@ class _Part(NamedTuple):
 class _Write(NamedTuple):
     part: _Part
     named: frozenset[int]  # the ids of the globals that the writing function reads
-    is_direct: bool  # the task's own body or a function that this names makes it
-    is_lazy: bool  # it is made where the variable was found unset
+    is_direct: bool  # the write is in the task's body, or in a function that the body names
+    is_lazy: bool  # the write initializes a variable that was found unset
     accumulates: bool
 
 
@@ -144,7 +145,7 @@ class SharedStateChecker:
         if changer is not function:
             cause = f"an object that task {task!r} changes, but that task has only a copy"
             advice = "return the changed object and pass that on"
-            # Another object may stand for a database, in which the change is there for all.
+            # Any other object may be a client of a database, where every task would see the change.
             is_data = isinstance(value, _CONTAINERS) or {"append", "extend"} & set(changer.__code__.co_names)
             if is_data and not accesses_of(changer.__code__).has_other_effects:
                 raise InvalidWorkflow(f"{user} gets {cause}; {advice}")

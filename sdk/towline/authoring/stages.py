@@ -1,4 +1,4 @@
-"""`Pipeline` and `Stage`: order among many tasks, at the cost of one group for each stage."""
+"""`Pipeline` and `Stage`: order many tasks, with one dependency on a group for each stage."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Block:
         self.outer: Block | None = None
         self.prefix = ""  # put before the names of its tasks
         self.start: list[str] = []  # the tasks and groups that a task which is called now must follow
-        self._members: dict[str, None] = {}  # the block ends when these tasks and groups have
+        self._members: dict[str, None] = {}  # the block ends when these tasks and groups have ended
 
     def __enter__(self) -> Self:
         if builder := building.get():

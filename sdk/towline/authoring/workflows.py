@@ -52,7 +52,7 @@ class Workflow(Decorated, Generic[P, R]):
             task_metadata()
         except NotInTask:
             return self.fn(*args, **kwargs)
-        inspect.signature(self.fn).bind(*args, **kwargs)  # a wrong call fails on its own line
+        inspect.signature(self.fn).bind(*args, **kwargs)  # so that bad arguments raise at the call
         return cast(R, ChildCall(self, args, kwargs))
 
     def inline(self, builder: Builder, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> R:

@@ -1,4 +1,4 @@
-"""In a worker's process: the results that stand in place of futures among the arguments of a call."""
+"""In a worker's process: replaces the futures among an executor call's arguments with their results."""
 
 from typing import Any
 

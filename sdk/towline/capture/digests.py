@@ -47,7 +47,9 @@ class Digest:
         self.imported: list[Any] = []  # functions, classes and modules
         self.cells: list[tuple[str, CellType]] = []
         self.generators: list[Any] = []
-        self._seen: dict[int, tuple[object, bytes]] = {}  # the object is held so that its id stays its own
+        self._seen: dict[
+            int, tuple[object, bytes]
+        ] = {}  # keeps the object alive, so that its id is not reused
         try:
             self.text = self._of(value).hex()
         except RecursionError:  # the C pickler goes deeper; this costs reuse, and nothing else

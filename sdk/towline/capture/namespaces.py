@@ -74,7 +74,7 @@ class _Process:
 
 
 process = _Process()
-_anonymous: dict[int, tuple[Namespace, str]] = {}  # the namespace is held so that its id stays its own
+_anonymous: dict[int, tuple[Namespace, str]] = {}  # keeps the namespace alive, so that its id is not reused
 _replaced: list[ModuleType] = []
 
 

@@ -105,9 +105,9 @@ class Uses(NamedTuple):
     """What a function's code mentions, with that of the functions inside it."""
 
     globals: tuple[str, ...]
-    assigned: frozenset[str]  # of those
-    escaping: frozenset[str]  # of those, the ones that it does more with than call
-    names: frozenset[str]  # with attributes
+    assigned: frozenset[str]  # the globals that it assigns or deletes
+    escaping: frozenset[str]  # the globals that it uses other than by calling them
+    names: frozenset[str]  # every name, including those of attributes
     imports: tuple[tuple[int, str], ...]  # each with its number of leading dots
 
 

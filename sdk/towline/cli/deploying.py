@@ -1,4 +1,4 @@
-"""`deploy`."""
+"""Implements `towline deploy`."""
 
 import os
 import sys

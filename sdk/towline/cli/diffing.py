@@ -1,4 +1,4 @@
-"""`diff`."""
+"""Implements `towline diff`."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -52,7 +52,7 @@ def _rows(rows: list[Json], most: int | None, draw: Callable[[Json], Iterator[Te
 
 def _change(label: str, sides: Json, show: Callable[[Any], str] = previews.as_literal) -> Text:
     a, b = (show(sides[side]) if side in sides else "(none)" for side in "ab")
-    # Long values mostly begin alike, so begin shortly before they part.
+    # Long values often share a prefix, so show them from just before the first difference.
     same = next((at for at, pair in enumerate(zip(a, b, strict=False)) if pair[0] != pair[1]), 0)
     if same > _VALUE_CHARS - 10:
         a, b = (f"…{each[same - 20 :]}" for each in (a, b))

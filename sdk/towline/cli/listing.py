@@ -1,4 +1,4 @@
-"""`get`."""
+"""Implements `towline get`, which shows one run. `towline list` is in `run_list`."""
 
 import threading
 import time

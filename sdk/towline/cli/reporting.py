@@ -1,4 +1,4 @@
-"""`report` as text."""
+"""Prints `towline report` as text."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""`list`."""
+"""Implements `towline list`."""
 
 import sys
 import time

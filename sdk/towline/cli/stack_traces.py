@@ -1,4 +1,4 @@
-"""`stack`."""
+"""Implements `towline stack`."""
 
 from collections import defaultdict
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""`run`, `submit` and `retry`."""
+"""Implements `towline run`, `submit` and `retry`."""
 
 from contextlib import closing
 from typing import Any

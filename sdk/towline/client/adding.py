@@ -1,4 +1,4 @@
-"""Adds tasks to an open run, each in a time that does not depend on how many it has."""
+"""Adds tasks to an open run. The cost of adding one does not grow with the size of the run."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -57,7 +57,7 @@ class Adder:
                 run.backend.add_node(run.snapshot, task, spec)
                 self._added[task] = spec["definition"]
         except BaseException:
-            vars(self).pop("_checked", None)  # it has tasks that the run has not
+            vars(self).pop("_checked", None)  # the cached graph may now have tasks that were never sent
             raise
 
     def _check(self, definitions: dict[str, Json]) -> None:

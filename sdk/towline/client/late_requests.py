@@ -1,4 +1,4 @@
-"""Requests that give a run more after its start, and so need the secret behind `spec.clientToken`."""
+"""Requests that add data to a run after its start. They need the secret behind `spec.clientToken`."""
 
 import secrets
 import time

@@ -89,7 +89,7 @@ def mark_as_retry(run: "Run[Any]", submission: Submission) -> Submission:
 
 
 def _added_tasks(run: "Run[Any]") -> list[tasks.TaskState]:
-    """The tasks of a run that a client has held. Any other run's are not read."""
+    """The tasks of a run that has a `clientToken`, as an executor's has. For other runs, none."""
     return run.tasks() if "clientToken" in run.backend.spec(run.snapshot) else []
 
 

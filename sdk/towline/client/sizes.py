@@ -1,4 +1,4 @@
-"""How much of the store runs take."""
+"""Measures the bytes that runs occupy in the store."""
 
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor

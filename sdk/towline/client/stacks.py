@@ -1,4 +1,4 @@
-"""Asks where the running tasks of a run, and of its child runs, are."""
+"""Fetches the stack traces of the running tasks of a run and of its child runs."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,7 +33,7 @@ class Located:
 class Survey:
     stacks: list[Located] = field(default_factory=list)  # those that have run the longest come first
     silent: set[str] = field(default_factory=set)  # workers that did not answer
-    outdated: set[str] = field(default_factory=set)  # workers of a release that cannot
+    outdated: set[str] = field(default_factory=set)  # workers whose release cannot report stacks
     unasked_children: int = 0
 
 

@@ -1,4 +1,4 @@
-"""The tasks of a run: those of its spec and those applied later, joined with the Nodes that are written."""
+"""Works out the state of each task of a run from its graph and from the Nodes that exist so far."""
 
 from collections import defaultdict
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Reads a watch in a thread, so that its caller gets control now and then while nothing happens."""
+"""Reads a Kubernetes watch in a thread, so that the caller can time out while no event arrives."""
 
 import json
 import queue

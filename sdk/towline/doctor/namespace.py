@@ -1,4 +1,4 @@
-"""Checks of the namespace that workflows run in: rights, pools, schedules, and unseen Dispatches."""
+"""Checks of the namespace that workflows run in: permissions, pools, schedules and Dispatches."""
 
 import re
 import time

@@ -1,8 +1,11 @@
-"""`WorkerPoolExecutor`: a `concurrent.futures.Executor` whose calls are the items of an open forEach.
+"""`WorkerPoolExecutor`: a `concurrent.futures.Executor` that runs its calls on Towline's workers.
 
-`executor` is the interface. A `session` is its hold on one run, with a `stream` for each set of task options.
-`code` and `arguments` encode a call, `future` is what the caller gets, and `history` has the calls that an
-earlier program made under the same name.
+An executor has one Dispatch, with one task for each set of task options. Each call is added to that task as
+an item, which `forEach: {open: true}` allows while it runs.
+
+`executor` is the public class. `runs` creates or finds the Dispatch, `session` tracks the unfinished calls,
+and a `stream` sends the calls of one task and receives their outcomes. `code` and `arguments` encode a call,
+and `future` is what the caller gets. `history` lets a restarted program reuse the calls that it made before.
 """
 
 from towline.futures.executor import WorkerPoolExecutor, current_executor

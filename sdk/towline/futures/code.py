@@ -1,4 +1,4 @@
-"""Decides how each call's function travels, as a workflow would, and remembers that for the next call."""
+"""Decides how each call's function is sent to workers, as a workflow does, and caches the decision."""
 
 import operator
 import sys

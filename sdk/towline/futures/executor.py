@@ -67,10 +67,10 @@ class WorkerPoolExecutor(Executor):
         self._session = Session(
             lambda: runs.attach(backend, name, max_workers), name, initializer, (*initargs,)
         )
-        self._owner: WorkerPoolExecutor | None = None  # of a view, which keeps it alive
+        self._owner: WorkerPoolExecutor | None = None  # a view keeps its original executor alive
         self._streams: dict[str, Stream] = {}  # by the options of the task that is called, if it is one
         weakref.finalize(self, self._session.shutdown, wait=False).atexit = False
-        self._stream_for({})  # its requests also tell the operator that this program is there
+        self._stream_for({})  # its requests also serve as this program's heartbeat
 
     @property
     def run(self) -> Run[Any]:
@@ -139,7 +139,7 @@ def _results(futures: deque[CallFuture[T]], deadline: float | None) -> Iterator[
     try:
         while futures:
             futures[0].result(None if deadline is None else deadline - time.monotonic())
-            yield futures.popleft().result()  # no name holds the result while the caller has it
+            yield futures.popleft().result()  # keeps no reference to the yielded result
     finally:
         cancel_all(futures)
         futures.clear()

@@ -1,4 +1,4 @@
-"""An executor's hold on its run: the calls that are outstanding, and how it all ends."""
+"""Tracks an executor's unfinished calls and its uploads, and shuts its run down."""
 
 import logging
 import os
@@ -33,7 +33,7 @@ from towline.protocol.open_items import Item
 # `submit` waits while this much is outstanding.
 MOST_CALLS = 20_000
 MOST_BYTES = 32 * limits.MIB
-_MOST_UPLOADS = 64  # that wait on disk; beyond these, `submit` sends them itself
+_MOST_UPLOADS = 64  # with more than these waiting on disk, `submit` uploads them itself
 _REMEMBERED_UPLOADS = 10_000
 
 _live: set["Session"] = set()

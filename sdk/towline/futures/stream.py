@@ -1,4 +1,4 @@
-"""The calls that share task options, and so one task. One thread sends them, and one receives outcomes."""
+"""Sends the calls that share task options in one thread, and receives their outcomes in another."""
 
 import logging
 import threading
@@ -20,9 +20,7 @@ if TYPE_CHECKING:
 
 _BATCH_ITEMS = 4096
 _BATCH_BYTES = 384 * limits.KIB  # with its quotes escaped, a batch stays within the gateway's 1 MiB
-_HEARTBEAT_SECONDS = (
-    15.0  # an empty batch says that the program is there, while a callback holds the receiver
-)
+_HEARTBEAT_SECONDS = 15.0  # an empty batch is the heartbeat while a callback blocks the receiving thread
 _ITEM_OVERHEAD = 48
 _decode_progress = msgspec.json.Decoder(Progress).decode
 

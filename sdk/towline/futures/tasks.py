@@ -29,7 +29,7 @@ def define(options: Json, submission: Submission) -> tuple[str, Json, dict[int, 
         own = Submission({}, uploads=submission.uploads, given_directory=submission.directory)
         fields = Builder(own, Code(own)).task_fields(stem, given, invocation)
         fields.pop("name", None)
-        # A call that fails is the business of its future.
+        # A failed call raises from its future, and must not fail the run.
         definition = invocation | fields | {"toleratedFailures": "100%"}
         compile_graph({"open": True, "tasks": [definition | {"name": stem}]})
     except Invalid as invalid:

@@ -1,6 +1,9 @@
 """Reads manifests as kubectl does, checks them, and prepares them for sending.
 
-`reader` is the entry point. `decoding`, `documents` and `scalars` parse the file; `object_meta`,
-`graph_limits`, `reference_typos`, `schedules` and `template_uses` check it. Its `contents` make a
-`deployment` or a `submission`, which `parameters`, `inputs` and `literals` fill in, and `writer` can print.
+`reader.read` is the entry point, and returns a `contents.Manifest`. `decoding`, `documents` and `scalars`
+parse the file; `object_meta`, `graph_limits`, `reference_typos`, `schedules` and `template_uses` check it.
+
+A Manifest becomes a `submission` (one run, with its uploads) or a `deployment` (templates, schedules and
+pools). `parameters`, `inputs` and `literals` add `-p` options, local files and Python values to those, and
+`writer` prints them as YAML.
 """

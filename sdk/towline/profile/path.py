@@ -1,4 +1,4 @@
-"""The critical path: from the job that ended last, back through whatever released each one."""
+"""The critical path: from the job that ended last, back through the job that each one waited for."""
 
 from collections import defaultdict
 from dataclasses import dataclass

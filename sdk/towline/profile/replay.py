@@ -20,7 +20,7 @@ _Event = tuple[float, int, int, str]  # time, kind, a step's id or a number of s
 
 @dataclass(frozen=True)
 class Scenario:
-    scale: int | None = 1  # so many workers for each real one; None for as many as there is work for
+    scale: int | None = 1  # multiplies the number of workers; None means no limit
     warm: bool = False  # the pools' workers are there from the start
     no_own_pods: bool = False
     unlimited: bool = False  # without `spec.parallelism`

@@ -1,4 +1,4 @@
-"""The admission policy by which the API server vouches for each decision on an approval."""
+"""The admission policy with which the API server checks who approves or rejects a task."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A DispatchSchedule: runs at the instants that cron expressions name."""
+"""A DispatchSchedule: starts runs at the times that cron expressions give."""
 
 from enum import StrEnum
 from typing import Annotated, Any, Literal, Self
