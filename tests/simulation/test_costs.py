@@ -159,7 +159,7 @@ def test_no_step_does_more_than_a_few_calls_for_each_task_of_a_large_graph(shape
     assert longest(1600) - longest(600) <= 6 * 1000  # building and releasing one takes over 100
 
 
-@pytest.mark.parametrize(("others", "deepest"), [([], 512), ([chain(300)], 64)])
+@pytest.mark.parametrize(("others", "deepest"), [([], 512), ([chain(300)], 32)])
 def test_a_worker_queues_fewer_batchable_jobs_while_another_run_uses_its_pool(others, deepest):
     class Deepest(Crowd):
         most = 0
@@ -173,3 +173,20 @@ def test_a_worker_queues_fewer_batchable_jobs_while_another_run_uses_its_pool(ot
     crowd = Deepest(2, seconds=0.00002)
     crowd.run(*others, items(4000))
     assert crowd.most == 1 + deepest
+
+
+@pytest.mark.parametrize(("others", "most"), [([], 48), ([chain(100)], 8)])
+def test_a_backlog_has_fewer_writes_in_flight_while_another_run_waits_for_its_own(others, most):
+    class Backlogged(Crowd):
+        most = 0
+
+        def step(self, happened):
+            done = super().step(happened)
+            runs = list(self.core.state.runs.values())
+            if len(runs) > len(others) and runs[-1].unrecorded < 1000:
+                self.most = max(self.most, runs[-1].writes.nodes_in_flight)
+            return done
+
+    crowd = Backlogged(4, seconds=0.0002)
+    crowd.run(*others, separate(1200))
+    assert crowd.most == most

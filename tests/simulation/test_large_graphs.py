@@ -90,3 +90,31 @@ def test_the_tasks_of_a_finished_run_are_freed_without_the_garbage_collector(wor
         assert sum(each() is not None for each in kept) <= 2  # a worker may remember its last job
     finally:
         gc.enable()
+
+
+def test_no_task_starts_while_a_large_run_is_being_deleted(world):
+    dispatch = world.apply(tasks(400, 0.01))
+    world.run_until(lambda: len(world.attempts) == 200)
+    state = world.operator.core.state
+    run = state.runs[dispatch.ref.uid]
+    world.delete(dispatch)
+    world.run_until(lambda: run.control.deleted)
+    assert sum(not (node.progress.outcome or node.progress.stopping) for node in run.tasks) > 100
+    stopped = {node.task.name for node in run.tasks if node.progress.outcome or node.progress.stopping}
+    world.run_for(45)
+    assert {each.task for each in world.attempts} <= stopped
+    assert_core_is_empty(world)
+
+
+def test_nothing_that_follows_a_failure_starts_while_it_is_being_skipped(world):
+    broken = task("broken", fails=9)
+    middle = [task(f"m{n}", after=["broken"], fields={"group": "middle"}) for n in range(200)]
+    cleanup = task("cleanup", after=["middle"], fields={"runIf": "always"})
+    dispatch = world.apply([broken, *middle, task("last", after=["middle"]), cleanup])
+    world.run_until(lambda: world.attempts)
+    run = world.operator.core.state.runs[dispatch.ref.uid]
+    world.run_until(lambda: run.tasks[0].flow.recorded)
+    assert sum(not node.progress.outcome for node in run.tasks) > 100
+    world.finish(dispatch)
+    assert [each.task for each in world.attempts] == ["broken", "cleanup"]
+    assert (dispatch.status.phase, dispatch.status.tasks.skipped) == ("Failed", 201)

@@ -37,6 +37,7 @@ from towline_operator.core.runs import (
     approvals,
     open_items,
     refusals,
+    removal,
     retention,
     reuse,
     starting,
@@ -191,7 +192,7 @@ class Scheduler:
             case events.GraphCompiled():
                 starting.compiled(state, event)
             case events.DispatchDeleted():
-                admission.deleted(state, event.uid)
+                removal.deleted(state, event.uid)
             case events.NodeSeen():
                 added_nodes.seen(state, event)
             case events.NodeDeleted():

@@ -37,6 +37,8 @@ _COMPILES_AT_ONCE = 4
 _MAY_BUILD = (events.DispatchLoaded, events.DispatchWritten)
 _MANY_NODES = 10_000
 _COUNT_SECONDS = 1.0
+# A write or a message takes several turns of the event loop, and should not wait for a long step in each.
+_LONG_STEP_SECONDS, _YIELD_SECONDS = 0.01, 0.001
 # After each system call, the event loop waits this long for a thread that is compiling a graph.
 _SWITCH_SECONDS = 0.0005
 
@@ -169,11 +171,11 @@ class Engine:
         loop, counted_at = asyncio.get_running_loop(), self._now()
         while True:
             self._wake.clear()
-            pending, self._inbox = self._inbox, []
+            pending, self._inbox, began = self._inbox, [], self._now()
             if self.core.is_recovering and any(isinstance(each, _MAY_BUILD) for each in pending):
                 issued = await self._step_in_thread(pending)
             else:
-                issued = self.core.step(self._now(), pending)
+                issued = self.core.step(began, pending)
             for command in issued:
                 self._execute(command)
             while self._deleted:
@@ -185,7 +187,9 @@ class Engine:
             if now >= counted_at + _COUNT_SECONDS:
                 counted_at = now
                 self._collector.update(is_large=bool(self._compiling) or self.core.node_count() > _MANY_NODES)
-            pause = self.core.next_step - now
+            if now - began > _LONG_STEP_SECONDS:
+                await asyncio.sleep(_YIELD_SECONDS)
+            pause = self.core.next_step - self._now()
             timer = loop.call_later(max(0.001, pause) if pause > 0 else 0, self._wake.set)
             await self._wake.wait()
             timer.cancel()

@@ -1,11 +1,13 @@
 """Keeps the pauses of Python's garbage collector short while large graphs are in memory."""
 
 import gc
+import math
 import time
 
 # With the default thresholds, the collector rescans a large graph many times as it is built.
 _THRESHOLDS = (20_000, 3, 10)
 _SECONDS_FROZEN = 3600.0
+_SECONDS_LARGE = 10.0  # a graph that has just been compiled has no nodes yet
 
 
 class Collector:
@@ -17,7 +19,7 @@ class Collector:
 
     def __init__(self) -> None:
         self._frozen_since: float | None = None
-        self._is_large = False
+        self._large_until = -math.inf
 
     def __enter__(self) -> None:
         gc.freeze()
@@ -28,14 +30,16 @@ class Collector:
         gc.callbacks.remove(self._freeze_survivors)
 
     def update(self, *, is_large: bool) -> None:
-        self._is_large, since = is_large, self._frozen_since
-        if since is not None and (not is_large or time.monotonic() - since > _SECONDS_FROZEN):
+        now, since = time.monotonic(), self._frozen_since
+        if is_large:
+            self._large_until = now + _SECONDS_LARGE
+        if since is not None and now > min(self._large_until, since + _SECONDS_FROZEN):
             gc.unfreeze()
             gc.collect()
             gc.freeze()
             self._frozen_since = None
 
-    def _freeze_survivors(self, phase: str, info: dict[str, int]) -> None:
-        if self._is_large and phase == "stop" and info["generation"]:
+    def _freeze_survivors(self, phase: str, _: dict[str, int]) -> None:
+        if phase == "stop" and time.monotonic() < self._large_until:
             gc.freeze()
             self._frozen_since = self._frozen_since or time.monotonic()

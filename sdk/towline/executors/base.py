@@ -127,6 +127,8 @@ class _Lifecycle:
             _thread.lifecycle = outer
 
     def _stage(self, name: str, method: Callable[[TaskMetadata], Any]) -> None:
+        if type(self._executor) is Executor:  # its stages do nothing
+            return
         began = time.monotonic()
         try:
             self.wait(method(self._metadata))

@@ -21,7 +21,7 @@ import json
 import os
 import shutil
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -57,6 +57,7 @@ WRITE_ADVICE = (
 Json = dict[str, Any]
 _STOP_REASON = "stop-reason"
 _TEMPLATES = "templates.json"
+_ROWS_A_STATEMENT = 240  # SQLite before 3.32 takes at most 999 parameters
 _DISPATCH = ""  # in place of a task: an edit of the Dispatch itself
 
 
@@ -202,13 +203,18 @@ class Home:
         rows = self._db.execute("SELECT node_id, task, status FROM nodes WHERE uid = ? ORDER BY 1", (uid,))
         return [(node_id, task, json.loads(status)) for node_id, task, status in rows]
 
-    def write_nodes(self, uid: str, nodes: Iterable[tuple[int, str, str]]) -> None:
-        """Store Nodes, each given as its id, its task's name and its status as JSON text."""
+    def write_nodes(self, uid: str, nodes: Sequence[tuple[int, str, str]]) -> None:
+        """Store Nodes, each given as its id, its task's name and its status as JSON text.
+
+        `executemany` would give up the GIL for each row, and then wait for the scheduler to yield it.
+        """
         with self._db:
-            self._db.executemany(
-                "INSERT OR REPLACE INTO nodes VALUES (?, ?, ?, ?)",
-                ((uid, node_id, task, status) for node_id, task, status in nodes),
-            )
+            for start in range(0, len(nodes), _ROWS_A_STATEMENT):
+                rows = nodes[start : start + _ROWS_A_STATEMENT]
+                self._db.execute(
+                    "INSERT OR REPLACE INTO nodes VALUES " + ", ".join(["(?, ?, ?, ?)"] * len(rows)),
+                    [value for row in rows for value in (uid, *row)],
+                )
 
     def write_status(self, uid: str, status: Json) -> None:
         with self._db:

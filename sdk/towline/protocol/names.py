@@ -62,8 +62,13 @@ def node_name(dispatch_name: str, dispatch_id: str, task_name: str) -> str:
 
 def resource_name(dispatch_id: str, task_name: str, assignment: str) -> str:
     """A DNS label for one attempt. Assignment ids are never reused, so neither is this."""
-    suffix = f"{_hash(dispatch_id, 8)}-{assignment}"
-    return f"{slug(task_name, _LABEL_LENGTH - len(suffix) - 1)}-{suffix}"
+    return _resource_prefix(dispatch_id, task_name, len(assignment)) + assignment
+
+
+@functools.lru_cache(maxsize=256)
+def _resource_prefix(dispatch_id: str, task_name: str, following: int) -> str:
+    run = f"-{_hash(dispatch_id, 8)}-"
+    return slug(task_name, _LABEL_LENGTH - len(run) - following) + run
 
 
 def child_name(dispatch_id: str, task_name: str, index: int | None, attempt: int) -> str:

@@ -46,13 +46,16 @@ def parse(tree: dict[str, Any], key: str) -> Reference:
     """Read any reference but `$concat` and `$literal`. The target of a `$secret` is "NAME/KEY"."""
     if key == "$secret":
         return _parse_secret(tree)
-    _refuse_other_keys(tree, key, "path")
-    target, path = tree[key], tree.get("path", [])
+    if has_more := len(tree) > 1:
+        _refuse_other_keys(tree, key, "path")
+    target = tree[key]
     if not isinstance(target, str):
         raise BadReference(f"{key} takes a name, not {_shown(target)}; put it in quotes")
     if key == "$item" and target not in ("value", "index"):
         raise BadReference(f"$item takes 'value' or 'index', not {target!r}")
-    if not isinstance(path, list) or any(type(step) not in (str, int) for step in path):
+    if not has_more:
+        return Reference(key, target)
+    if not isinstance(path := tree["path"], list) or any(type(step) not in (str, int) for step in path):
         raise BadReference(f"path must be a list of keys and positions, not {_shown(path)}")
     return Reference(key, target, tuple(path))
 

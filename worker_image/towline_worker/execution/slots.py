@@ -38,8 +38,11 @@ class Slots:
         self._finished: dict[str, wire.Holding] = {}
 
     def __contains__(self, assignment: str) -> bool:
-        return any(
-            assignment in each for each in (self._queued, self._batched, self._started, self._finished)
+        return (
+            assignment in self._queued
+            or assignment in self._batched
+            or assignment in self._started
+            or assignment in self._finished
         )
 
     def is_empty(self) -> bool:

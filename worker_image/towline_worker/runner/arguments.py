@@ -39,7 +39,7 @@ class Resolver:
     def prefetch_inputs(self, templates: Templates) -> None:
         """Ask the agent to download concurrently the stored inputs that the task uses whole."""
         inputs = self._task.get("inputs", {})
-        if sum(encoded.STORED in text for text in inputs.values()) > 1:
+        if len(inputs) > 1 and sum(encoded.STORED in text for text in inputs.values()) > 1:
             used = references.find([*templates.args, *templates.kwargs.values()], depth=-1)
             whole = [inputs[each.target] for each in used if each.kind == "$from" and not each.path]
             self._fetch.expect([digest for text in whole for digest in encoded.stored_objects(text)])

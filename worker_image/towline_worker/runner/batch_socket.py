@@ -33,5 +33,6 @@ class BatchClient:
         """
         if done.keys() != _PLAIN or fcntl.ioctl(self._output, termios.FIONREAD, _NOTHING) != _NOTHING:
             return False
-        self._socket.sendall(f"[{done['called']},{time.time()},{json.dumps(done['result'])}]\n".encode())
+        called, ended = int(done["called"] * 1e6), int(time.time() * 1e6)  # a float is slow to format
+        self._socket.sendall(f"[{called}e-6,{ended}e-6,{json.dumps(done['result'])}]\n".encode())
         return True

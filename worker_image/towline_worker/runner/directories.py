@@ -22,12 +22,14 @@ class WorkingDirectories:
         os.chdir(path)
 
     def leave(self, path: str, next_path: str | None) -> None:
-        with suppress(OSError):
+        try:
             if os.lstat(path).st_mode == self._mode and not os.listdir(path):
                 spare = next_path or spare_directory(path.rpartition("/")[0], os.getpid())
                 os.rename(path, spare)
                 self._spare = spare
                 return
+        except OSError:
+            pass
         remove_directory(path)
 
     def _rename_spare(self, path: str) -> bool:

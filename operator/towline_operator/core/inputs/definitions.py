@@ -156,7 +156,8 @@ def of_task(node: Node) -> wire.DefineTask:
 def find_stored_inputs(node: Node, values: list[str]) -> None:
     """Note the objects that each of a node's jobs must fetch, as far as the operator can see."""
     task = node.task
-    found = references.find([task.args, list(task.kwargs.values())], depth=-1)
+    nested = [each for each in (*task.args, *task.kwargs.values()) if isinstance(each, (dict, list))]
+    found = references.find(nested) if nested else ()
     values = values + [reference.target for reference in found if reference.kind == "$value"]
     sizes = {digest: size for value in values for digest, size in encoded.stored_objects(value).items()}
     node.inputs.objects = sizes or None

@@ -62,9 +62,12 @@ class RefuseNode:
     status: NodeStatus
 
 
+_sorted_json = json.JSONEncoder(sort_keys=True).encode
+
+
 def digest(*parts: Any) -> str:
     """How the core and the engine make a key of JSON data."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(_sorted_json(parts).encode()).hexdigest()[:32]
 
 
 class ValuePart(NamedTuple):

@@ -148,6 +148,7 @@ class RunWrites:
 
     due_nodes: OrderedDict[Node, None] = field(default_factory=OrderedDict)
     awaited_nodes: OrderedDict[Node, None] = field(default_factory=OrderedDict)  # a task waits for these
+    nodes_in_flight: int = 0
     objects: list[bytes] = field(default_factory=list)  # that the status points to
     written: DispatchStatus | None = None
     in_flight: DispatchStatus | None = None

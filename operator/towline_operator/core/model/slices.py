@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-SIZE = 100  # nodes of one run that a step builds, releases or cancels
+SIZE = 50  # nodes of one run that a step builds, releases, skips, cancels or frees
 COMPILED_TASKS = 500  # a spec with more, or with `packedTasks`, is compiled outside the core
 
 T = TypeVar("T")

@@ -56,6 +56,7 @@ class State:
     # Writes of Nodes
     due_runs: OrderedDict[Run, None] = field(default_factory=OrderedDict)
     writes: int = 0  # in flight
+    awaited_at: dict[str, float] = field(default_factory=dict)  # the latest two runs with an awaited write
     active_nodes: OrderedDict[Node, float] = field(default_factory=OrderedDict)  # when to show their progress
     idle_nodes: OrderedDict[Node, float] = field(default_factory=OrderedDict)  # when to show that they wait
     early_budget: float = 0.0  # for those two kinds of write

@@ -21,6 +21,8 @@ _BUSY_OPEN_INTERVAL = 0.02
 _BUSY_JOBS = 64
 _IDLE_DELAY_FACTOR = 1.5
 _STATUS_BYTES_PER_SECOND = 50_000  # each status write stores the whole object, and comes back as an event
+_SHARE_OF_WRITES = 1 / 6
+_SHARING_SECONDS = 2.0
 _IDLE_COST = 2  # of the early budget, for a node that merely waits
 
 
@@ -122,13 +124,34 @@ def _spend(state: State, nodes: OrderedDict[Node, float], cost: int) -> None:
 
 def write_nodes(state: State) -> None:
     """Start due writes, one run after another, so that a large run's backlog delays no small run."""
+    held_back: dict[Run, None] = {}
     while state.due_runs and state.writes < state.config.node_writes:
         run, _ = state.due_runs.popitem(last=False)
+        if _has_its_share(state, run):
+            held_back[run] = None
+            continue
+        if run.writes.awaited_nodes:
+            _note_awaited(state, run)
         if nodes := run.writes.awaited_nodes or run.writes.due_nodes:
             with working_on(run.ref.uid):
                 _write_node(state, nodes.popitem(last=False)[0])
         if run.writes.awaited_nodes or run.writes.due_nodes:
             state.due_runs[run] = None
+    state.due_runs |= held_back
+
+
+def _has_its_share(state: State, run: Run) -> bool:
+    """While another run's tasks wait for writes, none fills the API server's queue ahead of those."""
+    return run.writes.nodes_in_flight >= _SHARE_OF_WRITES * state.config.node_writes and any(
+        uid != run.ref.uid and state.now - at < _SHARING_SECONDS for uid, at in state.awaited_at.items()
+    )
+
+
+def _note_awaited(state: State, run: Run) -> None:
+    state.awaited_at.pop(run.ref.uid, None)
+    state.awaited_at[run.ref.uid] = state.now
+    if len(state.awaited_at) > 2:  # of two, one is always another run's
+        del state.awaited_at[next(iter(state.awaited_at))]
 
 
 def _write_node(state: State, node: Node) -> None:
@@ -158,6 +181,7 @@ def _write_node(state: State, node: Node) -> None:
             status.items.total += len(write.added)
     node.writes.in_flight = write
     state.writes += 1
+    node.run.writes.nodes_in_flight += 1
     cancel_show_later(state, node)
     state.commands.append(
         WriteNode(

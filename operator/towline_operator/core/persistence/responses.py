@@ -13,10 +13,16 @@ _QUIET_FAILURES = 2  # before users are told
 
 def node_written(node: Node, version: str) -> NodeWrite:
     """Returns the write that has succeeded."""
-    write, node.writes.in_flight = node.writes.in_flight, None
-    assert write
+    write = _answered(node)
     node.writes.version, node.writes.inherited, node.writes.failures = version, None, 0
     node.run.blockers.pop(node, None)
+    return write
+
+
+def _answered(node: Node) -> NodeWrite:
+    write, node.writes.in_flight = node.writes.in_flight, None
+    assert write
+    node.run.writes.nodes_in_flight -= 1
     return write
 
 
@@ -42,8 +48,7 @@ def abandon_next_write(node: Node) -> NodeWrite:
 
 def _requeue(node: Node) -> None:
     """Merge the write that was in flight into the next one."""
-    write, node.writes.in_flight = node.writes.in_flight, None
-    assert write
+    write = _answered(node)
     if later := node.writes.next:
         write.items |= later.items
         write.jobs += later.jobs

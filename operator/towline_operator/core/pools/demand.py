@@ -3,7 +3,8 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import groupby, islice
+from operator import attrgetter
 
 from towline_operator.core.inputs import definitions
 from towline_operator.core.jobs import gangs
@@ -17,6 +18,7 @@ from towline_operator.core.model.worker import Worker
 from towline_operator.core.pools import stealing
 from towline_operator.core.queue import capacity, eligibility, estimates, holds, queues
 
+_KIND = attrgetter("node", "needs", "state", "pending_steal")  # the same for most of a queue of items
 _SLACK = 1e-6
 
 
@@ -56,18 +58,16 @@ def _waiting(state: State, pool: Pool, supply: list[Worker]) -> list[tuple[Job, 
     waiting: list[tuple[Job, float]] = []
     running: Counter[Run] = Counter()
     for worker in pool.backlogged:
-        queued = [
-            job
-            for job in islice(worker.assigned.held.values(), worker.slots, None)
-            if job.state is JobState.SENT
-        ]
-        running.subtract(job.node.run for job in queued)
-        alike = Counter(
-            (job.node.run, job.needs)
-            for job in queued
-            if not job.pending_steal and not stealing.why_not_stealable(job)
-        )
-        waiting += [(job, alike.pop(key)) for job in queued if (key := (job.node.run, job.needs)) in alike]
+        first: dict[tuple[Run, Needs], Job] = {}
+        alike: Counter[tuple[Run, Needs]] = Counter()
+        for _, group in groupby(islice(worker.assigned.held.values(), worker.slots, None), _KIND):
+            job, *others = group
+            if job.state is JobState.SENT:
+                running[job.node.run] -= 1 + len(others)
+                first.setdefault(key := (job.node.run, job.needs), job)
+                if not job.pending_steal and not stealing.why_not_stealable(job):
+                    alike[key] += 1 + len(others)
+        waiting += [(job, alike[key]) for key, job in first.items() if key in alike]
     waiting += [
         (queues.head(queue), queues.size(queue)) for queue in pool.queues.values() if not queue.needs.pod
     ]

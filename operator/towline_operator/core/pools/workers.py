@@ -111,7 +111,11 @@ def _valid_time(state: State, reported: float) -> float:
 
 
 def _with_valid_times(state: State, outcome: wire.Outcome) -> wire.Outcome:
-    outcome.started, outcome.ended = _valid_time(state, outcome.started), _valid_time(state, outcome.ended)
+    if not 0 < outcome.started <= outcome.ended < _LATEST_TIME:
+        outcome.started, outcome.ended = (
+            _valid_time(state, outcome.started),
+            _valid_time(state, outcome.ended),
+        )
     spent = outcome.fetch_seconds, outcome.setup_seconds, outcome.teardown_seconds, outcome.store_seconds
     if not (min(spent) >= 0 and sum(spent) <= outcome.ended - outcome.started + _ROUNDING):
         outcome.fetch_seconds = outcome.setup_seconds = outcome.teardown_seconds = outcome.store_seconds = 0.0
@@ -120,17 +124,17 @@ def _with_valid_times(state: State, outcome: wire.Outcome) -> wire.Outcome:
 
 def _handle(state: State, worker: Worker, message: wire.FromWorker) -> None:
     match message:
-        case wire.Started():
-            if (job := worker.assigned.held.get(message.id)) and job.state is JobState.SENT:
-                assignments.running(state, job, _valid_time(state, message.at))
-        case wire.Ready() if job := worker.assigned.held.get(message.id):
-            services.ready(state, job, message.address)
         case wire.Finished():
             if (job := worker.assigned.held.get(message.id)) and job.state is not JobState.RESERVED:
                 attempts.finished(state, job, _with_valid_times(state, message.outcome))
             elif message.id not in worker.assigned.unrecorded:
                 assignments.acknowledge(state, worker, message.id)
                 assignments.drop_superseded(state, worker, [message.id])
+        case wire.Started():
+            if (job := worker.assigned.held.get(message.id)) and job.state is JobState.SENT:
+                assignments.running(state, job, _valid_time(state, message.at))
+        case wire.Ready() if job := worker.assigned.held.get(message.id):
+            services.ready(state, job, message.address)
         case wire.Released():
             for assignment in message.ids:
                 if (job := worker.assigned.held.get(assignment)) and job.state is JobState.SENT:

@@ -14,7 +14,7 @@ from towline_operator.core.model.worker import Link, Worker, WorkerPhase
 SHORT_SECONDS = 0.05  # a worker's queue holds about this much work for each slot, or else one task
 BATCHABLE_SECONDS = 0.002
 DEEPEST_QUEUE = 512
-DEEPEST_SHARED_QUEUE = 64  # another run's task waits for such a queue, and for the outcomes of all in it
+DEEPEST_SHARED_QUEUE = 32  # another run's task waits for such a queue, and for the outcomes of all in it
 MEASURED = ("cpu", "memory")  # a worker reports these where its pool declares none
 _SLACK = 1e-9  # ten times 0.1 cores fit into one
 
@@ -28,10 +28,11 @@ def reindex(state: State, worker: Worker) -> None:
     connected = worker.health.link is Link.CONNECTED
     serving = connected and worker.health.phase is WorkerPhase.ACTIVE and worker.revision == pool.revision
     worker.availability.ready = serving and prepared
-    shares = worker.availability.ready and not (held and next(iter(held.values())).needs.alone)
-    has_room = (
-        shares and present >= worker.slots and has_queue_room(worker) and not _has_reserved_slot(worker)
-    )
+    shares, awaits_job = worker.availability.ready, False
+    for job in islice(held.values(), worker.slots):
+        shares = shares and not job.needs.alone
+        awaits_job |= job.state is JobState.RESERVED  # a job that is sent now would take its slot
+    has_room = shares and present >= worker.slots and not awaits_job and has_queue_room(worker)
     indexes = (
         shares and present + len(worker.assigned.incoming) < worker.slots,
         has_room,
@@ -48,14 +49,6 @@ def reindex(state: State, worker: Worker) -> None:
             else:
                 index.pop(worker, None)
     state.changed_pools[pool] = None
-
-
-def _has_reserved_slot(worker: Worker) -> bool:
-    """Whether a slot waits for a job that is not sent yet. A job that is sent now would take it."""
-    for job in islice(worker.assigned.held.values(), worker.slots):  # noqa: SIM110 (twice as fast as `any`)
-        if job.state is JobState.RESERVED:
-            return True
-    return False
 
 
 def is_batchable(job: Job) -> bool:

@@ -33,6 +33,8 @@ def allows_move(job: Job, thief: Worker) -> bool:
 
 def reason(job: Job) -> str | None:
     """What a job waits for that no worker could provide, such as a resume or a service."""
+    if job.node.run.control.deleted:
+        return "its turn to be cancelled"
     if job.teardown:
         return None
     if job.node.run.control.paused:

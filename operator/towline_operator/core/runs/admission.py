@@ -1,23 +1,19 @@
-"""How a Dispatch becomes a run, and stops being one."""
+"""How a Dispatch becomes a run."""
 
 from typing import Any
 
 from towline.graph import stored_digest
-from towline.protocol import limits, wire
+from towline.protocol import limits
 from towline.resources.dispatch import DispatchPhase, DispatchSpec, DispatchStatus
-from towline.resources.node import NodePhase, Record
 from towline.resources.problems import Invalid, validate
-from towline_operator.core.jobs import assignments, progress
 from towline_operator.core.model.commands import ListApplied, LoadDispatch
 from towline_operator.core.model.events import DispatchHeld, DispatchLoaded, DispatchSeen, Key
 from towline_operator.core.model.run import Run, RunHistory, RunShare
 from towline_operator.core.model.state import State
 from towline_operator.core.persistence import recording
-from towline_operator.core.queue import throttles
 from towline_operator.core.runs import (
     added_nodes,
     approvals,
-    building,
     retention,
     sleeps,
     starting,
@@ -130,7 +126,7 @@ def _with_parent(state: State, run: Run) -> list[Run]:
     return [run, parent] if run.parent and (parent := state.runs.get(run.parent.uid)) else [run]
 
 
-def _end_hold(state: State, run: Run) -> None:
+def end_hold(state: State, run: Run) -> None:
     for each in _with_parent(state, run):
         each.blockers.pop(run.ref, None)
 
@@ -141,7 +137,7 @@ def loaded(state: State, event: DispatchLoaded) -> None:
     if run is None or run.status.phase.terminal:
         return
     run.blockers.pop(_UPLOADS, None)
-    _end_hold(state, run)
+    end_hold(state, run)
     if event.error:
         termination.reject(state, run, "CannotLoad", event.error)
         return
@@ -210,44 +206,3 @@ def tick(state: State, run: Run) -> None:
         approvals.tick(state, run)
     if run.control.halted:
         added_nodes.close(state, run)
-
-
-def deleted(state: State, uid: str) -> None:
-    state.gone[uid] = state.now
-    run = state.runs.get(uid)
-    if found := run or state.finished.pop(uid, None):
-        key = Key(found.ref.namespace, found.ref.name)
-        state.changed_children[key] = None
-        if state.names.get(key) == uid:
-            del state.names[key]
-    if run:
-        spans.run_abandoned(state, run)
-        run.control.deleted = True
-        recording.drop_due_writes(run)
-        for node in run.tasks:
-            progress.stop(state, node, Record(phase=NodePhase.CANCELLED), tear_down=False)
-            recording.cancel_show_later(state, node)
-            throttles.leave(state, node)
-        forget(state, run)
-
-
-def forget(state: State, run: Run) -> None:
-    """Drop a finished or deleted run, and tell its workers to do the same."""
-    uid = run.ref.uid
-    del state.runs[uid]
-    _end_hold(state, run)
-    for worker, request, _ in run.counters.requests:
-        state.send(worker, wire.Counted(request, error="the Dispatch has ended"))
-    unacknowledged = [
-        each for node in run.tasks if node.progress.items for each in node.progress.items.unacknowledged
-    ]
-    writes = [write for node in run.tasks for write in (node.writes.in_flight, node.writes.next) if write]
-    for worker, assignment in (*unacknowledged, *(each for write in writes for each in write.outcomes)):
-        assignments.acknowledge(state, worker, assignment)
-    for pool in run.pools:
-        pool.runs.discard(run)
-        pool.hosts_prepared -= {each for each in pool.hosts_prepared if each[0] == uid}
-        for worker in pool.workers.values():
-            assignments.forget_dispatch(state, worker, uid)
-    state.unfinished = {work: owner for work, owner in state.unfinished.items() if owner is not run}
-    state.in_slices(run, building.dismantle(run))

@@ -5,7 +5,9 @@ its children, so a clean-up task never starts while something above it still run
 another follows through `$each`, release those children earlier.
 """
 
+import itertools
 import math
+from collections import deque
 from operator import attrgetter
 
 from towline.protocol import limits
@@ -50,7 +52,7 @@ def join(state: State, node: Node, stored: StoredNode | None = None) -> None:
     services.add_dependent(node, parents)
     for parent in parents:
         if parent.flow.recorded and not parent.is_good and not _starts_early(parent, node):
-            _skip(state, parent, [node])
+            deque(_skip(state, parent, [node]), maxlen=0)
     if node.flow.unmet and not (stored or node.vertex.is_group):
         recording.show_later(state, node, active=False)
 
@@ -150,23 +152,33 @@ def recorded(state: State, node: Node) -> None:
     ):
         termination.halt(state, run)
     if not node.is_good:
-        _skip(
-            state,
-            node,
-            [child for child in node.children if node.task.service or not _starts_early(node, child)],
-        )
-    if not node.flow.unmet:
+        state.in_slices(run, _skip_children(state, node))
+    elif not node.flow.unmet:
         advance(state, [node])
     services.remove_dependent(state, node)
     termination.finish_if_done(state, run)
 
 
-def _skip(state: State, cause: Node, children: list[Node]) -> None:
+def _skip_children(state: State, cause: Node) -> slices.Slices:
+    """`cause` settles only after the last slice, so nothing that is yet to be skipped is released."""
+    cause.flow.unmet += 1
+    children = [each for each in cause.children if cause.task.service or not _starts_early(cause, each)]
+    for _ in _skip(state, cause, children):
+        if state.opened and not cause.task.service:  # a service's dependents do not wait for it to settle
+            yield
+    unblock(state, cause)
+
+
+def _skip(state: State, cause: Node, children: list[Node]) -> slices.Slices:
     """Skip what needs `cause` to succeed, all the way down, without waiting for a write at each level."""
     inherited = cause.progress.message if cause.phase is NodePhase.SKIPPED or cause.vertex.is_group else None
     reason = inherited or limits.head(f"it depends on {cause.task.name!r}, which did not succeed")
     phase = NodePhase.CANCELLED if cause.run.control.cancel else NodePhase.SKIPPED
-    while children:
+    for count in itertools.count(1):
+        if not children:
+            return
+        if count % slices.SIZE == 0:
+            yield
         child = children.pop()
         if child.progress.outcome or child.progress.stopping or child.task.run_if != "succeeded":
             continue

@@ -1,5 +1,6 @@
 """How a run is stopped early, and how it ends."""
 
+from collections.abc import Iterator
 from functools import partial
 
 from towline.graph.notifications import failure_entries
@@ -27,14 +28,18 @@ def halt(state: State, run: Run) -> None:
     run.control.halted, run.control.halted_while_open = True, run.added.open
     suspension.update_pause(state, run)
     # What workers hold is cancelled at once. Other jobs are held back until their slice comes.
-    workers = (worker for pool in run.pools for worker in pool.workers.values())
-    jobs = (job for worker in workers for job in worker.assigned.held.values())
-    held = dict.fromkeys(job.node for job in jobs if job.node.run is run)
+    held = nodes_on_workers(run)
     for node in held:
         _cancel(state, node)
     others = (node for node in run.tasks if node not in held)
     size = slices.SIZE if state.opened else len(run.tasks) + 1
     state.in_slices(run, slices.each(others, partial(_cancel, state), size))
+
+
+def nodes_on_workers(run: Run) -> dict[Node, None]:
+    workers = (worker for pool in run.pools for worker in pool.workers.values())
+    jobs = (job for worker in workers for job in worker.assigned.held.values())
+    return dict.fromkeys(job.node for job in jobs if job.node.run is run)
 
 
 def _cancel(state: State, node: Node) -> None:
@@ -87,14 +92,22 @@ def finish_if_done(state: State, run: Run) -> None:
     finish(state, run, phase)
 
 
+def _own_tasks(run: Run) -> Iterator[Node]:
+    return (node for node in run.tasks if not node.vertex.notification)
+
+
+def _has_failures(run: Run) -> bool:
+    all_succeeded = run.phases[NodePhase.SUCCEEDED] == len(run.tasks)  # which spares a scan of a large graph
+    return not (all_succeeded or all(node.is_good for node in _own_tasks(run)))
+
+
 def _conclude(run: Run, objects: list[bytes]) -> tuple[DispatchPhase, str | None]:
     """The phase and the result that the run's own tasks lead to. This settles `status.error` too."""
-    own = [node for node in run.tasks if not node.vertex.notification]
     if run.control.cancel and (
-        run.control.halted_while_open or any(node.phase is NodePhase.CANCELLED for node in own)
+        run.control.halted_while_open or any(node.phase is NodePhase.CANCELLED for node in _own_tasks(run))
     ):
         return DispatchPhase.CANCELLED, None
-    if run.status.notify or run.control.halted_while_open or not all(node.is_good for node in own):
+    if run.status.notify or run.control.halted_while_open or _has_failures(run):
         return DispatchPhase.FAILED, None
     try:
         result = results.result_of(run, objects)

@@ -10,7 +10,7 @@ from towline_operator.core.model.node import Node, NodeWrite
 from towline_operator.core.model.run import Run
 from towline_operator.core.model.state import State
 from towline_operator.core.persistence import counters, recording, responses
-from towline_operator.core.runs import admission, dependencies, item_streams, open_items, retention, starting
+from towline_operator.core.runs import dependencies, item_streams, open_items, removal, retention, starting
 from towline_operator.core.telemetry import notices, spans
 
 
@@ -90,7 +90,7 @@ def run_written(state: State, run: Run) -> None:
         state.metrics.dispatches[written.phase] += 1
         spans.run_ended(state, run)
         retention.track(state, run.ref, run.spec, written)
-        admission.forget(state, run)
+        removal.forget(state, run)
     elif run.status.phase.terminal:
         state.urgent_runs[run] = None
     else:
