@@ -9,7 +9,7 @@ from towline_operator.core.model.metrics import PoolSnapshot, Snapshot
 from towline_operator.core.model.pool import Pool
 from towline_operator.core.model.run import Run
 from towline_operator.core.model.state import State
-from towline_operator.core.model.worker import Link, Worker
+from towline_operator.core.model.worker import LinkState, Worker
 from towline_operator.core.persistence import statuses
 from towline_operator.core.queue import queues
 from towline_operator.core.telemetry import timeline
@@ -61,6 +61,6 @@ def _add(snapshot: PoolSnapshot, pool: Pool) -> None:
 def _state_of(worker: Worker) -> str:
     if worker.retiring:
         return "retiring"
-    if worker.health.link in (Link.UNREPORTED, Link.DISCONNECTED):
+    if worker.health.link in (LinkState.UNREPORTED, LinkState.DISCONNECTED):
         return "disconnected"
     return "busy" if worker.assigned.held else "idle" if worker.availability.ready else "starting"

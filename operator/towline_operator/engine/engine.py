@@ -47,8 +47,8 @@ class SteppedDown(Exception):
     """This operator must stop, because another operator has written to an object that this one manages."""
 
 
-class Link(Protocol):
-    """A worker's connection."""
+class Sender(Protocol):
+    """The sending end of a worker's connection."""
 
     def send(self, messages: list[wire.Outgoing]) -> None: ...
 
@@ -94,7 +94,7 @@ class Engine:
         config = config or Config(epoch)
         self.core = Scheduler(tracer.configure(config) if tracer else config)
         self.tracer = tracer
-        self.links: dict[Key, Link] = {}
+        self.links: dict[Key, Sender] = {}
         self.dispatches: dict[str, TrackedDispatch] = {}
         self.accepting_workers = asyncio.Event()
         self.state_lock = asyncio.Lock()  # hold this to query the core, which may be stepping in a thread

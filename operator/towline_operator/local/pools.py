@@ -1,15 +1,11 @@
 """The pools of a local run: those that came with the Dispatch, and any other that a task names."""
 
-import os
 from dataclasses import dataclass
 from typing import Any
 
+from towline.cpus import cpu_count
 from towline.resources.task import Task
 from towline_operator.local.workers import GPUS
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +24,7 @@ def implied(tasks: list[Task], sizing: Sizing) -> dict[str, Any]:
     """The spec of a pool that the manifest does not define, which divides this machine among its workers."""
     shared = [task for task in tasks if not (task.wants_pod or task.service)]
     gangs = [task.gang for task in shared if task.gang]
-    spec: dict[str, Any] = {"maxWorkers": max([cores(), *(gang.size for gang in gangs)])}
+    spec: dict[str, Any] = {"maxWorkers": max([cpu_count(), *(gang.size for gang in gangs)])}
     spread = any(gang.spread for gang in gangs)
     if any(task.resources.amounts() for task in shared) and not (sizing.workers or spread):
         spec = {"maxWorkers": 1, "slots": spec["maxWorkers"]}  # one worker accounts for all resources

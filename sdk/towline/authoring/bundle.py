@@ -11,7 +11,7 @@ import sys
 import warnings
 import zipfile
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from towline.errors import InvalidWorkflow
 from towline.protocol import limits
 
 _FILES = 20_000
+_REMEMBERED_FILES = 4096
 _FIX = "list what workers do not need in .towlineignore, and pass large data as an argument or on a volume"
 
 
@@ -129,17 +130,18 @@ def _find(name: str) -> ModuleSpec | None:
         return None
 
 
-def _imports(source: str | bytes) -> set[str]:
+@lru_cache(_REMEMBERED_FILES)  # by content, so a later run still sees each edit
+def _imports(source: str | bytes) -> frozenset[str]:
     """The top-level modules that code imports anywhere, inside functions too."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError):
-        return set()  # importing it will say what is wrong
+        return frozenset()  # importing it will say what is wrong
     found = set()
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             found |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
             found.add(node.module)
-    return {name.partition(".")[0] for name in found}
+    return frozenset(name.partition(".")[0] for name in found)

@@ -14,6 +14,7 @@ from typing import Any, ParamSpec, Self, TypeVar, Unpack
 from towline.authoring.options import Defaults, TaskOptions, as_fields, check_names, merge, updated
 from towline.authoring.tasks import Task
 from towline.client.run import Run
+from towline.cpus import cpu_count
 from towline.futures import runs, tasks
 from towline.futures.future import CallFuture, cancel_all
 from towline.futures.session import Session
@@ -61,7 +62,7 @@ class WorkerPoolExecutor(Executor):
         with closing(Submission({"spec": {}})) as trial:  # a wrong option must not leave a run behind
             tasks.define(self._fields, trial)
         self.name = name
-        self.max_workers = max_workers or (runs.cores() if local else None)
+        self.max_workers = max_workers or (cpu_count() if local else None)
         """The most calls that run at once. None on a cluster means as many as the pool has slots."""
         backend = runs.backend_for(local, namespace, context, max_workers)
         self._session = Session(

@@ -1,7 +1,6 @@
 """Creates the run of an executor, or finds the one that an earlier program with the same name has left."""
 
 import itertools
-import os
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +13,7 @@ from towline.client import late_requests
 from towline.client.backend import Backend
 from towline.client.connecting import connect
 from towline.client.run import Run
+from towline.cpus import cpu_count
 from towline.errors import NotFound, TowlineError
 from towline.manifest.submission import Json, Submission
 from towline.protocol import formats, names
@@ -29,18 +29,14 @@ class AttachedRun:
     earlier: list[Run[Any]] = field(default_factory=list)  # ended runs of the same name, oldest first
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def backend_for(local: bool, namespace: str | None, context: str | None, max_workers: int | None) -> Backend:
     if not local or namespace or context:
         return connect(local=local, namespace=namespace, context=context)
     from towline.client.local import LocalBackend
 
     # Each worker has an agent, so beyond one for each core, slots are cheaper.
-    wanted = max_workers or cores()
-    workers = max(each for each in range(1, cores() + 1) if wanted % each == 0)
+    wanted = max_workers or cpu_count()
+    workers = max(each for each in range(1, cpu_count() + 1) if wanted % each == 0)
     return LocalBackend(workers, wanted // workers)
 
 

@@ -8,7 +8,6 @@ from towline.protocol import limits
 
 BUCKETS = ("s3://", "gs://", "az://")
 HTTPS = "https://"
-SOURCES = (*BUCKETS, HTTPS)
 FILE = "file:"
 
 _LONGEST = 8192

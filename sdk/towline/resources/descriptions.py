@@ -4,6 +4,7 @@ pydantic can do so, but only by parsing the source at each import, which a short
 """
 
 import ast
+import functools
 import inspect
 from itertools import pairwise
 
@@ -13,6 +14,7 @@ from pydantic_core import core_schema
 from towline.resources.fields import Model
 
 
+@functools.cache
 def _docstrings(model: type) -> dict[str, str]:
     found = {}
     for each in reversed(model.__mro__):

@@ -24,7 +24,7 @@ from towline_operator.kube import certificates
 from towline_operator.kube.transfer_process import TransferProcess
 from towline_operator.store import open_store
 from towline_worker.settings import read_settings
-from towline_worker.storage.store import Store, TransferRejected, retry_transfer
+from towline_worker.storage.store import StoreClient, TransferRejected, retry_transfer
 
 __all__ = ["engine"]
 
@@ -59,7 +59,7 @@ async def site(engine, store, tmp_path):
     async with TestServer(app) as server, aiohttp.ClientSession() as site.session:
         settings = read_settings({wire.URL_VARIABLE: f"http://{HOST}:{server.port}"})
         site.settings = dataclasses.replace(settings, token_file=tmp_path / "token", ca_file=tmp_path / "ca")
-        site.worker = Store(site.settings, site.session, None)
+        site.worker = StoreClient(site.settings, site.session, None)
         yield site
     await site.process.stop()
 

@@ -31,7 +31,7 @@ from towline_worker.storage.cache import Cache
 from towline_worker.storage.logs import Logs
 from towline_worker.storage.neighbours import Neighbours, boot_id
 from towline_worker.storage.sources import Sources
-from towline_worker.storage.store import Store
+from towline_worker.storage.store import StoreClient
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ def _assemble(
     session: aiohttp.ClientSession,
     bucket_session: aiohttp.ClientSession,
 ) -> Components:
-    link, store = Link(settings, session), Store(settings, session, bucket_session)
+    link, store = Link(settings, session), StoreClient(settings, session, bucket_session)
     neighbours = Neighbours(directory, settings.host)
     asyncio.get_running_loop().run_in_executor(None, neighbours.remove_dead)
     # A checksum holds for one engine or cluster, and until the host restarts: a cache is not synced to disk.

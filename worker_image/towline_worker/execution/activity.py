@@ -22,7 +22,7 @@ from towline_worker.processes.span_export import SpanExport
 from towline_worker.runner.protocol import Done, Order, Report
 from towline_worker.settings import Settings
 from towline_worker.storage.bundles import BadBundle, Bundles
-from towline_worker.storage.cache import Cache, Entry
+from towline_worker.storage.cache import Cache, CachedFile
 from towline_worker.storage.logs import Logs
 from towline_worker.storage.sources import Sources
 from towline_worker.storage.store import TransferRejected, transfer_concurrently
@@ -75,7 +75,7 @@ class Activity:
         self.process: Process | None = None
         self.shared = False  # whether another task ran on the worker at the same time
         self._pins: set[str] = set()
-        self._mappable: dict[str, Entry] = {}  # the large objects that its process has been given
+        self._mappable: dict[str, CachedFile] = {}  # the large objects that its process has been given
         self._oom_kills = 0
 
     def write(self, output: bytes) -> None:

@@ -4,6 +4,8 @@ import os
 import time
 from pathlib import Path
 
+from towline.cpus import cpu_count
+
 _FRESH_SECONDS = 1.0
 
 
@@ -36,7 +38,7 @@ class Cgroup:
         return self._kills if time.monotonic() - self._read_at < _FRESH_SECONDS else self.oom_kills()
 
     def capacity(self) -> dict[str, float]:
-        cpu = float(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+        cpu = float(cpu_count())
         quota = self._words("cpu", "cpu.cfs_quota_us") + self._words("cpu", "cpu.cfs_period_us")
         quota = quota or self._words("", "cpu.max")
         if len(quota) == 2 and quota[0].isdigit():

@@ -15,14 +15,14 @@ from towline.store import layout
 from towline.store.mtime_checksums import MtimeChecksums, SizeAndMtime, size_and_mtime
 from towline_worker.runner.directories import remove_directory
 from towline_worker.storage.neighbours import Neighbours
-from towline_worker.storage.store import OnStall, Store, TransferRejected, retry_transfer
+from towline_worker.storage.store import OnStall, StoreClient, TransferRejected, retry_transfer
 
 _DOWNLOADS = 3  # tries for an object that arrives damaged
 _MEASURABLE_BYTES = limits.MIB  # a smaller download says more about latency than about bandwidth
 
 
 @dataclass(slots=True)
-class Entry:
+class CachedFile:
     size: int
     seen: SizeAndMtime | None = None  # of an object's file, when it was last known to be whole
     is_damaged: bool = False  # and so no longer in the cache
@@ -36,7 +36,7 @@ class Cache:
         self,
         directory: Path,
         bound: int,
-        store: Store,
+        store: StoreClient,
         report: Callable[[wire.Cached], None],
         checksums: MtimeChecksums,
         neighbours: Neighbours,
@@ -47,7 +47,7 @@ class Cache:
         self._store = store
         self._report = report
         self._checksums, self._neighbours = checksums, neighbours
-        self._entries: dict[str, Entry] = {}  # least recently used first
+        self._entries: dict[str, CachedFile] = {}  # least recently used first
         self._listed: set[str] = set()  # the digests reported to the operator, which are limited in number
         self._size = 0
         self._pins: Counter[str] = Counter()
@@ -70,7 +70,7 @@ class Cache:
             self._checksums.mark(file, digest)
             self._add(digest, file)
 
-    async def find_damaged(self, used: dict[str, Entry]) -> str | None:
+    async def find_damaged(self, used: dict[str, CachedFile]) -> str | None:
         """Which of these pinned objects has been damaged since its `entry` was taken."""
         for digest, entry in list(used.items()):
             if self._entries.get(digest) is entry:
@@ -79,7 +79,7 @@ class Cache:
                 return digest
         return None
 
-    def entry(self, digest: str) -> Entry:
+    def entry(self, digest: str) -> CachedFile:
         return self._entries[digest]
 
     def find(self, name: str, pins: set[str]) -> Path | None:
@@ -91,7 +91,7 @@ class Cache:
         """Move a file or directory that is not of the store into the cache. The name looks like a digest."""
         self._pin(name, pins)
         kept = path.replace(self._directory / name)
-        self._entries[name] = Entry(size)
+        self._entries[name] = CachedFile(size)
         self._size += size
         self._evict(self._bound)
         return kept
@@ -177,12 +177,12 @@ class Cache:
         self._add(digest, draft, time.monotonic() - began).stored_for = dispatch
         return True
 
-    def _add(self, digest: str, file: Path, seconds: float | None = None) -> Entry:
+    def _add(self, digest: str, file: Path, seconds: float | None = None) -> CachedFile:
         if digest in self._entries:  # a task has written it meanwhile
             return self._entries[digest]
         seen = size_and_mtime(file.replace(self._directory / digest))
         assert seen
-        entry = self._entries[digest] = Entry(seen[0], seen)
+        entry = self._entries[digest] = CachedFile(seen[0], seen)
         self._size += entry.size
         bandwidth = entry.size / seconds if seconds and entry.size >= _MEASURABLE_BYTES else None
         self._evict(self._bound)

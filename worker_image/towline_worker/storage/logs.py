@@ -15,7 +15,7 @@ from towline.store import layout
 from towline.store.contents import LogEntry
 from towline_worker.link import Link
 from towline_worker.settings import Settings
-from towline_worker.storage.store import OnStall, Store, TransferRejected, retry_transfer
+from towline_worker.storage.store import OnStall, StoreClient, TransferRejected, retry_transfer
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ class _NodeLog:
 
 
 class Logs:
-    def __init__(self, settings: Settings, store: Store, link: Link) -> None:
+    def __init__(self, settings: Settings, store: StoreClient, link: Link) -> None:
         self._settings = settings
         self._store = store
         self._link = link

@@ -95,7 +95,7 @@ class _Place(NamedTuple):
     is_transfer_port: bool = False  # the URL is the operator's own, and not a bucket's
 
 
-class Store:
+class StoreClient:
     """A client of the store. Each method tries once; `retry_transfer` repeats it."""
 
     def __init__(

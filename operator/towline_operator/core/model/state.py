@@ -15,7 +15,7 @@ from towline_operator.core.model.node import Node
 from towline_operator.core.model.pool import Pool
 from towline_operator.core.model.run import FinishedRun, Run
 from towline_operator.core.model.throttle import Throttles
-from towline_operator.core.model.worker import Link, Worker
+from towline_operator.core.model.worker import LinkState, Worker
 
 _MERGED = (wire.Recorded, wire.Revoke, wire.Cancel)
 
@@ -89,7 +89,7 @@ class State:
 
     def send(self, worker: Worker, message: wire.Outgoing) -> None:
         """A message to a disconnected worker is dropped: its next `Hello` shows what it lacks."""
-        if worker.health.link is not Link.CONNECTED:
+        if worker.health.link is not LinkState.CONNECTED:
             return
         messages = self.outbox.setdefault(worker.key, [])
         last = messages[-1] if messages else None

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from towline_operator.core.model.pool import Pool
 
 
-class Link(Enum):
+class LinkState(Enum):
     """The state of a worker's connection to this operator."""
 
     STARTING = auto()  # it has never connected to any operator
@@ -33,7 +33,7 @@ class WorkerPhase(Enum):
 class WorkerHealth:
     """What a worker's pod and connection report. Owned by `pools`."""
 
-    link: Link = Link.STARTING
+    link: LinkState = LinkState.STARTING
     phase: WorkerPhase = WorkerPhase.ACTIVE
     silence: float = 0.0  # seconds without a connection, in which it could have made one
     problem: str | None = None  # why its pod cannot start
@@ -117,15 +117,15 @@ class Worker:
 
     @property
     def connected(self) -> bool:
-        return self.health.link is Link.CONNECTED
+        return self.health.link is LinkState.CONNECTED
 
     @property
     def has_connected(self) -> bool:
-        return self.health.link in (Link.CONNECTED, Link.DISCONNECTED)
+        return self.health.link in (LinkState.CONNECTED, LinkState.DISCONNECTED)
 
     @property
     def unreported(self) -> bool:
-        return self.health.link is Link.UNREPORTED
+        return self.health.link is LinkState.UNREPORTED
 
     @property
     def retiring(self) -> bool:

@@ -10,7 +10,7 @@ from towline_operator.core.model.events import Key, WorkerDisconnected, WorkerEn
 from towline_operator.core.model.job_states import JobState
 from towline_operator.core.model.pool import Pool
 from towline_operator.core.model.state import State
-from towline_operator.core.model.worker import Link, Worker, WorkerPhase
+from towline_operator.core.model.worker import LinkState, Worker, WorkerPhase
 from towline_operator.core.persistence import counters
 from towline_operator.core.pools import caches, stealing
 from towline_operator.core.queue import capacity, estimates, queues, throttles
@@ -38,7 +38,7 @@ def seen(state: State, event: WorkerSeen) -> None:
     if worker is None:
         pool = state.pool(Key(event.worker.namespace, event.pool))
         worker = add(state, event.worker, pool, event.revision, event.dedicated)
-        worker.health.link = Link.UNREPORTED if event.admitted else Link.STARTING
+        worker.health.link = LinkState.UNREPORTED if event.admitted else LinkState.STARTING
         worker.scaling.protected, worker.image = event.protected, event.image
         pool.unreported += event.admitted
         if event.admitted:
@@ -85,7 +85,7 @@ def _handle_hello(state: State, worker: Worker, hello: wire.Hello) -> None:
     if unreported:
         worker.health.ready_at = _valid_time(state, hello.linked_at)
     pool.unreported -= unreported
-    worker.health.link, worker.health.silence, worker.health.problem = Link.CONNECTED, 0.0, None
+    worker.health.link, worker.health.silence, worker.health.problem = LinkState.CONNECTED, 0.0, None
     worker.slots, worker.address = min(max(hello.slots, 1), 1024), hello.address[:_ADDRESS_CHARS]
     worker.capacity = {
         name: has for name, has in hello.capacity.items() if name in capacity.MEASURED and 0 < has < math.inf
@@ -112,10 +112,8 @@ def _valid_time(state: State, reported: float) -> float:
 
 def _with_valid_times(state: State, outcome: wire.Outcome) -> wire.Outcome:
     if not 0 < outcome.started <= outcome.ended < _LATEST_TIME:
-        outcome.started, outcome.ended = (
-            _valid_time(state, outcome.started),
-            _valid_time(state, outcome.ended),
-        )
+        outcome.started = _valid_time(state, outcome.started)
+        outcome.ended = _valid_time(state, outcome.ended)
     spent = outcome.fetch_seconds, outcome.setup_seconds, outcome.teardown_seconds, outcome.store_seconds
     if not (min(spent) >= 0 and sum(spent) <= outcome.ended - outcome.started + _ROUNDING):
         outcome.fetch_seconds = outcome.setup_seconds = outcome.teardown_seconds = outcome.store_seconds = 0.0
@@ -199,7 +197,7 @@ def _failed_to_start(state: State, worker: Worker, reason: str) -> None:
 
 def disconnected(state: State, event: WorkerDisconnected) -> None:
     if (worker := state.workers.get(event.worker)) and worker.connected:
-        worker.health.link, worker.health.silence = Link.DISCONNECTED, event.silent_for
+        worker.health.link, worker.health.silence = LinkState.DISCONNECTED, event.silent_for
         state.outbox.pop(worker.key, None)
         for job in (*worker.assigned.held.values(), *worker.assigned.incoming):
             assignments.release_thief(state, job)
@@ -211,7 +209,9 @@ def count_silence(state: State, elapsed: float) -> None:
     if not state.accepting:
         return
     for worker in list(state.workers.values()):
-        is_starting = worker.health.link is Link.STARTING and not (worker.health.admitted or worker.deleting)
+        is_starting = worker.health.link is LinkState.STARTING and not (
+            worker.health.admitted or worker.deleting
+        )
         if not (worker.connected or is_starting):
             worker.health.silence += elapsed
             if worker.health.silence >= SILENCE_SECONDS:
@@ -221,7 +221,7 @@ def count_silence(state: State, elapsed: float) -> None:
 def retire(state: State, worker: Worker) -> None:
     """Give a worker nothing more, and remove it once it confirms that it is empty."""
     _cordon(state, worker)
-    if worker.health.link is Link.STARTING:
+    if worker.health.link is LinkState.STARTING:
         delete(state, worker)
 
 
@@ -278,7 +278,7 @@ def ended(state: State, event: WorkerEnded) -> None:
     state.outbox.pop(worker.key, None)
     if worker.connected:
         _dismiss(state, worker.key, event.reason)
-        worker.health.link = Link.DISCONNECTED
+        worker.health.link = LinkState.DISCONNECTED
     for job in list(worker.assigned.incoming):
         assignments.release_thief(state, job)
     shared = sum(job.state is JobState.RUNNING for job in worker.assigned.held.values()) > 1

@@ -9,7 +9,7 @@ from towline_operator.core.model.job import PLAIN, PLAIN_OPEN, Job, Needs
 from towline_operator.core.model.job_states import JobState
 from towline_operator.core.model.pool import Pool
 from towline_operator.core.model.state import State
-from towline_operator.core.model.worker import Link, Worker, WorkerPhase
+from towline_operator.core.model.worker import LinkState, Worker, WorkerPhase
 
 SHORT_SECONDS = 0.05  # a worker's queue holds about this much work for each slot, or else one task
 BATCHABLE_SECONDS = 0.002
@@ -25,7 +25,7 @@ def reindex(state: State, worker: Worker) -> None:
     present = len(held) + len(worker.assigned.superseded)
     has_setup = (pool.spec.setup or pool.spec.requirements) and not worker.image
     prepared = not has_setup or worker.setup.finished.get(wire.POOL_SETUP, "") is None
-    connected = worker.health.link is Link.CONNECTED
+    connected = worker.health.link is LinkState.CONNECTED
     serving = connected and worker.health.phase is WorkerPhase.ACTIVE and worker.revision == pool.revision
     worker.availability.ready = serving and prepared
     shares, awaits_job = worker.availability.ready, False
