@@ -11,6 +11,7 @@ import zipfile
 import pytest
 
 import towline
+from towline.authoring import bundle
 from towline.data import values
 from towline.manifest import documents
 from towline.protocol import limits
@@ -58,6 +59,15 @@ def bundled(workflow):
 
 def flow():
     return importlib.import_module("flows").flow
+
+
+def test_a_later_run_looks_for_imports_only_in_the_files_that_were_edited(project):
+    project({"flows.py": FLOW, "lazy.py": "", "extra.py": "# imported after the edit"})
+    assert "extra.py" not in bundled(flow())
+    project({"lazy.py": "import extra  # an edit"})
+    parsed = bundle._imports.cache_info().misses
+    assert "extra.py" in bundled(flow())
+    assert bundle._imports.cache_info().misses - parsed == len(["lazy.py", "extra.py"])
 
 
 def test_the_bundle_has_what_the_tasks_import_and_nothing_else(project):

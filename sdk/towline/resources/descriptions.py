@@ -30,7 +30,8 @@ def _docstrings(model: type) -> dict[str, str]:
 
 class Described(GenerateJsonSchema):
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
-        generated, model = super().model_schema(schema), schema["cls"]
+        generated = super().model_schema(schema)
+        model: type = schema["cls"]
         for name, text in _docstrings(model).items():
-            generated["properties"][model.model_fields[name].alias]["description"] = text
+            generated["properties"][schema["cls"].model_fields[name].alias]["description"] = text
         return generated

@@ -17,7 +17,7 @@ from towline_operator.kube import certificates
 from towline_operator.kube.api import SECRETS
 from towline_operator.kube.tls import Tls
 from towline_worker.settings import BadSettings, read_settings
-from towline_worker.storage.store import Store
+from towline_worker.storage.store import StoreClient
 
 HOST = "towline.ns.svc"
 DAY = 86400
@@ -60,7 +60,7 @@ class Site:
 
     async def upload(self):
         async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(resolver=Loopback())) as session:
-            await Store(self.worker, session, session).put("uid", "name", b"bytes")
+            await StoreClient(self.worker, session, session).put("uid", "name", b"bytes")
 
     async def certificate(self):
         return await asyncio.to_thread(ssl.get_server_certificate, ("127.0.0.1", self.port))
