@@ -194,6 +194,7 @@ def test_the_spec_that_the_fuzzer_spoils_succeeds(world):
 
 @pytest.mark.parametrize("seed", range(40))
 @pytest.mark.parametrize("run", [fuzzing.run_spec, fuzzing.run_worker], ids=["spec", "worker"])
+@pytest.mark.slow
 def test_nonsense_never_harms_the_dispatch_beside_it(run, seed):
     run(seed)
 

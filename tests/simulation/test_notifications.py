@@ -178,6 +178,7 @@ def submit_with_notify(world):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_under_random_faults_what_is_told_is_the_outcome(seed):
     world = chaos.run_seed(seed, submit_with_notify)
     for uid, dispatch in world.dispatches.items():

@@ -55,6 +55,7 @@ def test_each_instant_of_a_year_runs_exactly_once_under_faults(zone):
 
 @pytest.mark.parametrize("catch_up", ["none", "latest", "all"])
 @pytest.mark.parametrize("overlap", ["skip", "allow", "queue", "replace"])
+@pytest.mark.slow
 def test_under_every_policy_an_instant_runs_once_or_is_counted(overlap, catch_up, seed=1):
     spec = {"cron": ["0 2,4,20 * * *"], "timezone": "Asia/Kathmandu", "overlap": overlap, "catchUp": catch_up}
     world, expected = under_faults(f"{overlap}{catch_up}{seed}", 20, **spec)

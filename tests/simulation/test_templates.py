@@ -29,6 +29,7 @@ def test_a_held_run_can_be_cancelled(world):
 
 
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.slow
 def test_edits_and_restarts_never_mix_versions(seed):
     world = World(seed, Weather(write=0.05, write_fails=0.2, write_unanswered=0.2))
     Checkers(world)

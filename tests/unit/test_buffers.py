@@ -85,6 +85,7 @@ def assert_equal(found, expected):
 
 
 @pytest.mark.parametrize("kind", MAPPED | COPIED)
+@pytest.mark.slow
 def test_a_value_is_written_with_no_copy_and_read_with_none_that_its_type_can_do_without(files, kind):
     value = (MAPPED | COPIED)[kind]()
     values.decode(files.encode(value), files)  # for the imports

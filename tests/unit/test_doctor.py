@@ -188,6 +188,7 @@ UNSEEN = {"metadata": {"name": "old", "creationTimestamp": "2020-01-01T00:00:00Z
         ({SCHEDULES: schedule(nextTime="2020-01-01T02:30:00+01:00")}, "was due at 2020", "an operator runs"),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_is_one_problem_with_its_fix(doctor, changes, said, fix):
     done = doctor(changes, "-o", "json")
     (found,) = unwell(done)

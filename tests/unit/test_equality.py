@@ -81,6 +81,7 @@ class Guarded(Box):
 """
 
 
+@pytest.mark.slow
 def test_equal_values_agree_under_any_hash_seed_until_their_code_changes(tmp_path):
     shell = Shell(tmp_path)
 

@@ -59,6 +59,7 @@ def test_a_file_is_read_as_kubectl_reads_it(text, specs):
     assert repr(ours(text)) == repr(specs)
 
 
+@pytest.mark.slow
 def test_kubectl_reads_them_so(kubectl):
     assert repr([kubectl(text) for text, _ in CASES.values()]) == repr([specs for _, specs in CASES.values()])
 

@@ -40,6 +40,7 @@ def unpacking(text):
     return str(refusal.value)
 
 
+@pytest.mark.slow
 def test_a_chain_of_ten_thousand_tasks_is_taken(lint):
     assert lint(tasks=chain(10_000)) == ""
 
@@ -69,6 +70,7 @@ def test_a_chain_of_ten_thousand_tasks_is_taken(lint):
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
+@pytest.mark.slow
 def test_a_manifest_past_a_limit_is_refused(lint, spec, words):
     assert words in lint(**spec)
 

@@ -263,6 +263,7 @@ SAMPLES = [f"{POOL}---\n{SQUARES}", json.dumps(documents.parse(SQUARES.encode())
 
 @settings(derandomize=True, max_examples=400, deadline=None, database=None)
 @given(st.sampled_from(SAMPLES), EDITS)
+@pytest.mark.slow
 def test_a_mangled_file_is_read_or_refused_at_one_of_its_lines(tmp_path_factory, text, edits):
     for where, length, piece in edits:
         start = int(where * len(text))

@@ -33,6 +33,7 @@ CRONS = [
 
 
 @pytest.mark.parametrize(("zone", "day"), CHANGES)
+@pytest.mark.slow
 def test_around_a_change_of_clocks_the_instants_are_those_of_debians_cron(zone, day):
     start, end, chance = at(f"{day}T00:00Z") - 4 * DAY, at(f"{day}T00:00Z") + 4 * DAY, random.Random(0)
     for cron in CRONS:

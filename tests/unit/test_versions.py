@@ -79,6 +79,7 @@ def before(tmp_path_factory):
     ],
     ids=["layout and options", "a body and data", "a constant and a method", "a re-export", "an argument"],
 )
+@pytest.mark.slow
 def test_an_edit_changes_the_versions_of_the_tasks_that_reach_it(before, tmp_path, edits, changed):
     files = dict(FILES)
     for old, new in edits.items():
