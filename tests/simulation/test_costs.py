@@ -190,3 +190,23 @@ def test_a_backlog_has_fewer_writes_in_flight_while_another_run_waits_for_its_ow
     crowd = Backlogged(4, seconds=0.0002)
     crowd.run(*others, separate(1200))
     assert crowd.most == most
+
+
+def test_two_runs_that_each_have_a_backlog_of_awaited_writes_use_all_the_room():
+    class SlowServer(Crowd):
+        most = 0
+
+        def write_seconds(self):
+            return 0.1
+
+        def step(self, happened):
+            done = super().step(happened)
+            runs = self.core.state.runs.values()
+            if len(runs) == 2 and all(run.writes.awaited_nodes for run in runs):
+                self.most = max(self.most, sum(run.writes.nodes_in_flight for run in runs))
+            return done
+
+    pairs = {"tasks": separate(400)["tasks"] + [task(f"c{n}", dependsOn=[f"t{n}"]) for n in range(400)]}
+    crowd = SlowServer(4, seconds=0.01)
+    crowd.run(pairs, pairs)
+    assert crowd.most == 48

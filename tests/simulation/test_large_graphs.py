@@ -118,3 +118,16 @@ def test_nothing_that_follows_a_failure_starts_while_it_is_being_skipped(world):
     world.finish(dispatch)
     assert [each.task for each in world.attempts] == ["broken", "cleanup"]
     assert (dispatch.status.phase, dispatch.status.tasks.skipped) == ("Failed", 201)
+
+
+@pytest.mark.parametrize("seconds", [0.004 * step for step in range(1, 9)])
+def test_a_task_that_fails_before_its_release_frees_none_of_its_children(monkeypatch, seconds):
+    monkeypatch.setattr(slices, "SIZE", 2)
+    world = World()
+    world.warm(2, capacity={"cpu": 4})
+    siblings = [task(f"s{n}", after=["root"], fields={"priority": 1}) for n in range(12)]
+    unplaceable = task("large", after=["root"], fields={"resources": {"cpu": 64}})
+    children = [task(f"c{n}", after=["large"]) for n in range(30)]
+    dispatch = world.apply([task("root", seconds), *siblings, unplaceable, *children])
+    world.finish(dispatch)
+    assert (dispatch.status.tasks.succeeded, dispatch.status.tasks.skipped) == (13, 30)

@@ -325,9 +325,9 @@ class Engine:
         self._compiling += 1
         self._collector.update(is_large=True)
         async with self._compile_slots:
-            graph = await asyncio.to_thread(command.compile)
+            result = await asyncio.to_thread(command.compile)
         self._compiling -= 1
-        self.submit(events.GraphCompiled(command.uid, graph))
+        self.submit(events.GraphCompiled(command.uid, result))
 
     def _stop_loading(self, tracked: TrackedDispatch) -> None:
         self._memo.forget(tracked.ref.uid)

@@ -6,13 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from towline.graph import Graph
 from towline.protocol import wire
 from towline.protocol.references import Path
 from towline.resources.dispatch import Archive, DispatchStatus
 from towline.resources.node import NodeStatus, Record, Stages
 from towline.resources.pool import WorkerPoolSpec, WorkerPoolStatus
-from towline_operator.core.model.events import DispatchRef, Key, PodGroup, ScheduleRef
+from towline_operator.core.model.events import CompiledSpec, DispatchRef, Key, PodGroup, ScheduleRef
 
 
 @dataclass(slots=True)
@@ -41,7 +40,7 @@ class CompileGraph:
     """Call `compile` where it holds up nothing, and answer `GraphCompiled`. It uses no state of the core."""
 
     uid: str
-    compile: Callable[[], Graph | str]
+    compile: Callable[[], CompiledSpec | str]
 
 
 @dataclass(slots=True)

@@ -125,11 +125,17 @@ class NodeDeleted:
 
 
 @dataclass(slots=True)
+class CompiledSpec:
+    graph: Graph
+    yaml_warning: str | None  # about a boolean that may have been meant as text
+
+
+@dataclass(slots=True)
 class GraphCompiled:
     """Answers `CompileGraph`."""
 
     uid: str
-    graph: Graph | str  # or what is wrong with the spec
+    result: CompiledSpec | str  # or what is wrong with the spec
 
 
 @dataclass(slots=True)

@@ -130,7 +130,7 @@ def write_nodes(state: State) -> None:
         if _has_its_share(state, run):
             held_back[run] = None
             continue
-        if run.writes.awaited_nodes:
+        if run.writes.awaited_nodes and not _has_backlog(state, run):
             _note_awaited(state, run)
         if nodes := run.writes.awaited_nodes or run.writes.due_nodes:
             with working_on(run.ref.uid):
@@ -145,6 +145,12 @@ def _has_its_share(state: State, run: Run) -> bool:
     return run.writes.nodes_in_flight >= _SHARE_OF_WRITES * state.config.node_writes and any(
         uid != run.ref.uid and state.now - at < _SHARING_SECONDS for uid, at in state.awaited_at.items()
     )
+
+
+def _has_backlog(state: State, run: Run) -> bool:
+    """Its tasks then wait for its own writes, and gain nothing if another run makes room."""
+    writes = run.writes
+    return len(writes.awaited_nodes) + writes.nodes_in_flight > _SHARE_OF_WRITES * state.config.node_writes
 
 
 def _note_awaited(state: State, run: Run) -> None:

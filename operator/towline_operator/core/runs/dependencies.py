@@ -92,7 +92,7 @@ def _advance_one(state: State, node: Node) -> list[Node]:
         node.flow.skipped_member = node.skipped_parent()
         node.flow.recorded = True
     if node.flow.recorded:
-        return _settle(node)
+        return [] if node.flow.unmet else _settle(node)  # `unmet`: its children are still being skipped
     if not (node.progress.outcome or node.progress.stopping):
         release.release(state, node)
         if node.progress.address or (node.progress.items and node.progress.items.committed is not None):

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from towline.errors import NewerFormat
 from towline.graph import Graph
@@ -15,7 +16,7 @@ from towline_operator.core.inputs import definitions
 from towline_operator.core.jobs import services
 from towline_operator.core.model import slices
 from towline_operator.core.model.commands import CompileGraph, ListApplied
-from towline_operator.core.model.events import DispatchLoaded, GraphCompiled
+from towline_operator.core.model.events import CompiledSpec, DispatchLoaded, GraphCompiled
 from towline_operator.core.model.run import Run
 from towline_operator.core.model.state import State
 from towline_operator.core.persistence import counters
@@ -30,11 +31,11 @@ def start(state: State, run: Run) -> None:
     event, run.loaded = run.loaded, None
     assert event
     if run.status.notify:
-        graph = _or_problem(partial(only_notifications, run.status.notify, run.spec.get("workers")))
-        _begin(state, run, event, graph)
+        graph = partial(only_notifications, run.status.notify, run.spec.get("workers"))
+        _begin(state, run, event, _compile(graph, {}))
         return
     run.spec = templates.expand(run.spec, event)
-    work = partial(_or_problem, partial(templates.compile_spec, run.spec, event))
+    work = partial(_compile, partial(templates.compile_spec, run.spec, event), run.spec)
     is_large = "packedTasks" in run.spec or len(run.spec.get("tasks") or ()) > slices.COMPILED_TASKS
     if is_large and not _may_be_running(state, event):
         run.compiling = event
@@ -47,7 +48,7 @@ def compiled(state: State, event: GraphCompiled) -> None:
     if (run := state.runs.get(event.uid)) and run.compiling and not run.status.phase.terminal:
         loaded, run.compiling = run.compiling, None
         run.spec = templates.expand(run.spec, loaded)
-        _begin(state, run, loaded, event.graph)
+        _begin(state, run, loaded, event.result)
 
 
 def _may_be_running(state: State, event: DispatchLoaded) -> bool:
@@ -55,9 +56,10 @@ def _may_be_running(state: State, event: DispatchLoaded) -> bool:
     return bool(event.nodes) or not state.opened
 
 
-def _or_problem(compile: Callable[[], Graph]) -> Graph | str:
+def _compile(make_graph: Callable[[], Graph], spec: dict[str, Any]) -> CompiledSpec | str:
+    """All the work that reads each task of the spec. A text says what is wrong with it."""
     try:
-        return compile()
+        return CompiledSpec(make_graph(), next(yaml_hints.in_spec(spec), None))
     except Exception as error:  # one user's bad spec must fail only that Dispatch
         return _describe(error)
 
@@ -66,10 +68,11 @@ def _describe(error: Exception) -> str:
     return str(error) if isinstance(error, Invalid | NewerFormat) else f"it cannot be read: {error!r}"
 
 
-def _begin(state: State, run: Run, event: DispatchLoaded, graph: Graph | str) -> None:
-    if isinstance(graph, str):
-        termination.reject(state, run, "Invalid", graph)
+def _begin(state: State, run: Run, event: DispatchLoaded, result: CompiledSpec | str) -> None:
+    if isinstance(result, str):
+        termination.reject(state, run, "Invalid", result)
         return
+    graph = result.graph
     try:
         run.definition = definitions.of_dispatch(run.ref, graph)
         run.definition.trace, run.definition.sampled = run.trace.id, run.trace.sampled
@@ -80,9 +83,8 @@ def _begin(state: State, run: Run, event: DispatchLoaded, graph: Graph | str) ->
     except Exception as error:
         termination.reject(state, run, "Invalid", _describe(error))
         return
-    is_new = not (run.parent or run.status.started_at or run.status.notify)
-    if is_new and (trace := next(yaml_hints.in_spec(run.spec), None)):
-        notices.suspicious_yaml(state, run, trace)
+    if result.yaml_warning and not (run.parent or run.status.started_at):
+        notices.suspicious_yaml(state, run, result.yaml_warning)
     if run.status.notify:
         event.nodes = [each for each in event.nodes if each.spec.get("task") in graph.ids]
     run.status.phase, run.status.started_at = DispatchPhase.RUNNING, run.status.started_at or state.now
