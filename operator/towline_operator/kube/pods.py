@@ -5,7 +5,9 @@ import hmac
 import logging
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from towline.protocol import names
 from towline_operator.core.model.commands import CreateWorker, DeleteWorker, ProtectWorker

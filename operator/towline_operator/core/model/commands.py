@@ -3,8 +3,9 @@
 import hashlib
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from towline.protocol import wire
 from towline.protocol.references import Path
@@ -14,14 +15,12 @@ from towline.resources.pool import WorkerPoolSpec, WorkerPoolStatus
 from towline_operator.core.model.events import CompiledSpec, DispatchRef, Key, PodGroup, ScheduleRef
 
 
-@dataclass(slots=True)
-class Send:
+class Send(Struct):
     worker: Key
     messages: list[wire.Outgoing]
 
 
-@dataclass(slots=True)
-class LoadDispatch:
+class LoadDispatch(Struct):
     """Wait for `uploads`, read `objects` and any Nodes, then answer `DispatchLoaded`."""
 
     dispatch: DispatchRef
@@ -31,28 +30,25 @@ class LoadDispatch:
     retry_of: str | None = None  # read that Dispatch's Nodes too, and take over its objects
     closed: bool = False  # it was open and is no more: read the Nodes that wait to join it too
     begun: bool = False  # it was loaded before, by an earlier operator
-    spec: dict[str, Any] = field(default_factory=dict)  # in which to look for templates
+    spec: dict[str, Any] = {}  # in which to look for templates
     templates: str | None = None  # the object that holds them, if its status names one
 
 
-@dataclass(slots=True)
-class CompileGraph:
+class CompileGraph(Struct):
     """Call `compile` where it holds up nothing, and answer `GraphCompiled`. It uses no state of the core."""
 
     uid: str
     compile: Callable[[], CompiledSpec | str]
 
 
-@dataclass(slots=True)
-class ListApplied:
+class ListApplied(Struct):
     """Report the Nodes that name a Dispatch and are not taken yet, then answer `AppliedListed`."""
 
     dispatch: DispatchRef
     closing: bool
 
 
-@dataclass(slots=True)
-class RefuseNode:
+class RefuseNode(Struct):
     """Fail an applied Node that cannot join the Dispatch that it names."""
 
     dispatch: DispatchRef
@@ -90,8 +86,7 @@ class JobInputs(NamedTuple):
     own: tuple[KeyPart, ...]
 
 
-@dataclass(slots=True)
-class LookUp:
+class LookUp(Struct):
     """Check the files at a job's Paths, look in the namespace's cache, and answer `LookedUp`."""
 
     dispatch: DispatchRef
@@ -103,11 +98,10 @@ class LookUp:
     progress: int = 0  # the items that have run of the task that it follows, each of which may write files
     refresh: bool = False  # remove the entry
     released_key: str | None = None  # under which an earlier release may have cached it
-    ahead: dict[int, KeyPart] = field(default_factory=dict)  # later items, whose files to check as well
+    ahead: dict[int, KeyPart] = {}  # later items, whose files to check as well
 
 
-@dataclass(slots=True)
-class CreateChild:
+class CreateChild(Struct):
     """Create a Dispatch unless it exists. The answer is `DispatchSeen` or `ChildRefused`."""
 
     parent: DispatchRef
@@ -117,21 +111,18 @@ class CreateChild:
     imposed: dict[str, Any]
 
 
-@dataclass(slots=True)
-class CancelDispatch:
+class CancelDispatch(Struct):
     dispatch: DispatchRef
 
 
-@dataclass(slots=True)
-class ArchiveDispatch:
+class ArchiveDispatch(Struct):
     """Move a finished Dispatch's Nodes to the store, going on from `archive`. The answer is `Archived`."""
 
     dispatch: DispatchRef
     archive: Archive | None
 
 
-@dataclass(slots=True)
-class DeleteDispatch:
+class DeleteDispatch(Struct):
     dispatch: DispatchRef
 
 
@@ -146,8 +137,7 @@ class CacheEntry(NamedTuple):
     record: Record
 
 
-@dataclass(slots=True)
-class WriteNode:
+class WriteNode(Struct):
     """Store `objects`, then create the Node or replace its `version`.
 
     The answer is `NodeWritten`, `NodeConflict` or `WriteFailed`.
@@ -158,9 +148,9 @@ class WriteNode:
     task: str
     status: NodeStatus
     version: str | None
-    objects: list[bytes] = field(default_factory=list)
+    objects: list[bytes] = []
     applied: tuple[str, dict[str, Any]] | None = None  # the name and spec of a Node that a user applied
-    cached: list[CacheEntry] = field(default_factory=list)  # the engine puts these in the cache first
+    cached: list[CacheEntry] = []  # the engine puts these in the cache first
 
 
 class WrittenSegment(NamedTuple):
@@ -168,8 +158,7 @@ class WrittenSegment(NamedTuple):
     data: bytes
 
 
-@dataclass(slots=True)
-class ItemsRecorded:
+class ItemsRecorded(Struct):
     """The Node of an open forEach has been written, so its client may have something to hear."""
 
     uid: str
@@ -177,38 +166,33 @@ class ItemsRecorded:
     segment: WrittenSegment | None
 
 
-@dataclass(slots=True)
-class WriteDispatch:
+class WriteDispatch(Struct):
     """Store `objects`, then replace the status. The answer is `DispatchWritten` or `WriteFailed`."""
 
     dispatch: DispatchRef
     status: DispatchStatus
-    objects: list[bytes] = field(default_factory=list)
+    objects: list[bytes] = []
 
 
-@dataclass(slots=True)
-class WritePool:
+class WritePool(Struct):
     pool: Key
     status: WorkerPoolStatus
 
 
-@dataclass(slots=True)
-class RequestPool:
+class RequestPool(Struct):
     """A task needs a pool that does not exist. The shell creates it if it is one that it provides."""
 
     pool: Key
     private: tuple[DispatchRef, dict[str, Any]] | None = None  # its owner, and that one's `spec.workers`
 
 
-@dataclass(slots=True)
-class DeletePool:
+class DeletePool(Struct):
     """Remove a private pool."""
 
     pool: Key
 
 
-@dataclass(frozen=True, slots=True)
-class Location:
+class Location(Struct, frozen=True):
     """Where a new worker must go, beyond what its template says."""
 
     hosts: frozenset[str] = frozenset()  # one of these, if any
@@ -223,34 +207,29 @@ class Spread(NamedTuple):
     apart_from: tuple[str, ...] = ()  # names of workers
 
 
-@dataclass(slots=True)
-class CreateWorker:
+class CreateWorker(Struct):
     """Start a worker. If that fails, the answer is `WorkerEnded`."""
 
     worker: Key
     pool: str
     spec: WorkerPoolSpec
     revision: str
-    location: Location = field(default_factory=Location)
+    location: Location = Location()
     dedicated: bool = False  # it has one slot and serves one attempt
-    resources: dict[str, float] = field(
-        default_factory=dict
-    )  # its own if dedicated, else its pool's capacity
+    resources: dict[str, float] = {}  # its own if dedicated, else its pool's capacity
     image: str | None = None  # of its task, in place of the template's
     group: PodGroup | None = None
     spread: Spread | None = None
 
 
-@dataclass(slots=True)
-class DeleteWorker:
+class DeleteWorker(Struct):
     """Remove a worker, at once if it was `lost`. The answer is `WorkerEnded`."""
 
     worker: Key
     lost: bool = False
 
 
-@dataclass(slots=True)
-class ProtectWorker:
+class ProtectWorker(Struct):
     """Tell cluster autoscalers whether evicting this worker would cost work."""
 
     worker: Key
@@ -278,8 +257,7 @@ class SpanEvent(NamedTuple):
     attributes: Attributes
 
 
-@dataclass(slots=True)
-class EmitSpan:
+class EmitSpan(Struct):
     """A finished span. Spans are named by keys, from which `names.span_id` makes their ids."""
 
     dispatch: DispatchRef
@@ -298,8 +276,7 @@ class EmitSpan:
     stages: Stages | None = None
 
 
-@dataclass(slots=True)
-class Notice:
+class Notice(Struct):
     """Tell people of something that has happened to a Dispatch, a schedule or a pool. It may be dropped."""
 
     subject: DispatchRef | ScheduleRef | Key
@@ -309,8 +286,7 @@ class Notice:
     trace_id: str | None = None
 
 
-@dataclass(slots=True)
-class StepDown:
+class StepDown(Struct):
     """A later operator has taken over: stop at once."""
 
     reason: str

@@ -1,7 +1,8 @@
 """What a shell tells the core. Events that describe an object may be repeated."""
 
-from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
 
 from towline.graph import Graph
 from towline.graph.templates import Templates, Use
@@ -45,22 +46,20 @@ class ScheduleRef(NamedTuple):
     uid: str
 
 
-@dataclass(slots=True)
-class StoredNode:
+class StoredNode(Struct):
     """A Node as it was read. `version` is what the next write must replace."""
 
     node_id: int
     status: NodeStatus
     version: str
-    spec: dict[str, Any] = field(default_factory=dict)
+    spec: dict[str, Any] = {}
     name: str = ""  # of the object
-    items: dict[int, Record] = field(default_factory=dict)  # the engine reads these from the store
-    results: dict[int, str] = field(default_factory=dict)  # of further items, that simply succeeded
-    unfinished: dict[int, Item] = field(default_factory=dict)  # of an open forEach, in order
+    items: dict[int, Record] = {}  # the engine reads these from the store
+    results: dict[int, str] = {}  # of further items, that simply succeeded
+    unfinished: dict[int, Item] = {}  # of an open forEach, in order
 
 
-@dataclass(slots=True)
-class DispatchSeen:
+class DispatchSeen(Struct):
     """A Dispatch exists, finished or not. After the first time, only the mutable fields are read."""
 
     dispatch: DispatchRef
@@ -72,13 +71,11 @@ class DispatchSeen:
         self.dispatch = self.dispatch._replace(root=(self.spec.get("parent") or {}).get("root", ""))
 
 
-@dataclass(slots=True)
-class DispatchDeleted:
+class DispatchDeleted(Struct):
     uid: str
 
 
-@dataclass(slots=True)
-class DispatchHeld:
+class DispatchHeld(Struct):
     """A Dispatch cannot be loaded until a template is there."""
 
     uid: str
@@ -91,23 +88,19 @@ class LoadedTemplates(NamedTuple):
     by_name: Templates
 
 
-@dataclass(slots=True)
-class DispatchLoaded:
+class DispatchLoaded(Struct):
     """Answers `LoadDispatch`."""
 
     uid: str
-    nodes: list[StoredNode] = field(default_factory=list)
-    objects: dict[str, bytes] = field(default_factory=dict)
+    nodes: list[StoredNode] = []
+    objects: dict[str, bytes] = {}
     error: str | None = None
     applied: "list[NodeSeen] | None" = None  # all that there will be
     templates: LoadedTemplates | None = None
-    previous: list[tuple[str, StoredNode]] = field(
-        default_factory=list
-    )  # of `retryOf`, each with its Dispatch
+    previous: list[tuple[str, StoredNode]] = []  # of `retryOf`, each with its Dispatch
 
 
-@dataclass(slots=True)
-class NodeSeen:
+class NodeSeen(Struct):
     """An unfinished Node that a user has applied or edited. With no `uid`, no Dispatch has taken it yet."""
 
     node: Key
@@ -116,38 +109,33 @@ class NodeSeen:
     uid: str | None = None
 
 
-@dataclass(slots=True)
-class NodeDeleted:
+class NodeDeleted(Struct):
     """The Node of an approval that was waiting is no longer among the unfinished ones."""
 
     uid: str
     task: str
 
 
-@dataclass(slots=True)
-class CompiledSpec:
+class CompiledSpec(Struct):
     graph: Graph
     yaml_warning: str | None  # about a boolean that may have been meant as text
 
 
-@dataclass(slots=True)
-class GraphCompiled:
+class GraphCompiled(Struct):
     """Answers `CompileGraph`."""
 
     uid: str
     result: CompiledSpec | str  # or what is wrong with the spec
 
 
-@dataclass(slots=True)
-class AppliedListed:
+class AppliedListed(Struct):
     """Answers `ListApplied`, after a `NodeSeen` for each Node found."""
 
     uid: str
     closing: bool
 
 
-@dataclass(slots=True)
-class ItemsAdded:
+class ItemsAdded(Struct):
     """Items for an open forEach, the first of which has the index `start`. It may be repeated."""
 
     uid: str
@@ -156,8 +144,7 @@ class ItemsAdded:
     items: list[Item]
 
 
-@dataclass(slots=True)
-class ItemsCancelled:
+class ItemsCancelled(Struct):
     """A client no longer wants these items of an open forEach, unless they have started."""
 
     uid: str
@@ -165,8 +152,7 @@ class ItemsCancelled:
     indexes: list[int]
 
 
-@dataclass(slots=True)
-class ClientSeen:
+class ClientSeen(Struct):
     """The holder of a Dispatch's `clientToken` has made a request."""
 
     uid: str
@@ -182,8 +168,7 @@ class Finding(NamedTuple):
     ahead: dict[int, str | None] | None = None  # the fingerprints of later items
 
 
-@dataclass(slots=True)
-class LookedUp:
+class LookedUp(Struct):
     """Answers `LookUp`."""
 
     uid: str
@@ -192,8 +177,7 @@ class LookedUp:
     finding: Finding
 
 
-@dataclass(slots=True)
-class ChildRefused:
+class ChildRefused(Struct):
     """A `CreateChild` has failed. If it is "unavailable", the child may exist all the same."""
 
     parent: str
@@ -202,8 +186,7 @@ class ChildRefused:
     kind: Literal["invalid", "forbidden", "unavailable"] = "invalid"
 
 
-@dataclass(slots=True)
-class RequestFailing:
+class RequestFailing(Struct):
     """A command keeps failing, and is tried again. With no `reason`, it has succeeded at last."""
 
     subject: DispatchRef | Key
@@ -212,34 +195,29 @@ class RequestFailing:
     about_worker: bool = False  # else a `Key` is a pool's
 
 
-@dataclass(slots=True)
-class Archived:
+class Archived(Struct):
     uid: str
 
 
-@dataclass(slots=True)
-class PoolSeen:
+class PoolSeen(Struct):
     pool: Key
     spec: dict[str, Any]
     implied: bool = False  # by its tasks: it allows any secret, and is requested again when more join
 
 
-@dataclass(slots=True)
-class PoolDeleted:
+class PoolDeleted(Struct):
     pool: Key
 
 
-@dataclass(slots=True)
-class HostsSeen:
+class HostsSeen(Struct):
     """All hosts that take pods, with their labels. Never sent if the operator may not read them."""
 
     hosts: dict[str, dict[str, str]]
-    taints: dict[str, tuple[Taint, ...]] = field(default_factory=dict)  # by host; a cordon is one too
+    taints: dict[str, tuple[Taint, ...]] = {}  # by host; a cordon is one too
     deleting: frozenset[str] = frozenset()
 
 
-@dataclass(slots=True)
-class WorkerSeen:
+class WorkerSeen(Struct):
     """A worker's pod exists and has not ended."""
 
     worker: Key
@@ -247,7 +225,7 @@ class WorkerSeen:
     revision: str  # as given in `CreateWorker`
     dedicated: bool = False
     host: str | None = None  # None until it is scheduled
-    labels: dict[str, str] = field(default_factory=dict)
+    labels: dict[str, str] = {}
     admitted: bool = False  # an operator has let it connect, so it may hold work
     protected: bool = False  # as set by `ProtectWorker`
     terminating: bool = False
@@ -258,8 +236,7 @@ class WorkerSeen:
     gated: bool = False  # a scheduling gate holds it
 
 
-@dataclass(slots=True)
-class WorkerEnded:
+class WorkerEnded(Struct):
     """A worker's pod has ended, has vanished, or could not be created."""
 
     worker: Key
@@ -268,36 +245,31 @@ class WorkerEnded:
     over_quota: bool = False  # a full ResourceQuota refused it
 
 
-@dataclass(slots=True)
-class WorkerSaid:
+class WorkerSaid(Struct):
     """Messages from a worker. A `Hello` marks a new connection."""
 
     worker: Key
     messages: list[wire.FromWorker]
 
 
-@dataclass(slots=True)
-class WorkerDisconnected:
+class WorkerDisconnected(Struct):
     worker: Key
     silent_for: float = 0.0
 
 
-@dataclass(slots=True)
-class Accepting:
+class Accepting(Struct):
     """Whether workers could connect now. Silence counts against them only while they could."""
 
     accepting: bool
 
 
-@dataclass(slots=True)
-class NodeWritten:
+class NodeWritten(Struct):
     uid: str
     node_id: int
     version: str
 
 
-@dataclass(slots=True)
-class NodeConflict:
+class NodeConflict(Struct):
     """A write met something other than it expected: `found`, or no Node at all."""
 
     uid: str
@@ -305,13 +277,11 @@ class NodeConflict:
     found: StoredNode | None
 
 
-@dataclass(slots=True)
-class DispatchWritten:
+class DispatchWritten(Struct):
     uid: str
 
 
-@dataclass(slots=True)
-class WriteFailed:
+class WriteFailed(Struct):
     """A write of a Node or, with no id, of the Dispatch failed. It may have been applied all the same."""
 
     uid: str
@@ -319,8 +289,7 @@ class WriteFailed:
     reason: str
 
 
-@dataclass(slots=True)
-class Recovered:
+class Recovered(Struct):
     """All that existed at start-up has been reported and loaded. Workers may connect from now on."""
 
 
