@@ -3,7 +3,7 @@
 `commands/` declares the commands (start there to add one), and `app` puts them together. The longer ones do
 their work in `starting`, `deploying`, `following`, `run_list`, `listing`, `results`, `explaining`,
 `controlling`, `scheduling` and `reporting`. `options` and `selectors` hold the options that commands share.
-`loading` and `python_files` turn FILE and `-p` into a submission. `progress`, `live`, `tree` and
+`loading` and `python_files` turn FILE and `-p` into a submission. `progress`, `live`, `tree`, `console` and
 `terminal` draw.
 """
 

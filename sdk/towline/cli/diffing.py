@@ -5,8 +5,9 @@ from typing import Any
 
 from rich.text import Text
 
+from towline.cli.console import plain_console
 from towline.cli.options import Format
-from towline.cli.terminal import plain_console, print_data
+from towline.cli.terminal import print_data
 from towline.client import differences, previews
 from towline.client.backend import Json
 from towline.client.run import Run

@@ -10,11 +10,12 @@ from typing import Any
 from rich.text import Text
 
 from towline.cli import results, tree
+from towline.cli.console import plain_console
 from towline.cli.explaining import with_item_value
 from towline.cli.options import Format
 from towline.cli.progress import counts
 from towline.cli.run_list import age
-from towline.cli.terminal import MARKS, elapsed, plain_console, print_data
+from towline.cli.terminal import MARKS, elapsed, print_data
 from towline.client import child_runs, item_records, labels, previews
 from towline.client.backend import Json, Snapshot
 from towline.client.failures import describe_failure, item_of

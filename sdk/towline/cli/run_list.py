@@ -6,8 +6,9 @@ from typing import Any
 
 from rich.text import Text
 
+from towline.cli.console import padded, plain_console, print_table
 from towline.cli.options import Format
-from towline.cli.terminal import MARKS, elapsed, padded, plain_console, print_data, print_table
+from towline.cli.terminal import MARKS, elapsed, print_data
 from towline.client import previews, selecting, sizes
 from towline.client.backend import Backend, Json, Snapshot
 from towline.client.run_parameters import ParameterReader

@@ -8,8 +8,9 @@ from datetime import date, datetime, timedelta
 
 import typer
 
+from towline.cli.console import print_table
 from towline.cli.options import Exit, Format
-from towline.cli.terminal import print_data, print_table
+from towline.cli.terminal import print_data
 from towline.client.backend import Backend, Json
 from towline.client.schedules import KIND, BackfillResult, Schedule, outlook
 from towline.errors import InvalidWorkflow

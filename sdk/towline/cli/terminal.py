@@ -3,11 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import Sequence
 from typing import Any
-
-from rich.cells import cell_len, set_cell_size
-from rich.console import Console
 
 from towline.cli.options import Format
 from towline.resources.node import Usage
@@ -25,11 +21,6 @@ MARKS = {
 }
 
 
-def plain_console() -> Console:
-    """A console that takes users' text as it is."""
-    return Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
-
-
 def elapsed(started: float | None, finished: float | None, ended: bool) -> str:
     if started is None or (ended and finished is None):
         return ""
@@ -39,17 +30,6 @@ def elapsed(started: float | None, finished: float | None, ended: bool) -> str:
 def used(usage: Usage) -> str:
     memory = "" if usage.peak_memory is None else f", memory {byte_size(usage.peak_memory)}"
     return f"CPU {duration(usage.cpu_seconds)}{memory}"
-
-
-def padded(rows: Sequence[tuple[str, ...]]) -> list[list[str]]:
-    """The cells, each as wide on a terminal as its column."""
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    return [list(map(set_cell_size, row, widths)) for row in rows]
-
-
-def print_table(rows: Sequence[tuple[str, ...]]) -> None:
-    for row in padded(rows):
-        print("  ".join(row).rstrip())
 
 
 def print_data(data: Any, output: Format | None) -> None:

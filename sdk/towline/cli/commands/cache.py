@@ -21,7 +21,8 @@ def list_entries(
     output: Output = None,
 ) -> None:
     """List the cache's entries, oldest first."""
-    from towline.cli.terminal import print_data, print_table
+    from towline.cli.console import print_table
+    from towline.cli.terminal import print_data
     from towline.text import duration, one_line, say
 
     backend = backend_of(local, namespace, context)
