@@ -246,6 +246,12 @@ def test_a_reference_without_its_dollar_and_a_command_as_text_get_their_fixes(sh
     assert "[sh, -c" in shell.towline("lint", file, status=2).stderr
 
 
+def test_a_run_whose_output_is_no_terminal_loads_neither_rich_nor_a_cluster_client(shell):
+    done = shell.python("-X", "importtime", "-m", "towline", "run", SQUARES)
+    loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
+    assert "pydantic" in loaded and not loaded & {"rich", "kubernetes", "aiohttp"}
+
+
 def test_help_loads_nothing_slow(shell):
     done = shell.python("-X", "importtime", "-m", "towline", "--help")
     loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}

@@ -86,3 +86,15 @@ def test_an_engine_that_died_while_it_waited_is_replaced_and_none_outlives_a_kil
         """,
         status=-9,
     )
+
+
+def test_the_processes_of_the_next_two_runs_are_started_before_the_first_ends(run):
+    run("""
+        @towline.task
+        def pids():
+            return os.getpid(), [each.pid for each in psutil.Process().parent().children()]
+
+        seeing = towline.workflow(lambda: pids(), name="seeing")
+        (first, started), (second, _), (third, _) = seeing.run(), seeing.run(), seeing.run()
+        assert len({first, second, third} & set(started)) == 3
+    """)

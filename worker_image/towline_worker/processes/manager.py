@@ -14,11 +14,12 @@ from towline_worker.runner.directories import remove_directory, spare_directory
 log = logging.getLogger(__name__)
 
 _MOST_PER_SLOT = 8
+_KEPT_SPARES = 2  # a short run ends before a process that was started with it is up
 
 
 class ProcessManager:
     def __init__(self, children: Children, slots: int, work: Path, *, keep_spare: bool = False) -> None:
-        self._keep_spare = keep_spare  # an unused process, even while no slot needs one
+        self._keep_spare = keep_spare  # unused processes for the next runs, even while no slot needs one
         self._work = work
         self._children = children
         self._slots = slots
@@ -30,14 +31,14 @@ class ProcessManager:
         self._limit = slots + 1
         self._evicted: deque[tuple[ProcessKey, str]] = deque(maxlen=_MOST_PER_SLOT * slots)
         self._closed = False
-        self._prestart()
+        self._start_until(slots + int(keep_spare))
 
     async def wait_until_up(self) -> None:
         """Wait until the first processes answer.
 
         A worker that connected sooner would be given tasks that other workers could start at once.
         """
-        if pings := [process.ask({"ping": True}) for process in self._unused]:
+        if pings := [process.ask({"ping": True}) for process in self._unused[: self._slots]]:
             await asyncio.wait(pings)
 
     @property
@@ -150,8 +151,10 @@ class ProcessManager:
             self.retire(self._idle[0])
 
     def _prestart(self, *, spare: bool = False) -> None:
-        has_worked = self._keep_spare and bool(self._busy)
-        wanted = max(self._slots - len(self._busy) - len(self._idle), int(spare or has_worked))
+        spares = _KEPT_SPARES if self._keep_spare and self._busy else int(spare)
+        self._start_until(max(self._slots - len(self._busy) - len(self._idle), spares))
+
+    def _start_until(self, wanted: int) -> None:
         try:
             while len(self._unused) < wanted and not self._closed:
                 self._unused.append(Process(self._children, self._exited))
