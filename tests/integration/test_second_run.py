@@ -98,3 +98,20 @@ def test_the_processes_of_the_next_two_runs_are_started_before_the_first_ends(ru
         (first, started), (second, _), (third, _) = seeing.run(), seeing.run(), seeing.run()
         assert len({first, second, third} & set(started)) == 3
     """)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there is the first worker forked")
+def test_the_first_task_process_is_started_early_unless_its_pool_changes_the_environment(run):
+    run("""
+        @towline.task
+        def describe():
+            is_early = psutil.Process().cmdline()[-1] == "standby"
+            return is_early, os.environ.get("STAGE"), os.environ["TOWLINE_SLOTS"]
+
+        assert towline.workflow(lambda: describe(), name="plain").run() == (True, None, "1")
+        container = {"name": "worker", "env": [{"name": "STAGE", "value": "test"}]}
+        pool = {"template": {"spec": {"containers": [container]}}}
+        staged = towline.workflow(lambda: describe(), name="staged", pools={"default": pool})
+        os.environ["OTHER"] = "engine"
+        assert staged.run() == (False, "test", "1")
+    """)

@@ -11,6 +11,8 @@ import sys
 import traceback
 from typing import NoReturn
 
+from towline_operator.local.environment import for_workers
+
 
 class PreforkedWorker:
     """A forked process that waits to become a worker. Create it before any thread, event loop or database."""
@@ -41,6 +43,7 @@ def _become_a_worker(stdin: int) -> NoReturn:
         os.dup2(stdin, 0)
         os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)  # most importantly, the run's lock
         importlib.import_module("towline_worker.agent.main")
+        importlib.import_module("towline_worker.processes.standby").start(for_workers())
         gc.enable()
         if line := sys.stdin.buffer.readline():
             os.environ.clear()

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from towline_worker.image.pythons import Python
+from towline_worker.processes import standby
 from towline_worker.runner import process_tree
 from towline_worker.runner.protocol import HUGE_PAGES, TUNABLES_VARIABLE
 
@@ -38,7 +39,7 @@ class Children:
 
     def start_runner(self, sockets: list[int], output: int, on_exit: Callable[[int], None]) -> int:
         # -u also unbuffers C's stdio, and -P keeps the agent's directory off the import path.
-        process = subprocess.Popen(
+        process = standby.take(self.python.environment, sockets, output) or subprocess.Popen(
             [*self.python.program, "-u", "-P", *self.python.runner, *map(str, sockets)],
             stdin=subprocess.DEVNULL,
             stdout=output,

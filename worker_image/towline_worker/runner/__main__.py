@@ -1,11 +1,14 @@
 """Started by the agent as `python -m towline_worker.runner CHANNEL BATCHES STACKS`, three sockets.
 
-With `spans SPOOL` for arguments, it exports the spans that runners have made.
+With `standby`, it receives them later, through its standard output. With `spans SPOOL` for arguments, it
+exports the spans that runners have made.
 """
 
 import faulthandler
 import io
+import json
 import os
+import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -18,9 +21,25 @@ from towline_worker.runner.protocol import HUGE_PAGES, TUNABLES_VARIABLE
 from towline_worker.runner.serving import Server
 
 
+def _receive_sockets() -> list[int]:
+    """Wait until `processes.standby` hands over the output, the sockets and the last variables."""
+    with socket.socket(fileno=os.dup(1)) as connection:
+        variables, descriptors, *_ = socket.recv_fds(connection, 65536, 4)
+    if not descriptors:
+        sys.exit()
+    output, *sockets = descriptors
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.close(output)
+    os.environ.update(json.loads(variables))
+    return sockets
+
+
 def main() -> None:
-    stacks.serve(int(sys.argv.pop()))
-    batch_socket, channel = BatchClient(int(sys.argv.pop())), Channel(int(sys.argv.pop()))
+    sockets = _receive_sockets() if sys.argv[1] == "standby" else list(map(int, sys.argv[1:]))
+    del sys.argv[1:]
+    stacks.serve(sockets.pop())
+    batch_socket, channel = BatchClient(sockets.pop()), Channel(sockets.pop())
     process_tree.adopt_orphans()
     if os.environ.get(TUNABLES_VARIABLE) == HUGE_PAGES:  # it is not for the programs that tasks start
         del os.environ[TUNABLES_VARIABLE]
