@@ -9,7 +9,7 @@ from towline_operator.core.runs import release, write_results
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(20), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(20, 300))]
+    "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 300))]
 )
 def test_the_promise_holds_under_random_faults(seed):
     run_seed(seed)

@@ -160,6 +160,7 @@ def test_no_step_does_more_than_a_few_calls_for_each_task_of_a_large_graph(shape
 
 
 @pytest.mark.parametrize(("others", "deepest"), [([], 512), ([chain(300)], 32)])
+@pytest.mark.slow
 def test_a_worker_queues_fewer_batchable_jobs_while_another_run_uses_its_pool(others, deepest):
     class Deepest(Crowd):
         most = 0
@@ -176,6 +177,7 @@ def test_a_worker_queues_fewer_batchable_jobs_while_another_run_uses_its_pool(ot
 
 
 @pytest.mark.parametrize(("others", "most"), [([], 48), ([chain(100)], 8)])
+@pytest.mark.slow
 def test_a_backlog_has_fewer_writes_in_flight_while_another_run_waits_for_its_own(others, most):
     class Backlogged(Crowd):
         most = 0
@@ -192,6 +194,7 @@ def test_a_backlog_has_fewer_writes_in_flight_while_another_run_waits_for_its_ow
     assert crowd.most == most
 
 
+@pytest.mark.slow
 def test_two_runs_that_each_have_a_backlog_of_awaited_writes_use_all_the_room():
     class SlowServer(Crowd):
         most = 0

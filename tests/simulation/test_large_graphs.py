@@ -47,6 +47,7 @@ def test_a_large_spec_with_a_mistake_fails_with_its_cause(world):
 
 @pytest.mark.parametrize("moment", MOMENTS)
 @pytest.mark.parametrize("act", ["cancel", "delete", "close", "restart"])
+@pytest.mark.slow
 def test_what_happens_meanwhile_is_not_lost(world, act, moment):
     throttled = {"throttle": {"key": "k", "concurrency": 1}}
     dispatch = world.apply([*tasks(15, 1), task("last", after=["t0"], fields=throttled)], open=True)

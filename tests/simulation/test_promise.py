@@ -40,6 +40,7 @@ def test_no_timer_lies_between_a_task_and_the_next(world):
     assert hop == pytest.approx(world.weather.write + 2 * world.weather.network, rel=0.01)
 
 
+@pytest.mark.slow
 def test_an_outcome_that_a_task_waits_for_is_written_ahead_of_a_backlog(world):
     world.warm(2)
     world.weather.write = 0.5

@@ -49,6 +49,7 @@ def test_outside_a_workflow_a_task_is_the_function():
     assert towline.workflow(lambda: echo(echo(7)))() == 7
 
 
+@pytest.mark.slow
 def test_the_graph_follows_the_data_through_nesting_and_indexing():
     def body():
         first = echo(1)

@@ -28,6 +28,7 @@ def guarded(condition):
         (lambda x: x & (x != 1) & (x < x), {"all": [RESULT, {"ne": [RESULT, 1]}, {"lt": [RESULT, RESULT]}]}),
     ],
 )
+@pytest.mark.slow
 def test_operators_on_results_make_a_condition(condition, written):
     assert tasks(guarded(condition))["guarded"]["when"] == written
 
@@ -70,6 +71,7 @@ def test_if_skipped_is_an_option_and_a_default():
 
 @pytest.mark.parametrize("default", ["run", "skip"])
 @pytest.mark.parametrize("own", ["run", "skip"])
+@pytest.mark.slow
 def test_a_tuple_is_skipped_only_with_the_task_that_takes_it_and_never_as_the_result(default, own):
     def body():
         maybe = echo(1)

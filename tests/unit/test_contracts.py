@@ -49,6 +49,7 @@ def with_later_fields(value):
 @pytest.mark.parametrize(("kind", "decode"), MESSAGES)
 @settings(seeded, max_examples=15)
 @given(st.data())
+@pytest.mark.slow
 def test_a_message_arrives_as_it_was_sent_even_with_a_field_of_a_later_version(kind, decode, data):
     message = data.draw(instances(kind))
     frame = wire.encode([message])
@@ -79,6 +80,7 @@ ANY = trees(st.sampled_from([*sorted(references.KEYS), "$form", "path", "name", 
 
 @settings(seeded, max_examples=500)
 @given(ANY)
+@pytest.mark.slow
 def test_a_template_is_refused_or_resolves_exactly_the_references_that_were_found(tree):
     try:
         found = list(references.find(tree))

@@ -208,6 +208,7 @@ def test_a_fault_is_one_problem_with_its_fix(doctor, changes, said, fix):
         ({DEPLOYMENTS: listed(deployment(default_pool=None))}, "no default pool"),
     ],
 )
+@pytest.mark.slow
 def test_what_still_works_is_only_a_warning(doctor, changes, said):
     done = doctor(changes, "-o", "json")
     (found,) = unwell(done)

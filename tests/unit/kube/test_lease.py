@@ -12,6 +12,8 @@ from towline_operator.kube.api import DISPATCHES
 from towline_operator.kube.lease import Lease, LeaseLost
 from towline_operator.kube.records import KubeRecords
 
+pytestmark = pytest.mark.slow  # leases expire on the real clock
+
 
 class Line:
     """The way of one operator to the API server."""
