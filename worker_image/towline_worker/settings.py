@@ -90,9 +90,13 @@ def read_settings(env: Mapping[str, str], runtime: Path | None = None) -> Settin
         watch_stdin=bool(env.get(wire.PARENT_VARIABLE)),
         is_reused=bool(env.get(wire.REUSED_VARIABLE)),
         grace=_number(env, GRACE_VARIABLE, 5),
-        task_environment={"PYTHONUNBUFFERED": "1"} | {key: env[key] for key in env if key not in _PRIVATE},
+        task_environment=task_environment(env),
         runtime=runtime,
     )
+
+
+def task_environment(env: Mapping[str, str]) -> dict[str, str]:
+    return {"PYTHONUNBUFFERED": "1"} | {key: env[key] for key in env if key not in _PRIVATE}
 
 
 def _number(env: Mapping[str, str], name: str, default: float, least: int = 0) -> float:

@@ -28,9 +28,8 @@ _NOT_CONTENT = (
 class Fingerprint:
     def __init__(self, value: Any) -> None:
         self.imports: set[str] = set()  # the dotted names of the importable things that it uses
-        self._seen: dict[
-            int, tuple[object, bytes]
-        ] = {}  # keeps the object alive, so that its id is not reused
+        # This keeps each object alive, so that its id is not reused.
+        self._seen: dict[int, tuple[object, bytes]] = {}
         try:
             self.digest = self._of(value).hex()
         except Exception:  # too deep, or only cloudpickle knows how; this costs reuse, and nothing else

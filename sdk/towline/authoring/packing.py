@@ -21,9 +21,8 @@ class Packer:
 
     def __init__(self, state: ModuleState) -> None:
         self._state = state
-        self._names: dict[
-            int, tuple[Any, str, str]
-        ] = {}  # keeps the object alive, so that its id is not reused
+        # This keeps each object alive, so that its id is not reused.
+        self._names: dict[int, tuple[Any, str, str]] = {}
 
     def pack(self, capture: Capture) -> Pickled:
         keys: dict[int, tuple[str, str, str]] = {}

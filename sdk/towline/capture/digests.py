@@ -47,9 +47,8 @@ class Digest:
         self.imported: list[Any] = []  # functions, classes and modules
         self.cells: list[tuple[str, CellType]] = []
         self.generators: list[Any] = []
-        self._seen: dict[
-            int, tuple[object, bytes]
-        ] = {}  # keeps the object alive, so that its id is not reused
+        # This keeps each object alive, so that its id is not reused.
+        self._seen: dict[int, tuple[object, bytes]] = {}
         try:
             self.text = self._of(value).hex()
         except RecursionError:  # the C pickler goes deeper; this costs reuse, and nothing else

@@ -100,9 +100,8 @@ def _definitions(a: Graph, b: Graph) -> Iterator[Json]:
         task_a, task_b = a.vertex(a.ids[name]).task, b.vertex(b.ids[name]).task
         for each in _changed(task_a.to_json(), task_b.to_json()):
             shown = _previewed(each)
-            if list(
-                _changed({"": shown.get("a")}, {"": shown.get("b")})
-            ):  # equal values may have different pickles
+            # Equal values may have different pickles.
+            if list(_changed({"": shown.get("a")}, {"": shown.get("b")})):
                 yield {"task": name} | shown
 
 

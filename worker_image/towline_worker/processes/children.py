@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from towline_worker.image.pythons import Python
 from towline_worker.processes import standby
+from towline_worker.processes.launching import launch_runner
 from towline_worker.runner import process_tree
-from towline_worker.runner.protocol import HUGE_PAGES, TUNABLES_VARIABLE
 
 # If the agent dies, its pipe to this shell closes, and the shell kills the PIDs in the last line it read.
 _WATCHDOG = 'while read -r line; do pids=$line; done; [ -z "$pids" ] || exec "$0" -I -S "$1" $pids'
@@ -38,15 +38,8 @@ class Children:
         signal.signal(signal.SIGCHLD, lambda *_: loop.call_soon_threadsafe(self._reap))
 
     def start_runner(self, sockets: list[int], output: int, on_exit: Callable[[int], None]) -> int:
-        # -u also unbuffers C's stdio, and -P keeps the agent's directory off the import path.
-        process = standby.take(self.python.environment, sockets, output) or subprocess.Popen(
-            [*self.python.program, "-u", "-P", *self.python.runner, *map(str, sockets)],
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            pass_fds=sockets,
-            env={TUNABLES_VARIABLE: HUGE_PAGES} | self.python.environment,
-            start_new_session=True,
+        process = standby.take(self.python.environment, sockets, output) or launch_runner(
+            self.python, [str(each) for each in sockets], output, sockets
         )
         return self._watch(process, on_exit)
 

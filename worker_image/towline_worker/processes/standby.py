@@ -6,11 +6,12 @@ Only the first worker of a local run has one. A standby that is not taken exits 
 import json
 import socket
 import subprocess
-import sys
 from contextlib import suppress
 
 from towline.protocol import wire
-from towline_worker.runner.protocol import HUGE_PAGES, TUNABLES_VARIABLE
+from towline_worker.image import pythons
+from towline_worker.processes.launching import launch_runner
+from towline_worker.settings import task_environment
 
 # No import reads these, so a runner can get them late.
 _LATE_VARIABLES = (
@@ -25,17 +26,10 @@ _waiting: list[tuple[subprocess.Popen[bytes], socket.socket, dict[str, str]]] = 
 
 
 def start(environment: dict[str, str]) -> None:
-    environment = {"PYTHONUNBUFFERED": "1"} | environment
+    environment = task_environment(environment)
     ours, theirs = socket.socketpair()
     with theirs, suppress(OSError):  # starting an ordinary runner will report it
-        process = subprocess.Popen(
-            [sys.executable, "-u", "-P", "-m", "towline_worker.runner", "standby"],
-            stdin=subprocess.DEVNULL,
-            stdout=theirs.fileno(),
-            stderr=theirs.fileno(),
-            env={TUNABLES_VARIABLE: HUGE_PAGES} | environment,
-            start_new_session=True,
-        )
+        process = launch_runner(pythons.choose(None, environment), ["standby"], theirs.fileno())
         _waiting.append((process, ours, environment))
 
 

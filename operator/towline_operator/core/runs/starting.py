@@ -31,8 +31,8 @@ def start(state: State, run: Run) -> None:
     event, run.loaded = run.loaded, None
     assert event
     if run.status.notify:
-        graph = partial(only_notifications, run.status.notify, run.spec.get("workers"))
-        _begin(state, run, event, _compile(graph, {}))
+        make_graph = partial(only_notifications, run.status.notify, run.spec.get("workers"))
+        _begin(state, run, event, _compile(make_graph, {}))
         return
     run.spec = templates.expand(run.spec, event)
     work = partial(_compile, partial(templates.compile_spec, run.spec, event), run.spec)
